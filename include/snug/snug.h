@@ -1,0 +1,457 @@
+/* Snug's public interface: load an ONNX model, then run it at any input size.
+ *
+ * Conventions
+ * - A call that can fail returns a snug_status; snug_last_error() then gives the cause.
+ *   Nothing aborts or prints, and an object stays usable after a failed call.
+ * - Creators hand over, accessors lend, and every release function accepts NULL. An engine keeps
+ *   its runtime alive and a context keeps its engine alive, so release them in any order.
+ * - Option and result structs begin with their size: set it with SNUG_INIT. Zero in any other
+ *   field asks for the default, and so does a NULL pointer to options. Enums only grow.
+ * - Runtimes and engines may be used from any number of threads, a context from one at a time. */
+#ifndef SNUG_SNUG_H
+#define SNUG_SNUG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SNUG_API __attribute__((visibility("default")))
+#define SNUG_MUST_CHECK __attribute__((warn_unused_result))
+
+/* snug_runtime_options options = SNUG_INIT(snug_runtime_options); */
+#define SNUG_INIT(type)                                                                            \
+    { .size = sizeof(type) }
+
+#define SNUG_VERSION "0.1.0"
+
+/* The most axes that a tensor may have. */
+#define SNUG_MAX_RANK 10
+
+/* ---- Status ---- */
+
+typedef enum snug_status {
+    SNUG_OK = 0,
+    SNUG_INVALID_ARGUMENT = 1, /* includes inputs that the model cannot take */
+    SNUG_NOT_FOUND = 2,
+    SNUG_IO_ERROR = 3,
+    SNUG_INVALID_MODEL = 4,
+    SNUG_UNSUPPORTED = 5,
+    SNUG_OUT_OF_MEMORY = 6,
+    SNUG_DEVICE_UNAVAILABLE = 7,
+    SNUG_DEVICE_ERROR = 8,
+    SNUG_BUFFER_TOO_SMALL = 9,
+    SNUG_INTERNAL_ERROR = 10,
+} snug_status;
+
+/* The cause of this thread's latest failure: one line, valid until its next call into Snug. */
+SNUG_API const char *snug_last_error(void);
+
+/* The version of the library in use; SNUG_VERSION is the header's. */
+SNUG_API const char *snug_version(void);
+
+/* ---- Tensors ---- */
+
+/* The values are ONNX's. */
+typedef enum snug_dtype {
+    SNUG_DTYPE_NONE = 0,
+    SNUG_FLOAT32 = 1,
+    SNUG_UINT8 = 2,
+    SNUG_INT8 = 3,
+    SNUG_UINT16 = 4,
+    SNUG_INT16 = 5,
+    SNUG_INT32 = 6,
+    SNUG_INT64 = 7,
+    SNUG_BOOL = 9,
+    SNUG_FLOAT16 = 10,
+    SNUG_FLOAT64 = 11,
+    SNUG_UINT32 = 12,
+    SNUG_UINT64 = 13,
+    SNUG_BFLOAT16 = 16,
+} snug_dtype;
+
+/* Bytes per element, or 0 for a value that names no type. */
+SNUG_API size_t snug_dtype_size(snug_dtype dtype);
+
+/* NumPy's name for the type, such as "float32". */
+SNUG_API const char *snug_dtype_name(snug_dtype dtype);
+
+typedef enum snug_location {
+    SNUG_HOST = 0,   /* pinned or pageable; Snug finds out which */
+    SNUG_DEVICE = 1, /* the runtime's device; on the CPU the same as SNUG_HOST */
+} snug_location;
+
+typedef struct snug_shape {
+    int32_t rank;
+    int64_t dims[SNUG_MAX_RANK];
+} snug_shape;
+
+/* Describes memory without owning it. Any alignment will do. */
+typedef struct snug_tensor {
+    void *data;
+    snug_dtype dtype;
+    snug_location location;
+    snug_shape shape;
+    const int64_t *strides; /* in elements, one per axis; NULL for dense row-major */
+} snug_tensor;
+
+/* Describes a DLPack tensor without a copy. The result borrows its data and strides. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_tensor_from_dlpack(const void *dl_tensor,
+                                                             snug_tensor *tensor);
+
+/* Reads a serialised ONNX TensorProto (a .pb file). Free tensor->data with snug_free. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_tensor_from_onnx(const void *bytes, size_t size,
+                                                           snug_tensor *tensor);
+
+/* Frees host memory that Snug handed over. */
+SNUG_API void snug_free(void *memory);
+
+/* ---- Runtime: one device, its memory pool and budget ---- */
+
+typedef struct snug_runtime snug_runtime;
+
+/* A cudaStream_t on CUDA, where NULL is the default stream. The CPU ignores it. */
+typedef void *snug_stream;
+
+/* Supplies scratch in place of the runtime's pool. `allocate` returns device memory aligned to
+ * SNUG_SCRATCH_ALIGNMENT, or NULL. `release` is called once the device has finished with it. */
+typedef struct snug_allocator {
+    void *(*allocate)(void *user, size_t bytes);
+    void (*release)(void *user, void *memory, size_t bytes);
+    void *user;
+} snug_allocator;
+
+#define SNUG_SCRATCH_ALIGNMENT 256
+
+typedef struct snug_runtime_options {
+    size_t size;
+    const char *device;      /* "auto" (default), "cpu", "cuda" or "cuda:N" */
+    int32_t threads;         /* CPU threads per request; default: all that the process may use */
+    int32_t lanes;           /* requests that may run at once */
+    uint64_t budget;         /* cap on the device bytes that Snug takes; default: none */
+    int64_t idle_timeout_ms; /* idle scratch goes back after this long; negative: only on trim */
+    const char *cache_dir;   /* where compiled kernels and tuning results are kept */
+    snug_allocator scratch_allocator;
+} snug_runtime_options;
+
+SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_create(const snug_runtime_options *options,
+                                                         snug_runtime **runtime);
+SNUG_API void snug_runtime_release(snug_runtime *runtime);
+
+typedef struct snug_device_info {
+    size_t size;
+    const char *device;      /* "cpu" or "cuda:N" */
+    const char *description; /* the processor's name */
+    const char *reason;      /* why "auto" passed over the GPU, or "" */
+    int32_t ordinal;
+    int32_t threads;
+    bool is_host; /* the device computes in host memory */
+} snug_device_info;
+
+SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_device(const snug_runtime *runtime,
+                                                         snug_device_info *info);
+
+/* Device bytes held now. */
+typedef struct snug_memory {
+    size_t size;
+    uint64_t weights;
+    uint64_t scratch;
+    uint64_t buffers; /* from snug_runtime_allocate */
+    uint64_t total;
+    uint64_t peak; /* the highest total so far */
+    uint64_t budget;
+} snug_memory;
+
+SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_memory(snug_runtime *runtime,
+                                                         snug_memory *memory);
+
+/* Gives idle memory back to the system. Weights stay. */
+SNUG_API void snug_runtime_trim(snug_runtime *runtime);
+
+/* Device memory for callers' own tensors, counted against the budget. The memory is ready for
+ * work on `stream`, and is reused only after the work that `stream` holds when it is freed. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_allocate(snug_runtime *runtime, size_t bytes,
+                                                           snug_stream stream, void **memory);
+SNUG_API void snug_runtime_free(snug_runtime *runtime, void *memory, snug_stream stream);
+
+/* Copies between any two places after the work on `stream`, and returns when it is done. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_copy(snug_runtime *runtime, void *destination,
+                                                       const void *source, size_t bytes,
+                                                       snug_stream stream);
+
+/* Waits for the work on `stream`. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_synchronize(snug_runtime *runtime,
+                                                              snug_stream stream);
+
+/* Makes later work on `waiter` wait for the work now on `producer`, without blocking. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_order(snug_runtime *runtime, snug_stream producer,
+                                                        snug_stream waiter);
+
+/* Reads a size as people write it: "512MiB", "4 GB", "1.5G", "1048576". */
+SNUG_API SNUG_MUST_CHECK snug_status snug_parse_size(const char *text, uint64_t *bytes);
+
+/* ---- Engine: a compiled model ---- */
+
+typedef struct snug_engine snug_engine;
+
+/* The arithmetic inside a model. Inputs and outputs keep their declared types. */
+typedef enum snug_precision {
+    SNUG_PRECISION_DEFAULT = 0, /* fp32 on the CPU, tf32 on a GPU */
+    SNUG_PRECISION_FP32 = 1,
+    SNUG_PRECISION_TF32 = 2,
+    SNUG_PRECISION_FP16 = 3,
+    SNUG_PRECISION_BF16 = 4,
+} snug_precision;
+
+/* "fp32", "tf32", "fp16", "bf16" or "default", and back. */
+SNUG_API const char *snug_precision_name(snug_precision precision);
+SNUG_API SNUG_MUST_CHECK snug_status snug_parse_precision(const char *text,
+                                                          snug_precision *precision);
+
+typedef struct snug_profile_range {
+    const char *input;
+    snug_shape min;
+    snug_shape opt;
+    snug_shape max;
+} snug_profile_range;
+
+/* Profiles are optional. They say what to tune ahead (opt) and what to refuse (anything outside
+ * every profile). A larger profile costs nothing until a request uses it, and any number of
+ * contexts may use one. An input that a profile does not name is unconstrained. */
+typedef struct snug_profile {
+    const snug_profile_range *ranges;
+    size_t range_count;
+} snug_profile;
+
+typedef struct snug_engine_options {
+    size_t size;
+    snug_precision precision; /* default for a .snug file: the one it was built with */
+    const snug_profile *profiles;
+    size_t profile_count;
+    bool no_tuning; /* keep the first choice of kernels when a shape recurs */
+    bool no_replay; /* launch kernels one by one, never as a CUDA graph */
+    bool no_fusion; /* run the graph as written; for finding faults */
+} snug_engine_options;
+
+/* Loads an .onnx or a .snug file, told apart by content. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_load(snug_runtime *runtime, const char *path,
+                                                      const snug_engine_options *options,
+                                                      snug_engine **engine);
+
+/* The same from memory, which is free again on return. ONNX external data is refused. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_load_memory(snug_runtime *runtime,
+                                                             const void *bytes, size_t size,
+                                                             const snug_engine_options *options,
+                                                             snug_engine **engine);
+
+/* Writes a self-contained .snug file, which appears whole or not at all. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_save(snug_engine *engine, const char *path);
+
+SNUG_API void snug_engine_release(snug_engine *engine);
+
+typedef enum snug_origin {
+    SNUG_ORIGIN_BUILT = 0,
+    SNUG_ORIGIN_CACHE = 1,
+    SNUG_ORIGIN_FILE = 2,
+} snug_origin;
+
+typedef struct snug_engine_info {
+    size_t size;
+    size_t input_count;
+    size_t output_count;
+    const snug_profile *profiles;
+    size_t profile_count;
+    snug_precision precision; /* the one in use: the CPU computes in fp32 whatever was asked */
+    snug_origin origin;
+    size_t imported_nodes;
+    size_t device_nodes; /* after folding and fusion */
+    size_t host_nodes;   /* shape arithmetic, evaluated once per plan */
+    bool data_dependent; /* a size or a branch depends on the inputs' values */
+    bool splits_batches; /* rows along the first axis are provably independent */
+} snug_engine_info;
+
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_describe(const snug_engine *engine,
+                                                          snug_engine_info *info);
+
+/* An input or output. Output shapes are computed; the file's own claims are never believed. */
+typedef struct snug_port {
+    size_t size;
+    const char *name;
+    snug_dtype dtype;
+    snug_shape shape;                     /* -1 for a size that varies, or for an unknown rank */
+    const char *dim_names[SNUG_MAX_RANK]; /* a name or formula for each -1, else NULL */
+} snug_port;
+
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_input(const snug_engine *engine, size_t index,
+                                                       snug_port *port);
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_output(const snug_engine *engine, size_t index,
+                                                        snug_port *port);
+
+/* The compiled graph as text, a node per line. Free it with snug_free. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_dump(const snug_engine *engine, char **text);
+
+typedef struct snug_named_shape {
+    const char *input;
+    snug_shape shape;
+} snug_named_shape;
+
+/* What a request needs, in bytes, with its inputs and outputs in device memory. */
+typedef struct snug_need {
+    size_t size;
+    uint64_t scratch;
+    uint64_t live; /* the most bytes alive at one time: no placement can use less */
+    uint64_t weights;
+    bool complete; /* false if scratch covers only the part before a data-dependent size */
+} snug_need;
+
+/* Memory follows the request: scratch is sized by the actual shapes. These calls run nothing.
+ * An input with a fixed shape may be left out of `shapes`. A profile's need is that of its `max`,
+ * and an engine's is the largest over its profiles (or that of its fixed shapes). */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_memory_for(snug_engine *engine,
+                                                            const snug_named_shape *shapes,
+                                                            size_t count, snug_need *need);
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_memory_for_profile(snug_engine *engine,
+                                                                    size_t profile,
+                                                                    snug_need *need);
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_memory(snug_engine *engine, snug_need *need);
+
+/* A buffer of a plan. It is alive from first_step to last_step, both included. */
+typedef struct snug_plan_buffer {
+    const char *name;
+    uint64_t offset;
+    uint64_t bytes;
+    int32_t first_step;
+    int32_t last_step;
+} snug_plan_buffer;
+
+typedef struct snug_plan_report {
+    size_t step_count;
+    const char *const *step_names;
+    size_t buffer_count;
+    const snug_plan_buffer *buffers;
+    size_t output_count; /* 0 if the outputs' shapes depend on data */
+    const snug_shape *output_shapes;
+} snug_plan_report;
+
+/* The plan behind snug_engine_memory_for. Free the report with snug_free. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_plan_report(snug_engine *engine,
+                                                             const snug_named_shape *shapes,
+                                                             size_t count,
+                                                             snug_plan_report **report);
+
+/* Tunes for these shapes now, on Snug's own buffers. A shape that recurs is tuned anyway. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_tune(snug_engine *engine,
+                                                      const snug_named_shape *shapes, size_t count);
+
+/* Gives the weights' device memory back once no request uses it. The next request restores it. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_evict(snug_engine *engine);
+
+typedef struct snug_engine_stats {
+    size_t size;
+    uint64_t runs;
+    uint64_t failures;
+    uint64_t plans_built;
+    uint64_t replays;      /* runs that used a captured graph */
+    uint64_t evictions;    /* times the weights left the device */
+    uint64_t splits;       /* runs whose batch was split to fit the budget */
+    uint64_t memory_waits; /* runs that waited for other requests' memory */
+    uint64_t size_waits;   /* waits for a size that depends on data */
+    uint64_t staged_bytes; /* inputs and outputs copied on the caller's behalf */
+    uint64_t weights;
+    uint64_t peak_scratch;
+    bool resident; /* the weights are on the device */
+} snug_engine_stats;
+
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_statistics(snug_engine *engine,
+                                                            snug_engine_stats *stats);
+
+/* ---- Context: one request's shapes and bindings ----
+ *
+ * Tensors may live anywhere: host or device, pinned or pageable, in any mix, strided or
+ * unaligned. Snug stages what needs it and copies nothing else. A run reads the inputs as they
+ * are at that run and executes exactly once; tuning and warm-up never touch the caller's buffers.
+ *
+ * Scratch is shared: all engines of a runtime draw on one pool, and an idle context holds no
+ * device memory.
+ *
+ * The budget holds. Under pressure a request releases idle scratch, evicts the least recently
+ * used weights, waits for running requests, and splits a batch whose rows are independent, in
+ * that order. If it still cannot fit, it fails with SNUG_OUT_OF_MEMORY before anything is
+ * launched, and the message gives the bytes needed. */
+
+typedef struct snug_context snug_context;
+
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_create(snug_engine *engine,
+                                                         snug_context **context);
+SNUG_API void snug_context_release(snug_context *context);
+
+/* Binds an input until it is bound again. The description is copied, the data is not. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_input(snug_context *context, const char *name,
+                                                            const snug_tensor *tensor);
+
+/* Binds an output to the caller's memory; NULL unbinds it. A dense tensor may have any shape with
+ * enough elements; a strided one must have the result's shape. If it is too small the run fails
+ * with SNUG_BUFFER_TOO_SMALL, and snug_context_output gives the shape needed. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_output(snug_context *context,
+                                                             const char *name,
+                                                             const snug_tensor *tensor);
+
+/* Supplies memory for an unbound output. `tensor` arrives with the final dtype and shape; set its
+ * data and location, and return true. Returning false, or no data for bytes > 0, fails that run. */
+typedef bool (*snug_output_allocator)(void *user, size_t index, size_t bytes, snug_tensor *tensor);
+
+/* Outputs are ordered: the allocator is called exactly once per unbound output per run, on the
+ * calling thread, before enqueue returns, with the exact size (zero included). So a copy enqueued
+ * next on the same stream is valid with no synchronisation. With no allocator, unbound outputs
+ * go to host memory that the context owns until its next run. */
+SNUG_API void snug_context_set_output_allocator(snug_context *context,
+                                                snug_output_allocator allocator, void *user);
+
+/* Accepts only shapes within this profile; -1, the default, accepts those within any. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_profile(snug_context *context,
+                                                              int32_t profile);
+
+/* Runs in the caller's device memory instead of the pool; NULL returns to the pool. The memory
+ * must be aligned to SNUG_SCRATCH_ALIGNMENT and as large as snug_context_memory says. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_scratch(snug_context *context, void *memory,
+                                                              size_t bytes);
+
+/* The need of the request as now bound, staging included. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_memory(snug_context *context, snug_need *need);
+
+/* Runs, and returns with the results in place. Device inputs must be complete beforehand. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_run(snug_context *context);
+
+/* Runs after the work on `stream`. Pageable inputs have been read when it returns; device and
+ * pinned tensors are read and written in stream order. It waits for the device only where a size
+ * depends on data, or to fill an output in pageable host memory. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_enqueue(snug_context *context,
+                                                          snug_stream stream);
+
+/* Waits for the latest enqueue and reports a fault that its kernels found, such as a bad index. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_wait(snug_context *context);
+
+/* Describes an output of the latest run. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_output(const snug_context *context, size_t index,
+                                                         snug_tensor *tensor);
+
+typedef struct snug_kernel_time {
+    const char *node;
+    const char *op;
+    const char *kernel;
+    double microseconds;
+} snug_kernel_time;
+
+/* Runs once, timing each kernel apart. The list is the context's until its next run. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_time_kernels(snug_context *context,
+                                                               const snug_kernel_time **times,
+                                                               size_t *count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

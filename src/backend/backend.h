@@ -1,0 +1,107 @@
+/* What a back end gives the core: memory, streams, capture, and a table of kernels.
+ *
+ * A back end is a module, libsnug_<name>.so, that exports snug_backend_entry. Every call may come
+ * from any thread, and leaves that thread's own device state (its CUDA context) as it was. */
+#pragma once
+
+#include "backend/kernel.h"
+
+typedef struct sn_backend sn_backend;
+typedef struct sn_pages sn_pages;   /* physical memory with no address of its own */
+typedef struct sn_event sn_event;
+typedef struct sn_replay sn_replay; /* captured launches */
+
+/* A back end's own device struct begins with this. */
+struct sn_device {
+    const sn_backend *backend;
+    char description[128];
+    int ordinal;
+    int threads;
+    bool is_host;       /* device memory is host memory, and work is done when a call returns */
+    bool has_half;      /* fp16 and bf16 arithmetic is worth using */
+    bool has_tf32;
+    size_t granularity; /* of addresses and sizes in reserve, create_pages and map */
+    size_t capacity;    /* all the memory that the device has */
+};
+
+typedef struct sn_device_options {
+    int ordinal;
+    int threads;           /* 0: all */
+    const char *cache_dir; /* NULL: keep nothing on disk */
+} sn_device_options;
+
+typedef enum sn_place {
+    SN_PLACE_PAGEABLE,
+    SN_PLACE_PINNED,
+    SN_PLACE_DEVICE,
+    SN_PLACE_OTHER_DEVICE,
+} sn_place;
+
+struct sn_backend {
+    const char *build; /* SNUG_VERSION: the core refuses a module from another release */
+
+    /* SNUG_DEVICE_UNAVAILABLE says which library, driver or device is missing. */
+    snug_status (*open)(const sn_device_options *options, sn_device **device);
+    void (*close)(sn_device *device);
+
+    /* Addresses are reserved apart from the pages behind them, so that pages can come and go
+     * under captured launches. A mapping covers a whole sn_pages, and its content starts
+     * undefined. The caller waits for the work that uses a mapping before it unmaps.
+     * Exhaustion is SNUG_OUT_OF_MEMORY. */
+    snug_status (*reserve)(sn_device *device, size_t size, void **address);
+    void (*unreserve)(sn_device *device, void *address, size_t size);
+    snug_status (*create_pages)(sn_device *device, size_t size, sn_pages **pages);
+    void (*destroy_pages)(sn_device *device, sn_pages *pages);
+    snug_status (*map)(sn_device *device, void *address, size_t size, sn_pages *pages);
+    void (*unmap)(sn_device *device, void *address, size_t size);
+
+    /* Host memory that copies reach at full speed, and kernels at the same address. */
+    snug_status (*allocate_pinned)(sn_device *device, size_t size, void **memory);
+    void (*free_pinned)(sn_device *device, void *memory);
+    sn_place (*locate)(sn_device *device, const void *pointer);
+
+    /* Created streams do not synchronise with the default stream. */
+    snug_status (*create_stream)(sn_device *device, snug_stream *stream);
+    void (*destroy_stream)(sn_device *device, snug_stream stream);
+    snug_status (*wait_stream)(sn_device *device, snug_stream stream);
+
+    /* An event that was never recorded counts as done. */
+    snug_status (*create_event)(sn_device *device, bool timed, sn_event **event);
+    void (*destroy_event)(sn_device *device, sn_event *event);
+    snug_status (*record_event)(sn_device *device, sn_event *event, snug_stream stream);
+    snug_status (*order_after)(sn_device *device, snug_stream stream, sn_event *event);
+    snug_status (*wait_event)(sn_device *device, sn_event *event);
+    bool (*event_done)(sn_device *device, sn_event *event);
+    snug_status (*elapsed)(sn_device *device, sn_event *start, sn_event *end, double *microseconds);
+
+    /* Bytes, in stream order, between device and pinned memory in any mix. */
+    snug_status (*copy)(sn_device *device, snug_stream stream, void *to, const void *from,
+                        size_t size);
+
+    /* Elements, between non-empty device tensors of one shape and dtype, with any strides, aligned
+     * at least to their element. */
+    snug_status (*copy_tensor)(sn_device *device, snug_stream stream, const sn_tensor *to,
+                               const sn_tensor *from);
+
+    /* Runs an element function (ops/elements.h) for each index below `count`. */
+    snug_status (*launch_elements)(sn_device *device, snug_stream stream, int element,
+                                   const void *arguments, size_t size, int64_t count);
+
+    /* NULL where there is no replay. Between begin and end, launches on a created stream are
+     * recorded and not run; end is called even if one failed. A replay runs on any stream, but
+     * from one thread at a time, and may be destroyed while it is still running. */
+    snug_status (*begin_capture)(sn_device *device, snug_stream stream);
+    snug_status (*end_capture)(sn_device *device, snug_stream stream, sn_replay **replay);
+    snug_status (*replay)(sn_device *device, sn_replay *replay, snug_stream stream);
+    void (*destroy_replay)(sn_device *device, sn_replay *replay);
+
+    /* Ends with NULL. A node gets the first kernel that accepts it, else its element functions. */
+    const sn_kernel_class *const *kernels;
+
+    /* May be NULL. Called once after all of an engine's kernels are prepared: compile here. */
+    snug_status (*finish_kernels)(sn_device *device, sn_kernel *const *kernels, size_t count);
+};
+
+/* The entry adopts `messages` (base/status.h) and returns its table. */
+typedef const sn_backend *(*sn_backend_entry)(sn_message_source messages);
+SNUG_API const sn_backend *snug_backend_entry(sn_message_source messages);

@@ -1,0 +1,19 @@
+/* A region of small allocations that are freed together. */
+#pragma once
+
+#include "base/memory.h"
+
+/* Zero is an empty arena. */
+typedef struct sn_arena {
+    struct sn_arena_block *block;
+    size_t bytes; /* held from the system */
+} sn_arena;
+
+/* Zeroed and aligned to 16 bytes, or NULL. */
+void *sn_arena_alloc(sn_arena *arena, size_t count, size_t item_size);
+void *sn_arena_copy(sn_arena *arena, const void *items, size_t count, size_t item_size);
+
+/* A terminated copy of `length` bytes, or NULL. */
+char *sn_arena_string(sn_arena *arena, const char *text, size_t length);
+
+void sn_arena_release(sn_arena *arena);

@@ -1,0 +1,41 @@
+/* A model compiled for one device: its graph, a kernel per node, and one image of its weights.
+ * Nothing in it depends on a shape, and after sn_program_drop_image nothing in it changes. */
+#pragma once
+
+#include "backend/backend.h"
+
+typedef struct sn_program_options {
+    snug_precision precision;
+    bool no_fusion;
+} sn_program_options;
+
+typedef struct sn_program {
+    sn_device *device;
+    sn_model *model;
+    snug_precision precision; /* the one in use */
+    size_t imported_nodes;
+    size_t device_nodes;
+    size_t host_nodes;
+    bool data_dependent;
+    bool rows_independent;
+
+    void *image; /* the weights as they are to lie on the device, in pageable host memory */
+    size_t image_size;
+
+    /* The rest is for the planner. */
+    sn_kernel **kernels;     /* by node id; NULL where element functions or a view will do */
+    sn_operand ***constants; /* by node id, then input: where a constant lies in the weights */
+    sn_operand **originals;  /* by value id: the same for a constant that is a graph's output */
+    size_t image_capacity;
+    sn_arena arena;
+} sn_program;
+
+/* Takes over `model`, even if it fails. */
+SNUG_MUST_CHECK snug_status sn_program_compile(sn_device *device, sn_model *model,
+                                               const sn_program_options *options,
+                                               sn_program **program);
+
+/* Frees the image once the runtime has its own copy. image_size stays. */
+void sn_program_drop_image(sn_program *program);
+
+void sn_program_release(sn_program *program);

@@ -1,0 +1,18 @@
+/* From an ONNX file to a graph of Snug's operators. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* Supplies external data. `length` is SIZE_MAX for "to the end". Hands over the blob. */
+typedef struct sn_external_reader {
+    snug_status (*read)(void *user, const char *location, size_t offset, size_t length,
+                        sn_blob **data);
+    void *user;
+} sn_external_reader;
+
+/* Inlines functions, rewrites old opsets to the newest meaning, and closes subgraphs. The main
+ * graph's inputs get their declared types, with a symbol of its own for each varying axis;
+ * constants get theirs; all other types are left to inference. Unsupported operators are
+ * reported all at once. The model shares no memory with `file`. */
+SNUG_MUST_CHECK snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *external,
+                                           sn_model **model);

@@ -1,0 +1,4 @@
+/* The control operators. */
+#include "ops/registry.h"
+
+const sn_op *const sn_control_ops[] = {NULL};

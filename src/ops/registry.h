@@ -1,0 +1,28 @@
+/* Every operator, by family. A family lists its operators in <family>/family.c and its element
+ * functions in <family>/elements.h. */
+#pragma once
+
+#include "ir/op.h"
+
+#define SN_FAMILIES(X)                                                                             \
+    X(control)                                                                                     \
+    X(conv)                                                                                        \
+    X(elementwise)                                                                                 \
+    X(index)                                                                                       \
+    X(linalg)                                                                                      \
+    X(movement)                                                                                    \
+    X(norm)                                                                                        \
+    X(pool)                                                                                        \
+    X(reduce)                                                                                      \
+    X(resize)                                                                                      \
+    X(shape)
+
+/* Each list ends with NULL. */
+#define SN_DECLARE_FAMILY(family) extern const sn_op *const sn_##family##_ops[];
+SN_FAMILIES(SN_DECLARE_FAMILY)
+
+/* NULL if there is none. */
+const sn_op *sn_op_find(const char *name);
+
+/* The operators in turn; NULL past the last. */
+const sn_op *sn_op_at(size_t index);

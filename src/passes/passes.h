@@ -1,0 +1,23 @@
+/* The compiler: from an imported model to one that the planner can walk. */
+#pragma once
+
+#include "ir/op.h"
+
+typedef struct sn_pass_options {
+    snug_precision precision; /* never DEFAULT */
+    bool has_half;            /* if not, 16-bit arithmetic in the file is widened to float32 */
+    bool fuse;
+    bool verify; /* run the verifier after each pass */
+} sn_pass_options;
+
+/* Afterwards
+ * - every value has a dtype, and the main graph's inputs and outputs have their original ones;
+ * - nodes and values of shape arithmetic are marked `on_host`, and such a node has only
+ *   constant and host inputs (SN_OP_SHAPE_ONLY aside);
+ * - every elementwise node that is not on the host is a Pointwise;
+ * - no node is dead, and nodes are in the order in which they will run. */
+SNUG_MUST_CHECK snug_status sn_run_passes(sn_model *model, const sn_pass_options *options);
+
+/* After sn_run_passes: true if every input and output has the batch as its first axis, and each
+ * row of the outputs provably depends on the same row of the inputs alone. */
+bool sn_rows_independent(const sn_model *model);

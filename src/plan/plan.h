@@ -1,0 +1,75 @@
+/* A plan: the launches and the scratch layout of a program at one set of input shapes.
+ *
+ * The planner walks the graph with actual sizes, computes shape arithmetic itself, turns what it
+ * can into views, and emits a step for the rest. It stops where it needs a value that only the
+ * device has, such as a count or a branch's condition. So a request is a chain of plans, called
+ * segments: run one, fetch its `reads`, and plan the next from them. Most models have just one.
+ * All segments of a request use one scratch range, and values that cross a cut keep their place.
+ *
+ * Plans are immutable, hold no device memory, and may be made and run from many threads. */
+#pragma once
+
+#include "engine/program.h"
+
+typedef enum sn_effort {
+    SN_EFFORT_QUICK,    /* for a first sight */
+    SN_EFFORT_THOROUGH, /* searches for a tight placement; for shapes that recur */
+} sn_effort;
+
+/* Inputs and outputs are dense and row-major. One that is staged lies in scratch, and the runtime
+ * copies it in before the first segment or out after the last. The others are read or written
+ * where the caller has them, in spaces SN_SPACE_FIRST_PORT and up, outputs only by the last
+ * segment. */
+typedef struct sn_request {
+    const snug_shape *inputs; /* already checked against the declared ranks and sizes */
+    const bool *staged_inputs;
+    const bool *staged_outputs;
+    sn_effort effort;
+} sn_request;
+
+/* Row-major bytes in one of the plan's spaces. */
+typedef struct sn_region {
+    sn_type type;
+    int32_t space;
+    size_t offset;
+    size_t size; /* 0: nothing to copy, as for an input that no step reads */
+} sn_region;
+
+typedef struct sn_plan {
+    sn_step *steps;
+    size_t step_count;
+    size_t scratch_size; /* counts what earlier segments left alive */
+    size_t live_size;
+
+    const sn_region *inputs;  /* first segment only */
+    const sn_region *outputs; /* last segment only, else NULL */
+    const sn_region *reads;   /* to fetch after the steps; none in the last segment */
+    size_t read_count;
+    size_t read_size; /* the sum of their sizes */
+
+    const snug_plan_buffer *buffers; /* the scratch layout */
+    size_t buffer_count;
+    size_t host_bytes; /* roughly what the plan occupies, for bounding a cache */
+} sn_plan;
+
+/* A shape that the model cannot take is SNUG_INVALID_ARGUMENT, and the message names the node. */
+SNUG_MUST_CHECK snug_status sn_plan_first(const sn_program *program, const sn_request *request,
+                                          sn_plan **plan);
+
+/* `reads` holds the bytes of previous->reads, end to end. The result depends on nothing else, and
+ * may outlive `previous`. */
+SNUG_MUST_CHECK snug_status sn_plan_next(const sn_plan *previous, const void *reads,
+                                         sn_effort effort, sn_plan **plan);
+
+/* Plans go before their program. */
+void sn_plan_release(sn_plan *plan);
+
+SNUG_MUST_CHECK snug_status sn_step_launch(const sn_step *step, const sn_frame *frame);
+
+/* True if the step reads or writes the caller's memory, so that it cannot be part of a replay. */
+bool sn_step_touches_ports(const sn_step *step);
+
+/* For reports. Every step has a kernel; one that the planner added has no node. */
+const char *sn_step_node_name(const sn_step *step);
+const char *sn_step_op_name(const sn_step *step);
+const char *sn_step_kernel_name(const sn_step *step);
