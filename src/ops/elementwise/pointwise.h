@@ -25,3 +25,6 @@ SNUG_MUST_CHECK snug_status sn_node_set_formula(sn_node *node, const sn_formula 
 
 sn_activation sn_node_activation(const sn_node *node);
 SNUG_MUST_CHECK snug_status sn_node_set_activation(sn_node *node, sn_activation activation);
+
+/* Launches the reference interpreter, which writes the formula's result to output 0. */
+SNUG_MUST_CHECK snug_status sn_formula_run(const sn_call *call, const sn_formula *formula);
