@@ -1,0 +1,49 @@
+# The CUDA back end. It links no NVIDIA shared library: the runtime is static, and the driver,
+# cuDNN, cuBLASLt and NVRTC are loaded when first needed.
+set(SNUG_CUDA_ARCHITECTURES "80-real;90" CACHE STRING
+    "GPU targets, as in CUDA_ARCHITECTURES: 90-real builds for Hopper alone")
+
+find_program(SNUG_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
+             PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(CMAKE_CUDA_COMPILER)
+  set(SNUG_NVCC ${CMAKE_CUDA_COMPILER})
+endif()
+if(SNUG_NVCC)
+  file(REAL_PATH ${SNUG_NVCC} toolkit)
+  cmake_path(GET toolkit PARENT_PATH toolkit)
+  cmake_path(GET toolkit PARENT_PATH toolkit)
+  find_path(SNUG_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT} ${toolkit}
+            PATH_SUFFIXES include)
+endif()
+if(NOT SNUG_NVCC OR NOT SNUG_CUDNN_INCLUDE_DIR)
+  if(SNUG_CUDA STREQUAL "AUTO")
+    message(STATUS "Snug: no CUDA back end, for want of nvcc or the cuDNN 9 headers")
+    return()
+  endif()
+  message(FATAL_ERROR "SNUG_CUDA needs nvcc (set CUDAToolkit_ROOT) and the cuDNN 9 headers "
+                      "(set CUDNN_ROOT)")
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${SNUG_NVCC})
+endif()
+set(CMAKE_CUDA_ARCHITECTURES ${SNUG_CUDA_ARCHITECTURES})
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+enable_language(CUDA)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c kernels/*.c kernels/*.cu)
+snug_add_backend(cuda ${sources})
+target_include_directories(snug_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
+                           ${SNUG_CUDNN_INCLUDE_DIR})
+target_compile_definitions(snug_cuda PRIVATE "$<$<COMPILE_LANGUAGE:C>:SN_CUDA_TOOLKIT=\"${toolkit}\">")
+target_link_libraries(snug_cuda PRIVATE ${CMAKE_DL_LIBS})
+# The CUDA runtime registers exit handlers, so the module must stay once it is loaded.
+target_link_options(snug_cuda PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
+
+# nvcc does not take the sanitizers' options.
+if(SNUG_SANITIZE)
+  set_target_properties(snug_cuda PROPERTIES COMPILE_OPTIONS "")
+  target_compile_options(snug_cuda PRIVATE "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${SNUG_SANITIZE};-g>")
+endif()
