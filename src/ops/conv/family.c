@@ -1,4 +1,65 @@
-/* The conv operators. */
-#include "ops/registry.h"
+/* Conv and ConvTranspose. */
+#include <inttypes.h>
 
-const sn_op *const sn_conv_ops[] = {NULL};
+#include "ops/conv/epilogue.h"
+#include "ops/conv/geometry.h"
+#include "ops/elements.h"
+#include "ops/elementwise/pointwise.h"
+#include "ops/registry.h"
+#include "ops/rules.h"
+
+static snug_status convolution_shapes(const sn_infer *infer) {
+    const sn_type *input = &infer->inputs[0].type;
+    const sn_type *weights = &infer->inputs[1].type;
+    SN_TRY(sn_infer_window(infer, weights));
+
+    int64_t groups = sn_node_int(infer->node, "group", 1);
+    sn_dim whole = weights->dims[0];
+    sn_dim grouped = sn_dim_mul(infer->dims, weights->dims[1], groups);
+    if (sn_dim_known(whole) && whole % groups != 0) {
+        return sn_reject("the weights %s do not divide into %" PRId64 " groups",
+                         sn_shape_text(weights->rank, weights->dims).chars, groups);
+    }
+    bool transposed = sn_node_is(infer->node, "ConvTranspose");
+    sn_dim channels = transposed ? whole : grouped;
+    if (sn_dim_conflict(input->dims[1], channels)) {
+        return sn_reject("the input %s has %" PRId64 " channels, but the weights %s take %" PRId64,
+                         sn_shape_text(input->rank, input->dims).chars, input->dims[1],
+                         sn_shape_text(weights->rank, weights->dims).chars, channels);
+    }
+    infer->outputs[0].dims[1] = transposed ? grouped : whole;
+    return sn_check_epilogue(infer, 1);
+}
+
+static sn_tensor optional_input(const sn_call *call, int index) {
+    const sn_tensor *input = sn_call_input(call, index);
+    return input != NULL ? *input : (sn_tensor){0};
+}
+
+static snug_status run_convolution(const sn_call *call) {
+    sn_conv_args args = {
+        .output = call->outputs[0],
+        .input = call->inputs[0],
+        .weights = call->inputs[1],
+        .bias = optional_input(call, SN_BIAS_INPUT),
+        .residual = optional_input(call, SN_RESIDUAL_INPUT),
+        .window = sn_node_window(call->node, &call->inputs[0], &call->inputs[1]),
+        .activation = sn_node_activation(call->node),
+        .transposed = sn_node_is(call->node, "ConvTranspose"),
+    };
+    return SN_LAUNCH(call, conv, &args, sn_tensor_count(&args.output));
+}
+
+#define CONVOLUTION(op_name, own_attributes)                                                       \
+    &(const sn_op) {                                                                               \
+        .name = op_name,                                                                           \
+        .attributes = own_attributes " " SN_WINDOW_ATTRIBUTES " " SN_ACTIVATION_ATTRIBUTES,        \
+        .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .infer_dtypes = sn_dtypes_real,        \
+        .infer_shapes = convolution_shapes, .run = run_convolution,                                \
+    }
+
+const sn_op *const sn_conv_ops[] = {
+    CONVOLUTION("Conv", "group:i"),
+    CONVOLUTION("ConvTranspose", "group:i output_padding:I output_shape:I"),
+    NULL,
+};

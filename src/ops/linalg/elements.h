@@ -1,6 +1,144 @@
 /* Element functions of the linalg operators. */
 #pragma once
 
-#include "ops/element.h"
+#include "ops/elementwise/activation.h"
 
-#define SN_LINALG_ELEMENTS(X)
+/* Tensors of the output's shape. The two factors point at the start of each element's sum. */
+enum {
+    SN_PRODUCT_OUTPUT,
+    SN_PRODUCT_LEFT,
+    SN_PRODUCT_RIGHT,
+    SN_PRODUCT_BIAS,     /* may be absent */
+    SN_PRODUCT_RESIDUAL, /* may be absent */
+    SN_PRODUCT_TENSORS
+};
+
+typedef struct {
+    sn_tensor tensors[SN_PRODUCT_TENSORS];
+    int64_t depth;
+    int64_t left_step;
+    int64_t right_step;
+    sn_activation activation;
+} sn_matrix_product_args;
+
+SN_ELEMENT double sn_dot_reals(const sn_tensor *left, int64_t left_at, int64_t left_step,
+                               const sn_tensor *right, int64_t right_at, int64_t right_step,
+                               int64_t depth) {
+    double sum = 0;
+    for (int64_t k = 0; k < depth; k++) {
+        sum += sn_load_real(left, left_at + k * left_step) *
+               sn_load_real(right, right_at + k * right_step);
+    }
+    return sum;
+}
+
+SN_ELEMENT int64_t sn_integer_product(const sn_matrix_product_args *args, const int64_t *at) {
+    const sn_tensor *left = &args->tensors[SN_PRODUCT_LEFT];
+    const sn_tensor *right = &args->tensors[SN_PRODUCT_RIGHT];
+    int64_t left_at = sn_locate(left, at);
+    int64_t right_at = sn_locate(right, at);
+    uint64_t sum = 0;
+    for (int64_t k = 0; k < args->depth; k++) {
+        sum += (uint64_t)sn_load_int(left, left_at + k * args->left_step) *
+               (uint64_t)sn_load_int(right, right_at + k * args->right_step);
+    }
+    return (int64_t)sum;
+}
+
+SN_ELEMENT double sn_real_product(const sn_matrix_product_args *args, const int64_t *at) {
+    const sn_tensor *left = &args->tensors[SN_PRODUCT_LEFT];
+    const sn_tensor *right = &args->tensors[SN_PRODUCT_RIGHT];
+    double sum = sn_dot_reals(left, sn_locate(left, at), args->left_step, right,
+                              sn_locate(right, at), args->right_step, args->depth);
+    for (int term = SN_PRODUCT_BIAS; term <= SN_PRODUCT_RESIDUAL; term++) {
+        if (args->tensors[term].dtype != SNUG_DTYPE_NONE) {
+            sum += sn_load_real(&args->tensors[term], sn_locate(&args->tensors[term], at));
+        }
+    }
+    return sn_activate(args->activation, sum);
+}
+
+SN_ELEMENT void sn_matrix_product_element(const sn_matrix_product_args *args, int64_t index) {
+    const sn_tensor *output = &args->tensors[SN_PRODUCT_OUTPUT];
+    int64_t at[SN_MAX_RANK] = {0};
+    sn_unravel(output, index, at);
+    if (sn_holds_reals(output)) {
+        sn_store_real(output, sn_locate(output, at), sn_real_product(args, at));
+    } else {
+        sn_store_int(output, sn_locate(output, at), sn_integer_product(args, at));
+    }
+}
+
+/* All tensors have the output's rank and leading dims. */
+typedef struct {
+    sn_tensor output;
+    sn_tensor queries;
+    sn_tensor keys;
+    sn_tensor values;
+    sn_tensor mask; /* may be absent */
+    double scale;
+    double *sums; /* one per output element */
+} sn_attend_args;
+
+/* `at` holds a query's coordinates, and `key_at` a key's; both end with a zero. */
+SN_ELEMENT double sn_attention_score(const sn_attend_args *args, const int64_t *at,
+                                     const int64_t *key_at) {
+    int last = args->output.rank - 1;
+    double score = args->scale * sn_dot_reals(&args->queries, sn_locate(&args->queries, at),
+                                              args->queries.strides[last], &args->keys,
+                                              sn_locate(&args->keys, key_at),
+                                              args->keys.strides[last], args->keys.dims[last]);
+    if (args->mask.dtype != SNUG_DTYPE_NONE) {
+        score += sn_load_real(&args->mask, sn_locate(&args->mask, at) +
+                                               key_at[last - 1] * args->mask.strides[last]);
+    }
+    return score;
+}
+
+/* Sums the values, weighted relative to the highest score so far, so that no scores are stored.
+ * Returns the total weight. */
+SN_ELEMENT double sn_attention_sum(const sn_attend_args *args, const int64_t *at, double *sums) {
+    const sn_tensor *values = &args->values;
+    int last = values->rank - 1;
+    int64_t key_at[SN_MAX_RANK];
+    memcpy(key_at, at, sizeof key_at);
+    double highest = -INFINITY;
+    double total = 0;
+    for (int64_t key = 0; key < values->dims[last - 1]; key++) {
+        key_at[last - 1] = key;
+        double score = sn_attention_score(args, at, key_at);
+        if (score == -INFINITY) {
+            continue;
+        }
+        double decay = score > highest ? exp(highest - score) : 1;
+        highest = score > highest ? score : highest;
+        double weight = exp(score - highest);
+        total = total * decay + weight;
+        int64_t value_at = sn_locate(values, key_at);
+        for (int64_t i = 0; i < values->dims[last]; i++) {
+            sums[i] = sums[i] * decay +
+                      weight * sn_load_real(values, value_at + i * values->strides[last]);
+        }
+    }
+    return total;
+}
+
+/* One query. As with Softmax and MatMul, masking every key gives NaN and having none gives zero. */
+SN_ELEMENT void sn_attend_element(const sn_attend_args *args, int64_t query) {
+    const sn_tensor *output = &args->output;
+    int last = output->rank - 1;
+    int64_t width = output->dims[last];
+    int64_t at[SN_MAX_RANK] = {0};
+    sn_unravel(output, query * width, at);
+    double *sums = args->sums + query * width;
+    for (int64_t i = 0; i < width; i++) {
+        sums[i] = 0;
+    }
+    double total = args->keys.dims[last - 1] > 0 ? sn_attention_sum(args, at, sums) : 1;
+    int64_t output_at = sn_locate(output, at);
+    for (int64_t i = 0; i < width; i++) {
+        sn_store_real(output, output_at + i * output->strides[last], sums[i] / total);
+    }
+}
+
+#define SN_LINALG_ELEMENTS(X) X(matrix_product) X(attend)

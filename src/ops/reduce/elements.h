@@ -1,6 +1,110 @@
 /* Element functions of the reduce operators. */
 #pragma once
 
-#include "ops/element.h"
+#include "ops/reduce/fold.h"
+#include "ops/reduce/reduce.h"
 
-#define SN_REDUCE_ELEMENTS(X)
+typedef sn_fold sn_fold_parts_args;
+
+SN_ELEMENT void sn_fold_parts_element(const sn_fold_parts_args *fold, int64_t index) {
+    fold->partials[index] = sn_fold_part(fold, index / fold->parts, index % fold->parts);
+}
+
+typedef struct {
+    sn_tensor output; /* an element per row */
+    sn_fold fold;
+    sn_reduce_kind kind;
+} sn_reduce_args;
+
+SN_ELEMENT double sn_reduced_real(const sn_reduce_args *args, sn_summary summary) {
+    switch (args->kind) {
+    case SN_REDUCE_MEAN:
+        return summary.value / (double)summary.count;
+    case SN_REDUCE_PROD:
+        return summary.count == 0 ? 1 : summary.value;
+    case SN_REDUCE_L2:
+        return sqrt(summary.value);
+    case SN_REDUCE_LP:
+        return pow(summary.value, 1 / args->fold.power);
+    case SN_REDUCE_LOG_SUM:
+        return log(summary.value);
+    case SN_REDUCE_LOG_SUM_EXP:
+        return summary.value + log(summary.spread);
+    default:
+        return summary.value;
+    }
+}
+
+SN_ELEMENT int64_t sn_reduced_integer(const sn_reduce_args *args, sn_summary summary) {
+    if (summary.count == 0) {
+        return args->kind == SN_REDUCE_PROD;
+    }
+    if (args->kind != SN_REDUCE_MEAN) {
+        return (int64_t)summary.integer;
+    }
+    return sn_holds_unsigned(&args->output) ? (int64_t)(summary.integer / (uint64_t)summary.count)
+                                            : (int64_t)summary.integer / summary.count;
+}
+
+SN_ELEMENT void sn_store_extreme(const sn_reduce_args *args, int64_t at, int64_t row,
+                                 sn_summary summary) {
+    if (summary.count == 0) {
+        sn_store_limit(&args->output, at, args->kind == SN_REDUCE_MIN);
+        return;
+    }
+    const sn_rows *input = &args->fold.input;
+    sn_move(&args->output, at, &input->row,
+            sn_rows_locate(&input->starts, row) + sn_rows_locate(&input->row, summary.position));
+}
+
+SN_ELEMENT void sn_reduce_element(const sn_reduce_args *args, int64_t row) {
+    sn_summary summary = sn_fold_row(&args->fold, row);
+    int64_t at = sn_locate_index(&args->output, row);
+    if (args->kind == SN_REDUCE_MAX || args->kind == SN_REDUCE_MIN) {
+        sn_store_extreme(args, at, row, summary);
+    } else if (args->fold.exact) {
+        sn_store_int(&args->output, at, sn_reduced_integer(args, summary));
+    } else {
+        sn_store_real(&args->output, at, sn_reduced_real(args, summary));
+    }
+}
+
+typedef struct {
+    sn_tensor output; /* an element per row */
+    sn_fold fold;
+} sn_find_extreme_args;
+
+SN_ELEMENT void sn_find_extreme_element(const sn_find_extreme_args *args, int64_t row) {
+    sn_store_int(&args->output, sn_locate_index(&args->output, row),
+                 sn_fold_row(&args->fold, row).position);
+}
+
+typedef struct {
+    sn_rows output;
+    sn_fold fold;
+    bool exclusive;
+} sn_scan_args;
+
+/* Scans one part of a row, starting from the total of the parts before it. */
+SN_ELEMENT void sn_scan_element(const sn_scan_args *args, int64_t index) {
+    const sn_fold *fold = &args->fold;
+    int64_t row = index / fold->parts;
+    int64_t part = index % fold->parts;
+    int64_t input_start = sn_rows_locate(&fold->input.starts, row);
+    int64_t output_start = sn_rows_locate(&args->output.starts, row);
+    int64_t end = sn_fold_part_end(fold, part);
+    sn_summary before = sn_fold_partials(fold, row, part);
+    for (int64_t position = part * fold->part_length; position < end; position++) {
+        sn_summary after = sn_combine(fold, before, sn_summarize(fold, input_start, position));
+        sn_summary total = args->exclusive ? before : after;
+        int64_t at = output_start + sn_rows_locate(&args->output.row, position);
+        if (fold->exact) {
+            sn_store_int(&args->output.row, at, (int64_t)total.integer);
+        } else {
+            sn_store_real(&args->output.row, at, total.value);
+        }
+        before = after;
+    }
+}
+
+#define SN_REDUCE_ELEMENTS(X) X(fold_parts) X(reduce) X(find_extreme) X(scan)
