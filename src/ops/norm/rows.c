@@ -67,11 +67,11 @@ snug_status sn_mean_variance_axes(const sn_node *node, int rank, unsigned *axes)
     static const int64_t all_but_channels[] = {0, 2, 3};
     size_t count = 0;
     const int64_t *listed = sn_node_ints(node, "axes", &count);
-    if (count == 0) {
+    if (sn_node_attribute(node, "axes") == NULL) {
         listed = all_but_channels;
         count = SN_COUNT_OF(all_but_channels);
     }
-    *axes = 0;
+    *axes = count == 0 ? (1u << rank) - 1 : 0;
     for (size_t i = 0; i < count; i++) {
         int axis;
         SN_TRY(sn_resolve_axis(listed[i], rank, &axis));
