@@ -1,0 +1,263 @@
+/* Opens a model, and remembers enough to save it later without holding its bytes: the digest of
+ * the file and of each piece of external data. Saving reads them again and compares. */
+#include "engine/source.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#include "engine/file.h"
+#include "engine/file_folder.h"
+#include "engine/file_kind.h"
+#include "onnx/import.h"
+
+typedef struct external_record {
+    const char *location;
+    size_t offset;
+    size_t length;
+    sn_digest digest;
+} external_record;
+
+struct sn_source {
+    sn_arena arena;
+    char *path; /* NULL if the source is `bytes` */
+    sn_blob *bytes;
+    sn_digest digest;
+    sn_folder folder;
+    SN_VECTOR(external_record) records;
+    bool is_engine_file;
+    sn_settings settings;
+};
+
+/* ---- External data during import ---- */
+
+typedef struct piece_index {
+    sn_source *source;
+    sn_map pieces; /* by piece_key: what a .snug file holds, or what was read from the folder */
+} piece_index;
+
+static sn_digest piece_key(const char *location, size_t offset, size_t length) {
+    const sn_digest parts[] = {sn_digest_of(location, strlen(location)), {offset, length}};
+    return sn_digest_of(parts, sizeof parts);
+}
+
+static snug_status record_piece(piece_index *index, const char *location, size_t offset,
+                                const sn_blob *data) {
+    sn_source *source = index->source;
+    sn_digest key = piece_key(location, offset, data->size);
+    if (sn_map_get(&index->pieces, &key, sizeof key) != NULL) {
+        return SNUG_OK;
+    }
+    external_record record = {
+        .location = sn_arena_string(&source->arena, location, strlen(location)),
+        .offset = offset,
+        .length = data->size,
+        .digest = sn_digest_of(data->data, data->size),
+    };
+    if (record.location == NULL) {
+        return sn_fail_host_memory();
+    }
+    SN_TRY(sn_vector_push(&source->records, record));
+    return sn_map_put(&index->pieces, &key, sizeof key, source);
+}
+
+static snug_status read_from_folder(void *user, const char *location, size_t offset, size_t length,
+                                    sn_blob **data) {
+    piece_index *index = user;
+    sn_blob *blob;
+    SN_TRY(sn_folder_read(&index->source->folder, location, offset, length, &blob));
+    snug_status status = record_piece(index, location, offset, blob);
+    if (status != SNUG_OK) {
+        sn_blob_release(blob);
+        return status;
+    }
+    *data = blob;
+    return SNUG_OK;
+}
+
+static snug_status read_from_engine_file(void *user, const char *location, size_t offset,
+                                         size_t length, sn_blob **data) {
+    const piece_index *index = user;
+    sn_digest key = piece_key(location, offset, length);
+    const sn_span *content = sn_map_get(&index->pieces, &key, sizeof key);
+    if (content == NULL || content->size != length) {
+        return sn_fail(SNUG_INVALID_MODEL, "the engine file lacks the external data '%.200s'",
+                       location);
+    }
+    SN_TRY(sn_blob_create(length, data));
+    memcpy((*data)->data, content->data, length);
+    return SNUG_OK;
+}
+
+/* ---- Opening ---- */
+
+static snug_status import_engine_file(piece_index *index, sn_blob *content, sn_model **model) {
+    sn_source *source = index->source;
+    sn_engine_file file;
+    SN_TRY(sn_engine_file_parse(content, &source->arena, &file));
+    source->is_engine_file = true;
+    source->settings = file.settings;
+    for (size_t i = 0; i < file.piece_count; i++) {
+        const sn_external_piece *piece = &file.pieces[i];
+        sn_digest key = piece_key(piece->location, piece->offset, piece->content.size);
+        SN_TRY(sn_map_put(&index->pieces, &key, sizeof key, (void *)&piece->content));
+    }
+    sn_blob *onnx;
+    size_t start = (size_t)((const char *)file.model.data - (const char *)content->data);
+    SN_TRY(sn_blob_slice(content, start, file.model.size, &onnx));
+    snug_status status =
+        sn_onnx_import(onnx, &(sn_external_reader){read_from_engine_file, index}, model);
+    sn_blob_release(onnx);
+    return status;
+}
+
+static snug_status import_onnx(piece_index *index, const sn_blob *content, sn_model **model) {
+    SN_TRY(sn_refuse_foreign_file(content));
+    sn_external_reader reader = {read_from_folder, index};
+    return sn_onnx_import(content, index->source->folder.path != NULL ? &reader : NULL, model);
+}
+
+static snug_status import(sn_source *source, sn_blob *content, sn_model **model) {
+    piece_index index = {.source = source};
+    snug_status status = sn_is_engine_file(content) ? import_engine_file(&index, content, model)
+                                                    : import_onnx(&index, content, model);
+    sn_map_release(&index.pieces, NULL);
+    return status;
+}
+
+static snug_status open_path(sn_source *source, const char *path, sn_model **model) {
+    struct stat info;
+    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
+        return sn_fail(SNUG_INVALID_MODEL, "%s: this is a folder; " SN_EXPECTED_FILE, path);
+    }
+    sn_blob *content;
+    SN_TRY(sn_file_read(path, &content));
+    source->digest = sn_digest_of(content->data, content->size);
+    snug_status status = sn_real_path(path, &source->path);
+    if (status == SNUG_OK) {
+        status = sn_folder_of(path, &source->folder);
+    }
+    if (status == SNUG_OK) {
+        status = import(source, content, model);
+    }
+    sn_blob_release(content);
+    SN_TRY_IN(status, "%s", path);
+    return SNUG_OK;
+}
+
+static snug_status open_memory(sn_source *source, const void *bytes, size_t size,
+                               sn_model **model) {
+    SN_TRY(sn_blob_create(size, &source->bytes));
+    if (size > 0) {
+        memcpy(source->bytes->data, bytes, size);
+    }
+    return import(source, source->bytes, model);
+}
+
+static snug_status hand_over(snug_status status, sn_source *opened, sn_source **source) {
+    if (status != SNUG_OK) {
+        sn_source_release(opened);
+        return status;
+    }
+    *source = opened;
+    return SNUG_OK;
+}
+
+snug_status sn_source_open(const char *path, sn_source **source, sn_model **model) {
+    sn_source *opened = sn_alloc(1, sizeof *opened);
+    return opened != NULL ? hand_over(open_path(opened, path, model), opened, source)
+                          : sn_fail_host_memory();
+}
+
+snug_status sn_source_open_memory(const void *bytes, size_t size, sn_source **source,
+                                  sn_model **model) {
+    sn_source *opened = sn_alloc(1, sizeof *opened);
+    return opened != NULL ? hand_over(open_memory(opened, bytes, size, model), opened, source)
+                          : sn_fail_host_memory();
+}
+
+void sn_source_release(sn_source *source) {
+    if (source == NULL) {
+        return;
+    }
+    sn_arena_release(&source->arena);
+    sn_free(source->path);
+    sn_blob_release(source->bytes);
+    sn_folder_release(&source->folder);
+    sn_vector_release(&source->records);
+    sn_free(source);
+}
+
+const sn_settings *sn_source_settings(const sn_source *source) {
+    return source->is_engine_file ? &source->settings : NULL;
+}
+
+/* ---- Saving ---- */
+
+/* What must stay in memory until the file is written. */
+typedef struct gathering {
+    sn_arena arena;
+    sn_blob *content;
+    SN_VECTOR(sn_blob *) pieces;
+} gathering;
+
+static snug_status check_unchanged(const sn_blob *content, sn_digest expected, const char *name) {
+    sn_digest digest = sn_digest_of(content->data, content->size);
+    if (digest.low != expected.low || digest.high != expected.high) {
+        return sn_fail(SNUG_IO_ERROR, "'%s' has changed since the model was loaded", name);
+    }
+    return SNUG_OK;
+}
+
+static snug_status gather_pieces(const sn_source *source, gathering *held, sn_engine_file *file) {
+    size_t count = source->records.count;
+    sn_external_piece *pieces = sn_arena_alloc(&held->arena, SN_MAX(count, 1), sizeof *pieces);
+    if (pieces == NULL) {
+        return sn_fail_host_memory();
+    }
+    SN_TRY(sn_vector_reserve(&held->pieces, count));
+    for (size_t i = 0; i < count; i++) {
+        const external_record *record = &source->records.items[i];
+        sn_blob *data;
+        SN_TRY(sn_folder_read(&source->folder, record->location, record->offset, record->length,
+                              &data));
+        held->pieces.items[held->pieces.count++] = data;
+        SN_TRY(check_unchanged(data, record->digest, record->location));
+        pieces[i] = (sn_external_piece){record->location, record->offset, {data->data, data->size}};
+    }
+    file->pieces = pieces;
+    file->piece_count = count;
+    return SNUG_OK;
+}
+
+static snug_status gather(const sn_source *source, gathering *held, sn_engine_file *file) {
+    if (source->path != NULL) {
+        SN_TRY(sn_file_read(source->path, &held->content));
+        SN_TRY(check_unchanged(held->content, source->digest, source->path));
+    } else {
+        held->content = sn_blob_retain(source->bytes);
+    }
+    if (source->is_engine_file) {
+        return sn_engine_file_parse(held->content, &held->arena, file);
+    }
+    file->model = (sn_span){held->content->data, held->content->size};
+    return gather_pieces(source, held, file);
+}
+
+snug_status sn_source_save(const sn_source *source, const sn_settings *settings, const char *path) {
+    gathering held = {0};
+    sn_engine_file file = {0};
+    snug_status status = gather(source, &held, &file);
+    if (status == SNUG_OK) {
+        file.settings = *settings;
+        status = sn_engine_file_write(&file, path);
+    } else {
+        sn_prefix_message("cannot save '%s'", path);
+    }
+    for (size_t i = 0; i < held.pieces.count; i++) {
+        sn_blob_release(held.pieces.items[i]);
+    }
+    sn_vector_release(&held.pieces);
+    sn_blob_release(held.content);
+    sn_arena_release(&held.arena);
+    return status;
+}

@@ -1,0 +1,118 @@
+/* Operators that Snug spells with simpler ones, which the passes then fuse as they would anyway. */
+#include "onnx/rewrite.h"
+#include "ops/element.h"
+
+static sn_value *transposed_if(sn_onnx_draft *draft, sn_value *matrix, const char *flag) {
+    static const int64_t swapped[] = {1, 0};
+    if (sn_draft_take_int(draft, flag, 0) == 0) {
+        return matrix;
+    }
+    return sn_draft_with(draft, sn_draft_apply(draft, "Transpose", matrix, NULL), "perm",
+                         SN_ATTRIBUTE_INTS, swapped, SN_COUNT_OF(swapped));
+}
+
+static sn_value *scaled(sn_onnx_draft *draft, sn_value *value, float factor) {
+    if (factor == 1) {
+        return value;
+    }
+    return sn_draft_apply(draft, "Mul", value, sn_draft_real_like(draft, factor, value));
+}
+
+snug_status sn_lower_gemm(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 2, 3));
+    sn_value *left = transposed_if(draft, draft->node->inputs[0], "transA");
+    sn_value *right = transposed_if(draft, draft->node->inputs[1], "transB");
+    sn_value *addend = sn_node_input(draft->node, 2);
+    float alpha = sn_draft_take_float(draft, "alpha", 1);
+    float beta = sn_draft_take_float(draft, "beta", 1);
+    sn_value *result = scaled(draft, sn_draft_apply(draft, "MatMul", left, right), alpha);
+    if (addend != NULL && beta != 0) {
+        result = sn_draft_apply(draft, "Add", result, scaled(draft, addend, beta));
+    }
+    draft->results[0] = result;
+    return sn_draft_discard(draft, 1);
+}
+
+static bool is_constant_zero(const sn_value *value) {
+    if (value == NULL || !value->is_constant || sn_type_count(&value->type) != 1) {
+        return false;
+    }
+    sn_tensor tensor = {.data = value->data->data, .dtype = value->type.dtype};
+    return sn_load_real(&tensor, 0) == 0;
+}
+
+/* Until opset 10 the mask has the data's type. */
+static sn_value *full_mask(sn_onnx_draft *draft, sn_value *data) {
+    static const uint8_t truth = 1;
+    sn_value *fill = draft->opset < 10 ? sn_draft_real_like(draft, 1, data)
+                                       : sn_draft_constant(draft, SNUG_BOOL, 0, &truth, 1);
+    return sn_draft_apply(draft, "Expand", fill, sn_draft_apply(draft, "Shape", data, NULL));
+}
+
+snug_status sn_lower_dropout(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 1, 3));
+    const sn_value *training = sn_node_input(draft->node, 2);
+    if (training != NULL && !is_constant_zero(training) &&
+        !is_constant_zero(sn_node_input(draft->node, 1))) {
+        return sn_fail(SNUG_UNSUPPORTED, "training mode is not supported");
+    }
+    sn_node_remove_attribute(draft->node, "ratio");
+    sn_node_remove_attribute(draft->node, "seed");
+    sn_value *data = draft->node->inputs[0];
+    draft->results[0] = sn_draft_apply(draft, "Identity", data, NULL);
+    if (draft->result_count > 1) {
+        draft->results[1] = full_mask(draft, data);
+    }
+    return sn_draft_discard(draft, 2);
+}
+
+/* Folds the inputs from the left with the draft's own binary operator. */
+static snug_status fold_inputs(sn_onnx_draft *draft) {
+    const sn_node *node = draft->node;
+    SN_TRY(sn_draft_expect_inputs(draft, SN_MAX(node->input_count, 1), SN_VARIADIC));
+    sn_value *result = node->inputs[0];
+    if (node->input_count == 1) {
+        result = sn_draft_apply(draft, "Identity", result, NULL);
+    }
+    for (int i = 1; i < node->input_count; i++) {
+        result = sn_draft_apply(draft, node->op->name, result, node->inputs[i]);
+    }
+    draft->results[0] = result;
+    return draft->status;
+}
+
+snug_status sn_lower_chain(sn_onnx_draft *draft) {
+    SN_TRY(fold_inputs(draft));
+    return sn_draft_discard(draft, 1);
+}
+
+snug_status sn_lower_mean(sn_onnx_draft *draft) {
+    SN_TRY(fold_inputs(draft));
+    sn_value *sum = draft->results[0];
+    sn_value *count = sn_draft_real_like(draft, (float)draft->node->input_count, sum);
+    draft->results[0] = sn_draft_apply(draft, "Div", sum, count);
+    return sn_draft_discard(draft, 1);
+}
+
+/* With spatial=0 the statistics have the shape of one sample, so they broadcast as they are. */
+snug_status sn_lower_batch_norm_per_element(sn_onnx_draft *draft) {
+    enum {
+        DATA,
+        SCALE,
+        BIAS,
+        MEAN,
+        VARIANCE,
+        INPUT_COUNT
+    };
+    SN_TRY(sn_draft_expect_inputs(draft, INPUT_COUNT, INPUT_COUNT));
+    sn_value *const *inputs = draft->node->inputs;
+    sn_value *epsilon =
+        sn_draft_real_like(draft, sn_draft_take_float(draft, "epsilon", 1e-5f), inputs[VARIANCE]);
+    sn_value *variance = sn_draft_apply(draft, "Add", inputs[VARIANCE], epsilon);
+    sn_value *deviation = sn_draft_apply(draft, "Sqrt", variance, NULL);
+    sn_value *factor = sn_draft_apply(draft, "Div", inputs[SCALE], deviation);
+    sn_value *centred = sn_draft_apply(draft, "Sub", inputs[DATA], inputs[MEAN]);
+    sn_value *stretched = sn_draft_apply(draft, "Mul", centred, factor);
+    draft->results[0] = sn_draft_apply(draft, "Add", stretched, inputs[BIAS]);
+    return sn_draft_discard(draft, 1);
+}

@@ -1,0 +1,145 @@
+/* Looks over all that the graph can reach before anything is built, so that one message can list
+ * every unsupported operator. A function's nodes count once, however often it is called. */
+#include <inttypes.h>
+
+#include "onnx/document.h"
+#include "onnx/rewrite.h"
+
+typedef struct missing_op {
+    const char *label;
+    size_t nodes;
+} missing_op;
+
+typedef struct surveyor {
+    sn_onnx_document *document;
+    sn_map by_label;
+    SN_VECTOR(missing_op *) missing;
+} surveyor;
+
+static snug_status survey_body(surveyor *self, const sn_onnx_body *body, int64_t opset, int depth);
+
+static snug_status count_missing(surveyor *self, const char *label, size_t length) {
+    missing_op *op = sn_map_get(&self->by_label, label, length);
+    if (op == NULL) {
+        op = sn_arena_alloc(&self->document->arena, 1, sizeof *op);
+        if (op == NULL || !(op->label = sn_arena_string(&self->document->arena, label, length))) {
+            return sn_fail_host_memory();
+        }
+        SN_TRY(sn_map_put(&self->by_label, label, length, op));
+        SN_TRY(sn_vector_push(&self->missing, op));
+    }
+    op->nodes++;
+    return SNUG_OK;
+}
+
+static snug_status note_missing(surveyor *self, const sn_onnx_callee *callee) {
+    sn_text label = {0};
+    sn_text_append(&label, "%.*s%s.%.*s%s%.*s", SN_SHOW(callee->domain),
+                   callee->domain.size > 0 ? "" : "ai.onnx", SN_SHOW(callee->name),
+                   callee->overload.size > 0 ? ":" : "", SN_SHOW(callee->overload));
+    snug_status status =
+        label.failed ? sn_fail_host_memory() : count_missing(self, label.chars, label.length);
+    sn_text_release(&label);
+    return status;
+}
+
+static snug_status report_missing(const surveyor *self) {
+    sn_text list = {0};
+    for (size_t i = 0; i < self->missing.count && list.length < SN_MESSAGE_CAPACITY; i++) {
+        const missing_op *op = self->missing.items[i];
+        sn_text_append(&list, "%s%s (%zu node%s)", i > 0 ? ", " : "", op->label, op->nodes,
+                       op->nodes > 1 ? "s" : "");
+    }
+    sn_set_message("%zu unsupported operator%s: %s", self->missing.count,
+                   self->missing.count > 1 ? "s" : "", sn_text_peek(&list));
+    sn_text_release(&list);
+    return SNUG_UNSUPPORTED;
+}
+
+static snug_status check_opset(int64_t opset) {
+    if (opset == 0) {
+        return sn_fail(SNUG_INVALID_MODEL, "the model declares no opset for ONNX's own operators; "
+                                           "it may be truncated");
+    }
+    if (opset < SN_ONNX_OLDEST_OPSET || opset > SN_ONNX_NEWEST_OPSET) {
+        return sn_fail(SNUG_UNSUPPORTED,
+                       "the model uses opset %" PRId64 "; Snug reads opsets %d to %d", opset,
+                       SN_ONNX_OLDEST_OPSET, SN_ONNX_NEWEST_OPSET);
+    }
+    return SNUG_OK;
+}
+
+/* For a body that nothing encloses. */
+static snug_status schedule_closed(sn_onnx_document *document, sn_onnx_body *body) {
+    SN_TRY(sn_onnx_schedule(document, body));
+    if (body->outside.count > 0) {
+        return sn_fail(SNUG_INVALID_MODEL, "'%.*s' is used but never defined",
+                       SN_SHOW(body->outside.items[0]));
+    }
+    return SNUG_OK;
+}
+
+static snug_status survey_function(surveyor *self, sn_onnx_function *function, int depth) {
+    if (function->surveyed) {
+        return SNUG_OK;
+    }
+    if (function->entered) {
+        return sn_fail(SNUG_INVALID_MODEL, "function '%.*s' is recursive",
+                       SN_SHOW(function->callee.name));
+    }
+    function->entered = true;
+    SN_TRY_IN(schedule_closed(self->document, function->body), "function '%.*s'",
+              SN_SHOW(function->callee.name));
+    SN_TRY(survey_body(self, function->body, function->opset, depth));
+    for (size_t i = 0; i < function->defaults.count; i++) {
+        sn_onnx_body *graph = function->defaults.items[i].graph;
+        if (graph != NULL) {
+            SN_TRY(schedule_closed(self->document, graph));
+            SN_TRY(survey_body(self, graph, function->opset, depth));
+        }
+    }
+    function->surveyed = true;
+    return SNUG_OK;
+}
+
+static snug_status survey_node(surveyor *self, sn_onnx_node *node, int64_t opset, int depth) {
+    for (size_t i = 0; i < node->attributes.count; i++) {
+        if (node->attributes.items[i].graph != NULL) {
+            SN_TRY(survey_body(self, node->attributes.items[i].graph, opset, depth + 1));
+        }
+    }
+    const sn_onnx_callee *callee = &node->callee;
+    if (callee->domain.size == 0 && callee->overload.size == 0 &&
+        (sn_bytes_are(callee->name, "Constant") || sn_onnx_op(callee->name) != NULL)) {
+        return check_opset(opset);
+    }
+    SN_TRY(sn_onnx_find_function(self->document, callee, &node->function));
+    return node->function != NULL ? survey_function(self, node->function, depth + 1)
+                                  : note_missing(self, callee);
+}
+
+static snug_status survey_body(surveyor *self, const sn_onnx_body *body, int64_t opset, int depth) {
+    if (depth > SN_ONNX_MAX_DEPTH) {
+        return sn_fail(SNUG_UNSUPPORTED, "functions and subgraphs are nested more than %d deep",
+                       SN_ONNX_MAX_DEPTH);
+    }
+    for (size_t i = 0; i < body->schedule.count; i++) {
+        SN_TRY(survey_node(self, body->schedule.items[i], opset, depth));
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_onnx_survey(sn_onnx_document *document) {
+    if (document->graph->outputs.count == 0) {
+        return sn_fail(SNUG_INVALID_MODEL, "the graph has no outputs");
+    }
+    SN_TRY(schedule_closed(document, document->graph));
+    surveyor self = {.document = document};
+    snug_status status = survey_body(&self, document->graph, document->opset, 0);
+    if (status == SNUG_OK && self.missing.count > 0) {
+        status = report_missing(&self);
+    }
+    sn_map_release(&self.by_label, NULL);
+    sn_vector_release(&self.missing);
+    return status;
+}

@@ -1,0 +1,20 @@
+/* Decoding TensorProto and SparseTensorProto. */
+#pragma once
+
+#include "onnx/import.h"
+#include "onnx/wire.h"
+
+/* Refuses, by name, the ONNX element types that Snug lacks. */
+SNUG_MUST_CHECK snug_status sn_onnx_dtype(uint64_t code, snug_dtype *dtype);
+
+sn_bytes sn_onnx_tensor_name(sn_bytes message, bool sparse);
+
+/* Hands over dense, aligned elements. `external` may be NULL, which refuses external data. */
+SNUG_MUST_CHECK snug_status sn_onnx_decode_tensor(sn_bytes message,
+                                                  const sn_external_reader *external, sn_type *type,
+                                                  sn_blob **data);
+
+/* A few bytes can describe a huge sparse tensor, so its dense size is taken from *allowance. */
+SNUG_MUST_CHECK snug_status sn_onnx_decode_sparse(sn_bytes message,
+                                                  const sn_external_reader *external,
+                                                  size_t *allowance, sn_type *type, sn_blob **data);
