@@ -1,0 +1,61 @@
+"""Fixtures: a runtime on each device that exists. $SNUG_DEVICES, such as "cpu,test", narrows them.
+
+A device that $SNUG_DEVICES names must work; any other is skipped if it is unavailable.
+"""
+
+import os
+
+import pytest
+
+import snugrt
+
+REQUESTED = os.environ.get("SNUG_DEVICES", "").replace(",", " ").split()
+DEVICES = REQUESTED or ["cpu", "cuda", "test"]
+
+
+@pytest.fixture(scope="session")
+def open_runtime(tmp_path_factory):
+    """Gives a function from a device's name to its shared runtime, which skips if there is none."""
+    cache_dir = tmp_path_factory.mktemp("cache")
+    runtimes = {}
+    reasons = {}
+
+    def open_one(device):
+        if not any(name.split(":")[0] == device.split(":")[0] for name in DEVICES):
+            pytest.skip(f"$SNUG_DEVICES leaves out {device}")
+        if device not in runtimes and device not in reasons:
+            try:
+                runtimes[device] = snugrt.Runtime(device=device, cache_dir=cache_dir)
+            except snugrt.Error as error:
+                if REQUESTED or error.status != "device_unavailable":
+                    raise
+                reasons[device] = str(error)
+        if device in reasons:
+            pytest.skip(reasons[device])
+        return runtimes[device]
+
+    return open_one
+
+
+@pytest.fixture(scope="session", params=DEVICES)
+def device(request, open_runtime):
+    """The name of each available device, for tests that make a runtime of their own."""
+    open_runtime(request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def runtime(device, open_runtime):
+    """A runtime on each available device, shared by all tests."""
+    return open_runtime(device)
+
+
+@pytest.fixture(scope="session")
+def cpu_runtime(open_runtime):
+    """For tests of what no device affects."""
+    return open_runtime("cpu")
+
+
+@pytest.fixture(scope="session")
+def cuda_runtime(open_runtime):
+    return open_runtime(next((name for name in DEVICES if name.startswith("cuda")), "cuda"))
