@@ -60,6 +60,9 @@ sn_dim sn_dim_product(sn_dims *dims, const sn_dim *factors, int count);
 /* True if the value is provably at least zero. */
 bool sn_dim_nonnegative(const sn_dims *dims, sn_dim dim);
 
+/* Records that `dim` is the size of a tensor that every run computes, so is not negative. */
+void sn_dim_assume_size(sn_dims *dims, sn_dim dim);
+
 /* True if the inputs' shapes alone decide the value. */
 bool sn_dim_computable(const sn_dims *dims, sn_dim dim);
 

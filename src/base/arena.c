@@ -1,0 +1,66 @@
+/* A region of small allocations that are freed together. */
+#include "base/arena.h"
+
+#include <string.h>
+
+#define SMALLEST_BLOCK ((size_t)2 << 10)
+#define LARGEST_SHARED_BLOCK ((size_t)64 << 10)
+
+typedef struct sn_arena_block {
+    struct sn_arena_block *older;
+    size_t used;
+    size_t capacity;
+    _Alignas(16) char bytes[];
+} block;
+
+static block *add_block(sn_arena *arena, size_t size) {
+    size_t shared = SN_MIN(SN_MAX(arena->bytes, SMALLEST_BLOCK), LARGEST_SHARED_BLOCK);
+    size_t capacity = SN_MAX(size, shared);
+    block *added = sn_alloc(1, sizeof(block) + capacity);
+    if (added == NULL) {
+        return NULL;
+    }
+    added->capacity = capacity;
+    /* A block for one large allocation goes behind the current one, which still has room. */
+    block **link = size > shared && arena->block != NULL ? &arena->block->older : &arena->block;
+    added->older = *link;
+    *link = added;
+    arena->bytes += capacity;
+    return added;
+}
+
+void *sn_arena_alloc(sn_arena *arena, size_t count, size_t item_size) {
+    size_t size = 0;
+    if (!sn_mul_size(count, item_size, &size) || size > SN_MAX_BYTES) {
+        return NULL;
+    }
+    size = sn_round_up(size, 16);
+    block *current = arena->block;
+    if (current == NULL || current->capacity - current->used < size) {
+        current = add_block(arena, size);
+        if (current == NULL) {
+            return NULL;
+        }
+    }
+    current->used += size;
+    return current->bytes + current->used - size;
+}
+
+void *sn_arena_copy(sn_arena *arena, const void *items, size_t count, size_t item_size) {
+    void *copy = sn_arena_alloc(arena, count, item_size);
+    return copy != NULL && count > 0 ? memcpy(copy, items, count * item_size) : copy;
+}
+
+char *sn_arena_string(sn_arena *arena, const char *text, size_t length) {
+    char *copy = length < SN_MAX_BYTES ? sn_arena_alloc(arena, length + 1, 1) : NULL;
+    return copy != NULL && length > 0 ? memcpy(copy, text, length) : copy;
+}
+
+void sn_arena_release(sn_arena *arena) {
+    while (arena->block != NULL) {
+        block *older = arena->block->older;
+        sn_free(arena->block);
+        arena->block = older;
+    }
+    arena->bytes = 0;
+}

@@ -1,0 +1,133 @@
+/* Whole-file reads and atomic writes. */
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+static snug_status fail_with_errno(const char *verb, const char *path) {
+    int number = errno;
+    char buffer[128];
+    return sn_fail(number == ENOENT ? SNUG_NOT_FOUND : SNUG_IO_ERROR, "cannot %s %s: %s", verb,
+                   path, strerror_r(number, buffer, sizeof buffer));
+}
+
+static snug_status read_exactly(int file, const char *path, sn_blob *content) {
+    for (size_t done = 0; done < content->size;) {
+        ssize_t count = read(file, (char *)content->data + done, content->size - done);
+        if (count == 0) {
+            return sn_fail(SNUG_IO_ERROR, "%s shrank while it was being read", path);
+        }
+        if (count < 0 && errno != EINTR) {
+            return fail_with_errno("read", path);
+        }
+        done += (size_t)SN_MAX(count, 0);
+    }
+    return SNUG_OK;
+}
+
+static snug_status read_open_file(int file, const char *path, sn_blob **content) {
+    struct stat facts;
+    if (fstat(file, &facts) != 0) {
+        return fail_with_errno("read", path);
+    }
+    if (!S_ISREG(facts.st_mode)) {
+        return sn_fail(SNUG_IO_ERROR, "cannot read %s: it is %s", path,
+                       S_ISDIR(facts.st_mode) ? "a folder, not a file" : "not a regular file");
+    }
+    SN_TRY_IN(sn_blob_create((size_t)facts.st_size, content), "%s", path);
+    snug_status status = read_exactly(file, path, *content);
+    if (status != SNUG_OK) {
+        sn_blob_release(*content);
+        *content = NULL;
+    }
+    return status;
+}
+
+snug_status sn_file_read(const char *path, sn_blob **content) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) {
+        return fail_with_errno("open", path);
+    }
+    snug_status status = read_open_file(file, path, content);
+    close(file);
+    return status;
+}
+
+static bool write_pieces(int file, const sn_span *pieces, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        for (size_t done = 0; done < pieces[i].size;) {
+            ssize_t written =
+                write(file, (const char *)pieces[i].data + done, pieces[i].size - done);
+            if (written < 0 && errno != EINTR) {
+                return false;
+            }
+            done += (size_t)SN_MAX(written, 0);
+        }
+    }
+    return fsync(file) == 0;
+}
+
+/* Creates a file with a new name in the folder of `path`. */
+static snug_status create_beside(const char *path, char **name, int *file) {
+    static atomic_uint serial;
+    const char *slash = strrchr(path, '/');
+    int folder_length = slash != NULL ? (int)(slash - path) + 1 : 0;
+    while (true) {
+        sn_text text = {0};
+        sn_text_append(&text, "%.*s.snug-%ld-%u.partial", folder_length, path, (long)getpid(),
+                       atomic_fetch_add(&serial, 1));
+        SN_TRY(sn_text_finish(&text, name));
+        *file = open(*name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (*file >= 0) {
+            return SNUG_OK;
+        }
+        snug_status status = errno == EEXIST ? SNUG_OK : fail_with_errno("write", path);
+        sn_free(*name);
+        SN_TRY(status);
+    }
+}
+
+snug_status sn_file_write(const char *path, const sn_span *pieces, size_t count) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode)) {
+        return sn_fail(SNUG_IO_ERROR, "cannot write %s: it is not a regular file", path);
+    }
+    char *temporary = NULL;
+    int file = -1;
+    SN_TRY(create_beside(path, &temporary, &file));
+    snug_status status = SNUG_OK;
+    if (!write_pieces(file, pieces, count) || rename(temporary, path) != 0) {
+        status = fail_with_errno("write", path);
+        unlink(temporary);
+    }
+    close(file);
+    sn_free(temporary);
+    return status;
+}
+
+snug_status sn_make_folders(const char *path) {
+    char *prefix = sn_strdup(path);
+    if (prefix == NULL) {
+        return sn_fail_host_memory();
+    }
+    snug_status status = SNUG_OK;
+    size_t length = strlen(path);
+    for (size_t end = 1; end <= length && status == SNUG_OK; end++) {
+        if (path[end] == '/' || end == length) {
+            prefix[end] = '\0';
+            if (mkdir(prefix, 0777) != 0 && errno != EEXIST) {
+                status = fail_with_errno("create the folder", prefix);
+            }
+            prefix[end] = path[end];
+        }
+    }
+    sn_free(prefix);
+    return status;
+}
