@@ -1,0 +1,25 @@
+/* The weight image while it is being built: constants packed end to end in host memory. */
+#pragma once
+
+#include "backend/kernel.h"
+#include "base/map.h"
+
+typedef struct sn_image {
+    sn_weights weights; /* what kernels see of it */
+    char *bytes;
+    size_t size;
+    size_t capacity;
+    sn_map packed; /* each constant's operand, by value and packing */
+    sn_arena *arena;
+} sn_image;
+
+/* Operands are allocated from `arena`. */
+sn_image sn_image_start(sn_arena *arena);
+
+/* Packs a constant, unless the image has it in that form already. */
+SNUG_MUST_CHECK snug_status sn_image_add_constant(sn_image *image, const sn_value *value,
+                                                  sn_packing packing, sn_operand **operand);
+
+/* Ends the build. The bytes stay, until sn_image_free_bytes. */
+void sn_image_finish(sn_image *image);
+void sn_image_free_bytes(void *bytes, size_t capacity);

@@ -1,0 +1,242 @@
+/* Compiles a model for a device: runs the passes, picks kernels, and packs the weights. */
+#include "engine/program.h"
+
+#include "engine/image.h"
+#include "passes/passes.h"
+
+/* A constant that crosses a branch's border may be needed on the host on the other side. Up to
+ * this size it stays there; a larger one would be read back from the device. */
+#define LARGEST_BORDER_CONSTANT 4096
+
+typedef struct compiler {
+    sn_program *program;
+    sn_image image;
+    size_t *packed_uses; /* by value id */
+    SN_VECTOR(sn_kernel *) kernels;
+} compiler;
+
+static snug_status settle_precision(const sn_device *device, snug_precision asked,
+                                    snug_precision *precision) {
+    switch (asked) {
+    case SNUG_PRECISION_DEFAULT:
+    case SNUG_PRECISION_TF32:
+        *precision = device->has_tf32 ? SNUG_PRECISION_TF32 : SNUG_PRECISION_FP32;
+        return SNUG_OK;
+    case SNUG_PRECISION_FP32:
+    case SNUG_PRECISION_FP16:
+    case SNUG_PRECISION_BF16:
+        *precision = device->has_half ? asked : SNUG_PRECISION_FP32;
+        return SNUG_OK;
+    }
+    return sn_fail(SNUG_INVALID_ARGUMENT, "%d is not a precision", (int)asked);
+}
+
+static bool launches(const sn_node *node) {
+    return !node->on_host && (node->op->run != NULL || node->op->express != NULL);
+}
+
+static snug_status prepare_kernel(compiler *self, const sn_node *node) {
+    sn_program *program = self->program;
+    const sn_kernel_class *const *kind = program->device->backend->kernels;
+    while (kind != NULL && *kind != NULL && !(*kind)->accepts(program->device, node)) {
+        kind++;
+    }
+    if (kind == NULL || *kind == NULL) {
+        return SNUG_OK;
+    }
+    sn_kernel *kernel = sn_arena_alloc(&program->arena, 1, sizeof *kernel);
+    if (kernel == NULL) {
+        return sn_fail_host_memory();
+    }
+    SN_TRY(sn_vector_push(&self->kernels, kernel));
+    *kernel = (sn_kernel){
+        .kind = *kind,
+        .device = program->device,
+        .node = node,
+        .precision = program->precision,
+    };
+    program->kernels[node->id] = kernel;
+    return (*kind)->prepare != NULL ? (*kind)->prepare(kernel, &self->image.weights) : SNUG_OK;
+}
+
+/* Frees a constant's data as soon as the image has it for every use, which keeps the peak low. */
+static void count_packed_use(compiler *self, sn_value *value, bool at_border) {
+    if (at_border && value->data->size <= LARGEST_BORDER_CONSTANT) {
+        return;
+    }
+    if (++self->packed_uses[value->id] == value->uses.count + (size_t)value->output_uses) {
+        sn_blob_release(value->data);
+        value->data = NULL;
+    }
+}
+
+static snug_status pack_border_constant(compiler *self, sn_value *value) {
+    sn_operand **original = &self->program->originals[value->id];
+    SN_TRY(sn_image_add_constant(&self->image, value, (sn_packing){0}, original));
+    count_packed_use(self, value, true);
+    return SNUG_OK;
+}
+
+static snug_status pack_constants(compiler *self, const sn_node *node) {
+    sn_program *program = self->program;
+    const sn_kernel *kernel = program->kernels[node->id];
+    sn_operand **operands =
+        sn_arena_alloc(&program->arena, (size_t)node->input_count, sizeof(sn_operand *));
+    if (operands == NULL) {
+        return sn_fail_host_memory();
+    }
+    program->constants[node->id] = operands;
+    for (int i = 0; i < node->input_count; i++) {
+        sn_value *value = node->inputs[i];
+        if (value == NULL || sn_op_reads_on_host(node->op, i) || !value->is_constant) {
+            continue;
+        }
+        if (node->op->flags & SN_OP_CONTROL) {
+            SN_TRY(pack_border_constant(self, value));
+            continue;
+        }
+        bool chosen = kernel != NULL && i < SN_PACKED_INPUTS;
+        sn_packing packing = chosen ? kernel->packing[i] : (sn_packing){0};
+        SN_TRY(sn_image_add_constant(&self->image, value, packing, &operands[i]));
+        count_packed_use(self, value, false);
+    }
+    return SNUG_OK;
+}
+
+static bool waits_for_device(const sn_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const sn_value *value = node->inputs[i];
+        if (value != NULL && sn_op_reads_on_host(node->op, i) && !value->is_constant &&
+            !value->on_host) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static snug_status compile_graph(compiler *self, const sn_graph *graph);
+
+static snug_status compile_node(compiler *self, const sn_node *node) {
+    sn_program *program = self->program;
+    if (node->on_host) {
+        program->host_nodes++;
+        return SNUG_OK;
+    }
+    program->device_nodes++;
+    program->data_dependent |= waits_for_device(node);
+    if (launches(node)) {
+        SN_TRY(prepare_kernel(self, node));
+    }
+    SN_TRY(pack_constants(self, node));
+    for (const sn_attribute *at = node->attributes; at != NULL; at = at->next) {
+        if (at->kind == SN_ATTRIBUTE_GRAPH) {
+            SN_TRY(compile_graph(self, at->data));
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status compile_graph(compiler *self, const sn_graph *graph) {
+    SN_FOR_EACH_NODE (node, graph) {
+        SN_TRY_IN(compile_node(self, node), "%s node \"%s\"", node->op->name, node->name);
+    }
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        if (graph->outputs.items[i]->is_constant) {
+            SN_TRY(pack_border_constant(self, graph->outputs.items[i]));
+        }
+    }
+    return SNUG_OK;
+}
+
+static void drop_unused_constants(sn_model *model) {
+    for (size_t i = 0; i < model->values.count; i++) {
+        sn_value *value = model->values.items[i];
+        if (!sn_value_used(value)) {
+            sn_blob_release(value->data);
+            value->data = NULL;
+        }
+    }
+}
+
+static snug_status lower(compiler *self) {
+    sn_program *program = self->program;
+    sn_model *model = program->model;
+    const sn_backend *backend = program->device->backend;
+    program->kernels = sn_arena_alloc(&program->arena, model->nodes.count, sizeof(sn_kernel *));
+    program->constants = sn_arena_alloc(&program->arena, model->nodes.count, sizeof(sn_operand **));
+    program->originals = sn_arena_alloc(&program->arena, model->values.count, sizeof(sn_operand *));
+    self->packed_uses = sn_alloc(model->values.count, sizeof(size_t));
+    if (!program->kernels || !program->constants || !program->originals || !self->packed_uses) {
+        return sn_fail_host_memory();
+    }
+    drop_unused_constants(model);
+    SN_TRY(compile_graph(self, model->main));
+    if (backend->finish_kernels == NULL) {
+        return SNUG_OK;
+    }
+    return backend->finish_kernels(program->device, self->kernels.items, self->kernels.count);
+}
+
+static snug_status compile(sn_program *program, const sn_program_options *options) {
+    SN_TRY(settle_precision(program->device, options->precision, &program->precision));
+    const sn_pass_options pass_options = {
+        .precision = program->precision,
+        .has_half = program->device->has_half,
+        .fuse = !options->no_fusion,
+        .verify = true,
+    };
+    SN_TRY(sn_run_passes(program->model, &pass_options));
+    SN_TRY(sn_dims_status(program->model->dims));
+    program->rows_independent = sn_rows_independent(program->model);
+
+    compiler self = {.program = program, .image = sn_image_start(&program->arena)};
+    snug_status status = lower(&self);
+    sn_image_finish(&self.image);
+    program->image = self.image.bytes;
+    program->image_size = self.image.size;
+    program->image_capacity = self.image.capacity;
+    sn_free(self.packed_uses);
+    sn_vector_release(&self.kernels);
+    return status;
+}
+
+snug_status sn_program_compile(sn_device *device, sn_model *model,
+                               const sn_program_options *options, sn_program **program) {
+    *program = sn_alloc(1, sizeof **program);
+    if (*program == NULL) {
+        sn_model_release(model);
+        return sn_fail_host_memory();
+    }
+    **program = (sn_program){
+        .device = device,
+        .model = model,
+        .imported_nodes = model->nodes.count,
+    };
+    snug_status status = compile(*program, options);
+    if (status != SNUG_OK) {
+        sn_program_release(*program);
+        *program = NULL;
+    }
+    return status;
+}
+
+void sn_program_drop_image(sn_program *program) {
+    sn_image_free_bytes(program->image, program->image_capacity);
+    program->image = NULL;
+}
+
+void sn_program_release(sn_program *program) {
+    if (program == NULL) {
+        return;
+    }
+    for (size_t i = 0; program->kernels != NULL && i < program->model->nodes.count; i++) {
+        sn_kernel *kernel = program->kernels[i];
+        if (kernel != NULL && kernel->kind->release != NULL) {
+            kernel->kind->release(kernel);
+        }
+    }
+    sn_program_drop_image(program);
+    sn_arena_release(&program->arena);
+    sn_model_release(program->model);
+    sn_free(program);
+}
