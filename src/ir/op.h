@@ -26,13 +26,6 @@ typedef struct sn_infer {
     sn_type *outputs;      /* node->output_count; dtypes are set, ranks start unknown */
 } sn_infer;
 
-/* Why a kernel could not go on. It writes one to *fault, keeps within bounds, and finishes. */
-typedef enum sn_fault {
-    SN_FAULT_NONE = 0,
-    SN_FAULT_INDEX,
-    SN_FAULT_DIVISION,
-} sn_fault;
-
 /* One execution of a node, on any device. Inputs and outputs have any strides, but an output's
  * elements never overlap. Real inputs may differ in dtype from each other and from the output:
  * weights keep fp32 beside fp16 activations. Inputs may be empty; some output is not. */

@@ -14,3 +14,10 @@ typedef struct sn_tensor {
     int64_t dims[SN_MAX_RANK];
     int64_t strides[SN_MAX_RANK];
 } sn_tensor;
+
+/* Why a kernel could not go on. It writes one to *fault, keeps within bounds, and finishes. */
+typedef enum sn_fault {
+    SN_FAULT_NONE = 0,
+    SN_FAULT_INDEX,
+    SN_FAULT_DIVISION,
+} sn_fault;
