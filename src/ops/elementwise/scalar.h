@@ -28,6 +28,7 @@
     X(EXP, 1, F(exp)(a))                                                                           \
     X(EXPM1, 1, F(expm1)(a))                                                                       \
     X(LOG, 1, F(log)(a))                                                                           \
+    X(LOG1P, 1, F(log1p)(a))                                                                       \
     X(ERF, 1, F(erf)(a))                                                                           \
     X(SIN, 1, F(sin)(a))                                                                           \
     X(COS, 1, F(cos)(a))                                                                           \
@@ -69,7 +70,7 @@
     X(OR, 2, a | b)                                                                                \
     X(XOR, 2, a ^ b)                                                                               \
     X(SHIFT_LEFT, 2, (U)b < 64 ? (T)((U)a << b) : (T)0)                                            \
-    X(SHIFT_RIGHT, 2, (U)b < 64 ? (T)((U)a >> b) : (T)0)
+    X(SHIFT_RIGHT, 2, (U)b < 64 ? a >> b : a >> 63 >> 1)
 
 /* For any T; the result is a boolean. */
 #define SN_COMPARISONS(X)                                                                          \

@@ -1,4 +1,15 @@
 /* The index operators. */
 #include "ops/registry.h"
 
-const sn_op *const sn_index_ops[] = {NULL};
+extern const sn_op sn_gather_op;
+extern const sn_op sn_gather_elements_op;
+extern const sn_op sn_gather_nd_op;
+extern const sn_op sn_one_hot_op;
+extern const sn_op sn_scatter_elements_op;
+extern const sn_op sn_scatter_nd_op;
+
+const sn_op *const sn_index_ops[] = {
+    &sn_gather_op,  &sn_gather_elements_op,  &sn_gather_nd_op,
+    &sn_one_hot_op, &sn_scatter_elements_op, &sn_scatter_nd_op,
+    NULL,
+};

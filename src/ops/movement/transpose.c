@@ -1,0 +1,84 @@
+/* Transpose and Expand: views that change only the strides. */
+#include "ops/movement/operands.h"
+
+static snug_status read_permutation(const sn_node *node, int rank, int order[SN_MAX_RANK]) {
+    size_t count = 0;
+    const int64_t *perm = sn_node_ints(node, "perm", &count);
+    if (count != 0 && count != (size_t)rank) {
+        return sn_reject("'perm' has %zu entries for an input of rank %d", count, rank);
+    }
+    unsigned seen = 0;
+    for (int i = 0; i < rank; i++) {
+        SN_TRY(sn_resolve_axis(count == 0 ? rank - 1 - i : perm[i], rank, &order[i]));
+        if ((seen >> order[i] & 1) != 0) {
+            return sn_reject("'perm' names axis %d twice", order[i]);
+        }
+        seen |= 1u << order[i];
+    }
+    return SNUG_OK;
+}
+
+static snug_status transpose_shapes(const sn_infer *infer) {
+    const sn_type *input = &infer->inputs[0].type;
+    int order[SN_MAX_RANK];
+    SN_TRY(read_permutation(infer->node, input->rank, order));
+    infer->outputs[0].rank = input->rank;
+    for (int axis = 0; axis < input->rank; axis++) {
+        infer->outputs[0].dims[axis] = input->dims[order[axis]];
+    }
+    return SNUG_OK;
+}
+
+static void transpose_view(const sn_call *call, int output, sn_tensor *view, int64_t *offset) {
+    (void)output;
+    const sn_tensor *input = &call->inputs[0];
+    int order[SN_MAX_RANK] = {0};
+    (void)read_permutation(call->node, input->rank, order);
+    for (int axis = 0; axis < input->rank; axis++) {
+        view->strides[axis] = input->strides[order[axis]];
+    }
+    *offset = 0;
+}
+
+const sn_op sn_transpose_op = {
+    .name = "Transpose",
+    .attributes = "perm:I",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .max_outputs = 1,
+    .flags = SN_OP_MOVES,
+    .infer_shapes = transpose_shapes,
+    .view = transpose_view,
+};
+
+static snug_status expand_shapes(const sn_infer *infer) {
+    sn_type shape = {0};
+    SN_TRY(sn_read_shape(infer, 1, &shape));
+    if (shape.rank == SN_UNKNOWN_RANK) {
+        return SNUG_OK;
+    }
+    sn_copy_shape(&infer->outputs[0], &infer->inputs[0].type);
+    return sn_broadcast_shapes(infer->dims, &infer->outputs[0], &shape);
+}
+
+static void expand_view(const sn_call *call, int output, sn_tensor *view, int64_t *offset) {
+    (void)output;
+    sn_tensor stretched = sn_tensor_broadcast(&call->inputs[0], view);
+    for (int axis = 0; axis < view->rank; axis++) {
+        view->strides[axis] = stretched.strides[axis];
+    }
+    *offset = 0;
+}
+
+const sn_op sn_expand_op = {
+    .name = "Expand",
+    .attributes = "",
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .max_outputs = 1,
+    .flags = SN_OP_MOVES,
+    .host_inputs = SN_INPUT(1),
+    .infer_dtypes = sn_dtypes_of_first,
+    .infer_shapes = expand_shapes,
+    .view = expand_view,
+};
