@@ -65,6 +65,7 @@ struct sn_kernel {
     sn_device *device;
     const sn_node *node;
     snug_precision precision; /* never DEFAULT; TF32 lets float32 products use tensor cores */
+    size_t weights_end;       /* all that `prepare` added to the weights lies before this offset */
     /* `prepare` sets the rest. */
     sn_packing packing[SN_PACKED_INPUTS]; /* for those of the first inputs that are constants */
     unsigned overwritable; /* SN_INPUT bits: output 0 may take over an input that lies just as it */

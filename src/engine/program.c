@@ -56,7 +56,9 @@ static snug_status prepare_kernel(compiler *self, const sn_node *node) {
         .precision = program->precision,
     };
     program->kernels[node->id] = kernel;
-    return (*kind)->prepare != NULL ? (*kind)->prepare(kernel, &self->image.weights) : SNUG_OK;
+    SN_TRY((*kind)->prepare != NULL ? (*kind)->prepare(kernel, &self->image.weights) : SNUG_OK);
+    kernel->weights_end = self->image.size;
+    return SNUG_OK;
 }
 
 /* Frees a constant's data as soon as the image has it for every use, which keeps the peak low. */
