@@ -1,0 +1,288 @@
+/* Grants claims, and makes room for them: idle scratch first, then weights, then waiting. */
+#include "runtime/budget.h"
+
+#include "runtime/lease.h"
+
+/* Enqueued work finishes unannounced, so the first in the queue looks again this often. */
+#define POLL_MICROSECONDS 100
+
+/* A lane with this many handles grows by an eighth at least, where there is room. */
+#define MANY_HANDLES 16
+
+static bool fits_better(const sn_lane *lane, const sn_lane *best, size_t size) {
+    if (best == NULL) {
+        return true;
+    }
+    if (best->counted < size) {
+        return lane->counted > best->counted;
+    }
+    return lane->counted >= size && lane->counted < best->counted;
+}
+
+/* The best fit among the lanes on which the claim starts at once, else among the others. */
+static sn_lane *choose_lane(snug_runtime *runtime, const sn_claim *claim) {
+    sn_lane *ready = NULL;
+    sn_lane *busy = NULL;
+    for (size_t i = 0; i < runtime->lane_count; i++) {
+        sn_lane *lane = &runtime->lanes[i];
+        if (lane->owned || !fits_better(lane, ready, claim->scratch)) {
+            continue;
+        }
+        if ((claim->enqueued && lane->last_stream == claim->stream) ||
+            sn_lane_idle(runtime, lane)) {
+            ready = lane;
+        } else if (claim->patience == SN_WAITS && fits_better(lane, busy, claim->scratch)) {
+            busy = lane;
+        }
+    }
+    return ready != NULL ? ready : busy;
+}
+
+static size_t growth(const sn_claim *claim, const sn_lane *lane) {
+    return lane != NULL && claim->scratch > lane->counted ? claim->scratch - lane->counted : 0;
+}
+
+static bool must_restore(const sn_claim *claim) {
+    return claim->weights != NULL && claim->weights->state == SN_ABSENT;
+}
+
+static size_t bytes_to_add(const sn_claim *claim, const sn_lane *lane) {
+    return growth(claim, lane) + claim->loose + (must_restore(claim) ? claim->weights->size : 0);
+}
+
+static void grant_lane(snug_runtime *runtime, sn_claim *claim, sn_lane *lane) {
+    size_t more = growth(claim, lane);
+    if (more > 0 && lane->range.extents.count >= MANY_HANDLES) {
+        size_t generous = SN_MAX(more, sn_whole_pages(runtime, lane->counted / 8));
+        more = sn_held(runtime) + generous <= claim->ceiling ? generous : more;
+    }
+    claim->lane = lane;
+    claim->lane_busy = more > 0 ? !sn_lane_reached(runtime, lane, lane->submitted)
+                                : lane->finished < lane->submitted;
+    lane->owned = true;
+    lane->counted += more;
+    lane->age = claim->scratch > lane->counted / 2 ? 0 : lane->age;
+    runtime->held[SN_ACCOUNT_SCRATCH] += more;
+}
+
+static void grant(snug_runtime *runtime, sn_claim *claim, sn_lane *lane) {
+    size_t before = sn_held(runtime);
+    runtime->held[claim->loose_account] += claim->loose;
+    claim->restores = must_restore(claim);
+    if (claim->restores) {
+        claim->weights->state = SN_COMING;
+        runtime->held[SN_ACCOUNT_WEIGHTS] += claim->weights->size;
+    }
+    if (claim->weights != NULL) {
+        claim->weights->users++;
+        claim->weights->last_use = ++runtime->clock;
+    }
+    if (lane != NULL) {
+        grant_lane(runtime, claim, lane);
+    }
+    claim->total = sn_held(runtime);
+    claim->added = claim->total - before;
+    claim->granted = true;
+}
+
+/* False if the claim must wait for a lane, or for its weights to finish moving. */
+static bool find_place(snug_runtime *runtime, const sn_claim *claim, sn_lane **lane) {
+    *lane = claim->needs_lane ? choose_lane(runtime, claim) : claim->lane;
+    return (*lane != NULL || !claim->needs_lane) &&
+           (claim->weights == NULL || !sn_residency_moving(claim->weights));
+}
+
+static bool has_room(const snug_runtime *runtime, const sn_claim *claim, const sn_lane *lane) {
+    size_t more = bytes_to_add(claim, lane);
+    return more == 0 || sn_held(runtime) + more <= claim->ceiling;
+}
+
+/* A claim that adds nothing may pass those that are only busy making room. */
+static bool grant_at_once(snug_runtime *runtime, sn_claim *claim) {
+    sn_lane *lane;
+    if (!find_place(runtime, claim, &lane) || !has_room(runtime, claim, lane)) {
+        return false;
+    }
+    if (runtime->queue != NULL && !claim->is_holder &&
+        (runtime->queue->waited || bytes_to_add(claim, lane) > 0)) {
+        return false;
+    }
+    grant(runtime, claim, lane);
+    return true;
+}
+
+/* The least that the runtime could hold with the claim granted. */
+static size_t bare_need(const snug_runtime *runtime, const sn_claim *claim) {
+    size_t scratch = SN_MAX(claim->scratch, claim->lane != NULL ? claim->lane->counted : 0);
+    return runtime->buffers.in_use + scratch + claim->loose + claim->holding +
+           (claim->weights != NULL ? claim->weights->size : 0);
+}
+
+static snug_status refuse(const snug_runtime *runtime, const sn_claim *claim) {
+    bool for_buffer = claim->loose_account == SN_ACCOUNT_BUFFERS;
+    sn_size_string limit = sn_size_text(runtime->limit);
+    if (claim->ceiling < runtime->limit) {
+        sn_set_message("the device has less than that free");
+    } else if (runtime->limit == runtime->budget) {
+        sn_set_message("the budget is %s", limit.chars);
+    } else {
+        sn_set_message("the device has %s", limit.chars);
+    }
+    return sn_fail(SNUG_OUT_OF_MEMORY,
+                   "out of memory: %s are needed (weights %zu, scratch %zu, buffers %zu), but %s",
+                   sn_size_text(bare_need(runtime, claim)).chars,
+                   claim->weights != NULL ? claim->weights->size : 0,
+                   claim->scratch + (for_buffer ? 0 : claim->loose),
+                   runtime->buffers.in_use + (for_buffer ? claim->loose : 0), snug_last_error());
+}
+
+/* The bytes of a lane that the claim, which would run on `chosen`, has no use for. */
+static size_t spare_bytes(snug_runtime *runtime, const sn_claim *claim, const sn_lane *chosen,
+                          sn_lane *lane) {
+    size_t kept = lane == chosen ? claim->scratch : 0;
+    return lane->counted > kept && sn_lane_idle(runtime, lane) ? lane->counted - kept : 0;
+}
+
+/* What could be freed without waiting. */
+typedef struct slack {
+    size_t bytes;
+    sn_lane *lane;         /* with the most to spare */
+    sn_residency *weights; /* the least recently used */
+} slack;
+
+static slack find_slack(snug_runtime *runtime, const sn_claim *claim, const sn_lane *chosen) {
+    slack found = {.bytes = sn_buffers_idle_bytes(runtime)};
+    size_t most = 0;
+    for (size_t i = 0; i < runtime->lane_count; i++) {
+        size_t spare = spare_bytes(runtime, claim, chosen, &runtime->lanes[i]);
+        found.bytes += spare;
+        if (spare > most) {
+            most = spare;
+            found.lane = &runtime->lanes[i];
+        }
+    }
+    for (size_t i = 0; i < runtime->residencies.count; i++) {
+        sn_residency *weights = runtime->residencies.items[i];
+        if (weights != claim->weights && sn_residency_idle(runtime, weights)) {
+            found.bytes += weights->size;
+            if (found.weights == NULL || weights->last_use < found.weights->last_use) {
+                found.weights = weights;
+            }
+        }
+    }
+    return found;
+}
+
+/* Relocks if it frees something. Frees nothing if the claim would have to wait all the same. */
+static snug_status reclaim(snug_runtime *runtime, const sn_claim *claim, const sn_lane *chosen,
+                           bool *freed) {
+    *freed = true;
+    if (sn_return_loans(runtime)) {
+        return SNUG_OK;
+    }
+    slack found = find_slack(runtime, claim, chosen);
+    if (sn_held(runtime) + bytes_to_add(claim, chosen) > claim->ceiling + found.bytes) {
+        *freed = false;
+    } else if (found.lane != NULL) {
+        sn_lane_shrink(runtime, found.lane, found.lane == chosen ? claim->scratch : 0);
+    } else if (!sn_buffers_release_one(runtime, 0) && found.weights != NULL) {
+        return sn_residency_evict(runtime, found.weights);
+    }
+    return SNUG_OK;
+}
+
+/* One turn at the front of the queue. `stuck` tells that only others can help. */
+static snug_status advance(snug_runtime *runtime, sn_claim *claim, bool *stuck) {
+    sn_lane *lane;
+    *stuck = !find_place(runtime, claim, &lane);
+    if (*stuck) {
+        return SNUG_OK;
+    }
+    if (has_room(runtime, claim, lane)) {
+        grant(runtime, claim, lane);
+        return SNUG_OK;
+    }
+    bool freed = false;
+    SN_TRY(reclaim(runtime, claim, lane, &freed));
+    *stuck = !freed;
+    return SNUG_OK;
+}
+
+static bool device_has_work(const snug_runtime *runtime) {
+    for (size_t i = 0; i < runtime->lane_count; i++) {
+        if (runtime->lanes[i].finished < runtime->lanes[i].submitted) {
+            return true;
+        }
+    }
+    return sn_buffers_draining(runtime);
+}
+
+static snug_status take_turns(snug_runtime *runtime, sn_claim *claim) {
+    while (!claim->granted) {
+        if (bare_need(runtime, claim) > claim->ceiling) {
+            return claim->is_holder ? SNUG_OK : refuse(runtime, claim);
+        }
+        /* Read first: work that is seen to end during the turn must not be slept through. */
+        bool polls = runtime->queue == claim && device_has_work(runtime);
+        bool stuck = true;
+        if (runtime->queue == claim) {
+            SN_TRY(advance(runtime, claim, &stuck));
+        }
+        if (!stuck) {
+            continue;
+        }
+        if (claim->patience != SN_WAITS) {
+            return SNUG_OK;
+        }
+        claim->waited = true;
+        if (polls) {
+            sn_condition_wait_for(&runtime->changed, &runtime->lock, POLL_MICROSECONDS);
+        } else {
+            sn_await_change(runtime);
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status queue_up(snug_runtime *runtime, sn_claim *claim) {
+    sn_claim **link = &runtime->queue;
+    if (claim->is_holder && *link != NULL && (*link)->is_holder) {
+        return SNUG_OK;
+    }
+    while (*link != NULL && !claim->is_holder) {
+        link = &(*link)->next;
+    }
+    claim->next = *link;
+    *link = claim;
+    snug_status status = take_turns(runtime, claim);
+    for (link = &runtime->queue; *link != claim;) {
+        link = &(*link)->next;
+    }
+    *link = claim->next;
+    sn_announce(runtime);
+    return status;
+}
+
+snug_status sn_budget_claim(snug_runtime *runtime, sn_claim *claim) {
+    snug_status status = SNUG_OK;
+    sn_lock(runtime);
+    /* Outside the queue, so that requests for other engines need not wait too. */
+    while (claim->weights != NULL && claim->weights->state == SN_COMING) {
+        sn_await_change(runtime);
+    }
+    if (!grant_at_once(runtime, claim) && claim->patience != SN_TAKES_FREE) {
+        status = queue_up(runtime, claim);
+    }
+    sn_unlock(runtime);
+    return status;
+}
+
+bool sn_budget_retry(sn_claim *claim, snug_status status) {
+    if (status != SNUG_OUT_OF_MEMORY || claim->added == 0) {
+        return false;
+    }
+    claim->ceiling = claim->total - 1;
+    claim->granted = false;
+    claim->lane = claim->needs_lane ? NULL : claim->lane;
+    return true;
+}

@@ -1,0 +1,87 @@
+/* An engine: a program, its weights, its profiles and its plans. */
+#pragma once
+
+#include "engine/source.h"
+#include "runtime/lease.h"
+#include "runtime/plans.h"
+
+typedef struct sn_counters {
+    atomic_uint_fast64_t runs;
+    atomic_uint_fast64_t failures;
+    atomic_uint_fast64_t replays;
+    atomic_uint_fast64_t splits;
+    atomic_uint_fast64_t memory_waits;
+    atomic_uint_fast64_t size_waits;
+    atomic_uint_fast64_t staged_bytes;
+    atomic_uint_fast64_t peak_scratch;
+} sn_counters;
+
+struct snug_engine {
+    atomic_int references;
+    snug_runtime *runtime;
+    sn_source *source;
+    sn_program *program;
+    sn_residency *weights;
+    snug_engine_options options; /* the profiles are in the arena, and share the ports' names */
+    snug_port *ports;            /* inputs, then outputs */
+    size_t input_count;
+    size_t port_count;
+    sn_arena arena;
+    sn_plan_cache plans;
+    sn_counters counters;
+};
+
+/* ---- ports.c ---- */
+
+SNUG_MUST_CHECK snug_status sn_describe_ports(snug_engine *engine);
+
+/* Both give an index into engine->ports. */
+SNUG_MUST_CHECK snug_status sn_find_input(const snug_engine *engine, const char *name,
+                                          size_t *port);
+SNUG_MUST_CHECK snug_status sn_find_output(const snug_engine *engine, const char *name,
+                                           size_t *port);
+
+/* Checks a shape against an input's declared rank and fixed sizes. */
+SNUG_MUST_CHECK snug_status sn_check_input_shape(const snug_port *input, const snug_shape *shape);
+
+/* Fails, saying that the input has this problem and what the model takes. */
+SNUG_MUST_CHECK snug_status sn_refuse_input(const snug_port *input, const char *problem);
+
+/* ---- profiles.c ---- */
+
+/* Checks the profiles, and copies them into engine->options. */
+SNUG_MUST_CHECK snug_status sn_adopt_profiles(snug_engine *engine, const snug_profile *profiles,
+                                              size_t count);
+
+/* Checks a shape per input against one profile, or with -1 against any. */
+SNUG_MUST_CHECK snug_status sn_check_profiles(const snug_engine *engine, const snug_shape *shapes,
+                                              int32_t profile);
+
+/* ---- queries.c ---- */
+
+/* Tunes each profile's `opt`, as far as memory allows. */
+SNUG_MUST_CHECK snug_status sn_tune_profiles(snug_engine *engine);
+
+SNUG_MUST_CHECK snug_status sn_write_need(const snug_engine *engine, const sn_plan *plan,
+                                          size_t scratch, snug_need *need);
+
+/* ---- tuning.c ---- */
+
+/* Tunes the choice on memory of its own, and plans it anew. The thread holds the entry's tuning
+ * lock and no lease. */
+SNUG_MUST_CHECK snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience);
+
+/* Counts a run, and tunes if it is time and no other thread is at it. Never fails the run. */
+void sn_note_run(snug_engine *engine, sn_choice *choice);
+
+/* ---- launch.c ---- */
+
+/* Launches an edition's steps, after the weights that they read. */
+SNUG_MUST_CHECK snug_status sn_launch(snug_engine *engine, sn_edition *edition,
+                                      const sn_lease *lease, const sn_frame *frame, bool *replayed);
+
+/* Orders the frame's stream after all of the weights. */
+SNUG_MUST_CHECK snug_status sn_await_weights(snug_engine *engine, const sn_frame *frame);
+
+/* The end of an operand's bytes within its space. */
+size_t sn_operand_end(const sn_operand *operand);

@@ -1,0 +1,118 @@
+/* Gives idle memory back: at once on trim, and in the background after the idle timeout. */
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "runtime/lease.h"
+
+#define LONGEST_TIMEOUT_MS ((int64_t)1 << 40)
+/* With a scratch allocator, how soon finished work's memory goes back if no call does it. */
+#define LOAN_PERIOD_MICROSECONDS 50000
+
+void sn_condition_init(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+static int64_t now_microseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+void sn_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t microseconds) {
+    int64_t end = now_microseconds() + microseconds;
+    struct timespec deadline = {.tv_sec = end / 1000000, .tv_nsec = end % 1000000 * 1000};
+    pthread_cond_timedwait(condition, lock, &deadline);
+}
+
+void snug_runtime_trim(snug_runtime *runtime) {
+    if (runtime == NULL) {
+        return;
+    }
+    sn_lock(runtime);
+    for (size_t i = 0; i < runtime->lane_count; i++) {
+        sn_lane *lane = &runtime->lanes[i];
+        sn_lane_await(runtime, lane, lane->submitted);
+        if (sn_lane_idle(runtime, lane)) {
+            sn_lane_shrink(runtime, lane, 0);
+        }
+    }
+    sn_return_loans(runtime);
+    sn_buffers_trim(runtime);
+    sn_unlock(runtime);
+}
+
+/* Relocks. */
+static void make_round(snug_runtime *runtime) {
+    for (size_t i = 0; i < runtime->lane_count; i++) {
+        sn_lane *lane = &runtime->lanes[i];
+        lane->age += lane->age <= SN_ROUNDS_PER_TIMEOUT;
+        if (lane->age > SN_ROUNDS_PER_TIMEOUT && sn_lane_idle(runtime, lane)) {
+            sn_lane_shrink(runtime, lane, 0);
+        }
+    }
+    sn_buffers_age(runtime);
+}
+
+static void *keep_house(void *argument) {
+    snug_runtime *runtime = argument;
+    sn_housekeeper *keeper = &runtime->housekeeper;
+    int64_t period = SN_MAX(keeper->timeout_ms * 1000 / SN_ROUNDS_PER_TIMEOUT, 1000);
+    int64_t next_round = now_microseconds() + period;
+    sn_lock(runtime);
+    while (!keeper->stopping) {
+        int64_t pause = next_round - now_microseconds();
+        if (pause <= 0) {
+            make_round(runtime);
+            next_round = now_microseconds() + period;
+            continue;
+        }
+        if (runtime->allocator.allocate != NULL) {
+            pause = SN_MIN(pause, LOAN_PERIOD_MICROSECONDS);
+        }
+        sn_condition_wait_for(&keeper->wake, &runtime->lock, pause);
+        sn_return_loans(runtime);
+    }
+    sn_unlock(runtime);
+    return NULL;
+}
+
+snug_status sn_housekeeper_start(snug_runtime *runtime, int64_t timeout_ms) {
+    sn_housekeeper *keeper = &runtime->housekeeper;
+    if (timeout_ms < 0 && runtime->allocator.allocate == NULL) {
+        return SNUG_OK;
+    }
+    keeper->timeout_ms =
+        timeout_ms < 0 ? LONGEST_TIMEOUT_MS : SN_MIN(timeout_ms, LONGEST_TIMEOUT_MS);
+    sn_condition_init(&keeper->wake);
+    /* The thread inherits a full mask, so that the program's signals go to its own threads. */
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(&keeper->thread, NULL, keep_house, runtime);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (error != 0) {
+        pthread_cond_destroy(&keeper->wake);
+        return sn_fail(SNUG_OUT_OF_MEMORY, "cannot start the housekeeping thread");
+    }
+    keeper->process = getpid();
+    return SNUG_OK;
+}
+
+void sn_housekeeper_stop(snug_runtime *runtime) {
+    sn_housekeeper *keeper = &runtime->housekeeper;
+    if (keeper->process != getpid()) {
+        return;
+    }
+    sn_lock(runtime);
+    keeper->stopping = true;
+    pthread_cond_signal(&keeper->wake);
+    sn_unlock(runtime);
+    pthread_join(keeper->thread, NULL);
+    pthread_cond_destroy(&keeper->wake);
+}

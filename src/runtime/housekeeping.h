@@ -1,0 +1,25 @@
+/* The thread that gives idle memory back after the runtime's idle timeout. */
+#pragma once
+
+#include <pthread.h>
+#include <sys/types.h>
+
+#include "base/memory.h"
+
+/* Memory's age counts the housekeeper's rounds since its last use; older than this, it goes. */
+#define SN_ROUNDS_PER_TIMEOUT 4
+
+typedef struct sn_housekeeper {
+    pthread_t thread;
+    pthread_cond_t wake;
+    pid_t process; /* in which the thread runs; 0 if there is none */
+    int64_t timeout_ms;
+    bool stopping;
+} sn_housekeeper;
+
+SNUG_MUST_CHECK snug_status sn_housekeeper_start(snug_runtime *runtime, int64_t timeout_ms);
+void sn_housekeeper_stop(snug_runtime *runtime);
+
+/* A condition on the monotonic clock, and a wait on one. */
+void sn_condition_init(pthread_cond_t *condition);
+void sn_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t microseconds);

@@ -1,0 +1,72 @@
+/* Chooses how a plan's steps reach the device: replayed, one by one, or behind arriving weights. */
+#include "runtime/engine.h"
+
+/* About what crosses the bus while the host launches one step. A model with more weights than
+ * this per step hides its launches behind their copy; any other does better to wait and replay. */
+#define BYTES_PER_LAUNCH ((size_t)256 << 10)
+
+size_t sn_operand_end(const sn_operand *operand) {
+    const sn_tensor *tensor = &operand->tensor;
+    if (tensor->dtype == SNUG_DTYPE_NONE || sn_tensor_count(tensor) == 0) {
+        return 0;
+    }
+    int64_t last = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        last += SN_MAX(tensor->strides[axis], 0) * (tensor->dims[axis] - 1);
+    }
+    return operand->offset + (size_t)(last + 1) * snug_dtype_size(tensor->dtype);
+}
+
+/* How much of the weight image a step may read. */
+static size_t weights_reach(const sn_step *step) {
+    size_t reach = step->kernel->weights_end;
+    for (int i = 0; i < step->input_count; i++) {
+        if (step->inputs[i].space == SN_SPACE_WEIGHTS) {
+            reach = SN_MAX(reach, sn_operand_end(&step->inputs[i]));
+        }
+    }
+    return reach;
+}
+
+static snug_status launch_behind_weights(const sn_residency *weights, const sn_plan *plan,
+                                         const sn_frame *frame) {
+    size_t arrived = 0;
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const sn_step *step = &plan->steps[i];
+        SN_TRY(sn_residency_order(frame->device, weights, frame->stream, weights_reach(step),
+                                  &arrived));
+        SN_TRY(sn_step_launch(step, frame));
+    }
+    /* Reads and outputs may lie anywhere in them. */
+    return sn_residency_order(frame->device, weights, frame->stream, SIZE_MAX, &arrived);
+}
+
+snug_status sn_await_weights(snug_engine *engine, const sn_frame *frame) {
+    size_t arrived = 0;
+    if (!sn_residency_in_flight(frame->device, engine->weights)) {
+        return SNUG_OK;
+    }
+    return sn_residency_order(frame->device, engine->weights, frame->stream, SIZE_MAX, &arrived);
+}
+
+snug_status sn_launch(snug_engine *engine, sn_edition *edition, const sn_lease *lease,
+                      const sn_frame *frame, bool *replayed) {
+    snug_runtime *runtime = engine->runtime;
+    const sn_plan *plan = edition->plan;
+    bool replays = edition->replayable && edition->launched && !engine->options.no_replay &&
+                   frame->device->backend->begin_capture != NULL;
+    bool is_heavy = engine->weights->image_size > plan->step_count * BYTES_PER_LAUNCH;
+    bool overlaps = !replays || is_heavy;
+    if (overlaps && sn_residency_in_flight(frame->device, engine->weights)) {
+        SN_TRY(launch_behind_weights(engine->weights, plan, frame));
+    } else if (!replays) {
+        SN_TRY(sn_launch_steps(plan, 0, plan->step_count, frame));
+    } else {
+        SN_TRY(overlaps ? SNUG_OK : sn_await_weights(engine, frame));
+        sn_lane *lane = lease->lane;
+        return sn_script_play(&runtime->replays, &edition->scripts[lane - runtime->lanes], plan,
+                              frame, lane->stream, lease->scratch == lane->range.base, replayed);
+    }
+    edition->launched = true;
+    return SNUG_OK;
+}

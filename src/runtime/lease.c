@@ -1,0 +1,300 @@
+/* Turns granted claims into memory, and gives it up again. */
+#include "runtime/lease.h"
+
+#include <string.h>
+
+#include "ops/evaluate.h"
+#include "runtime/transfer.h"
+
+/* An idle lane with this many handles starts afresh with one when it next grows. */
+#define HANDLES_BEFORE_MERGING 8
+
+_Thread_local sn_lease *sn_lease_in_callback;
+
+static bool borrows(const sn_lease *lease) {
+    return lease->given == NULL && lease->runtime->allocator.allocate != NULL;
+}
+
+static void return_loan(snug_runtime *runtime, void *memory, size_t size) {
+    if (memory != NULL) {
+        runtime->allocator.release(runtime->allocator.user, memory, size);
+    }
+    sn_lock(runtime);
+    runtime->held[SN_ACCOUNT_SCRATCH] -= size;
+    sn_announce(runtime);
+    sn_unlock(runtime);
+}
+
+bool sn_return_loans(snug_runtime *runtime) {
+    bool returned = false;
+    for (size_t i = 0; i < runtime->loans.count;) {
+        sn_loan loan = runtime->loans.items[i];
+        if (!sn_lane_reached(runtime, loan.lane, loan.serial)) {
+            i++;
+            continue;
+        }
+        runtime->loans.items[i] = runtime->loans.items[--runtime->loans.count];
+        sn_unlock(runtime);
+        return_loan(runtime, loan.memory, loan.size);
+        sn_lock(runtime);
+        returned = true;
+        i = 0;
+    }
+    return returned;
+}
+
+static snug_status check_loan(const void *memory, size_t size) {
+    if (memory == NULL) {
+        return sn_fail(SNUG_OUT_OF_MEMORY, "the scratch allocator refused %zu bytes", size);
+    }
+    if ((uintptr_t)memory % SNUG_SCRATCH_ALIGNMENT != 0) {
+        return sn_fail(SNUG_INVALID_ARGUMENT,
+                       "the scratch allocator returned %p: expected an alignment of %d bytes",
+                       memory, SNUG_SCRATCH_ALIGNMENT);
+    }
+    return SNUG_OK;
+}
+
+/* Replaces the lease's loan by a larger one, already counted, with the same content. */
+static snug_status borrow(sn_lease *lease, size_t size) {
+    snug_runtime *runtime = lease->runtime;
+    char *memory = runtime->allocator.allocate(runtime->allocator.user, size);
+    snug_status status = check_loan(memory, size);
+    if (status == SNUG_OK && lease->borrowed > 0) {
+        status = sn_copy_and_wait(&runtime->pinned, lease->stream, memory, lease->scratch,
+                                  lease->borrowed);
+    }
+    if (status != SNUG_OK) {
+        return_loan(runtime, memory, size);
+        return status;
+    }
+    if (lease->borrowed > 0) {
+        return_loan(runtime, lease->scratch, lease->borrowed);
+    }
+    lease->scratch = memory;
+    lease->borrowed = size;
+    return SNUG_OK;
+}
+
+/* Brings in the weights before anything else, so that their copy starts early. */
+static snug_status enter_lane(sn_lease *lease, const sn_claim *claim) {
+    snug_runtime *runtime = lease->runtime;
+    sn_device *device = runtime->device;
+    sn_lane *lane = claim->lane;
+    lease->lane = lane;
+    lease->lane_size_before = lane->range.mapped;
+    if (claim->restores) {
+        SN_TRY(sn_residency_restore(runtime, lease->weights, NULL));
+    }
+    SN_TRY(sn_lane_open(runtime, lane));
+    lease->stream = lease->enqueued ? lease->stream : lane->stream;
+    if (claim->lane_busy) {
+        /* Even on the same stream: equal handles, such as CUDA's per-thread one, can differ. */
+        return device->backend->order_after(device, lease->stream, lane->event);
+    }
+    if (claim->scratch > lane->range.mapped &&
+        lane->range.extents.count >= HANDLES_BEFORE_MERGING) {
+        sn_range_shrink(device, &lane->range, 0);
+    }
+    return SNUG_OK;
+}
+
+static snug_status realise(sn_lease *lease, const sn_claim *claim) {
+    snug_runtime *runtime = lease->runtime;
+    sn_lane *lane = claim->lane;
+    snug_status status = claim->is_holder ? SNUG_OK : enter_lane(lease, claim);
+    if (status == SNUG_OK) {
+        status = sn_range_grow(runtime->device, &lane->range, lane->counted);
+    }
+    if (claim->loose > 0 && status == SNUG_OK) {
+        status = borrow(lease, claim->loose);
+    } else if (claim->loose > 0) {
+        return_loan(runtime, NULL, claim->loose);
+    }
+    if (claim->added > 0) {
+        sn_lock(runtime);
+        sn_lane_recount(runtime, lane);
+        sn_note_peak(runtime);
+        sn_announce(runtime);
+        sn_unlock(runtime);
+    }
+    return status;
+}
+
+/* Locked. */
+static void leave_lane(sn_lease *lease) {
+    lease->lane->owned = false;
+    lease->weights->users--;
+    lease->lane = NULL;
+    lease->borrowed = 0;
+    sn_announce(lease->runtime);
+}
+
+/* For a lease with no unfinished work of its own. */
+static void let_go(sn_lease *lease) {
+    snug_runtime *runtime = lease->runtime;
+    sn_lane *lane = lease->lane;
+    if (lane == NULL) {
+        return;
+    }
+    if (lease->borrowed > 0) {
+        return_loan(runtime, lease->scratch, lease->borrowed);
+    }
+    sn_lock(runtime);
+    leave_lane(lease);
+    /* The housekeeper never finds a lane idle that small requests keep busy. */
+    bool stale = lane->age > SN_ROUNDS_PER_TIMEOUT;
+    if ((stale || lease->gives_back) && sn_lane_idle(runtime, lane)) {
+        sn_lane_shrink(runtime, lane, stale ? 0 : lease->lane_size_before);
+    }
+    sn_unlock(runtime);
+}
+
+void sn_lease_describe(const sn_lease *lease, sn_claim *claim) {
+    claim->is_holder = true;
+    claim->lane = lease->lane;
+    claim->holding = lease->weights->size + lease->borrowed;
+}
+
+static sn_claim claim_for(const sn_lease *lease, size_t size) {
+    bool pooled = lease->given == NULL && !borrows(lease);
+    sn_claim claim = {
+        .scratch = pooled ? sn_whole_pages(lease->runtime, size) : 0,
+        .enqueued = lease->enqueued,
+        .stream = lease->stream,
+        .loose = borrows(lease) ? size : 0,
+        .loose_account = SN_ACCOUNT_SCRATCH,
+        .patience = lease->patience,
+        .ceiling = lease->runtime->limit,
+    };
+    if (lease->lane != NULL) {
+        sn_lease_describe(lease, &claim);
+    } else {
+        claim.weights = lease->weights;
+        claim.needs_lane = true;
+    }
+    return claim;
+}
+
+static snug_status obtain(sn_lease *lease, size_t size, bool *granted) {
+    sn_claim claim = claim_for(lease, size);
+    snug_status status;
+    do {
+        status = sn_budget_claim(lease->runtime, &claim);
+        lease->waited |= claim.waited;
+        if (!claim.granted) {
+            return status;
+        }
+        status = realise(lease, &claim);
+        if (status != SNUG_OK && !claim.is_holder) {
+            let_go(lease);
+        }
+    } while (sn_budget_retry(&claim, status));
+    *granted = status == SNUG_OK;
+    if (*granted && !borrows(lease)) {
+        lease->scratch = lease->given != NULL ? lease->given : lease->lane->range.base;
+    }
+    return status;
+}
+
+snug_status sn_lease_park(sn_lease *lease) {
+    SN_TRY(sn_lease_wait(lease));
+    if (lease->given == NULL && lease->size > 0) {
+        lease->parked = sn_alloc_bytes(lease->size);
+        if (lease->parked == NULL) {
+            return sn_fail_host_memory();
+        }
+        SN_TRY(sn_copy_and_wait(&lease->runtime->pinned, lease->stream, lease->parked,
+                                lease->scratch, lease->size));
+    }
+    let_go(lease);
+    return SNUG_OK;
+}
+
+static snug_status unpark(sn_lease *lease) {
+    snug_status status = sn_copy_and_wait(&lease->runtime->pinned, lease->stream, lease->scratch,
+                                          lease->parked, lease->size);
+    sn_free(lease->parked);
+    lease->parked = NULL;
+    return status;
+}
+
+snug_status sn_lease_fit(sn_lease *lease, size_t size) {
+    if (lease->given != NULL && size > lease->given_size) {
+        return sn_fail(SNUG_BUFFER_TOO_SMALL,
+                       "the scratch buffer has %zu bytes, but the request needs %zu",
+                       lease->given_size, size);
+    }
+    size = SN_MAX(size, lease->size);
+    if (borrows(lease)) {
+        sn_lock(lease->runtime);
+        sn_return_loans(lease->runtime);
+        sn_unlock(lease->runtime);
+    }
+    bool granted = lease->lane != NULL && size == lease->size;
+    if (!granted && lease->lane != NULL) {
+        SN_TRY(obtain(lease, size, &granted));
+        SN_TRY(granted ? SNUG_OK : sn_lease_park(lease));
+    }
+    if (!granted) {
+        SN_TRY(obtain(lease, size, &granted));
+    }
+    if (granted && lease->parked != NULL) {
+        SN_TRY(unpark(lease));
+    }
+    lease->size = granted ? size : lease->size;
+    return SNUG_OK;
+}
+
+/* Returns the fault that the work left, and clears it for the lane's next owner. */
+static int32_t take_fault(sn_lane *lane) {
+    int32_t fault = *lane->fault;
+    *lane->fault = SN_FAULT_NONE;
+    return fault;
+}
+
+snug_status sn_lease_wait(sn_lease *lease) {
+    SN_TRY(snug_runtime_synchronize(lease->runtime, lease->stream));
+    return sn_fault_status(take_fault(lease->lane));
+}
+
+void sn_lease_end(sn_lease *lease) {
+    let_go(lease);
+    sn_free(lease->parked);
+    lease->parked = NULL;
+}
+
+void sn_lease_abandon(sn_lease *lease) {
+    if (lease->lane != NULL) {
+        char message[SN_MESSAGE_CAPACITY];
+        memcpy(message, sn_message_buffer(), sizeof message);
+        if (sn_lease_wait(lease) != SNUG_OK) {
+            memcpy(sn_message_buffer(), message, sizeof message);
+        }
+    }
+    sn_lease_end(lease);
+}
+
+/* Locked. */
+static snug_status note_queued_work(sn_lease *lease) {
+    snug_runtime *runtime = lease->runtime;
+    sn_lane *lane = lease->lane;
+    lane->submitted++;
+    lane->last_stream = lease->stream;
+    lease->weights->serials[lane - runtime->lanes] = lane->submitted;
+    if (lease->borrowed > 0) {
+        SN_TRY(sn_vector_push(&runtime->loans,
+                              (sn_loan){lease->scratch, lease->borrowed, lane, lane->submitted}));
+    }
+    leave_lane(lease);
+    return SNUG_OK;
+}
+
+snug_status sn_lease_end_queued(sn_lease *lease) {
+    sn_device *device = lease->runtime->device;
+    SN_TRY(device->backend->record_event(device, lease->lane->event, lease->stream));
+    sn_lock(lease->runtime);
+    snug_status status = note_queued_work(lease);
+    sn_unlock(lease->runtime);
+    return status;
+}

@@ -1,0 +1,88 @@
+/* An engine's cache of plans.
+ *
+ * An entry stands for one key: a first segment's shapes and staging, or a later segment's parent
+ * and the bytes read. It goes through editions: quick, then thorough and tuned. Since a tuned plan
+ * may need more scratch than a query promised, the entry also keeps its leanest edition. */
+#pragma once
+
+#include "base/map.h"
+#include "runtime/replay.h"
+
+typedef struct sn_edition {
+    atomic_int references;
+    uint64_t id;
+    sn_plan *plan;
+    sn_effort effort;
+    bool may_fault;
+    atomic_bool launched;   /* libraries finish loading a kernel at its first launch */
+    atomic_bool replayable; /* it recurs, and is not about to be replaced */
+    sn_script scripts[];    /* by lane */
+} sn_edition;
+
+/* A key begins with the parent edition's id, or zero. A first segment's goes on with a shape per
+ * input and a flag per input and output; a later segment's with the bytes read. */
+typedef struct sn_key {
+    char *bytes;
+    size_t size;
+} sn_key;
+
+#define SN_KEY_HEADER sizeof(uint64_t)
+
+/* For `due`, once the entry has had its tuning. */
+#define SN_SETTLED UINT64_MAX
+
+typedef struct sn_entry {
+    atomic_int references;
+    sn_key key;
+    sn_edition *parent;
+    _Atomic(sn_edition *) current; /* these two change under the cache's lock */
+    sn_edition *leanest;
+    size_t host_bytes; /* its part of the cache's; 0 once it has left */
+    uint64_t quote;    /* the number of the query that gave out its size, or 0 */
+    atomic_uint_fast64_t last_use;
+    atomic_uint_fast64_t runs;
+    atomic_uint_fast64_t due; /* the run at which to tune it */
+    pthread_mutex_t tuning;
+} sn_entry;
+
+typedef struct sn_plan_cache {
+    pthread_mutex_t lock;
+    sn_map entries;
+    size_t host_bytes;
+    uint64_t quotes;
+    atomic_uint_fast64_t clock;
+    atomic_uint_fast64_t built;
+} sn_plan_cache;
+
+/* A reference to an entry and to one of its editions. Zero is none. */
+typedef struct sn_choice {
+    sn_entry *entry;
+    sn_edition *edition;
+} sn_choice;
+
+/* A zeroed key for a first segment, to be freed with sn_free(key->bytes), and its parts. */
+SNUG_MUST_CHECK snug_status sn_key_create(const snug_engine *engine, sn_key *key);
+void sn_key_set_shape(const sn_key *key, size_t input, int rank, const int64_t *dims);
+const snug_shape *sn_key_shapes(const sn_key *key);
+bool *sn_key_staging(const snug_engine *engine, const sn_key *key);
+
+bool sn_choice_has_key(const sn_choice *choice, const sn_key *key);
+
+/* Makes `choice` the current edition for `key`, planned with at least `effort`. Takes no lock if
+ * it is that already. `parent` is NULL for a first segment. */
+SNUG_MUST_CHECK snug_status sn_choose(snug_engine *engine, const sn_key *key, sn_edition *parent,
+                                      sn_effort effort, sn_choice *choice);
+
+/* Plans the choice's entry anew, thoroughly, and chooses the result. */
+SNUG_MUST_CHECK snug_status sn_choice_revise(snug_engine *engine, sn_choice *choice);
+
+/* Chooses the entry's edition with the least scratch, after a thorough search. */
+SNUG_MUST_CHECK snug_status sn_choice_economise(snug_engine *engine, sn_choice *choice);
+
+/* Keeps the entry cached for the caller who was told its size. */
+void sn_choice_quote(snug_engine *engine, const sn_choice *choice);
+
+void sn_choice_allow_replay(snug_engine *engine, const sn_choice *choice);
+void sn_choice_release(snug_engine *engine, sn_choice *choice);
+
+void sn_plan_cache_clear(snug_engine *engine);

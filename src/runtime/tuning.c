@@ -1,0 +1,134 @@
+/* Tunes a plan's kernels. The plan runs on a lease of its own, and what would be the caller's
+ * tensors lies behind its scratch, so tuning sees the same steps as a request and none of its
+ * memory. Other threads go on with the earlier edition meanwhile. */
+#include "runtime/engine.h"
+
+#define SMALLEST_WORKSPACE ((size_t)4 << 20)
+#define LARGEST_WORKSPACE ((size_t)32 << 20)
+
+/* How many runs later to try again when other requests hold the memory. */
+#define RUNS_AFTER_POSTPONING 4
+
+static bool is_tunable(const sn_step *step) {
+    return step->kernel->kind->tune != NULL;
+}
+
+static bool has_tunable_step(const sn_plan *plan) {
+    for (size_t i = 0; i < plan->step_count; i++) {
+        if (is_tunable(&plan->steps[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static size_t reach_into(int32_t space, const sn_operand *operands, int count, size_t reach) {
+    for (int i = 0; i < count; i++) {
+        if (operands[i].space == space) {
+            reach = SN_MAX(reach, sn_operand_end(&operands[i]));
+        }
+    }
+    return reach;
+}
+
+/* Lays the ports out behind the plan's scratch, in `bases` unless that is NULL. Returns the end. */
+static size_t lay_out(const snug_engine *engine, const sn_plan *plan, char **bases) {
+    size_t end = sn_round_up(plan->scratch_size, SN_BUFFER_ALIGNMENT);
+    for (size_t port = 0; port < engine->port_count; port++) {
+        int32_t space = SN_SPACE_FIRST_PORT + (int32_t)port;
+        size_t size = 0;
+        for (size_t i = 0; i < plan->step_count; i++) {
+            const sn_step *step = &plan->steps[i];
+            if (is_tunable(step)) {
+                size = reach_into(space, step->inputs, step->input_count, size);
+                size = reach_into(space, step->outputs, step->output_count, size);
+            }
+        }
+        if (bases != NULL) {
+            bases[space] = bases[SN_SPACE_SCRATCH] + end;
+        }
+        end += sn_round_up(size, SN_BUFFER_ALIGNMENT);
+    }
+    return end;
+}
+
+/* In proportion to the plan, since a kernel that wants the workspace adds it to every request. */
+static size_t workspace_size(const snug_engine *engine, size_t used) {
+    const snug_runtime *runtime = engine->runtime;
+    size_t usable = runtime->limit - runtime->limit % runtime->device->granularity;
+    size_t taken = engine->weights->size + used;
+    size_t wanted = SN_MIN(SN_MAX(used, SMALLEST_WORKSPACE), LARGEST_WORKSPACE);
+    return taken < usable ? SN_MIN(wanted, usable - taken) : 0;
+}
+
+static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn_lease *lease,
+                              char **bases) {
+    bases[SN_SPACE_WEIGHTS] = engine->weights->range.base;
+    bases[SN_SPACE_SCRATCH] = lease->scratch;
+    size_t used = lay_out(engine, plan, bases);
+    sn_frame frame = {engine->runtime->device, lease->stream, bases, lease->lane->fault};
+    SN_TRY(sn_await_weights(engine, &frame));
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const sn_step *step = &plan->steps[i];
+        if (is_tunable(step)) {
+            SN_TRY_IN(
+                step->kernel->kind->tune(step, &frame, lease->scratch + used, lease->size - used),
+                "tuning node '%s'", sn_step_node_name(step));
+        }
+    }
+    return snug_runtime_synchronize(engine->runtime, lease->stream);
+}
+
+static snug_status tune_plan(snug_engine *engine, const sn_plan *plan, sn_patience patience,
+                             bool *postponed) {
+    char **bases = sn_alloc(SN_SPACE_FIRST_PORT + engine->port_count, sizeof *bases);
+    if (bases == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_lease lease = {.runtime = engine->runtime,
+                      .weights = engine->weights,
+                      .patience = patience,
+                      .gives_back = true};
+    size_t used = lay_out(engine, plan, NULL);
+    snug_status status = sn_lease_fit(&lease, used + workspace_size(engine, used));
+    if (status == SNUG_OUT_OF_MEMORY) {
+        status = sn_lease_fit(&lease, used);
+    }
+    *postponed = status == SNUG_OK && lease.lane == NULL;
+    if (status == SNUG_OK && !*postponed) {
+        status = tune_steps(engine, plan, &lease, bases);
+    }
+    /* Faults mean nothing here: the data was arbitrary. */
+    sn_lease_abandon(&lease);
+    sn_free(bases);
+    return status;
+}
+
+snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience) {
+    sn_entry *entry = choice->entry;
+    if (entry->due == SN_SETTLED) {
+        return SNUG_OK;
+    }
+    bool tunes = !engine->options.no_tuning && has_tunable_step(choice->edition->plan);
+    bool postponed = false;
+    snug_status status =
+        tunes ? tune_plan(engine, choice->edition->plan, patience, &postponed) : SNUG_OK;
+    bool tuned = tunes && !postponed && status == SNUG_OK;
+    if (tuned || (choice->edition->effort == SN_EFFORT_QUICK && status == SNUG_OK)) {
+        status = sn_choice_revise(engine, choice);
+    }
+    entry->due = postponed ? entry->runs + RUNS_AFTER_POSTPONING : SN_SETTLED;
+    sn_choice_allow_replay(engine, choice);
+    return status;
+}
+
+void sn_note_run(snug_engine *engine, sn_choice *choice) {
+    sn_entry *entry = choice->entry;
+    uint64_t due = entry->due;
+    if (due != SN_SETTLED && atomic_fetch_add(&entry->runs, 1) + 1 >= due &&
+        pthread_mutex_trylock(&entry->tuning) == 0) {
+        snug_status ignored = sn_tune(engine, choice, SN_RECLAIMS);
+        (void)ignored;
+        pthread_mutex_unlock(&entry->tuning);
+    }
+}
