@@ -1,0 +1,18 @@
+/* The passes that merge nodes into larger operators, and the choice of layouts.
+ *
+ * Each covers every graph of the model. It expects inferred types, folded constants and no dead
+ * nodes, and leaves types inferred and no dead nodes. */
+#pragma once
+
+#include "ir/op.h"
+
+/* Finds what exporters write out in pieces: LayerNormalization, Gelu, Silu, HardSigmoid,
+ * HardSwish, ScaledAttention, and the padding of a convolution or a pool. */
+SNUG_MUST_CHECK snug_status sn_fuse_patterns(sn_model *model);
+
+/* Turns products by constants into Linear. Folds scales and shifts into the weights of Conv,
+ * ConvTranspose and Linear, and gives those the residual and the activation that follow them. */
+SNUG_MUST_CHECK snug_status sn_fuse_layers(sn_model *model);
+
+/* Sets each value's `layout`. Changes nothing else, and runs last. */
+SNUG_MUST_CHECK snug_status sn_hint_layouts(sn_model *model);
