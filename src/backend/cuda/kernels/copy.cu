@@ -1,0 +1,178 @@
+/* Copies between strided tensors: in wide units along a shared row, or through a tile. */
+#include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/kernels/walk.cuh"
+
+namespace {
+
+/* Strides count units. */
+template <typename Unit>
+__global__ void __launch_bounds__(block_threads)
+    copy_kernel(Unit *to, const Unit *from, const Walk<2> walk) {
+    await_inputs();
+    if (thread_item() >= walk.items) {
+        return;
+    }
+    int64_t at[2] = {};
+    walk.locate(thread_item(), at);
+    to[at[0]] = from[at[1]];
+}
+
+constexpr int tile_bits = 11;
+constexpr int tile_elements = 1 << tile_bits;
+constexpr int tile_passes = tile_elements / block_threads;
+
+/* Rows are neighbours in the target, and columns in the source. */
+struct Transposition {
+    Walk<2> batches;
+    sn_divisor row_tiles;
+    sn_divisor column_tiles;
+    int rows;
+    int columns;
+    int column_bits; /* a tile is 2^column_bits wide */
+    int64_t to_row_stride;
+    int64_t to_column_stride;
+    int64_t from_row_stride;
+};
+
+template <typename Unit>
+__global__ void __launch_bounds__(block_threads)
+    transpose_kernel(Unit *to, const Unit *from, const Transposition job) {
+    __shared__ Unit tile[tile_elements * 3 / 2];
+    await_inputs();
+    int row_bits = tile_bits - job.column_bits;
+    int pitch = (1 << job.column_bits) + 1;
+    uint32_t item = blockIdx.x;
+    int first_column = peel(item, job.column_tiles) << job.column_bits;
+    int first_row = peel(item, job.row_tiles) << row_bits;
+    int rows = job.rows - first_row;
+    int columns = job.columns - first_column;
+    int64_t at[2] = {first_row * job.to_row_stride + first_column * job.to_column_stride,
+                     first_row * job.from_row_stride + first_column};
+    job.batches.locate(item, at);
+
+    Unit held[tile_passes] = {};
+#pragma unroll
+    for (int pass = 0; pass < tile_passes; pass++) {
+        int index = pass * block_threads + int(threadIdx.x);
+        int row = index >> job.column_bits;
+        int column = index - (row << job.column_bits);
+        if (row < rows && column < columns) {
+            held[pass] = from[at[1] + row * job.from_row_stride + column];
+        }
+    }
+#pragma unroll
+    for (int pass = 0; pass < tile_passes; pass++) {
+        int index = pass * block_threads + int(threadIdx.x);
+        tile[index + (index >> job.column_bits)] = held[pass];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int pass = 0; pass < tile_passes; pass++) {
+        int index = pass * block_threads + int(threadIdx.x);
+        int column = index >> row_bits;
+        int row = index - (column << row_bits);
+        if (row < rows && column < columns) {
+            to[at[0] + row * job.to_row_stride + column * job.to_column_stride] =
+                tile[row * pitch + column];
+        }
+    }
+}
+
+int bits_to_hold(int64_t count) {
+    return int(sn_divisor_of(count).shift);
+}
+
+snug_status transpose(snug_stream stream, const sn_tensor &to, const sn_tensor &from,
+                      int column_axis) {
+    int row_axis = to.rank - 1;
+    Transposition job;
+    job.rows = int(to.dims[row_axis]);
+    job.columns = int(to.dims[column_axis]);
+    /* Nearly square, unless one side is too short for that. */
+    int row_bits = SN_MIN(bits_to_hold(job.rows), (tile_bits + 1) / 2);
+    job.column_bits = SN_MIN(bits_to_hold(job.columns), tile_bits - row_bits);
+    job.row_tiles = sn_divisor_of(sn_divide_up(job.rows, tile_elements >> job.column_bits));
+    job.column_tiles = sn_divisor_of(sn_divide_up(job.columns, 1 << job.column_bits));
+    job.to_row_stride = to.strides[row_axis];
+    job.to_column_stride = to.strides[column_axis];
+    job.from_row_stride = from.strides[row_axis];
+    for (int axis = row_axis - 1; axis >= 0; axis--) {
+        if (axis != column_axis) {
+            job.batches.add(to.dims[axis], {to.strides[axis], from.strides[axis]});
+        }
+    }
+    int64_t tiles = job.batches.items * job.row_tiles.value * job.column_tiles.value;
+    return with_unit(snug_dtype_size(to.dtype), [&](auto unit) {
+        using Unit = decltype(unit);
+        if constexpr (sizeof unit == 16) {
+            return sn_fail(SNUG_INTERNAL_ERROR, "no element has 16 bytes");
+        } else {
+            return launch(transpose_kernel<Unit>, {dim3(unsigned(tiles)), dim3(block_threads)},
+                          stream, static_cast<Unit *>(to.data),
+                          static_cast<const Unit *>(from.data), job);
+        }
+    });
+}
+
+/* The source's innermost axis, if it is not the target's and tiles would be well filled; or -1. */
+int transposed_axis(const sn_tensor &from) {
+    int inner = from.rank - 1;
+    for (int axis = 0; axis < inner && llabs(from.strides[inner]) > 1; axis++) {
+        if (from.strides[axis] == 1 && from.dims[axis] * from.dims[inner] >= tile_elements / 4) {
+            return axis;
+        }
+    }
+    return -1;
+}
+
+snug_status copy_rows(snug_stream stream, const sn_tensor &to, const sn_tensor &from) {
+    int inner = to.rank - 1;
+    auto size = int64_t(snug_dtype_size(to.dtype));
+    uint64_t bits = reinterpret_cast<uintptr_t>(to.data) | reinterpret_cast<uintptr_t>(from.data) |
+                    uint64_t(to.dims[inner] * size);
+    for (int axis = 0; axis < inner; axis++) {
+        bits |= uint64_t(to.strides[axis] * size) | uint64_t(from.strides[axis] * size);
+    }
+    bool contiguous = to.strides[inner] == 1 && from.strides[inner] == 1;
+    int64_t lanes = contiguous ? int64_t(widest_unit(bits)) / size : 1;
+    Walk<2> walk;
+    walk.add(to.dims[inner] / lanes, {to.strides[inner], from.strides[inner]});
+    for (int axis = inner - 1; axis >= 0; axis--) {
+        walk.add(to.dims[axis], {to.strides[axis] / lanes, from.strides[axis] / lanes});
+    }
+    return with_unit(size_t(lanes * size), [&](auto unit) {
+        using Unit = decltype(unit);
+        return launch(copy_kernel<Unit>, grid_over(walk.items), stream,
+                      static_cast<Unit *>(to.data), static_cast<const Unit *>(from.data), walk);
+    });
+}
+
+/* Cuts the outermost axis until each part has few enough elements to number. */
+snug_status copy_halves(snug_stream stream, const sn_tensor &to, const sn_tensor &from) {
+    sn_tensor parts[2] = {to, from};
+    int64_t half = to.dims[0] / 2;
+    for (sn_tensor &part : parts) {
+        part.dims[0] = half;
+    }
+    SN_TRY(sn_cuda_copy_tensor(nullptr, stream, &parts[0], &parts[1]));
+    for (sn_tensor &part : parts) {
+        part.dims[0] = to.dims[0] - half;
+        part.data = static_cast<char *>(part.data) +
+                    half * part.strides[0] * int64_t(snug_dtype_size(part.dtype));
+    }
+    return sn_cuda_copy_tensor(nullptr, stream, &parts[0], &parts[1]);
+}
+
+} // namespace
+
+snug_status sn_cuda_copy_tensor(sn_device *, snug_stream stream, const sn_tensor *to,
+                                const sn_tensor *from) {
+    sn_tensor pair[2] = {*to, *from};
+    sn_tensors_collapse(pair, 2);
+    if (sn_tensor_count(&pair[0]) >= SN_CUDA_MAX_ITEMS) {
+        return copy_halves(stream, pair[0], pair[1]);
+    }
+    int axis = transposed_axis(pair[1]);
+    return axis >= 0 ? transpose(stream, pair[0], pair[1], axis)
+                     : copy_rows(stream, pair[0], pair[1]);
+}

@@ -1,0 +1,29 @@
+/* Division by a number that is fixed for a launch. In the common subset of C and CUDA. */
+#pragma once
+
+#include <stdint.h>
+
+/* Kernels number their work items, and divide them, below this. Offsets have 64 bits. */
+#define SN_CUDA_MAX_ITEMS ((int64_t)1 << 31)
+
+/* For n below SN_CUDA_MAX_ITEMS, n / value is (n + the high word of n * multiplier) >> shift. */
+typedef struct sn_divisor {
+    uint32_t value;
+    uint32_t multiplier;
+    uint32_t shift;
+} sn_divisor;
+
+/* `value` is from 1 to SN_CUDA_MAX_ITEMS. */
+static inline sn_divisor sn_divisor_of(int64_t value) {
+    sn_divisor divisor = {(uint32_t)value, 0, 0};
+    while (((int64_t)1 << divisor.shift) < value) {
+        divisor.shift++;
+    }
+    uint64_t excess = ((uint64_t)1 << divisor.shift) - (uint64_t)value;
+    divisor.multiplier = (uint32_t)((excess << 32) / (uint64_t)value + 1);
+    return divisor;
+}
+
+static inline int64_t sn_divide_up(int64_t count, int64_t size) {
+    return (count + size - 1) / size;
+}

@@ -1,0 +1,163 @@
+/* A few neighbouring reals, moved in one access and computed on as floats. */
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "backend/cuda/kernels/launch.cuh"
+#include "ops/elementwise/scalar.h"
+
+/* The elements of T in 16 bytes. */
+template <typename T> constexpr int full_lanes = 16 / sizeof(T);
+
+template <typename T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+    T lanes[N];
+};
+
+template <int N> struct Floats {
+    float lanes[N];
+
+    __device__ float &operator[](int lane) {
+        return lanes[lane];
+    }
+
+    __device__ float operator[](int lane) const {
+        return lanes[lane];
+    }
+};
+
+#define EACH_LANE(lane, count) _Pragma("unroll") for (int lane = 0; lane < (count); lane++)
+
+template <int N> __device__ inline Floats<N> filled(float value) {
+    Floats<N> values;
+    EACH_LANE(lane, N) {
+        values[lane] = value;
+    }
+    return values;
+}
+
+/* Moving plain words keeps the compiler from splitting an access by element. */
+template <int Bytes> struct WordsOf { using type = Pack<uint32_t, Bytes / 4>; };
+template <> struct WordsOf<2> { using type = uint16_t; };
+template <typename T, int N> using Words = typename WordsOf<N * sizeof(T)>::type;
+
+template <int N, typename T> __device__ inline Words<T, N> load_words(const T *from) {
+    return *reinterpret_cast<const Words<T, N> *>(from);
+}
+
+template <typename T, int N> __device__ inline Floats<N> widen(const Words<T, N> &words) {
+    Pack<T, N> pack;
+    memcpy(&pack, &words, sizeof pack);
+    Floats<N> values;
+    EACH_LANE(lane, N) {
+        values[lane] = float(pack.lanes[lane]);
+    }
+    return values;
+}
+
+template <int N, typename T> __device__ inline Floats<N> load(const T *from) {
+    return widen<T, N>(load_words<N>(from));
+}
+
+/* Reads a weight that is kept either in float32 or in T. */
+template <int N, typename T>
+__device__ inline Floats<N> load_weight(const void *weights, bool is_float, int64_t at) {
+    return is_float ? load<N>(static_cast<const float *>(weights) + at)
+                    : load<N>(static_cast<const T *>(weights) + at);
+}
+
+/* Two floats rounded to a 16-bit T, the first in the low half. */
+template <typename T> __device__ inline uint32_t narrow_pair(float low, float high) {
+    uint32_t word;
+    if constexpr (std::is_same_v<T, __half>) {
+        __half2 pair = __floats2half2_rn(low, high);
+        memcpy(&word, &pair, sizeof word);
+    } else {
+        __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+        memcpy(&word, &pair, sizeof word);
+    }
+    return word;
+}
+
+template <int N, typename T> __device__ inline void store(T *to, const Floats<N> &values) {
+    if constexpr (N == 1) {
+        *to = T(values[0]);
+    } else {
+        Words<T, N> words;
+        EACH_LANE(word, int(sizeof words / 4)) {
+            if constexpr (sizeof(T) == 4) {
+                words.lanes[word] = __float_as_uint(values[word]);
+            } else {
+                words.lanes[word] = narrow_pair<T>(values[2 * word], values[2 * word + 1]);
+            }
+        }
+        *reinterpret_cast<Words<T, N> *>(to) = words;
+    }
+}
+
+__host__ __device__ constexpr bool is_activation(sn_code code) {
+    return code == SN_CODE_RELU || code == SN_CODE_CLIP || code == SN_CODE_LEAKY_RELU ||
+           code == SN_CODE_SIGMOID || code == SN_CODE_TANH || code == SN_CODE_SILU ||
+           code == SN_CODE_HARD_SIGMOID || code == SN_CODE_HARD_SWISH || code == SN_CODE_GELU ||
+           code == SN_CODE_GELU_TANH;
+}
+
+#define F(name) name##f
+#define ACTIVATION_CASE(name, arity, expression)                                                   \
+    case SN_CODE_##name:                                                                           \
+        if constexpr (is_activation(SN_CODE_##name)) {                                             \
+            EACH_LANE(lane, N) {                                                                   \
+                T a = values[lane];                                                                \
+                values[lane] = expression;                                                         \
+            }                                                                                      \
+        }                                                                                          \
+        break;
+
+template <int N> __device__ inline void activate(Floats<N> &values, sn_activation activation) {
+    using T = float;
+    T b = activation.b;
+    T c = activation.c;
+    if (activation.code == SN_CODE_SILU) {
+        /* Exact division would cost more than the memory traffic around it. */
+        EACH_LANE(lane, N) {
+            values[lane] = __fdividef(values[lane], 1 + __expf(-values[lane]));
+        }
+        return;
+    }
+    switch (activation.code) {
+        SN_REAL_FUNCTIONS(ACTIVATION_CASE)
+    default:
+        break;
+    }
+}
+
+#undef ACTIVATION_CASE
+#undef F
+
+/* Calls `body` with a value of the C++ type of float32, float16 or bfloat16. */
+template <typename Body> snug_status with_real(snug_dtype dtype, Body body) {
+    switch (dtype) {
+    case SNUG_FLOAT32:
+        return body(float());
+    case SNUG_FLOAT16:
+        return body(__half());
+    case SNUG_BFLOAT16:
+        return body(__nv_bfloat16());
+    default:
+        return sn_fail(SNUG_INTERNAL_ERROR, "this GPU kernel does not take dtype %d", int(dtype));
+    }
+}
+
+/* The same, with the number of lanes as a constant: 16 bytes of them if `wide`, else one. */
+template <typename Body> snug_status with_lanes(snug_dtype dtype, bool wide, Body body) {
+    return with_real(dtype, [&](auto real) {
+        return wide ? body(real, std::integral_constant<int, full_lanes<decltype(real)>>())
+                    : body(real, std::integral_constant<int, 1>());
+    });
+}
+
+inline bool is_aligned(const void *address) {
+    return reinterpret_cast<uintptr_t>(address) % 16 == 0;
+}

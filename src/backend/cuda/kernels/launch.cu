@@ -1,0 +1,68 @@
+/* The one place where precompiled kernels reach the CUDA runtime. */
+#include "backend/cuda/kernels/launch.cuh"
+
+namespace {
+
+/* Tells which architecture's code the device runs: only Hopper's or later has await_inputs. */
+__global__ void probe_kernel() {
+}
+
+snug_status status_of(cudaError_t error) {
+    if (error == cudaSuccess) {
+        return SNUG_OK;
+    }
+    snug_status status =
+        error == cudaErrorMemoryAllocation ? SNUG_OUT_OF_MEMORY : SNUG_DEVICE_ERROR;
+    return sn_fail(status, "cannot launch a kernel: %s (%s)", cudaGetErrorString(error),
+                   cudaGetErrorName(error));
+}
+
+} // namespace
+
+Chip current_chip() {
+    thread_local int known_ordinal = -1;
+    thread_local Chip known;
+    int ordinal = 0;
+    if (cudaGetDevice(&ordinal) == cudaSuccess && ordinal == known_ordinal) {
+        return known;
+    }
+    int multiprocessors = 0;
+    cudaFuncAttributes probe;
+    if (cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, ordinal) !=
+            cudaSuccess ||
+        cudaFuncGetAttributes(&probe, probe_kernel) != cudaSuccess) {
+        return {1, false}; /* the launch that follows reports the cause */
+    }
+    known_ordinal = ordinal;
+    known = {multiprocessors, probe.ptxVersion >= 90};
+    return known;
+}
+
+Grid grid_over(int64_t items) {
+    int64_t wanted_blocks = 2 * int64_t(current_chip().multiprocessors);
+    int threads = block_threads;
+    while (threads > 2 * warp_threads && items < wanted_blocks * threads) {
+        threads /= 2;
+    }
+    return {dim3(unsigned(sn_divide_up(items, threads))), dim3(threads)};
+}
+
+snug_status launch_kernel(const void *kernel, const Grid &grid, snug_stream stream,
+                          const void **arguments) {
+    constexpr size_t shared_without_asking = 48 << 10;
+    if (grid.shared_bytes > shared_without_asking) {
+        SN_TRY(status_of(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                              int(grid.shared_bytes))));
+    }
+    cudaLaunchAttribute overlap = {};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {};
+    config.gridDim = grid.blocks;
+    config.blockDim = grid.threads;
+    config.dynamicSmemBytes = grid.shared_bytes;
+    config.stream = static_cast<cudaStream_t>(stream);
+    config.attrs = &overlap;
+    config.numAttrs = current_chip().overlaps_launches ? 1 : 0;
+    return status_of(cudaLaunchKernelExC(&config, kernel, const_cast<void **>(arguments)));
+}

@@ -1,0 +1,68 @@
+/* Launching a kernel, and the first steps of every thread.
+ *
+ * From Hopper on, a kernel is started while the one before it still runs. So each calls
+ * await_inputs before it touches memory, and none marks a pointer __restrict__ or reads with
+ * __ldg, which would let the assembler move a load above that wait. */
+#pragma once
+
+#include <cuda_runtime.h>
+
+extern "C" {
+#include "base/memory.h"
+#include "ir/type.h"
+}
+
+#include "backend/cuda/kernels/divisor.h"
+
+constexpr int block_threads = 256;
+constexpr int warp_threads = 32;
+
+struct Grid {
+    dim3 blocks;
+    dim3 threads;
+    size_t shared_bytes = 0;
+};
+
+/* The device whose context is current. */
+struct Chip {
+    int multiprocessors;
+    bool overlaps_launches;
+};
+
+Chip current_chip();
+
+/* A thread for each item, in blocks small enough to reach every multiprocessor. */
+Grid grid_over(int64_t items);
+
+snug_status launch_kernel(const void *kernel, const Grid &grid, snug_stream stream,
+                          const void **arguments);
+
+template <typename... Arguments>
+snug_status launch(void (*kernel)(Arguments...), const Grid &grid, snug_stream stream,
+                   const Arguments &...arguments) {
+    const void *pointers[] = {&arguments...};
+    return launch_kernel(reinterpret_cast<const void *>(kernel), grid, stream, pointers);
+}
+
+__device__ inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ inline uint32_t thread_item() {
+    return blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+__device__ inline uint32_t quotient(uint32_t index, const sn_divisor &size) {
+    return (__umulhi(index, size.multiplier) + index) >> size.shift;
+}
+
+/* Returns the innermost coordinate of `index`, and leaves the rest in it. */
+__device__ inline int peel(uint32_t &index, const sn_divisor &size) {
+    uint32_t rest = quotient(index, size);
+    uint32_t coordinate = index - rest * size.value;
+    index = rest;
+    return int(coordinate);
+}
