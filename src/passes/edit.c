@@ -1,0 +1,117 @@
+/* Inserting, replacing, removing and visiting nodes. */
+#include "passes/edit.h"
+
+#include "ops/element.h"
+#include "ops/registry.h"
+
+snug_status sn_insert_node(sn_node *before, const char *op_name, sn_value *const *inputs,
+                           int input_count, sn_node **node) {
+    return sn_graph_add_node(before->graph, before, sn_op_find(op_name), before->name, inputs,
+                             input_count, 1, node);
+}
+
+snug_status sn_insert_value(sn_node *before, const char *op_name, sn_value *const *inputs,
+                            int input_count, sn_value **value) {
+    sn_node *node = NULL;
+    SN_TRY(sn_insert_node(before, op_name, inputs, input_count, &node));
+    *value = node->outputs[0];
+    return sn_node_infer(node);
+}
+
+snug_status sn_node_supersede(sn_node *node, sn_value *old) {
+    sn_value *value = node->outputs[0];
+    value->type = old->type;
+    value->symbols = old->symbols;
+    value->name = old->name;
+    return sn_value_forward(old, value);
+}
+
+snug_status sn_value_forward(sn_value *old, sn_value *value) {
+    SN_TRY(sn_value_replace(old, value));
+    sn_remove_if_dead(old->producer);
+    return SNUG_OK;
+}
+
+/* A removed node has no use for `previous`, so that links the stack. */
+static void push_if_dead(sn_node *node, sn_node **stack) {
+    if (node == NULL || node->removed) {
+        return;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        if (sn_value_used(node->outputs[i])) {
+            return;
+        }
+    }
+    sn_node_remove(node);
+    node->previous = *stack;
+    *stack = node;
+}
+
+void sn_remove_if_dead(sn_node *node) {
+    sn_node *stack = NULL;
+    push_if_dead(node, &stack);
+    while (stack != NULL) {
+        const sn_node *removed = stack;
+        stack = removed->previous;
+        for (int i = 0; i < removed->input_count; i++) {
+            sn_value *input = removed->inputs[i];
+            if (input != NULL && !sn_value_used(input)) {
+                sn_blob_release(input->data);
+                input->data = NULL;
+                push_if_dead(input->producer, &stack);
+            }
+        }
+    }
+}
+
+void sn_remove_dead(sn_model *model) {
+    for (size_t i = model->nodes.count; i > 0; i--) {
+        sn_remove_if_dead(model->nodes.items[i - 1]);
+    }
+}
+
+sn_tensor sn_constant_tensor(const sn_value *value) {
+    return sn_tensor_dense(&value->type, SN_LAYOUT_ROW_MAJOR, value->data->data);
+}
+
+bool sn_value_scalar(const sn_value *value, double *number) {
+    if (value == NULL || value->data == NULL || sn_type_count(&value->type) != 1) {
+        return false;
+    }
+    const sn_tensor tensor = sn_constant_tensor(value);
+    *number = sn_load_real(&tensor, 0);
+    return true;
+}
+
+static snug_status visit_graph(sn_graph *graph, sn_graph_visitor visitor, void *user) {
+    SN_TRY(visitor(graph, user));
+    SN_FOR_EACH_NODE (node, graph) {
+        for (const sn_attribute *at = node->attributes; at != NULL; at = at->next) {
+            if (at->kind == SN_ATTRIBUTE_GRAPH) {
+                SN_TRY(visit_graph(sn_node_graph(node, at->name), visitor, user));
+            }
+        }
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_visit_graphs(sn_model *model, sn_graph_visitor visitor, void *user) {
+    return visit_graph(model->main, visitor, user);
+}
+
+typedef struct node_visit {
+    sn_node_visitor visitor;
+    void *user;
+} node_visit;
+
+static snug_status visit_nodes(sn_graph *graph, void *user) {
+    const node_visit *visit = user;
+    SN_FOR_EACH_NODE (node, graph) {
+        SN_TRY(visit->visitor(node, visit->user));
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_visit_nodes(sn_model *model, sn_node_visitor visitor, void *user) {
+    return sn_visit_graphs(model, visit_nodes, &(node_visit){visitor, user});
+}

@@ -1,0 +1,157 @@
+/* One walk that infers each node, and replaces it if its result is known already. */
+#include "ops/evaluate.h"
+#include "passes/branches.h"
+#include "passes/infer.h"
+#include "passes/pipeline.h"
+
+/* A result with more elements than its inputs, such as a fill, is stored only up to this size. */
+#define LARGEST_GROWN_BYTES ((size_t)1 << 20)
+
+/* All results together take at most this, and some multiple of the model's own constants. */
+#define BASE_ALLOWANCE ((size_t)256 << 20)
+#define ALLOWANCE_PER_BYTE 8
+
+/* Input times output elements: bounds the time of a product or a window on the evaluator. */
+#define LARGEST_WORK 0x1p34
+
+typedef struct folder {
+    size_t allowance;
+} folder;
+
+/* Whether every input is a constant and the results are worth storing. Gives their size. */
+static bool can_evaluate(const sn_node *node, size_t *bytes) {
+    double inputs = 0;
+    double outputs = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        const sn_value *input = node->inputs[i];
+        if (input != NULL && !input->is_constant) {
+            return false;
+        }
+        inputs += input != NULL ? (double)sn_type_count(&input->type) : 0;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        const sn_type *type = &node->outputs[i]->type;
+        if (!sn_type_known(type)) {
+            return false;
+        }
+        outputs += (double)sn_type_count(type);
+        if (!sn_add_size(*bytes, (size_t)sn_type_count(type) * snug_dtype_size(type->dtype),
+                         bytes)) {
+            return false;
+        }
+    }
+    bool linear = node->op->run == NULL || (node->op->flags & SN_OP_MOVES);
+    return (outputs <= inputs || *bytes <= LARGEST_GROWN_BYTES) &&
+           (linear || inputs * outputs <= LARGEST_WORK);
+}
+
+static snug_status add_result(const sn_node *node, const sn_value *output, sn_value **result) {
+    if (node->op->flags & SN_OP_RESHAPES) {
+        return sn_graph_add_constant(node->graph, output->name, &output->type,
+                                     node->inputs[0]->data, result);
+    }
+    return sn_graph_copy_constant(node->graph, output->name, &output->type, NULL, result);
+}
+
+static snug_status evaluate(sn_node *node, const sn_fact *facts, sn_arena *scratch) {
+    size_t count = (size_t)node->output_count;
+    sn_type *types = sn_arena_alloc(scratch, count, sizeof *types);
+    sn_value **results = sn_arena_alloc(scratch, count, sizeof(sn_value *));
+    void **elements = sn_arena_alloc(scratch, count, sizeof *elements);
+    if (facts == NULL || types == NULL || results == NULL || elements == NULL) {
+        return sn_fail_host_memory();
+    }
+    for (size_t i = 0; i < count; i++) {
+        SN_TRY(add_result(node, node->outputs[i], &results[i]));
+        types[i] = results[i]->type;
+        elements[i] = results[i]->data->data;
+    }
+    if (!(node->op->flags & SN_OP_RESHAPES)) {
+        SN_TRY(sn_evaluate(node, facts, types, elements));
+    }
+    for (size_t i = 0; i < count; i++) {
+        SN_TRY(sn_value_replace(node->outputs[i], results[i]));
+    }
+    sn_remove_if_dead(node);
+    return SNUG_OK;
+}
+
+/* In a branch, a node that fails stays, to fail if the branch is ever taken. */
+static snug_status fold_constants(sn_node *node) {
+    sn_arena scratch = {0};
+    sn_fact *facts = sn_node_facts(node);
+    snug_status status = evaluate(node, facts, &scratch);
+    sn_free(facts);
+    sn_arena_release(&scratch);
+    if (status != SNUG_INVALID_ARGUMENT) {
+        return status;
+    }
+    return node->graph == node->graph->model->main ? SNUG_INVALID_MODEL : SNUG_OK;
+}
+
+static snug_status fold_symbols(sn_node *node) {
+    for (int i = 0; i < node->output_count && !node->removed; i++) {
+        sn_value *output = node->outputs[i];
+        if (output->symbols == NULL || !sn_value_used(output) ||
+            !sn_dims_computable(node->graph->model, output->symbols,
+                                sn_type_count(&output->type))) {
+            continue;
+        }
+        sn_value *folded = NULL;
+        SN_TRY(sn_insert_dimensions(node, &output->type, output->symbols, &folded));
+        folded->name = output->name;
+        SN_TRY(sn_value_forward(output, folded));
+    }
+    return SNUG_OK;
+}
+
+static snug_status fold_graph(folder *self, sn_graph *graph);
+
+static snug_status fold_if(folder *self, sn_node *node) {
+    double condition = 0;
+    if (node->inputs[0]->type.dtype == SNUG_BOOL && sn_value_scalar(node->inputs[0], &condition)) {
+        return sn_inline_branch(node, condition != 0 ? 0 : 1);
+    }
+    SN_TRY(sn_enter_branches(node));
+    for (int index = 0; index < SN_BRANCH_COUNT; index++) {
+        SN_TRY(fold_graph(self, sn_branch(node, index)));
+    }
+    SN_TRY(sn_prune_captures(node));
+    return sn_node_infer(node);
+}
+
+static snug_status fold_node(folder *self, sn_node *node) {
+    if (sn_node_is(node, "If")) {
+        return fold_if(self, node);
+    }
+    SN_TRY(sn_node_infer(node));
+    if (sn_node_is(node, "Dimensions")) {
+        return SNUG_OK;
+    }
+    size_t bytes = 0;
+    if (can_evaluate(node, &bytes) && bytes <= self->allowance) {
+        self->allowance -= node->op->flags & SN_OP_RESHAPES ? 0 : bytes;
+        return fold_constants(node);
+    }
+    return fold_symbols(node);
+}
+
+static snug_status fold_graph(folder *self, sn_graph *graph) {
+    SN_FOR_EACH_NODE (node, graph) {
+        SN_TRY(fold_node(self, node));
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_fold(sn_model *model) {
+    sn_remove_dead(model);
+    folder self = {.allowance = BASE_ALLOWANCE};
+    for (size_t i = 0; i < model->values.count; i++) {
+        const sn_blob *data = model->values.items[i]->data;
+        size_t earned = data != NULL ? data->size * ALLOWANCE_PER_BYTE : 0;
+        self.allowance = SN_MIN(self.allowance + earned, SN_MAX_BYTES);
+    }
+    SN_TRY(fold_graph(&self, model->main));
+    sn_remove_dead(model);
+    return SNUG_OK;
+}

@@ -1,0 +1,22 @@
+/* The passes that sn_run_passes calls, a file each. Every one covers the branches too. */
+#pragma once
+
+#include "passes/edit.h"
+#include "passes/passes.h"
+
+/* Gives every value its type, computes what constants decide, turns shape arithmetic into
+ * Dimensions nodes, and inlines each If whose condition is known. */
+SNUG_MUST_CHECK snug_status sn_fold(sn_model *model);
+
+/* Sets `on_host` afresh on every node and value. */
+SNUG_MUST_CHECK snug_status sn_mark_host(sn_model *model);
+
+/* Turns each elementwise device node, and each BatchNormalization with constant statistics, into
+ * a Pointwise. */
+SNUG_MUST_CHECK snug_status sn_lower_to_pointwise(sn_model *model);
+
+/* Merges each Pointwise into the one that alone reads it. */
+SNUG_MUST_CHECK snug_status sn_merge_pointwise(sn_model *model);
+
+/* Forgets removed nodes and unused values, and numbers the rest afresh. */
+SNUG_MUST_CHECK snug_status sn_compact(sn_model *model);
