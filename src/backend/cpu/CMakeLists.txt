@@ -16,3 +16,23 @@ target_include_directories(snug_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(snug_cpu PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_C)
 # OpenMP's threads outlive every device, so their code must never be unloaded.
 target_link_options(snug_cpu PRIVATE -Wl,-z,nodelete)
+
+# The inner loops, once for each instruction set. The flags let loops with conditions and square
+# roots become vector code; none of them gives up NaN or the infinities.
+file(GLOB vector_sources CONFIGURE_DEPENDS vector/*.c)
+function(snug_add_instruction_set name)
+  add_library(snug_cpu_${name} OBJECT ${vector_sources})
+  target_include_directories(snug_cpu_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                             ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(snug_cpu_${name} PRIVATE SN_ISA=${name})
+  target_compile_options(snug_cpu_${name} PRIVATE -fopenmp-simd -ffp-contract=fast
+                         -fno-math-errno -fno-trapping-math ${ARGN})
+  target_sources(snug_cpu PRIVATE $<TARGET_OBJECTS:snug_cpu_${name}>)
+endfunction()
+
+snug_add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  snug_add_instruction_set(avx2 -mavx2 -mfma)
+  snug_add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma
+                           -mprefer-vector-width=512)
+endif()

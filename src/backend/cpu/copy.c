@@ -1,22 +1,16 @@
 /* Copies between strided tensors, cut into two-dimensional tiles that fit the first cache. */
+#include "backend/cpu/copy.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "backend/cpu/cursor.h"
-#include "backend/cpu/device.h"
 #include "backend/cpu/threads.h"
 
 #define TILE_ELEMENTS 2048
 #define TRANSPOSED_COLUMNS 16
 
-/* Columns run along the destination's innermost axis. Strides count elements. */
-typedef struct tile {
-    char *to;
-    const char *from;
-    int64_t rows, columns;
-    int64_t to_row, to_column;
-    int64_t from_row, from_column;
-} tile;
+typedef sn_copy_tile tile;
 
 typedef struct copy_job {
     sn_tensor to;
@@ -84,7 +78,22 @@ static void transpose_words(tile t) {
     }
 }
 
-static void copy_tile(tile t, int64_t size) {
+/* Each row is one word, repeated. */
+static void fill_words(tile t) {
+    for (int64_t row = 0; row < t.rows; row++) {
+        uint32_t word;
+        memcpy(&word, t.from + row * t.from_row * 4, sizeof word);
+        uint32_t *to = (uint32_t *)t.to + row * t.to_row;
+        for (int64_t column = 0; column < t.columns; column += 4) {
+            *(quad *)(to + SN_MIN(column, t.columns - 4)) = (quad){word, word, word, word};
+        }
+    }
+}
+
+void sn_cpu_copy_tile(tile t, int64_t size) {
+    if (t.to_column != 1 && t.to_row == 1) {
+        t = flipped(t);
+    }
     if (t.to_column == 1 && t.from_column == 1 && t.columns >= 8) {
         for (int64_t row = 0; row < t.rows; row++) {
             memcpy(t.to + row * t.to_row * size, t.from + row * t.from_row * size,
@@ -92,6 +101,8 @@ static void copy_tile(tile t, int64_t size) {
         }
     } else if (size == 4 && t.to_column == 1 && t.from_row == 1 && t.rows >= 4 && t.columns >= 4) {
         transpose_words(t);
+    } else if (size == 4 && t.to_column == 1 && t.from_column == 0 && t.columns >= 4) {
+        fill_words(t);
     } else {
         copy_elements(t, size);
     }
@@ -118,7 +129,7 @@ static void copy_tiles(const void *context, int64_t begin, int64_t end, int work
             .from_row = job->from.strides[rows],
             .from_column = job->from.strides[columns],
         };
-        copy_tile(t, job->size);
+        sn_cpu_copy_tile(t, job->size);
     }
 }
 

@@ -57,6 +57,18 @@ static inline void sn_tensor_move_axis(sn_tensor *tensor, int from, int to) {
     tensor->strides[to] = stride;
 }
 
+/* The axes whose bits are set, in their order. */
+static inline sn_tensor sn_tensor_pick_axes(const sn_tensor *tensor, unsigned axes) {
+    sn_tensor picked = {.data = tensor->data, .dtype = tensor->dtype};
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        if ((axes >> axis & 1) != 0) {
+            picked.dims[picked.rank] = tensor->dims[axis];
+            picked.strides[picked.rank++] = tensor->strides[axis];
+        }
+    }
+    return picked;
+}
+
 /* Puts axes of size 1 in front, up to `rank`. */
 static inline void sn_tensor_raise_rank(sn_tensor *tensor, int rank) {
     while (tensor->rank < rank) {

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "backend/cpu/copy.h"
 #include "backend/cpu/dnn/primitive.h"
 #include "backend/cpu/threads.h"
 #include "ops/evaluate.h"
@@ -20,6 +21,20 @@ struct sn_event {
 };
 
 static const sn_backend backend;
+
+/* Asking oneDNN lets its ONEDNN_MAX_CPU_ISA limit our own kernels too. */
+static const sn_routines *choose_routines(void) {
+#ifdef __x86_64__
+    dnnl_cpu_isa_t allowed = dnnl_get_effective_cpu_isa();
+    if ((allowed & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core) {
+        return &sn_routines_avx512;
+    }
+    if ((allowed & dnnl_cpu_isa_avx2) == dnnl_cpu_isa_avx2 && __builtin_cpu_supports("fma")) {
+        return &sn_routines_avx2;
+    }
+#endif
+    return &sn_routines_baseline;
+}
 
 static snug_status open_device(const sn_device_options *options, sn_device **device) {
     if (options->ordinal != 0) {
@@ -39,6 +54,7 @@ static snug_status open_device(const sn_device_options *options, sn_device **dev
         return status;
     }
     sn_cpu_allow_fork();
+    cpu->routines = choose_routines();
     cpu->base = (sn_device){
         .backend = &backend,
         .threads = options->threads > 0 ? options->threads : sn_cpu_available_threads(),
@@ -46,8 +62,8 @@ static snug_status open_device(const sn_device_options *options, sn_device **dev
         .granularity = sn_cpu_granularity(),
         .capacity = sn_cpu_capacity(),
     };
-    snprintf(cpu->base.description, sizeof cpu->base.description, "CPU, %d thread%s",
-             cpu->base.threads, cpu->base.threads == 1 ? "" : "s");
+    snprintf(cpu->base.description, sizeof cpu->base.description, "CPU (%s), %d thread%s",
+             cpu->routines->name, cpu->base.threads, cpu->base.threads == 1 ? "" : "s");
     *device = &cpu->base;
     return SNUG_OK;
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/cpu/vector/routines.h"
 
 typedef struct sn_cpu_device {
     sn_device base;
     struct dnnl_engine *engine;
+    const sn_routines *routines;
 } sn_cpu_device;
 
 static inline const sn_cpu_device *sn_cpu(const sn_device *device) {
@@ -20,8 +22,5 @@ snug_status sn_cpu_create_pages(sn_device *device, size_t size, sn_pages **pages
 void sn_cpu_destroy_pages(sn_device *device, sn_pages *pages);
 snug_status sn_cpu_map(sn_device *device, void *address, size_t size, sn_pages *pages);
 void sn_cpu_unmap(sn_device *device, void *address, size_t size);
-
-/* As sn_backend.copy_tensor, but the tensors may be empty. */
-void sn_cpu_copy(const sn_device *device, const sn_tensor *to, const sn_tensor *from);
 
 extern const sn_kernel_class *const sn_cpu_kernels[];

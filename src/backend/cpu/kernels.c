@@ -20,6 +20,21 @@ bool sn_cpu_constant_or_omitted(const sn_node *node, int index) {
     return input == NULL || input->is_constant;
 }
 
+bool sn_cpu_one_result(const sn_node *node) {
+    for (int index = 1; index < node->output_count; index++) {
+        if (sn_value_used(node->outputs[index])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+snug_status sn_cpu_prepare_in_place(sn_kernel *kernel, sn_weights *image) {
+    (void)image;
+    kernel->overwritable = SN_INPUT(0);
+    return SNUG_OK;
+}
+
 void *sn_cpu_step_state(sn_step *step, size_t size) {
     step->state = sn_alloc(1, size);
     return step->state;
@@ -27,4 +42,19 @@ void *sn_cpu_step_state(sn_step *step, size_t size) {
 
 void sn_cpu_release_step(sn_step *step) {
     sn_free(step->state);
+}
+
+snug_status sn_cpu_add_workspace(sn_step *step, int workers, int64_t count, size_t item_size,
+                                 sn_share *share) {
+    size_t size = 0;
+    if (!sn_mul_size((size_t)count, item_size, &size) || size > SN_MAX_BYTES / (size_t)workers) {
+        return sn_fail(SNUG_OUT_OF_MEMORY, "the kernel's workspace would be too large");
+    }
+    *share = (sn_share){step->workspace_size, sn_round_up(size, 64)};
+    step->workspace_size += share->pitch * (size_t)workers;
+    return SNUG_OK;
+}
+
+void sn_cpu_release_kernel(sn_kernel *kernel) {
+    sn_free(kernel->state);
 }

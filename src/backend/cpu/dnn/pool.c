@@ -1,12 +1,11 @@
-/* MaxPool and AveragePool through oneDNN. */
+/* Three-dimensional MaxPool and AveragePool through oneDNN. */
 #include "backend/cpu/dnn/primitive.h"
 #include "backend/cpu/kernels.h"
 
 static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
-    bool wants_indices = node->output_count > 1 && sn_value_used(node->outputs[1]);
-    return (sn_node_is(node, "MaxPool") || sn_node_is(node, "AveragePool")) && !wants_indices &&
-           sn_cpu_all_float32(node);
+    return (sn_node_is(node, "MaxPool") || sn_node_is(node, "AveragePool")) &&
+           sn_cpu_one_result(node) && sn_cpu_all_float32(node);
 }
 
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {

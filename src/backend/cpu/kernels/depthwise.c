@@ -1,0 +1,128 @@
+/* Depthwise Conv in one or two dimensions, an output row to a task. */
+#include "backend/cpu/kernels/image.h"
+#include "backend/cpu/kernels/layer.h"
+#include "ops/elementwise/pointwise.h"
+
+typedef struct depthwise_kernel {
+    size_t weights;
+} depthwise_kernel;
+
+typedef struct depthwise_step {
+    sn_depthwise_row row; /* but for the addresses, and with the first row's `top` */
+    sn_image_view source, residual, output;
+    int64_t row_stride;
+} depthwise_step;
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    if (!sn_node_is(node, "Conv") || !sn_layer_suits(device, node)) {
+        return false;
+    }
+    const sn_type *weights = &node->inputs[SN_LAYER_WEIGHTS]->type;
+    return (weights->rank == 3 || weights->rank == 4) && weights->dims[1] == 1 &&
+           weights->dims[0] == sn_node_int(node, "group", 1);
+}
+
+static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
+    depthwise_kernel *state = kernel->state = sn_alloc(1, sizeof *state);
+    if (state == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_layer_declare(kernel);
+    const sn_type *type = &kernel->node->inputs[SN_LAYER_WEIGHTS]->type;
+    const float *weights = sn_layer_constant(kernel->node, SN_LAYER_WEIGHTS);
+    const float *bias = sn_layer_constant(kernel->node, SN_LAYER_BIAS);
+    int64_t lanes = sn_cpu(kernel->device)->routines->lanes;
+    int64_t channels = type->dims[0];
+    int64_t taps = sn_type_count(type) / channels;
+    float *packed = NULL;
+    SN_TRY(sn_layer_add_floats(image, sn_divide_up(channels, lanes) * lanes, 1 + taps,
+                               &state->weights, &packed));
+    for (int64_t channel = 0; channel < channels; channel++) {
+        float *lane = packed + channel / lanes * lanes * (1 + taps) + channel % lanes;
+        lane[0] = bias != NULL ? bias[channel] : 0;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            lane[(1 + tap) * lanes] = weights[channel * taps + tap];
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status plan(sn_step *step) {
+    depthwise_step *state = sn_cpu_step_state(step, sizeof *state);
+    if (state == NULL) {
+        return sn_fail_host_memory();
+    }
+    const sn_tensor *source = &step->inputs[SN_LAYER_SOURCE].tensor;
+    sn_window window = sn_node_window(step->node, source, &step->inputs[SN_LAYER_WEIGHTS].tensor);
+    sn_window_axis y = sn_window_vertical(&window);
+    sn_window_axis x = sn_window_horizontal(&window);
+    state->source = sn_view_image(source);
+    state->output = sn_view_image(&step->outputs[0].tensor);
+    if (sn_step_has_input(step, SN_LAYER_RESIDUAL)) {
+        state->residual = sn_view_image(&step->inputs[SN_LAYER_RESIDUAL].tensor);
+    }
+    state->row_stride = y.stride;
+    state->row = (sn_depthwise_row){
+        .source_row = state->source.row,
+        .source_pixel = state->source.pixel,
+        .height = state->source.height,
+        .width = state->source.width,
+        .channels = state->source.channels,
+        .kernel_height = y.kernel,
+        .kernel_width = x.kernel,
+        .row_dilation = y.dilation,
+        .column_dilation = x.dilation,
+        .stride = x.stride,
+        .top = -y.pad_begin,
+        .left = -x.pad_begin,
+        .addend_pixel = state->residual.pixel,
+        .output_pixel = state->output.pixel,
+        .output_width = state->output.width,
+        .activation = sn_node_activation(step->node),
+    };
+    return SNUG_OK;
+}
+
+static void convolve_rows(const void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const sn_cpu_job *job = context;
+    const depthwise_kernel *kernel = job->step->kernel->state;
+    const depthwise_step *state = job->step->state;
+    const float *source = sn_input_address(job->frame, job->step, SN_LAYER_SOURCE);
+    const float *residual = sn_input_address(job->frame, job->step, SN_LAYER_RESIDUAL);
+    float *output = sn_address(job->frame, &job->step->outputs[0]);
+    sn_depthwise_row row = state->row;
+    row.weights = sn_layer_weights(job->frame, kernel->weights);
+    for (int64_t index = begin; index < end; index++) {
+        int64_t image = index / state->output.height;
+        int64_t y = index % state->output.height;
+        row.top = state->row.top + y * state->row_stride;
+        row.source = source + image * state->source.image;
+        row.output = output + image * state->output.image + y * state->output.row;
+        if (residual != NULL) {
+            row.addend = residual + image * state->residual.image + y * state->residual.row;
+        }
+        sn_cpu_routines(job->step)->depthwise(&row);
+    }
+}
+
+static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    const depthwise_step *state = step->state;
+    const sn_depthwise_row *row = &state->row;
+    double cost = (double)(row->output_width * row->channels) *
+                  (double)(4 + row->kernel_height * row->kernel_width) / 8;
+    sn_cpu_parallel(frame->device, step->outputs[0].tensor.dims[0] * state->output.height, cost,
+                    convolve_rows, &(sn_cpu_job){step, frame});
+    return SNUG_OK;
+}
+
+const sn_kernel_class sn_cpu_depthwise = {
+    .name = "depthwise",
+    .accepts = accepts,
+    .prepare = prepare,
+    .release = sn_cpu_release_kernel,
+    .arrange = sn_layer_arrange,
+    .plan = plan,
+    .release_step = sn_cpu_release_step,
+    .launch = launch,
+};

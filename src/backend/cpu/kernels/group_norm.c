@@ -1,0 +1,65 @@
+/* GroupNormalization and InstanceNormalization, with each group contiguous. */
+#include <math.h>
+
+#include "backend/cpu/kernels.h"
+#include "ops/norm/norm.h"
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    return (sn_node_is(node, "GroupNormalization") || sn_node_is(node, "InstanceNormalization")) &&
+           sn_cpu_all_float32(node);
+}
+
+static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
+    (void)step;
+    inputs[0] = inputs[1] = inputs[2] = outputs[0] = SN_LAYOUT_ROW_MAJOR;
+}
+
+static snug_status plan(sn_step *step) {
+    sn_norm *norm = sn_cpu_step_state(step, sizeof *norm);
+    if (norm == NULL) {
+        return sn_fail_host_memory();
+    }
+    *norm = sn_node_norm(step->node, &step->inputs[0].tensor);
+    return SNUG_OK;
+}
+
+static void normalize_groups(const void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const sn_cpu_job *job = context;
+    const sn_routines *routines = sn_cpu_routines(job->step);
+    const sn_norm *norm = job->step->state;
+    const sn_tensor *shape = &job->step->inputs[0].tensor;
+    const float *input = sn_input_address(job->frame, job->step, 0);
+    const float *scale = sn_input_address(job->frame, job->step, 1);
+    const float *bias = sn_input_address(job->frame, job->step, 2);
+    float *output = sn_address(job->frame, &job->step->outputs[0]);
+    int64_t pixels = sn_dims_product(shape->dims + 2, shape->rank - 2);
+    for (int64_t group = begin; group < end; group++) {
+        int64_t start = group * norm->length;
+        sn_moments moments = routines->moments(input + start, norm->length, true);
+        float factor = 1 / sqrtf(moments.variance + norm->epsilon);
+        for (int64_t at = start; at < start + norm->length; at += pixels) {
+            int64_t channel = at / pixels % shape->dims[1];
+            routines->normalize(output + at, input + at, pixels, moments.mean,
+                                factor * scale[channel], bias[channel], NULL, NULL);
+        }
+    }
+}
+
+static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    const sn_norm *norm = step->state;
+    sn_cpu_parallel(frame->device, norm->outer, 40 + (double)norm->length, normalize_groups,
+                    &(sn_cpu_job){step, frame});
+    return SNUG_OK;
+}
+
+const sn_kernel_class sn_cpu_group_norm = {
+    .name = "group_norm",
+    .accepts = accepts,
+    .prepare = sn_cpu_prepare_in_place,
+    .arrange = arrange,
+    .plan = plan,
+    .release_step = sn_cpu_release_step,
+    .launch = launch,
+};

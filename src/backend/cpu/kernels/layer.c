@@ -1,0 +1,45 @@
+/* What our own kernels for Conv and Linear have in common. */
+#include "backend/cpu/kernels/layer.h"
+
+bool sn_layer_suits(const sn_device *device, const sn_node *node) {
+    const sn_value *weights = node->inputs[SN_LAYER_WEIGHTS];
+    return sn_cpu(device)->routines->has_fma && sn_cpu_all_float32(node) && weights->is_constant &&
+           sn_type_count(&weights->type) > 0 && sn_cpu_constant_or_omitted(node, SN_LAYER_BIAS);
+}
+
+void sn_layer_declare(sn_kernel *kernel) {
+    kernel->packing[SN_LAYER_WEIGHTS].is_private = true;
+    kernel->packing[SN_LAYER_BIAS].is_private = true;
+    kernel->overwritable = SN_INPUT(SN_LAYER_RESIDUAL);
+    kernel->strided_output = true;
+}
+
+snug_status sn_layer_add_floats(sn_weights *image, int64_t count, int64_t length, size_t *offset,
+                                float **floats) {
+    size_t size = 0;
+    if (!sn_mul_size((size_t)count * sizeof(float), (size_t)length, &size) || size > SN_MAX_BYTES) {
+        return sn_fail(SNUG_OUT_OF_MEMORY, "the packed weights would be too large");
+    }
+    void *memory = NULL;
+    SN_TRY(image->add(image, size, offset, &memory));
+    *floats = memory;
+    return SNUG_OK;
+}
+
+const float *sn_layer_constant(const sn_node *node, int index) {
+    const sn_value *value = sn_node_input(node, index);
+    return value != NULL ? value->data->data : NULL;
+}
+
+void sn_layer_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
+    bool is_linear = sn_node_is(step->node, "Linear");
+    int channels = is_linear ? step->outputs[0].tensor.rank - 1 : 1;
+    outputs[0] = is_linear ? SN_LAYOUT_ROW_MAJOR : SN_LAYOUT_CHANNELS_LAST;
+    if (!sn_axis_is_contiguous(&step->inputs[SN_LAYER_SOURCE].tensor, channels)) {
+        inputs[SN_LAYER_SOURCE] = outputs[0];
+    }
+    if (sn_step_has_input(step, SN_LAYER_RESIDUAL) &&
+        !sn_axis_is_contiguous(&step->inputs[SN_LAYER_RESIDUAL].tensor, channels)) {
+        inputs[SN_LAYER_RESIDUAL] = outputs[0];
+    }
+}

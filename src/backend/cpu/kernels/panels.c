@@ -1,0 +1,24 @@
+/* Packing a strided matrix into panels. */
+#include "backend/cpu/kernels/panels.h"
+
+#include <string.h>
+
+void sn_pack_panels(const sn_panels *panels, float *packed, const float *matrix, int64_t depth,
+                    int64_t depth_stride, int64_t column_stride) {
+    for (int64_t panel = 0; panel < panels->count; panel++) {
+        sn_copy_tile tile = {
+            .to = (char *)(packed + panel * panels->width * depth),
+            .from = (const char *)(matrix + panel * panels->width * column_stride),
+            .rows = depth,
+            .columns = sn_panel_columns(panels, panel),
+            .to_row = sn_panel_width(panels, panel),
+            .to_column = 1,
+            .from_row = depth_stride,
+            .from_column = column_stride,
+        };
+        if (tile.columns < tile.to_row) {
+            memset(tile.to, 0, (size_t)(depth * tile.to_row) * sizeof(float));
+        }
+        sn_cpu_copy_tile(tile, sizeof(float));
+    }
+}

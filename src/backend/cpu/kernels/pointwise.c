@@ -1,0 +1,229 @@
+/* Elementwise nodes, a tile at a time: the whole chain runs while the tile is in the first cache.
+ *
+ * A tile is a rectangle on the last two axes. A tensor whose tile is contiguous is used where it
+ * lies; any other is copied to its slot, and a broadcast one only when its part changes. */
+#include "backend/cpu/kernels/pointwise.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SLOT_BYTES 24576 /* for all slots together */
+#define MOST_TILE_ELEMENTS 1024
+#define LONG_ROW 128 /* from here on, a call for each row costs less than a copy */
+#define TRANSPOSED_COLUMNS 16
+#define MAX_TENSORS (1 + SN_FORMULA_MAX_INPUTS)
+
+_Static_assert(SLOT_BYTES / SN_MAX_SLOTS / sizeof(int64_t) >= SN_MAX_LANES, "a tile is not empty");
+
+typedef struct pointwise_step {
+    int64_t capacity; /* of a slot, in elements */
+    int64_t tile_rows, tile_columns;
+    int64_t tiles[SN_MAX_RANK]; /* along each axis */
+    sn_tensor tensors[];        /* by slot, with joint axes */
+} pointwise_step;
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    sn_pointwise_program program;
+    return node->op->express != NULL &&
+           sn_pointwise_translate(sn_cpu(device)->routines, node, &program);
+}
+
+static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
+    (void)image;
+    kernel->state = sn_alloc(1, sizeof(sn_pointwise_program));
+    if (kernel->state == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_pointwise_translate(sn_cpu(kernel->device)->routines, kernel->node, kernel->state);
+    kernel->overwritable = SN_INPUT(SN_FORMULA_MAX_INPUTS) - 1;
+    kernel->strided_output = true;
+    return SNUG_OK;
+}
+
+/* An axis along which some input is contiguous although it is not along the last, or -1. */
+static int transposed_axis(const sn_tensor *tensors, int count) {
+    int last = tensors[0].rank - 1;
+    for (int index = 1; index < count; index++) {
+        for (int axis = 0; axis < last && llabs(tensors[index].strides[last]) > 1; axis++) {
+            if (tensors[index].strides[axis] == 1 && tensors[index].dims[axis] > 1) {
+                return axis;
+            }
+        }
+    }
+    return -1;
+}
+
+static bool has_gaps_between_rows(const sn_tensor *tensors, int count) {
+    int last = tensors[0].rank - 1;
+    for (int index = 0; index < count; index++) {
+        int64_t stride = tensors[index].strides[last - 1];
+        if (tensors[index].strides[last] == 1 && stride != 0 && stride != tensors[0].dims[last]) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void choose_tiles(pointwise_step *state, int count) {
+    const int64_t *dims = state->tensors[0].dims;
+    int last = state->tensors[0].rank - 1;
+    int64_t widest = state->capacity;
+    int64_t tallest = state->capacity;
+    int transposed = transposed_axis(state->tensors, count);
+    if (transposed >= 0) {
+        for (int index = 0; index < count; index++) {
+            sn_tensor_move_axis(&state->tensors[index], transposed, last - 1);
+        }
+        widest = SN_MAX(TRANSPOSED_COLUMNS, state->capacity / dims[last - 1]);
+    } else if (dims[last] >= LONG_ROW && has_gaps_between_rows(state->tensors, count)) {
+        tallest = 1;
+    }
+    state->tile_columns = SN_MIN(dims[last], widest);
+    state->tile_rows =
+        SN_MIN(SN_MIN(dims[last - 1], tallest), state->capacity / state->tile_columns);
+    memcpy(state->tiles, dims, sizeof state->tiles);
+    state->tiles[last - 1] = sn_divide_up(dims[last - 1], state->tile_rows);
+    state->tiles[last] = sn_divide_up(dims[last], state->tile_columns);
+}
+
+static snug_status plan(sn_step *step) {
+    const sn_pointwise_program *program = step->kernel->state;
+    int count = 1 + program->input_count;
+    pointwise_step *state =
+        sn_cpu_step_state(step, sizeof *state + (size_t)count * sizeof(sn_tensor));
+    if (state == NULL) {
+        return sn_fail_host_memory();
+    }
+    state->tensors[0] = step->outputs[0].tensor;
+    for (int index = 1; index < count; index++) {
+        const sn_tensor *input = &step->inputs[program->inputs[index - 1]].tensor;
+        state->tensors[index] = sn_tensor_broadcast(input, &state->tensors[0]);
+    }
+    sn_tensors_collapse(state->tensors, (size_t)count);
+    for (int index = 0; index < count; index++) {
+        sn_tensor_raise_rank(&state->tensors[index], 2);
+    }
+    int64_t fitting = SLOT_BYTES / program->slot_count / program->widest;
+    state->capacity = SN_MIN(MOST_TILE_ELEMENTS, fitting / SN_MAX_LANES * SN_MAX_LANES);
+    choose_tiles(state, count);
+    return SNUG_OK;
+}
+
+typedef struct workbench {
+    const sn_pointwise_program *program;
+    const pointwise_step *plan;
+    char *bases[MAX_TENSORS];
+    int64_t sizes[MAX_TENSORS];
+    sn_copy_tile staged[MAX_TENSORS]; /* what each tensor's own room holds */
+    char *rooms[SN_MAX_SLOTS];
+    char *slots[SN_MAX_SLOTS]; /* a room, or a place in the tensor */
+} workbench;
+
+static void fill_constant(const sn_slot_constant *constant, void *room, int64_t count) {
+    for (int64_t index = 0; index < count && constant->is_real; index++) {
+        ((float *)room)[index] = constant->real;
+    }
+    for (int64_t index = 0; index < count && !constant->is_real; index++) {
+        ((int64_t *)room)[index] = constant->integer;
+    }
+}
+
+static void set_up(workbench *bench, const sn_cpu_job *job, char *memory) {
+    const sn_pointwise_program *program = bench->program = job->step->kernel->state;
+    const pointwise_step *state = bench->plan = job->step->state;
+    for (int slot = 0; slot < program->slot_count; slot++) {
+        bench->slots[slot] = bench->rooms[slot] = memory + slot * state->capacity * program->widest;
+    }
+    for (int slot = 0; slot <= program->input_count; slot++) {
+        const sn_operand *operand =
+            slot == 0 ? &job->step->outputs[0] : &job->step->inputs[program->inputs[slot - 1]];
+        bench->bases[slot] = sn_address(job->frame, operand);
+        bench->sizes[slot] = (int64_t)snug_dtype_size(operand->tensor.dtype);
+        bench->staged[slot].from = NULL;
+    }
+    for (int index = 0; index < program->constant_count; index++) {
+        const sn_slot_constant *constant = &program->constants[index];
+        fill_constant(constant, bench->rooms[constant->slot],
+                      state->tile_rows * state->tile_columns);
+    }
+}
+
+/* Points a tensor's slot at its tile. Returns the tile as a copy to the slot's room. */
+static inline sn_copy_tile locate(workbench *bench, int slot, const sn_cursor *corner, int64_t rows,
+                                  int64_t columns) {
+    const int64_t *strides = bench->plan->tensors[slot].strides;
+    char *start = bench->bases[slot] + sn_cursor_offset(corner, strides) * bench->sizes[slot];
+    sn_copy_tile tile = {
+        .to = bench->rooms[slot],
+        .from = start,
+        .rows = rows,
+        .columns = columns,
+        .to_row = columns,
+        .to_column = 1,
+        .from_row = strides[corner->rank - 2],
+        .from_column = strides[corner->rank - 1],
+    };
+    bool contiguous = tile.from_column == 1 && (rows == 1 || tile.from_row == columns);
+    bench->slots[slot] = contiguous ? start : tile.to;
+    return tile;
+}
+
+static void run_tile(workbench *bench, const sn_cursor *corner, int64_t rows, int64_t columns) {
+    const sn_pointwise_program *program = bench->program;
+    char **slots = bench->slots;
+    for (int slot = 1; slot <= program->input_count; slot++) {
+        sn_copy_tile tile = locate(bench, slot, corner, rows, columns);
+        sn_copy_tile *held = &bench->staged[slot];
+        if (slots[slot] == tile.to &&
+            (held->from != tile.from || held->rows < rows || held->columns != columns)) {
+            sn_cpu_copy_tile(tile, bench->sizes[slot]);
+            *held = tile;
+        }
+    }
+    sn_copy_tile output = locate(bench, 0, corner, rows, columns);
+    for (const sn_map_call *call = program->calls; call < program->calls + program->call_count;
+         call++) {
+        call->map(slots[call->result], slots[call->operands[0]], slots[call->operands[1]],
+                  slots[call->operands[2]], rows * columns);
+    }
+    if (slots[0] == output.to) {
+        sn_cpu_copy_tile(sn_copy_tile_reversed(output), bench->sizes[0]);
+    }
+}
+
+static void run_tiles(const void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    _Alignas(64) char memory[SLOT_BYTES];
+    workbench bench;
+    set_up(&bench, context, memory);
+    const pointwise_step *state = bench.plan;
+    const int64_t *dims = state->tensors[0].dims;
+    int last = state->tensors[0].rank - 1;
+    sn_cursor cursor = sn_cursor_at(state->tiles, last + 1, begin);
+    for (int64_t index = begin; index < end; index++, sn_cursor_advance(&cursor)) {
+        sn_cursor corner = cursor;
+        corner.at[last - 1] *= state->tile_rows;
+        corner.at[last] *= state->tile_columns;
+        run_tile(&bench, &corner, SN_MIN(state->tile_rows, dims[last - 1] - corner.at[last - 1]),
+                 SN_MIN(state->tile_columns, dims[last] - corner.at[last]));
+    }
+}
+
+static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    const sn_pointwise_program *program = step->kernel->state;
+    const pointwise_step *state = step->state;
+    double cost = (double)(state->tile_rows * state->tile_columns * (1 + program->call_count)) / 6;
+    sn_cpu_parallel(frame->device, sn_dims_product(state->tiles, state->tensors[0].rank), cost,
+                    run_tiles, &(sn_cpu_job){step, frame});
+    return SNUG_OK;
+}
+
+const sn_kernel_class sn_cpu_pointwise = {
+    .name = "pointwise",
+    .accepts = accepts,
+    .prepare = prepare,
+    .release = sn_cpu_release_kernel,
+    .plan = plan,
+    .release_step = sn_cpu_release_step,
+    .launch = launch,
+};

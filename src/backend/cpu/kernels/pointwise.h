@@ -1,0 +1,41 @@
+/* A formula as a list of calls of vector loops, each over one tile of elements. */
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "ops/elementwise/formula.h"
+
+/* An instruction becomes at most three calls, and the result may need one more. */
+#define SN_MAX_CALLS (3 * SN_FORMULA_MAX_INSTRUCTIONS + 1)
+
+/* The tensors, a slot for each instruction, and two for conversions. */
+#define SN_MAX_SLOTS (1 + SN_FORMULA_MAX_INPUTS + SN_FORMULA_MAX_INSTRUCTIONS + 2)
+
+/* A slot holds a tile. Slot 0 is the output, and the inputs that are read come next. */
+typedef struct sn_map_call {
+    sn_map map;
+    uint8_t result;
+    uint8_t operands[3];
+} sn_map_call;
+
+typedef struct sn_slot_constant {
+    int slot;
+    bool is_real;
+    float real;
+    int64_t integer;
+} sn_slot_constant;
+
+typedef struct sn_pointwise_program {
+    int input_count;
+    int inputs[SN_FORMULA_MAX_INPUTS]; /* the node's input behind slot 1, 2, ... */
+    int slot_count;
+    int64_t widest; /* bytes of the largest element in any slot */
+    int constant_count;
+    sn_slot_constant constants[SN_FORMULA_MAX_INSTRUCTIONS];
+    int call_count;
+    sn_map_call calls[SN_MAX_CALLS];
+} sn_pointwise_program;
+
+/* False for what the vector loops cannot do: float64, uint64, reals as booleans, and integer
+ * division, which may fault. */
+bool sn_pointwise_translate(const sn_routines *routines, const sn_node *node,
+                            sn_pointwise_program *program);

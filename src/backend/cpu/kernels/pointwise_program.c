@@ -1,0 +1,179 @@
+/* Translating a formula into calls of vector loops, with slots reused to stay in the cache. */
+#include "backend/cpu/kernels/pointwise.h"
+
+#include "ops/elementwise/pointwise.h"
+
+typedef struct translator {
+    const sn_routines *routines;
+    const sn_formula *formula;
+    sn_pointwise_program *program;
+    int slots[SN_FORMULA_MAX_INSTRUCTIONS];      /* by register */
+    int last_reads[SN_FORMULA_MAX_INSTRUCTIONS]; /* by register */
+    int busy_until[SN_MAX_SLOTS];                /* the last instruction that needs a slot */
+    int now;
+} translator;
+
+static bool is_held_as_stored(snug_dtype dtype) {
+    return dtype == SNUG_FLOAT32 || dtype == SNUG_INT64;
+}
+
+static int add_slot(translator *self) {
+    self->busy_until[self->program->slot_count] = INT32_MAX;
+    return self->program->slot_count++;
+}
+
+static int take_slot(translator *self) {
+    int slot = 0;
+    while (slot < self->program->slot_count && self->busy_until[slot] >= self->now) {
+        slot++;
+    }
+    if (slot == self->program->slot_count) {
+        add_slot(self);
+    }
+    self->busy_until[slot] = self->now;
+    return slot;
+}
+
+static int add_call(translator *self, sn_map map, int a, int b, int c) {
+    int result = take_slot(self);
+    self->program->calls[self->program->call_count++] =
+        (sn_map_call){map, (uint8_t)result, {(uint8_t)a, (uint8_t)b, (uint8_t)c}};
+    return result;
+}
+
+static int convert(translator *self, sn_map map, int slot) {
+    return add_call(self, map, slot, slot, slot);
+}
+
+/* Rounds or wraps to the dtype, by storing in it and loading again. */
+static int confine(translator *self, int slot, snug_dtype dtype) {
+    if (is_held_as_stored(dtype)) {
+        return slot;
+    }
+    int stored = convert(self, self->routines->narrower(dtype), slot);
+    return convert(self, self->routines->widener(dtype), stored);
+}
+
+static int input_slot(const sn_pointwise_program *program, int input) {
+    int index = 0;
+    while (index < program->input_count && program->inputs[index] != input) {
+        index++;
+    }
+    return 1 + index;
+}
+
+static int add_constant(translator *self, const sn_instruction *instruction) {
+    sn_slot_constant *constant = &self->program->constants[self->program->constant_count++];
+    constant->slot = add_slot(self);
+    constant->is_real = sn_dtype_is_real(instruction->dtype);
+    if (constant->is_real) {
+        constant->real = (float)instruction->real;
+    } else {
+        constant->integer = instruction->integer;
+    }
+    return constant->slot;
+}
+
+/* The next three return the slot of the result, or -1 if there is no loop for it. */
+
+static int add_cast(translator *self, const sn_instruction *instruction) {
+    snug_dtype to = instruction->dtype;
+    int slot = self->slots[instruction->operands[0]];
+    bool from_real = sn_dtype_is_real(sn_formula_dtype(self->formula, instruction->operands[0]));
+    if (from_real && to == SNUG_BOOL) {
+        return -1;
+    }
+    if (from_real != sn_dtype_is_real(to)) {
+        const sn_map *maps = from_real ? self->routines->real_maps : self->routines->integer_maps;
+        slot = convert(self, maps[SN_CODE_CAST], slot);
+    }
+    return confine(self, slot, to);
+}
+
+static int add_function(translator *self, const sn_instruction *instruction) {
+    sn_code code = instruction->code;
+    int arity = sn_code_arity(code);
+    const uint8_t *operands = instruction->operands;
+    bool on_reals = sn_dtype_is_real(sn_formula_dtype(self->formula, operands[arity - 1]));
+    sn_map map = (on_reals ? self->routines->real_maps : self->routines->integer_maps)[code];
+    if (map == NULL || (!on_reals && (code == SN_CODE_DIV || code == SN_CODE_FMOD))) {
+        return -1;
+    }
+    int slot = add_call(self, map, self->slots[operands[0]], self->slots[operands[arity > 1]],
+                        self->slots[operands[arity - 1]]);
+    return on_reals ? slot : confine(self, slot, instruction->dtype);
+}
+
+static int add_instruction(translator *self, const sn_instruction *instruction) {
+    snug_dtype dtype = instruction->dtype;
+    if (self->routines->widener(dtype) == NULL) {
+        return -1;
+    }
+    switch (instruction->code) {
+    case SN_CODE_INPUT: {
+        int slot = input_slot(self->program, instruction->operands[0]);
+        return is_held_as_stored(dtype) ? slot
+                                        : convert(self, self->routines->widener(dtype), slot);
+    }
+    case SN_CODE_CONSTANT:
+        return add_constant(self, instruction);
+    case SN_CODE_CAST:
+        return add_cast(self, instruction);
+    default:
+        return add_function(self, instruction);
+    }
+}
+
+/* Finds the inputs, the widest element and each register's last reader. */
+static void survey(translator *self) {
+    sn_pointwise_program *program = self->program;
+    add_slot(self);
+    program->widest = sizeof(float);
+    for (int index = 0; index < self->formula->count; index++) {
+        const sn_instruction *instruction = &self->formula->instructions[index];
+        if (instruction->code == SN_CODE_INPUT &&
+            input_slot(program, instruction->operands[0]) > program->input_count) {
+            program->inputs[program->input_count++] = instruction->operands[0];
+            add_slot(self);
+        }
+        for (int k = 0; k < sn_code_arity(instruction->code); k++) {
+            self->last_reads[instruction->operands[k]] = index;
+        }
+        if (!sn_dtype_is_real(instruction->dtype) || instruction->code >= SN_CODE_EQUAL) {
+            program->widest = sizeof(int64_t);
+        }
+    }
+}
+
+static void write_output(translator *self, int slot, snug_dtype dtype) {
+    sn_pointwise_program *program = self->program;
+    int last = program->call_count - 1;
+    if (is_held_as_stored(dtype) && last >= 0 && program->calls[last].result == slot) {
+        program->calls[last].result = 0;
+        return;
+    }
+    program->calls[program->call_count++] = (sn_map_call){
+        self->routines->narrower(dtype), 0, {(uint8_t)slot, (uint8_t)slot, (uint8_t)slot}};
+}
+
+bool sn_pointwise_translate(const sn_routines *routines, const sn_node *node,
+                            sn_pointwise_program *program) {
+    sn_formula formula;
+    snug_dtype dtype = node->outputs[0]->type.dtype;
+    if (sn_node_formula(node, &formula) != SNUG_OK || routines->narrower(dtype) == NULL) {
+        return false;
+    }
+    *program = (sn_pointwise_program){0};
+    translator self = {.routines = routines, .formula = &formula, .program = program};
+    survey(&self);
+    for (; self.now < formula.count; self.now++) {
+        int slot = add_instruction(&self, &formula.instructions[self.now]);
+        if (slot < 0) {
+            return false;
+        }
+        self.slots[self.now] = slot;
+        self.busy_until[slot] = SN_MAX(self.busy_until[slot], self.last_reads[self.now]);
+    }
+    write_output(&self, self.slots[formula.count - 1], dtype);
+    return true;
+}

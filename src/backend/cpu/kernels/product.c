@@ -1,0 +1,228 @@
+/* Packing the weights of a Conv or a Linear, and planning its product. */
+#include "backend/cpu/kernels/product.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "ops/conv/window.h"
+#include "ops/elementwise/pointwise.h"
+
+/* Rows that share one pass over the weights. A few more are kept together to save a pass. */
+#define BLOCK_ROWS 96
+#define MOST_BLOCK_ROWS 256
+
+/* With fewer channels, following a pointer for each pixel costs more than copying patches. */
+#define FEW_CHANNELS 16
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    bool is_conv = sn_node_is(node, "Conv");
+    if ((!is_conv && !sn_node_is(node, "Linear")) || !sn_layer_suits(device, node)) {
+        return false;
+    }
+    const sn_type *weights = &node->inputs[SN_LAYER_WEIGHTS]->type;
+    int64_t groups = sn_node_int(node, "group", 1);
+    return weights->rank >= 2 + is_conv && weights->rank <= 2 + SN_PRODUCT_SPATIAL_RANK &&
+           groups > 0 && weights->dims[0] % groups == 0;
+}
+
+/* ONNX's weights are [column][channel][tap]; a panel is [tap][channel][column]. */
+static void pack_group(const sn_device *device, const sn_product_kernel *kernel, float *packed,
+                       const float *weights) {
+    int64_t depth = kernel->taps * kernel->channels;
+    for (int64_t panel = 0; panel < kernel->panels.count; panel++) {
+        int64_t start = panel * kernel->panels.width * depth;
+        int64_t width = sn_panel_width(&kernel->panels, panel);
+        sn_tensor to = {
+            .data = packed + start,
+            .dtype = SNUG_FLOAT32,
+            .rank = 3,
+            .dims = {sn_panel_columns(&kernel->panels, panel), kernel->channels, kernel->taps},
+            .strides = {1, width, width * kernel->channels},
+        };
+        sn_type type = sn_tensor_type(&to);
+        sn_tensor from = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, (void *)(weights + start));
+        sn_cpu_copy(device, &to, &from);
+    }
+}
+
+static snug_status pack(sn_kernel *kernel, sn_weights *image) {
+    sn_product_kernel *state = kernel->state;
+    const float *weights = sn_layer_constant(kernel->node, SN_LAYER_WEIGHTS);
+    const float *bias = sn_layer_constant(kernel->node, SN_LAYER_BIAS);
+    int64_t depth = state->taps * state->channels;
+    int64_t columns = state->panels.columns;
+    int64_t padded = state->panels.padded_columns;
+    float *floats = NULL;
+    SN_TRY(sn_layer_add_floats(image, state->groups, padded, &state->bias, &floats));
+    for (int64_t group = 0; group < state->groups && bias != NULL; group++) {
+        memcpy(floats + group * padded, bias + group * columns, (size_t)columns * sizeof *bias);
+    }
+    SN_TRY(sn_layer_add_floats(image, state->groups * padded, depth, &state->weights, &floats));
+    for (int64_t group = 0; group < state->groups; group++) {
+        pack_group(kernel->device, state, floats + group * padded * depth,
+                   weights + group * columns * depth);
+    }
+    return SNUG_OK;
+}
+
+static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
+    sn_product_kernel *state = kernel->state = sn_alloc(1, sizeof *state);
+    if (state == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_layer_declare(kernel);
+    const sn_type *type = &kernel->node->inputs[SN_LAYER_WEIGHTS]->type;
+    state->groups = sn_node_int(kernel->node, "group", 1);
+    state->channels = type->dims[1];
+    state->taps = sn_dims_product(type->dims + 2, type->rank - 2);
+    state->panels = sn_cut_panels(sn_cpu(kernel->device)->routines, type->dims[0] / state->groups);
+    if (type->rank > 2) {
+        float *zeros = NULL;
+        SN_TRY(sn_layer_add_floats(image, SN_MAX(state->groups, type->dims[type->rank - 1]),
+                                   state->channels, &state->zeros, &zeros));
+    }
+    return pack(kernel, image);
+}
+
+static void set_rows(const sn_step *step, int channel_axis, sn_product_step *state) {
+    unsigned axes = ~(1u << channel_axis);
+    state->output = sn_tensor_pick_axes(&step->outputs[0].tensor, axes);
+    state->source = sn_tensor_pick_axes(&step->inputs[SN_LAYER_SOURCE].tensor, axes);
+    state->residual = sn_step_has_input(step, SN_LAYER_RESIDUAL)
+                          ? sn_tensor_pick_axes(&step->inputs[SN_LAYER_RESIDUAL].tensor, axes)
+                          : state->output;
+    state->row_count = sn_tensor_count(&state->output);
+}
+
+/* For a single tap that never meets the padding, the rows need not keep their axes. */
+static void collapse_rows(sn_product_step *state) {
+    memcpy(state->source.dims, state->output.dims, sizeof state->source.dims);
+    sn_tensor rows[] = {state->output, state->source, state->residual};
+    sn_tensors_collapse(rows, SN_COUNT_OF(rows));
+    for (size_t index = 0; index < SN_COUNT_OF(rows); index++) {
+        sn_tensor_raise_rank(&rows[index], 2);
+    }
+    state->output = rows[0];
+    state->source = rows[1];
+    state->residual = rows[2];
+    state->taps[0] = (sn_tap){.inside = {{0, INT64_MAX}, {0, INT64_MAX}}};
+}
+
+/* The outputs for which `extent` inputs from output * stride + shift lie within `size`. */
+static sn_span span_inside(int64_t size, int64_t stride, int64_t shift, int64_t extent) {
+    int64_t room = size - extent - shift;
+    return (sn_span){sn_divide_up(SN_MAX(0, -shift), stride), room < 0 ? 0 : room / stride + 1};
+}
+
+/* On entry, state->source is still the source itself. */
+static void set_taps(const sn_window *window, sn_product_step *state) {
+    int64_t counts[SN_PRODUCT_SPATIAL_RANK] = {window->kernel[0], window->kernel[1]};
+    counts[window->rank - 1] /= state->merged_pixels;
+    sn_cursor cursor = sn_cursor_at(counts, window->rank, 0);
+    for (int64_t index = 0; index < state->tap_count; index++, sn_cursor_advance(&cursor)) {
+        sn_tap *tap = &state->taps[index];
+        tap->inside[0] = (sn_span){0, INT64_MAX};
+        for (int axis = 0; axis < window->rank; axis++) {
+            int64_t shift = cursor.at[axis] * window->dilations[axis] - window->pads_begin[axis];
+            int64_t extent = axis == window->rank - 1 ? state->merged_pixels : 1;
+            tap->offset += shift * state->source.strides[1 + axis];
+            tap->inside[SN_PRODUCT_SPATIAL_RANK - window->rank + axis] =
+                span_inside(state->source.dims[1 + axis], window->strides[axis], shift, extent);
+        }
+    }
+    for (int axis = 0; axis < window->rank; axis++) {
+        state->source.strides[1 + axis] *= window->strides[axis];
+    }
+}
+
+static bool is_padded(const sn_window *window, int axis) {
+    return window->pads_begin[axis] > 0 || window->pads_end[axis] > 0;
+}
+
+/* Returns whether patches are needed. */
+static bool set_window(const sn_step *step, sn_product_step *state) {
+    const sn_product_kernel *kernel = step->kernel->state;
+    const sn_tensor *source = &step->inputs[SN_LAYER_SOURCE].tensor;
+    sn_window window = sn_node_window(step->node, source, &step->inputs[SN_LAYER_WEIGHTS].tensor);
+    int x = window.rank - 1;
+    if (kernel->groups == 1 && window.dilations[x] == 1 &&
+        source->strides[2 + x] == kernel->channels &&
+        (kernel->channels < FEW_CHANNELS || !is_padded(&window, x))) {
+        state->merged_pixels = window.kernel[x];
+        state->depth *= window.kernel[x];
+        state->tap_count /= window.kernel[x];
+    }
+    state->source_width = source->dims[2 + x];
+    state->pixel_stride = window.strides[x];
+    state->left_pad = window.pads_begin[x];
+    set_rows(step, 1, state);
+    set_taps(&window, state);
+    if (state->tap_count == 1 && !is_padded(&window, 0) && !is_padded(&window, x)) {
+        collapse_rows(state);
+    }
+    return state->merged_pixels > 1 && is_padded(&window, x);
+}
+
+/* Splitting the rows makes every thread read all the weights, and splitting the columns, all the
+ * source. Takes the grid whose slowest task is the fastest. */
+static void choose_grid(const sn_step *step, sn_product_step *state) {
+    const sn_product_kernel *kernel = step->kernel->state;
+    int64_t panels = kernel->groups * kernel->panels.count;
+    double depth = (double)(kernel->taps * kernel->channels);
+    double panel_cycles = (depth + 4) * (double)kernel->panels.width / 16;
+    int workers = sn_cpu_workers(step->kernel->device, state->row_count * panels,
+                                 panel_cycles * (1 + 4 / (double)state->row_count));
+    state->task_cost = INFINITY;
+    for (int64_t column_parts = 1; column_parts <= SN_MIN(workers, panels); column_parts++) {
+        int64_t row_parts = SN_MIN(workers / column_parts, state->row_count);
+        double rows = (double)sn_divide_up(state->row_count, row_parts);
+        double share = (double)sn_divide_up(panels, column_parts);
+        double floats = share * depth * (double)kernel->panels.width +
+                        rows * (double)(kernel->channels * kernel->groups) * 2;
+        double cost = rows * share * panel_cycles + floats / 2;
+        if (cost < state->task_cost) {
+            state->task_cost = cost;
+            state->row_parts = row_parts;
+            state->column_parts = column_parts;
+        }
+    }
+    int64_t rows = sn_divide_up(state->row_count, state->row_parts);
+    state->block_rows = rows <= MOST_BLOCK_ROWS ? rows : BLOCK_ROWS;
+}
+
+static snug_status plan(sn_step *step) {
+    const sn_product_kernel *kernel = step->kernel->state;
+    sn_product_step *state =
+        sn_cpu_step_state(step, sizeof *state + (size_t)kernel->taps * sizeof(sn_tap));
+    if (state == NULL) {
+        return sn_fail_host_memory();
+    }
+    state->depth = kernel->channels;
+    state->tap_count = kernel->taps;
+    state->merged_pixels = 1;
+    state->activation = sn_node_activation(step->node);
+    bool needs_patches = false;
+    if (sn_node_is(step->node, "Linear")) {
+        set_rows(step, step->outputs[0].tensor.rank - 1, state);
+        collapse_rows(state);
+    } else {
+        needs_patches = set_window(step, state);
+    }
+    choose_grid(step, state);
+    int workers = (int)(state->row_parts * state->column_parts);
+    int64_t patch_floats = needs_patches ? state->block_rows * state->tap_count * state->depth : 0;
+    SN_TRY(sn_cpu_add_workspace(step, workers, (state->tap_count + 2) * state->block_rows,
+                                sizeof(float *), &state->pointers));
+    return sn_cpu_add_workspace(step, workers, patch_floats, sizeof(float), &state->patches);
+}
+
+const sn_kernel_class sn_cpu_product = {
+    .name = "product",
+    .accepts = accepts,
+    .prepare = prepare,
+    .release = sn_cpu_release_kernel,
+    .arrange = sn_layer_arrange,
+    .plan = plan,
+    .release_step = sn_cpu_release_step,
+    .launch = sn_product_launch,
+};

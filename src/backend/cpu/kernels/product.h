@@ -1,0 +1,57 @@
+/* Conv and Linear as one matrix product, whose left side is never formed.
+ *
+ * A row is an output pixel, and a column an output channel. For a block of rows, a table points
+ * to the channels that each tap reads: in the source, or in a row of zeros for the padding. Linear
+ * is the case of a single tap. Nothing is compiled or packed per shape, so planning is cheap. */
+#pragma once
+
+#include "backend/cpu/kernels/layer.h"
+#include "backend/cpu/kernels/panels.h"
+
+#define SN_PRODUCT_SPATIAL_RANK 2
+
+typedef struct sn_product_kernel {
+    int64_t groups;
+    int64_t channels; /* of the source, in one group */
+    int64_t taps;
+    sn_panels panels; /* of one group; the depth runs over taps, then channels */
+    /* Offsets in the weights. */
+    size_t weights;
+    size_t bias; /* padded like the panels */
+    size_t zeros;
+} sn_product_kernel;
+
+/* The output positions [first, end) along an axis. */
+typedef struct sn_span {
+    int64_t first;
+    int64_t end;
+} sn_span;
+
+typedef struct sn_tap {
+    int64_t offset;                          /* from the corner of a row's window */
+    sn_span inside[SN_PRODUCT_SPATIAL_RANK]; /* on the last two axes of the rows */
+} sn_tap;
+
+typedef struct sn_product_step {
+    /* The rows, as tensors of rank 2 or more without the axis of channels. The source's strides
+     * lead from one window to the next. */
+    sn_tensor output, source, residual;
+    int64_t row_count;
+
+    /* Where neighbouring pixels are contiguous, a tap covers a whole row of the window. Those
+     * that reach into the padding are then copied to patches, with zeros for what is outside. */
+    int64_t depth; /* floats that a tap reads */
+    int64_t merged_pixels;
+    int64_t source_width, pixel_stride, left_pad;
+
+    int64_t row_parts, column_parts; /* the grid of tasks */
+    double task_cost;
+    int64_t block_rows;
+    sn_share pointers, patches;
+    sn_activation activation;
+
+    int64_t tap_count;
+    sn_tap taps[];
+} sn_product_step;
+
+snug_status sn_product_launch(const sn_step *step, const sn_frame *frame);

@@ -1,0 +1,173 @@
+/* Running a planned product: pointing at a block of rows, then multiplying it by each panel. */
+#include <string.h>
+
+#include "backend/cpu/kernels/product.h"
+
+/* So much of a panel's depth stays in the second cache while the next part is fetched. */
+#define BLOCK_DEPTH 512
+
+typedef struct task {
+    const sn_routines *routines;
+    const sn_product_kernel *kernel;
+    const sn_product_step *plan;
+    const float *source, *residual, *weights, *bias, *zeros;
+    float *output;
+    /* Tables of plan->block_rows entries; for the sources, one for each tap. */
+    float **outputs;
+    const float **residuals;
+    const float **sources;
+    float *patches;
+    float *free_patch;
+} task;
+
+/* What a tap reads for output column x when some of it is padding. `line` is the offset of the
+ * tap's first pixel for column 0. */
+static const float *border_source(task *work, int64_t line, int64_t x) {
+    const sn_product_step *plan = work->plan;
+    int64_t channels = work->kernel->channels;
+    int64_t left = x * plan->pixel_stride - plan->left_pad;
+    int64_t first = SN_MAX(0, -left);
+    int64_t end = SN_MIN(plan->merged_pixels, plan->source_width - left);
+    if (plan->merged_pixels == 1 || first >= end) {
+        return work->zeros;
+    }
+    float *patch = work->free_patch;
+    work->free_patch += plan->depth;
+    memset(patch, 0, (size_t)plan->depth * sizeof *patch);
+    memcpy(patch + first * channels,
+           work->source + (line + (x * plan->pixel_stride + first) * channels),
+           (size_t)((end - first) * channels) * sizeof *patch);
+    return patch;
+}
+
+/* For `count` rows along the last axis, from the cursor's line at column x. */
+static void point_at_sources(task *work, const sn_cursor *line, int64_t x, int64_t count,
+                             int64_t row) {
+    const sn_product_step *plan = work->plan;
+    int64_t y = line->at[line->rank - 1];
+    int64_t corner = sn_cursor_offset(line, plan->source.strides);
+    int64_t step = plan->source.strides[line->rank];
+    for (int64_t index = 0; index < plan->tap_count; index++) {
+        sn_tap tap = plan->taps[index];
+        const float **sources = work->sources + index * plan->block_rows + row;
+        bool line_inside = y >= tap.inside[0].first && y < tap.inside[0].end;
+        for (int64_t at = x; at < x + count; at++) {
+            if (!line_inside) {
+                *sources++ = work->zeros;
+            } else if (at >= tap.inside[1].first && at < tap.inside[1].end) {
+                *sources++ = work->source + (corner + tap.offset + at * step);
+            } else {
+                *sources++ = border_source(work, corner + tap.offset, at);
+            }
+        }
+    }
+}
+
+static void point_at_rows(task *work, int64_t first, int64_t count) {
+    const sn_product_step *plan = work->plan;
+    int last = plan->output.rank - 1;
+    int64_t width = plan->output.dims[last];
+    sn_cursor line = sn_cursor_at(plan->output.dims, last, first / width);
+    work->free_patch = work->patches;
+    for (int64_t row = 0, x = first % width; row < count; x = 0, sn_cursor_advance(&line)) {
+        int64_t run = SN_MIN(count - row, width - x);
+        float *output = work->output + sn_cursor_offset(&line, plan->output.strides);
+        for (int64_t index = 0; index < run; index++) {
+            work->outputs[row + index] = output + (x + index) * plan->output.strides[last];
+        }
+        int64_t residual = sn_cursor_offset(&line, plan->residual.strides);
+        for (int64_t index = 0; index < run && work->residual != NULL; index++) {
+            work->residuals[row + index] =
+                work->residual + residual + (x + index) * plan->residual.strides[last];
+        }
+        point_at_sources(work, &line, x, run, row);
+        row += run;
+    }
+}
+
+/* The depth is taken in parts, of whole taps or of one tap's channels, summed in the output. */
+static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_t panel) {
+    const sn_product_step *plan = work->plan;
+    const sn_panels *panels = &work->kernel->panels;
+    int64_t packed_column = group * panels->padded_columns + panel * panels->width;
+    int64_t taps_at_once = SN_MAX(1, BLOCK_DEPTH / plan->depth);
+    int64_t depth_at_once = sn_divide_up(plan->depth, sn_divide_up(plan->depth, BLOCK_DEPTH));
+    sn_block block = {
+        .pitch = plan->block_rows,
+        .weights = work->weights + packed_column * plan->tap_count * plan->depth,
+        .bias = work->bias + packed_column,
+        .addends = work->residual != NULL ? work->residuals : NULL,
+        .outputs = work->outputs,
+        .column = group * panels->columns + panel * panels->width,
+        .rows = rows,
+        .columns = sn_panel_columns(panels, panel),
+    };
+    for (int64_t tap = 0; tap < plan->tap_count; tap += taps_at_once) {
+        block.sources = work->sources + tap * plan->block_rows;
+        block.taps = SN_MIN(taps_at_once, plan->tap_count - tap);
+        for (int64_t k = 0; k < plan->depth; k += depth_at_once) {
+            block.offset = group * work->kernel->channels + k;
+            block.depth = SN_MIN(depth_at_once, plan->depth - k);
+            if (tap + block.taps == plan->tap_count && k + block.depth == plan->depth) {
+                block.activation = plan->activation;
+            }
+            work->routines->multiply(&block);
+            block.weights += block.taps * block.depth * sn_panel_width(panels, panel);
+            block.bias = NULL;
+            block.addends = (const float *const *)work->outputs;
+        }
+    }
+}
+
+static void run_task(task *work, int64_t row_part, int64_t column_part) {
+    const sn_product_step *plan = work->plan;
+    int64_t per_group = work->kernel->panels.count;
+    int64_t panels = work->kernel->groups * per_group;
+    int64_t first_panel = sn_share_start(panels, plan->column_parts, column_part);
+    int64_t end_panel = sn_share_start(panels, plan->column_parts, column_part + 1);
+    int64_t first_row = sn_share_start(plan->row_count, plan->row_parts, row_part);
+    int64_t end_row = sn_share_start(plan->row_count, plan->row_parts, row_part + 1);
+    for (int64_t row = first_row, rows = 0; row < end_row; row += rows) {
+        /* The last two blocks share what is left, as a small one would wait for its weights. */
+        int64_t left = end_row - row;
+        bool halves = left > plan->block_rows && left < 2 * plan->block_rows;
+        rows = halves ? left / 2 : SN_MIN(left, plan->block_rows);
+        point_at_rows(work, row, rows);
+        for (int64_t panel = first_panel; panel < end_panel; panel++) {
+            multiply_panel(work, rows, panel / per_group, panel % per_group);
+        }
+    }
+}
+
+static void run_tasks(const void *context, int64_t begin, int64_t end, int worker) {
+    const sn_step *step = ((const sn_cpu_job *)context)->step;
+    const sn_frame *frame = ((const sn_cpu_job *)context)->frame;
+    const sn_product_kernel *kernel = step->kernel->state;
+    const sn_product_step *plan = step->state;
+    float **pointers = sn_cpu_share(frame, step, plan->pointers, worker);
+    task work = {
+        .routines = sn_cpu_routines(step),
+        .kernel = kernel,
+        .plan = plan,
+        .source = sn_input_address(frame, step, SN_LAYER_SOURCE),
+        .residual = sn_input_address(frame, step, SN_LAYER_RESIDUAL),
+        .weights = sn_layer_weights(frame, kernel->weights),
+        .bias = sn_layer_weights(frame, kernel->bias),
+        .zeros = sn_layer_weights(frame, kernel->zeros),
+        .output = sn_address(frame, &step->outputs[0]),
+        .outputs = pointers,
+        .residuals = (const float **)pointers + plan->block_rows,
+        .sources = (const float **)pointers + 2 * plan->block_rows,
+        .patches = sn_cpu_share(frame, step, plan->patches, worker),
+    };
+    for (int64_t index = begin; index < end; index++) {
+        run_task(&work, index / plan->column_parts, index % plan->column_parts);
+    }
+}
+
+snug_status sn_product_launch(const sn_step *step, const sn_frame *frame) {
+    const sn_product_step *plan = step->state;
+    sn_cpu_parallel(frame->device, plan->row_parts * plan->column_parts, plan->task_cost, run_tasks,
+                    &(sn_cpu_job){step, frame});
+    return SNUG_OK;
+}

@@ -1,0 +1,169 @@
+/* Reductions and global pools, along contiguous rows or down contiguous columns.
+ *
+ * The vector loops take stretches in float, and their results are joined in double. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/kernels.h"
+
+#define BLOCK_COLUMNS 128
+#define STRETCH_ROWS 64
+
+typedef struct reduce_step {
+    sn_reduce_kind kind;
+    sn_reduce_kind loop_kind;
+    /* The kept axes. A task takes up to `columns` of the last one, which are contiguous. */
+    sn_tensor input, output;
+    int64_t columns;
+    int64_t tasks[SN_MAX_RANK];
+    sn_tensor reduced; /* the input's other axes */
+    int64_t count;     /* of elements behind each result */
+} reduce_step;
+
+static sn_reduce_kind loop_kind(sn_reduce_kind kind) {
+    switch (kind) {
+    case SN_REDUCE_SUM:
+    case SN_REDUCE_MEAN:
+    case SN_REDUCE_LOG_SUM:
+        return SN_REDUCE_SUM;
+    case SN_REDUCE_L2:
+    case SN_REDUCE_SUM_SQUARE:
+        return SN_REDUCE_SUM_SQUARE;
+    case SN_REDUCE_MAX:
+    case SN_REDUCE_MIN:
+    case SN_REDUCE_L1:
+        return kind;
+    default:
+        return SN_REDUCE_NONE;
+    }
+}
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    return loop_kind(sn_node_reduce_kind(node)) != SN_REDUCE_NONE && sn_cpu_all_float32(node);
+}
+
+static snug_status plan(sn_step *step) {
+    reduce_step *state = sn_cpu_step_state(step, sizeof *state);
+    if (state == NULL) {
+        return sn_fail_host_memory();
+    }
+    const sn_tensor *input = &step->inputs[0].tensor;
+    const sn_tensor *listed = sn_step_has_input(step, 1) ? &step->inputs[1].tensor : NULL;
+    unsigned axes = sn_node_reduce_axes(step->node, input->rank, listed);
+    sn_tensor output = sn_reduce_keep_axes(&step->outputs[0].tensor, input->rank, axes);
+    sn_tensor kept[] = {sn_tensor_pick_axes(input, ~axes), sn_tensor_pick_axes(&output, ~axes)};
+    sn_tensors_collapse(kept, SN_COUNT_OF(kept));
+    state->kind = sn_node_reduce_kind(step->node);
+    state->loop_kind = loop_kind(state->kind);
+    state->input = kept[0];
+    state->output = kept[1];
+    state->reduced = sn_tensor_pick_axes(input, axes);
+    sn_tensors_collapse(&state->reduced, 1);
+    state->count = sn_tensor_count(&state->reduced);
+    int last = state->input.rank - 1;
+    state->columns =
+        state->input.strides[last] == 1 ? SN_MIN(BLOCK_COLUMNS, state->input.dims[last]) : 1;
+    for (int axis = 0; axis <= last; axis++) {
+        state->tasks[axis] = state->input.dims[axis];
+    }
+    state->tasks[last] = sn_divide_up(state->tasks[last], state->columns);
+    return SNUG_OK;
+}
+
+static void join(sn_reduce_kind kind, double *totals, const float *parts, int64_t count,
+                 bool is_first) {
+    if (is_first || (kind != SN_REDUCE_MAX && kind != SN_REDUCE_MIN)) {
+#pragma omp simd
+        for (int64_t index = 0; index < count; index++) {
+            totals[index] += parts[index];
+        }
+        return;
+    }
+    for (int64_t index = 0; index < count; index++) {
+        double part = parts[index];
+        if (isnan(part) || (kind == SN_REDUCE_MAX ? part > totals[index] : part < totals[index])) {
+            totals[index] = part;
+        }
+    }
+}
+
+static void reduce_block(const sn_step *step, const float *input, int64_t columns, double *totals) {
+    const reduce_step *state = step->state;
+    const sn_routines *routines = sn_cpu_routines(step);
+    const sn_tensor *reduced = &state->reduced;
+    int last = reduced->rank - 1;
+    int64_t length = reduced->dims[last];
+    bool along_rows = columns == 1 && reduced->strides[last] == 1;
+    int64_t stretch = along_rows ? length : STRETCH_ROWS;
+    sn_cursor line = sn_cursor_at(reduced->dims, last, 0);
+    for (int64_t done = 0; done < state->count; done += length, sn_cursor_advance(&line)) {
+        const float *start = input + sn_cursor_offset(&line, reduced->strides);
+        for (int64_t at = 0; at < length; at += stretch) {
+            float parts[BLOCK_COLUMNS];
+            if (along_rows) {
+                parts[0] = routines->reduce_row(state->loop_kind, start, length);
+            } else {
+                sn_patch patch = {.start = start + at * reduced->strides[last],
+                                  .rows = 1,
+                                  .pixels = SN_MIN(stretch, length - at),
+                                  .pixel_step = reduced->strides[last],
+                                  .channels = columns};
+                routines->reduce_patch(state->loop_kind, parts, &patch, 1);
+            }
+            join(state->loop_kind, totals, parts, columns, done + at == 0);
+        }
+    }
+}
+
+static double finish(const reduce_step *state, double total) {
+    switch (state->kind) {
+    case SN_REDUCE_MEAN:
+        return total / (double)state->count;
+    case SN_REDUCE_L2:
+        return sqrt(total);
+    case SN_REDUCE_LOG_SUM:
+        return log(total);
+    default:
+        return total;
+    }
+}
+
+static void run_tasks(const void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const sn_cpu_job *job = context;
+    const reduce_step *state = job->step->state;
+    const float *input = sn_input_address(job->frame, job->step, 0);
+    float *output = sn_address(job->frame, &job->step->outputs[0]);
+    int last = state->input.rank - 1;
+    sn_cursor cursor = sn_cursor_at(state->tasks, last + 1, begin);
+    for (int64_t index = begin; index < end; index++, sn_cursor_advance(&cursor)) {
+        sn_cursor corner = cursor;
+        corner.at[last] *= state->columns;
+        int64_t columns = SN_MIN(state->columns, state->input.dims[last] - corner.at[last]);
+        double totals[BLOCK_COLUMNS];
+        memset(totals, 0, (size_t)columns * sizeof *totals);
+        reduce_block(job->step, input + sn_cursor_offset(&corner, state->input.strides), columns,
+                     totals);
+        float *results = output + sn_cursor_offset(&corner, state->output.strides);
+        for (int64_t column = 0; column < columns; column++) {
+            results[column * state->output.strides[last]] = (float)finish(state, totals[column]);
+        }
+    }
+}
+
+static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    const reduce_step *state = step->state;
+    sn_cpu_parallel(frame->device, sn_dims_product(state->tasks, state->input.rank),
+                    40 + (double)state->columns * (double)state->count / 4, run_tasks,
+                    &(sn_cpu_job){step, frame});
+    return SNUG_OK;
+}
+
+const sn_kernel_class sn_cpu_reduce = {
+    .name = "reduce",
+    .accepts = accepts,
+    .plan = plan,
+    .release_step = sn_cpu_release_step,
+    .launch = launch,
+};

@@ -1,0 +1,251 @@
+/* Resize along one or two axes, as two filters: along x into a ring of lines, then along y.
+ *
+ * x is the resized axis that lies further in. What lies inside it in the output is a pixel. */
+#include <string.h>
+
+#include "backend/cpu/kernels.h"
+#include "ops/resize/elements.h"
+
+/* The input positions that one output position reads. */
+typedef struct span {
+    int64_t first;
+    int64_t count;
+} span;
+
+typedef struct filter {
+    int64_t size;   /* output positions */
+    int64_t widest; /* span */
+    int64_t input_step, output_step;
+    span *spans;
+    float *weights; /* `widest` for each position */
+} filter;
+
+typedef struct resize_step {
+    filter y, x;
+    sn_tensor planes[2]; /* the remaining axes of the output and the input */
+    int64_t channels, channel_step;
+    sn_share ring;
+} resize_step;
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    return sn_node_is(node, "Resize") && sn_cpu_all_float32(node);
+}
+
+static int64_t within(int64_t position, int64_t size) {
+    return SN_MAX(0, SN_MIN(position, size - 1));
+}
+
+/* Taps beyond an edge read the edge, so their weights go to it. */
+static span weigh(const sn_resizing *resizing, int axis, int64_t index, float *weights) {
+    int64_t size = resizing->axes[axis].input;
+    sn_resize_taps taps = sn_resize_taps_of(resizing, axis, index);
+    int64_t first = within(taps.first, size);
+    span result = {first, within(taps.last, size) - first + 1};
+    double total = 0;
+    for (; weights != NULL && taps.tap <= taps.last; taps.tap++) {
+        double weight = sn_resize_weight(resizing, &taps);
+        weights[within(taps.tap, size) - first] += (float)weight;
+        total += weight;
+    }
+    for (int64_t tap = 0; weights != NULL && tap < result.count; tap++) {
+        weights[tap] = (float)(weights[tap] / total);
+    }
+    return result;
+}
+
+/* An axis of -1 stands for one of size 1. */
+static snug_status make_filter(const sn_step *step, const sn_resizing *resizing, int axis,
+                               filter *made) {
+    bool blends = axis >= 0 && resizing->mode != SN_RESIZE_NEAREST;
+    *made = (filter){.size = 1, .widest = 1};
+    if (axis >= 0) {
+        made->size = resizing->axes[axis].output;
+        made->input_step = step->inputs[0].tensor.strides[axis];
+        made->output_step = step->outputs[0].tensor.strides[axis];
+    }
+    for (int64_t index = 0; index < made->size && blends; index++) {
+        span taps = weigh(resizing, axis, index, NULL);
+        made->widest = SN_MAX(made->widest, taps.count);
+    }
+    made->spans = sn_alloc((size_t)made->size, sizeof(span));
+    made->weights = sn_alloc((size_t)made->size, (size_t)made->widest * sizeof(float));
+    if (made->spans == NULL || made->weights == NULL) {
+        return sn_fail_host_memory();
+    }
+    for (int64_t index = 0; index < made->size; index++) {
+        float *weights = made->weights + index * made->widest;
+        if (blends) {
+            made->spans[index] = weigh(resizing, axis, index, weights);
+        } else {
+            made->spans[index] =
+                (span){axis >= 0 ? sn_resize_nearest(&resizing->axes[axis], index) : 0, 1};
+            weights[0] = 1;
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status split_axes(const sn_step *step, const sn_resizing *resizing, int resized[2],
+                              resize_step *state) {
+    const sn_tensor *output = &step->outputs[0].tensor;
+    int order[SN_MAX_RANK];
+    sn_tensor_axis_order(output, order);
+    int found = 0;
+    unsigned inside = 0;
+    unsigned outside = 0;
+    for (int index = output->rank - 1; index >= 0; index--) {
+        int axis = order[index];
+        if (!resizing->axes[axis].resized) {
+            *(found == 0 ? &inside : &outside) |= 1u << axis;
+        } else if (found == 2) {
+            return sn_cpu_decline("more than two resized axes");
+        } else {
+            resized[found++] = axis;
+        }
+    }
+    sn_tensor pixel[2];
+    for (int index = 0; index < 2; index++) {
+        const sn_tensor *whole = index == 0 ? output : &step->inputs[0].tensor;
+        pixel[index] = sn_tensor_pick_axes(whole, inside);
+        state->planes[index] = sn_tensor_pick_axes(whole, outside);
+    }
+    sn_tensors_collapse(pixel, 2);
+    sn_tensors_collapse(state->planes, 2);
+    state->channels = pixel[1].dims[0];
+    state->channel_step = pixel[1].strides[0];
+    return pixel[1].rank == 1 ? SNUG_OK : sn_cpu_decline("scattered pixels");
+}
+
+static int64_t line_count(const resize_step *state) {
+    return sn_tensor_count(&state->planes[0]) * state->y.size;
+}
+
+static double line_cost(const resize_step *state) {
+    return (double)state->x.size * (4 + (double)state->channels / 2);
+}
+
+static snug_status plan(sn_step *step) {
+    resize_step *state = sn_cpu_step_state(step, sizeof *state);
+    if (state == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_tensor inputs[4] = {0};
+    for (int index = 0; index < step->input_count; index++) {
+        inputs[index] = step->inputs[index].tensor;
+    }
+    sn_resizing resizing = sn_node_resizing(step->node, inputs);
+    if (resizing.crops) {
+        return sn_cpu_decline("a crop");
+    }
+    int resized[2] = {-1, -1};
+    SN_TRY(split_axes(step, &resizing, resized, state));
+    SN_TRY(make_filter(step, &resizing, resized[0], &state->x));
+    SN_TRY(make_filter(step, &resizing, resized[1], &state->y));
+    int workers = sn_cpu_workers(step->kernel->device, line_count(state), line_cost(state));
+    return sn_cpu_add_workspace(step, workers, state->y.widest > 1 ? 2 * state->y.widest : 0,
+                                (size_t)(state->x.size * state->channels) * sizeof(float),
+                                &state->ring);
+}
+
+static void release_step(sn_step *step) {
+    resize_step *state = step->state;
+    if (state != NULL) {
+        sn_free(state->x.spans);
+        sn_free(state->x.weights);
+        sn_free(state->y.spans);
+        sn_free(state->y.weights);
+    }
+    sn_cpu_release_step(step);
+}
+
+static void filter_line(const sn_step *step, float *line, const float *input) {
+    const resize_step *state = step->state;
+    const filter *x = &state->x;
+    bool vectors = state->channel_step == 1 && state->channels >= 4;
+    for (int64_t index = 0; index < x->size; index++, line += state->channels) {
+        span taps = x->spans[index];
+        const float *weights = x->weights + index * x->widest;
+        const float *first = input + taps.first * x->input_step;
+        if (vectors) {
+            sn_cpu_routines(step)->blend(line, first, x->input_step, weights, taps.count,
+                                         state->channels);
+            continue;
+        }
+        for (int64_t channel = 0; channel < state->channels; channel++) {
+            float sum = -0.0f;
+            for (int64_t tap = 0; tap < taps.count; tap++) {
+                float value = first[tap * x->input_step + channel * state->channel_step];
+                sum += weights[tap] != 0 ? weights[tap] * value : 0;
+            }
+            line[channel] = sum;
+        }
+    }
+}
+
+/* Filtered lines [first, end) of the current plane, lying in order from the start of `lines`. */
+typedef struct window {
+    float *lines;
+    int64_t first, end;
+} window;
+
+/* There is room for two spans, so lines move back to the start only now and then. */
+static const float *cover(const sn_step *step, window *held, const float *plane, span taps) {
+    const resize_step *state = step->state;
+    int64_t length = state->x.size * state->channels;
+    if (taps.first < held->first || taps.first >= held->end) {
+        held->first = held->end = taps.first;
+    } else if (taps.first + taps.count > held->first + 2 * state->y.widest) {
+        memmove(held->lines, held->lines + (taps.first - held->first) * length,
+                (size_t)((held->end - taps.first) * length) * sizeof(float));
+        held->first = taps.first;
+    }
+    for (; held->end < taps.first + taps.count; held->end++) {
+        filter_line(step, held->lines + (held->end - held->first) * length,
+                    plane + held->end * state->y.input_step);
+    }
+    return held->lines + (taps.first - held->first) * length;
+}
+
+static void resize_lines(const void *context, int64_t begin, int64_t end, int worker) {
+    const sn_cpu_job *job = context;
+    const resize_step *state = job->step->state;
+    const filter *y = &state->y;
+    const float *input = sn_input_address(job->frame, job->step, 0);
+    float *output = sn_address(job->frame, &job->step->outputs[0]);
+    int64_t length = state->x.size * state->channels;
+    window held = {.lines = sn_cpu_share(job->frame, job->step, state->ring, worker)};
+    sn_cursor plane = sn_cursor_at(state->planes[0].dims, state->planes[0].rank, begin / y->size);
+    for (int64_t index = begin, at = begin % y->size; index < end; index++, at++) {
+        if (at == y->size) {
+            at = held.first = held.end = 0;
+            sn_cursor_advance(&plane);
+        }
+        const float *from = input + sn_cursor_offset(&plane, state->planes[1].strides);
+        float *to =
+            output + sn_cursor_offset(&plane, state->planes[0].strides) + at * y->output_step;
+        span taps = y->spans[at];
+        if (y->widest > 1) {
+            sn_cpu_routines(job->step)->blend(to, cover(job->step, &held, from, taps), length,
+                                              y->weights + at * y->widest, taps.count, length);
+        } else if (index > begin && at > 0 && y->spans[at - 1].first == taps.first) {
+            memcpy(to, to - y->output_step, (size_t)length * sizeof *to);
+        } else {
+            filter_line(job->step, to, from + taps.first * y->input_step);
+        }
+    }
+}
+
+static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    sn_cpu_parallel(frame->device, line_count(step->state), line_cost(step->state), resize_lines,
+                    &(sn_cpu_job){step, frame});
+    return SNUG_OK;
+}
+
+const sn_kernel_class sn_cpu_resize = {
+    .name = "resize",
+    .accepts = accepts,
+    .plan = plan,
+    .release_step = release_step,
+    .launch = launch,
+};

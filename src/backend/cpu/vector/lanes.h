@@ -1,0 +1,177 @@
+/* A vector of floats in the instruction set being compiled for, which SN_ISA names. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/vector/routines.h"
+#include "base/memory.h"
+
+#define SN_PASTE(name, isa) name##_##isa
+#define SN_EXPAND_AND_PASTE(name, isa) SN_PASTE(name, isa)
+#define SN_FOR_ISA(name) SN_EXPAND_AND_PASTE(name, SN_ISA)
+
+#define SN_INLINE static inline __attribute__((always_inline, unused))
+#define SN_UNROLL _Pragma("GCC unroll 32")
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define SN_LANES 16
+#define SN_PANEL_VECTORS 4
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define SN_LANES 8
+#define SN_PANEL_VECTORS 2
+#else
+#define SN_LANES 4
+#define SN_PANEL_VECTORS 2
+#endif
+
+typedef float sn_lanes __attribute__((vector_size(4 * SN_LANES)));
+typedef int32_t sn_lane_mask __attribute__((vector_size(4 * SN_LANES)));
+typedef float sn_unaligned_lanes __attribute__((vector_size(4 * SN_LANES), aligned(4), may_alias));
+
+SN_INLINE sn_lanes sn_splat(float value) {
+    return value - (sn_lanes){0};
+}
+
+SN_INLINE sn_lanes sn_load(const float *from) {
+    return *(const sn_unaligned_lanes *)from;
+}
+
+SN_INLINE void sn_store(float *to, sn_lanes value) {
+    *(sn_unaligned_lanes *)to = value;
+}
+
+SN_INLINE sn_lanes sn_select(sn_lane_mask mask, sn_lanes yes, sn_lanes no) {
+    return (sn_lanes)((mask & (sn_lane_mask)yes) | (~mask & (sn_lane_mask)no));
+}
+
+/* Set in the first `count` lanes. */
+SN_INLINE sn_lane_mask sn_first_lanes(int64_t count) {
+    static const int32_t numbers[SN_MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                  8, 9, 10, 11, 12, 13, 14, 15};
+    sn_lane_mask lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes < (int32_t)count;
+}
+
+/* sn_load_part and sn_store_part touch only the first `count` floats, from 1 to SN_LANES; the
+ * other lanes load as zero. sn_at_least and sn_at_most keep a NaN in `value`. */
+#if defined(__AVX512F__)
+
+SN_INLINE sn_lanes sn_load_part(const float *from, int64_t count) {
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
+}
+
+SN_INLINE void sn_store_part(float *to, sn_lanes value, int64_t count) {
+    _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
+}
+
+SN_INLINE sn_lanes sn_at_least(sn_lanes value, sn_lanes bound) {
+    return _mm512_max_ps(bound, value);
+}
+
+SN_INLINE sn_lanes sn_at_most(sn_lanes value, sn_lanes bound) {
+    return _mm512_min_ps(bound, value);
+}
+
+#elif defined(__AVX2__)
+
+SN_INLINE sn_lanes sn_load_part(const float *from, int64_t count) {
+    if (__builtin_constant_p(count) && count == SN_LANES) {
+        return sn_load(from);
+    }
+    return _mm256_maskload_ps(from, (__m256i)sn_first_lanes(count));
+}
+
+SN_INLINE void sn_store_part(float *to, sn_lanes value, int64_t count) {
+    if (count == SN_LANES) {
+        sn_store(to, value); /* a masked store is slow on some processors */
+    } else {
+        _mm256_maskstore_ps(to, (__m256i)sn_first_lanes(count), value);
+    }
+}
+
+SN_INLINE sn_lanes sn_at_least(sn_lanes value, sn_lanes bound) {
+    return _mm256_max_ps(bound, value);
+}
+
+SN_INLINE sn_lanes sn_at_most(sn_lanes value, sn_lanes bound) {
+    return _mm256_min_ps(bound, value);
+}
+
+#else
+
+SN_INLINE sn_lanes sn_load_part(const float *from, int64_t count) {
+    if (count == SN_LANES) {
+        return sn_load(from);
+    }
+    return (sn_lanes){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+
+SN_INLINE void sn_store_part(float *to, sn_lanes value, int64_t count) {
+    if (count == SN_LANES) {
+        sn_store(to, value);
+        return;
+    }
+    to[0] = value[0];
+    if (count > 1) {
+        to[1] = value[1];
+    }
+    if (count > 2) {
+        to[2] = value[2];
+    }
+}
+
+SN_INLINE sn_lanes sn_at_least(sn_lanes value, sn_lanes bound) {
+    return sn_select(value < bound, bound, value);
+}
+
+SN_INLINE sn_lanes sn_at_most(sn_lanes value, sn_lanes bound) {
+    return sn_select(value > bound, bound, value);
+}
+
+#endif
+
+/* The activations that are a clamp, which costs nothing in registers. */
+typedef struct sn_clamp {
+    bool suffices; /* if not, the bounds are infinite and the activation is still to be applied */
+    float low;
+    float high;
+} sn_clamp;
+
+SN_INLINE sn_clamp sn_activation_clamp(const sn_activation *activation) {
+    switch (activation->code) {
+    case SN_CODE_RELU:
+        return (sn_clamp){true, 0, INFINITY};
+    case SN_CODE_CLIP:
+        return (sn_clamp){true, activation->b, activation->c};
+    default:
+        return (sn_clamp){activation->code == SN_CODE_NONE, -INFINITY, INFINITY};
+    }
+}
+
+SN_INLINE sn_lanes sn_apply_clamp(sn_lanes value, sn_clamp clamp) {
+    return sn_at_most(sn_at_least(value, sn_splat(clamp.low)), sn_splat(clamp.high));
+}
+
+/* This instruction set's routines; sn_routines describes them. */
+void SN_FOR_ISA(sn_multiply)(const sn_block *block);
+void SN_FOR_ISA(sn_depthwise)(const sn_depthwise_row *row);
+void SN_FOR_ISA(sn_activate)(const sn_activation *activation, float *data, int64_t count);
+extern const sn_map SN_FOR_ISA(sn_real_maps)[SN_CODE_COUNT];
+extern const sn_map SN_FOR_ISA(sn_integer_maps)[SN_CODE_COUNT];
+sn_map SN_FOR_ISA(sn_widener)(snug_dtype dtype);
+sn_map SN_FOR_ISA(sn_narrower)(snug_dtype dtype);
+void SN_FOR_ISA(sn_softmax)(float *output, const float *input, int64_t count, float scale,
+                            const float *mask);
+void SN_FOR_ISA(sn_log_softmax)(float *output, const float *input, int64_t count);
+sn_moments SN_FOR_ISA(sn_row_moments)(const float *input, int64_t count, bool centred);
+void SN_FOR_ISA(sn_normalize)(float *output, const float *input, int64_t count, float mean,
+                              float factor, float shift, const float *scale, const float *bias);
+float SN_FOR_ISA(sn_reduce_row)(sn_reduce_kind kind, const float *input, int64_t count);
+void SN_FOR_ISA(sn_reduce_patch)(sn_reduce_kind kind, float *results, const sn_patch *patch,
+                                 float factor);
+void SN_FOR_ISA(sn_blend)(float *output, const float *first, int64_t step, const float *weights,
+                          int64_t rows, int64_t count);

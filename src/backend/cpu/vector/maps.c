@@ -1,0 +1,125 @@
+/* The tables of scalar functions, expanded into loops for the compiler to vectorise. */
+#include "backend/cpu/vector/functions.h"
+
+#define F(name) sn_fast_##name
+#define UNUSED __attribute__((unused))
+#define SIMD _Pragma("omp simd")
+
+/* `Condition` is the type of the first operand. */
+#define DEFINE_MAP(name, Result, Condition, Operand, arity, expression)                            \
+    static void name(void *result, const void *first, const void *second, const void *third,       \
+                     int64_t count) {                                                              \
+        typedef Operand T;                                                                         \
+        typedef uint64_t U UNUSED;                                                                 \
+        SIMD for (int64_t i = 0; i < count; i++) {                                                 \
+            Condition a = ((const Condition *)first)[i];                                           \
+            T b UNUSED = arity > 1 ? ((const T *)second)[i] : 0;                                   \
+            T c UNUSED = arity > 2 ? ((const T *)third)[i] : 0;                                    \
+            ((Result *)result)[i] = (Result)(expression);                                          \
+        }                                                                                          \
+    }
+
+#define REAL_MAP(code, arity, expression)                                                          \
+    DEFINE_MAP(real_##code, float, float, float, arity, expression)
+#define REAL_COMPARISON(code, arity, expression)                                                   \
+    DEFINE_MAP(real_##code, int64_t, float, float, arity, expression)
+#define INTEGER_MAP(code, arity, expression)                                                       \
+    DEFINE_MAP(integer_##code, int64_t, int64_t, int64_t, arity, expression)
+
+SN_REAL_FUNCTIONS(REAL_MAP)
+SN_COMPARISONS(REAL_COMPARISON)
+DEFINE_MAP(real_SELECT, float, int64_t, float, 3, a ? b : c)
+DEFINE_MAP(real_CAST, int64_t, float, float, 1, sn_int_from_real(a))
+
+SN_SHARED_INTEGER_FUNCTIONS(INTEGER_MAP)
+SN_BITWISE_FUNCTIONS(INTEGER_MAP)
+SN_COMPARISONS(INTEGER_MAP)
+INTEGER_MAP(SELECT, 3, a ? b : c)
+DEFINE_MAP(integer_CAST, float, int64_t, int64_t, 1, (double)a)
+
+#define REAL_ENTRY(code, arity, expression) [SN_CODE_##code] = real_##code,
+#define INTEGER_ENTRY(code, arity, expression) [SN_CODE_##code] = integer_##code,
+
+/* clang-format off */
+const sn_map SN_FOR_ISA(sn_real_maps)[SN_CODE_COUNT] = {
+    [SN_CODE_CAST] = real_CAST,
+    [SN_CODE_SELECT] = real_SELECT,
+    SN_REAL_FUNCTIONS(REAL_ENTRY)
+    SN_COMPARISONS(REAL_ENTRY)
+};
+
+const sn_map SN_FOR_ISA(sn_integer_maps)[SN_CODE_COUNT] = {
+    [SN_CODE_CAST] = integer_CAST,
+    [SN_CODE_SELECT] = integer_SELECT,
+    SN_SHARED_INTEGER_FUNCTIONS(INTEGER_ENTRY)
+    SN_BITWISE_FUNCTIONS(INTEGER_ENTRY)
+    SN_COMPARISONS(INTEGER_ENTRY)
+};
+
+/* X(dtype, its type in memory, the type that holds it, widening, narrowing) */
+#define CONVERSIONS(X)                                                                             \
+    X(FLOAT32, float, float, a, a)                                                                 \
+    X(FLOAT16, uint16_t, float, sn_float_from_half(a), sn_half_from_float(a))                      \
+    X(BFLOAT16, uint16_t, float, sn_float_from_bfloat(a), sn_bfloat_from_float(a))                 \
+    X(INT64, int64_t, int64_t, a, a)                                                               \
+    X(INT32, int32_t, int64_t, a, a)                                                               \
+    X(UINT32, uint32_t, int64_t, a, a)                                                             \
+    X(INT16, int16_t, int64_t, a, a)                                                               \
+    X(UINT16, uint16_t, int64_t, a, a)                                                             \
+    X(INT8, int8_t, int64_t, a, a)                                                                 \
+    X(UINT8, uint8_t, int64_t, a, a)                                                               \
+    X(BOOL, uint8_t, int64_t, a != 0, a != 0)
+/* clang-format on */
+
+#define CONVERSION_MAPS(dtype, Stored, Held, widening, narrowing)                                  \
+    DEFINE_MAP(widen_##dtype, Held, Stored, Stored, 1, widening)                                   \
+    DEFINE_MAP(narrow_##dtype, Stored, Held, Held, 1, narrowing)
+CONVERSIONS(CONVERSION_MAPS)
+
+#define WIDENER_CASE(dtype, ...)                                                                   \
+    case SNUG_##dtype:                                                                             \
+        return widen_##dtype;
+
+sn_map SN_FOR_ISA(sn_widener)(snug_dtype dtype) {
+    switch (dtype) {
+        CONVERSIONS(WIDENER_CASE)
+    default:
+        return NULL;
+    }
+}
+
+#define NARROWER_CASE(dtype, ...)                                                                  \
+    case SNUG_##dtype:                                                                             \
+        return narrow_##dtype;
+
+sn_map SN_FOR_ISA(sn_narrower)(snug_dtype dtype) {
+    switch (dtype) {
+        CONVERSIONS(NARROWER_CASE)
+    default:
+        return NULL;
+    }
+}
+
+/* Functions of one operand have a map already; the others take theirs from the activation. */
+#define ACTIVATION_CASE(code, arity, expression)                                                   \
+    case SN_CODE_##code:                                                                           \
+        if (arity == 1) {                                                                          \
+            real_##code(data, data, NULL, NULL, count);                                            \
+            break;                                                                                 \
+        }                                                                                          \
+        SIMD for (int64_t i = 0; i < count; i++) {                                                 \
+            T a = data[i];                                                                         \
+            data[i] = (expression);                                                                \
+        }                                                                                          \
+        break;
+
+void SN_FOR_ISA(sn_activate)(const sn_activation *activation, float *data, int64_t count) {
+    typedef float T;
+    T b = activation->b;
+    T c = activation->c;
+    switch (activation->code) {
+        SN_REAL_FUNCTIONS(ACTIVATION_CASE)
+    default:
+        break;
+    }
+}

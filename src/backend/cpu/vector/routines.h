@@ -1,0 +1,118 @@
+/* The inner loops of the CPU's own kernels. This folder is compiled once for each instruction
+ * set, and a device picks one table. Strides count elements. */
+#pragma once
+
+#include "ops/elementwise/scalar.h"
+#include "ops/reduce/reduce.h"
+
+/* A tile of a product keeps this many rows in registers. */
+#define SN_TILE_ROWS 6
+
+/* No instruction set has more floats in a vector. */
+#define SN_MAX_LANES 16
+
+/* A block of rows times one panel of weights:
+ *
+ *     outputs[row][column + j] = activation(bias[j] + addends[row][column + j] +
+ *         the sum over tap and k of sources[tap * pitch + row][offset + k] * weights[tap][k][j])
+ *
+ * A row of the panel, and the bias, are `columns` long, rounded up to whole vectors. */
+typedef struct sn_block {
+    const float *const *sources;
+    int64_t pitch;
+    int64_t offset;
+    int64_t taps;
+    int64_t depth;
+    const float *weights;
+    const float *bias;           /* may be NULL */
+    const float *const *addends; /* may be NULL, or the outputs themselves */
+    float *const *outputs;
+    int64_t column;
+    int64_t rows;
+    int64_t columns; /* at most sn_routines.panel_columns */
+    sn_activation activation;
+} sn_block;
+
+/* One output row of a depthwise convolution over channels-last pixels. For each vector of
+ * channels, the weights hold the bias and then every tap. */
+typedef struct sn_depthwise_row {
+    const float *source; /* the image */
+    int64_t source_row, source_pixel;
+    int64_t height, width, channels;
+    const float *weights;
+    int64_t kernel_height, kernel_width;
+    int64_t row_dilation, column_dilation;
+    int64_t stride;
+    int64_t top, left;   /* of the first window; negative in the padding */
+    const float *addend; /* may be NULL */
+    int64_t addend_pixel;
+    float *output;
+    int64_t output_pixel;
+    int64_t output_width;
+    sn_activation activation;
+} sn_depthwise_row;
+
+/* A rectangle of pixels whose channels are contiguous. */
+typedef struct sn_patch {
+    const float *start;
+    int64_t rows, row_step;
+    int64_t pixels, pixel_step;
+    int64_t channels;
+} sn_patch;
+
+/* Element by element. The result may be an operand; unused operands are not read. */
+typedef void (*sn_map)(void *result, const void *a, const void *b, const void *c, int64_t count);
+
+typedef struct sn_moments {
+    float mean;
+    float variance;
+} sn_moments;
+
+/* In what follows, an output row may be the input row itself. */
+typedef struct sn_routines {
+    const char *name;
+    int64_t lanes;
+    int64_t panel_columns;
+    bool has_fma;
+
+    void (*multiply)(const sn_block *block);
+    void (*depthwise)(const sn_depthwise_row *row);
+    void (*activate)(const sn_activation *activation, float *data, int64_t count);
+
+    /* By sn_code, over floats and over int64_t; NULL where the code has no such form. The result
+     * of a comparison and the condition of SELECT are int64_t. CAST converts to the other kind. */
+    const sn_map *real_maps;
+    const sn_map *integer_maps;
+
+    /* Between a dtype and the kind that holds it, as ops/elementwise/formula.h says. NULL for
+     * float64 and uint64. */
+    sn_map (*widener)(snug_dtype dtype);
+    sn_map (*narrower)(snug_dtype dtype);
+
+    /* softmax(scale * input + mask); the mask may be NULL. */
+    void (*softmax)(float *output, const float *input, int64_t count, float scale,
+                    const float *mask);
+    void (*log_softmax)(float *output, const float *input, int64_t count);
+
+    /* If not `centred`, the mean is taken to be zero. */
+    sn_moments (*moments)(const float *input, int64_t count, bool centred);
+
+    /* (input - mean) * factor * scale + shift + bias; scale and bias may be NULL. */
+    void (*normalize)(float *output, const float *input, int64_t count, float mean, float factor,
+                      float shift, const float *scale, const float *bias);
+
+    /* For the kinds SUM, MAX, MIN, L1 and SUM_SQUARE. The second gives a result for each channel,
+     * times the factor. */
+    float (*reduce_row)(sn_reduce_kind kind, const float *input, int64_t count);
+    void (*reduce_patch)(sn_reduce_kind kind, float *results, const sn_patch *patch, float factor);
+
+    /* The weighted sum of `rows` rows that lie `step` apart. A row of weight zero is not read. */
+    void (*blend)(float *output, const float *first, int64_t step, const float *weights,
+                  int64_t rows, int64_t count);
+} sn_routines;
+
+extern const sn_routines sn_routines_baseline;
+#ifdef __x86_64__
+extern const sn_routines sn_routines_avx2;
+extern const sn_routines sn_routines_avx512;
+#endif

@@ -1,0 +1,229 @@
+/* Reductions, normalisations and blends of contiguous rows. */
+#include "backend/cpu/vector/functions.h"
+
+/* Sums move from floats to a double after this many elements, so that long rows stay accurate. */
+#define STRETCH (64 * SN_LANES)
+
+/* Totals that are kept at once, so that none waits for its own last addition. */
+#define PATCH_VECTORS 4
+
+/* Runs the statements for each vector of a row: `at` is its start and `lanes` its length, which
+ * is a constant for all but the last. */
+#define FOR_EACH_VECTOR(count, ...)                                                                \
+    do {                                                                                           \
+        int64_t at = 0;                                                                            \
+        for (; at + SN_LANES <= (count); at += SN_LANES) {                                         \
+            const int64_t lanes = SN_LANES;                                                        \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+        if (at < (count)) {                                                                        \
+            const int64_t lanes = (count)-at;                                                      \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+    } while (0)
+
+SN_INLINE sn_lanes identity(sn_reduce_kind kind) {
+    return sn_splat(kind == SN_REDUCE_MAX ? -INFINITY : kind == SN_REDUCE_MIN ? INFINITY : 0);
+}
+
+/* A lane with all bits set is a NaN. */
+SN_INLINE sn_lanes or_nan(sn_lanes result, sn_lanes value) {
+    return (sn_lanes)((sn_lane_mask)result | (value != value));
+}
+
+SN_INLINE sn_lanes combine(sn_reduce_kind kind, sn_lanes total, sn_lanes value) {
+    switch (kind) {
+    case SN_REDUCE_MAX:
+        return or_nan(sn_at_least(total, value), value);
+    case SN_REDUCE_MIN:
+        return or_nan(sn_at_most(total, value), value);
+    case SN_REDUCE_L1:
+        return total + (sn_lanes)((sn_lane_mask)value & INT32_MAX);
+    case SN_REDUCE_SUM_SQUARE:
+        return total + value * value;
+    default:
+        return total + value;
+    }
+}
+
+/* The first `lanes` lanes, and in the others what leaves a total as it is. */
+SN_INLINE sn_lanes padded(sn_reduce_kind kind, sn_lanes value, int64_t lanes) {
+    return lanes == SN_LANES ? value : sn_select(sn_first_lanes(lanes), value, identity(kind));
+}
+
+#if SN_LANES == 16
+#define SWAPPED(v, d)                                                                              \
+    __builtin_shufflevector(v, v, 0 ^ d, 1 ^ d, 2 ^ d, 3 ^ d, 4 ^ d, 5 ^ d, 6 ^ d, 7 ^ d, 8 ^ d,   \
+                            9 ^ d, 10 ^ d, 11 ^ d, 12 ^ d, 13 ^ d, 14 ^ d, 15 ^ d)
+#elif SN_LANES == 8
+#define SWAPPED(v, d)                                                                              \
+    __builtin_shufflevector(v, v, 0 ^ d, 1 ^ d, 2 ^ d, 3 ^ d, 4 ^ d, 5 ^ d, 6 ^ d, 7 ^ d)
+#else
+#define SWAPPED(v, d) __builtin_shufflevector(v, v, 0 ^ d, 1 ^ d, 2 ^ d, 3 ^ d)
+#endif
+
+/* Brings the lanes' totals together. */
+SN_INLINE float fold(sn_reduce_kind kind, sn_lanes totals) {
+    sn_reduce_kind joining = kind == SN_REDUCE_MAX || kind == SN_REDUCE_MIN ? kind : SN_REDUCE_SUM;
+#if SN_LANES > 8
+    totals = combine(joining, totals, SWAPPED(totals, 8));
+#endif
+#if SN_LANES > 4
+    totals = combine(joining, totals, SWAPPED(totals, 4));
+#endif
+    totals = combine(joining, totals, SWAPPED(totals, 2));
+    return combine(joining, totals, SWAPPED(totals, 1))[0];
+}
+
+SN_INLINE float reduce_stretch(sn_reduce_kind kind, const float *input, int64_t count,
+                               float centre) {
+    sn_lanes totals = identity(kind);
+    FOR_EACH_VECTOR(count, {
+        totals =
+            combine(kind, totals, padded(kind, sn_load_part(input + at, lanes) - centre, lanes));
+    });
+    return fold(kind, totals);
+}
+
+SN_INLINE double sum_row(sn_reduce_kind kind, const float *input, int64_t count, float centre) {
+    double total = 0;
+    for (int64_t start = 0; start < count; start += STRETCH) {
+        total += reduce_stretch(kind, input + start, SN_MIN(STRETCH, count - start), centre);
+    }
+    return total;
+}
+
+float SN_FOR_ISA(sn_reduce_row)(sn_reduce_kind kind, const float *input, int64_t count) {
+    switch (kind) {
+    case SN_REDUCE_MAX:
+        return reduce_stretch(SN_REDUCE_MAX, input, count, 0);
+    case SN_REDUCE_MIN:
+        return reduce_stretch(SN_REDUCE_MIN, input, count, 0);
+    case SN_REDUCE_L1:
+        return (float)sum_row(SN_REDUCE_L1, input, count, 0);
+    case SN_REDUCE_SUM_SQUARE:
+        return (float)sum_row(SN_REDUCE_SUM_SQUARE, input, count, 0);
+    default:
+        return (float)sum_row(SN_REDUCE_SUM, input, count, 0);
+    }
+}
+
+/* Channels from `first` on: whole vectors, or with one vector, perhaps fewer `lanes`. */
+SN_INLINE void reduce_channels(sn_reduce_kind kind, float *results, const sn_patch *patch,
+                               float factor, int64_t first, int vectors, int64_t lanes) {
+    sn_lanes totals[PATCH_VECTORS];
+    SN_UNROLL for (int v = 0; v < vectors; v++) {
+        totals[v] = identity(kind);
+    }
+    for (int64_t row = 0; row < patch->rows; row++) {
+        for (int64_t pixel = 0; pixel < patch->pixels; pixel++) {
+            const float *input =
+                patch->start + row * patch->row_step + pixel * patch->pixel_step + first;
+            SN_UNROLL for (int v = 0; v < vectors; v++) {
+                totals[v] = combine(kind, totals[v], sn_load_part(input + v * SN_LANES, lanes));
+            }
+        }
+    }
+    SN_UNROLL for (int v = 0; v < vectors; v++) {
+        sn_store_part(results + first + v * SN_LANES, totals[v] * factor, lanes);
+    }
+}
+
+SN_INLINE void reduce_patch(sn_reduce_kind kind, float *results, sn_patch patch, float factor) {
+    int64_t first = 0;
+    for (; first + PATCH_VECTORS * SN_LANES <= patch.channels; first += PATCH_VECTORS * SN_LANES) {
+        reduce_channels(kind, results, &patch, factor, first, PATCH_VECTORS, SN_LANES);
+    }
+    FOR_EACH_VECTOR(patch.channels - first,
+                    reduce_channels(kind, results, &patch, factor, first + at, 1, lanes););
+}
+
+void SN_FOR_ISA(sn_reduce_patch)(sn_reduce_kind kind, float *results, const sn_patch *patch,
+                                 float factor) {
+    if (kind == SN_REDUCE_MAX) {
+        reduce_patch(SN_REDUCE_MAX, results, *patch, factor);
+    } else if (kind == SN_REDUCE_MIN) {
+        reduce_patch(SN_REDUCE_MIN, results, *patch, factor);
+    } else if (kind == SN_REDUCE_L1) {
+        reduce_patch(SN_REDUCE_L1, results, *patch, factor);
+    } else if (kind == SN_REDUCE_SUM_SQUARE) {
+        reduce_patch(SN_REDUCE_SUM_SQUARE, results, *patch, factor);
+    } else {
+        reduce_patch(SN_REDUCE_SUM, results, *patch, factor);
+    }
+}
+
+sn_moments SN_FOR_ISA(sn_row_moments)(const float *input, int64_t count, bool centred) {
+    double share = 1 / (double)count;
+    float mean = centred ? (float)(sum_row(SN_REDUCE_SUM, input, count, 0) * share) : 0;
+    return (sn_moments){mean, (float)(sum_row(SN_REDUCE_SUM_SQUARE, input, count, mean) * share)};
+}
+
+void SN_FOR_ISA(sn_normalize)(float *output, const float *input, int64_t count, float mean,
+                              float factor, float shift, const float *scale, const float *bias) {
+    FOR_EACH_VECTOR(count, {
+        sn_lanes value = (sn_load_part(input + at, lanes) - mean) * factor;
+        if (scale != NULL) {
+            value *= sn_load_part(scale + at, lanes);
+        }
+        value += bias != NULL ? sn_load_part(bias + at, lanes) + shift : sn_splat(shift);
+        sn_store_part(output + at, value, lanes);
+    });
+}
+
+SN_INLINE sn_lanes exp_lanes(sn_lanes value) {
+    float lanes[SN_LANES] __attribute__((aligned(sizeof(sn_lanes))));
+    sn_store(lanes, value);
+#pragma omp simd
+    for (int lane = 0; lane < SN_LANES; lane++) {
+        lanes[lane] = sn_fast_exp(lanes[lane]);
+    }
+    return sn_load(lanes);
+}
+
+/* The sum of exp(input - largest). The terms go to `output` unless that is NULL. */
+static double sum_exponentials(float *output, const float *input, int64_t count, float largest) {
+    double total = 0;
+    for (int64_t start = 0; start < count; start += STRETCH) {
+        sn_lanes totals = sn_splat(0);
+        FOR_EACH_VECTOR(SN_MIN(STRETCH, count - start), {
+            sn_lanes term = exp_lanes(sn_load_part(input + start + at, lanes) - largest);
+            totals += padded(SN_REDUCE_SUM, term, lanes);
+            if (output != NULL) {
+                sn_store_part(output + start + at, term, lanes);
+            }
+        });
+        total += fold(SN_REDUCE_SUM, totals);
+    }
+    return total;
+}
+
+void SN_FOR_ISA(sn_softmax)(float *output, const float *input, int64_t count, float scale,
+                            const float *mask) {
+    if (scale != 1 || mask != NULL) {
+        SN_FOR_ISA(sn_normalize)(output, input, count, 0, scale, 0, NULL, mask);
+        input = output;
+    }
+    float largest = reduce_stretch(SN_REDUCE_MAX, input, count, 0);
+    float factor = 1 / (float)sum_exponentials(output, input, count, largest);
+    SN_FOR_ISA(sn_normalize)(output, output, count, 0, factor, 0, NULL, NULL);
+}
+
+void SN_FOR_ISA(sn_log_softmax)(float *output, const float *input, int64_t count) {
+    float largest = reduce_stretch(SN_REDUCE_MAX, input, count, 0);
+    float shift = -(float)log(sum_exponentials(NULL, input, count, largest));
+    SN_FOR_ISA(sn_normalize)(output, input, count, largest, 1, shift, NULL, NULL);
+}
+
+void SN_FOR_ISA(sn_blend)(float *output, const float *first, int64_t step, const float *weights,
+                          int64_t rows, int64_t count) {
+    FOR_EACH_VECTOR(count, {
+        sn_lanes sum = sn_splat(-0.0f);
+        for (int64_t row = 0; row < rows; row++) {
+            if (weights[row] != 0) {
+                sum += sn_load_part(first + row * step + at, lanes) * weights[row];
+            }
+        }
+        sn_store_part(output + at, sum, lanes);
+    });
+}
