@@ -1,0 +1,277 @@
+/* The calls on a context. Unbound outputs get fresh memory at each run, without the GIL. */
+#include "native.h"
+
+#define CONTEXT_HANDLE "snugrt.context"
+
+typedef struct session {
+    snug_context *context;
+    PyObject *runtime_handle; /* kept alive through the engine's handle */
+    snug_runtime *runtime;
+    bool busy; /* guarded by the GIL */
+
+    /* The run in progress. */
+    bool outputs_on_device;
+    bool enqueued;
+    snug_stream stream;
+    snug_status allocation_status;
+    char *allocation_message;
+
+    size_t output_count;
+    allocation outputs[];
+} session;
+
+/* Like WITHOUT_GIL, and keeps other threads away from the session meanwhile. */
+#define WHILE_BUSY(self, statement)                                                                \
+    do {                                                                                           \
+        (self)->busy = true;                                                                       \
+        WITHOUT_GIL(statement);                                                                    \
+        (self)->busy = false;                                                                      \
+    } while (0)
+
+static int to_session(PyObject *object, void *result) {
+    session *self = PyCapsule_GetPointer(object, CONTEXT_HANDLE);
+    if (self != NULL && self->busy) {
+        raise_error(SNUG_INVALID_ARGUMENT, "the context is in use: give each thread its own");
+        return 0;
+    }
+    *(session **)result = self;
+    return self != NULL;
+}
+
+static snug_status allocate_on_device(session *self, allocation *memory) {
+    memory->runtime = self->runtime;
+    memory->stream = self->stream;
+    snug_status status =
+        snug_runtime_allocate(self->runtime, memory->bytes, self->stream, &memory->data);
+    /* The memory is ready on that stream, but a run that is not enqueued has another. */
+    return status == SNUG_OK && !self->enqueued
+               ? snug_runtime_synchronize(self->runtime, self->stream)
+               : status;
+}
+
+static bool allocate_output(void *user, size_t index, size_t bytes, snug_tensor *tensor) {
+    session *self = user;
+    allocation *memory = &self->outputs[index];
+    *memory = (allocation){.bytes = bytes};
+    if (!self->outputs_on_device) {
+        memory->data = allocate_host(bytes);
+    } else if ((self->allocation_status = allocate_on_device(self, memory)) != SNUG_OK) {
+        self->allocation_message = strdup(snug_last_error());
+        return false;
+    }
+    tensor->data = memory->data;
+    tensor->location = self->outputs_on_device ? SNUG_DEVICE : SNUG_HOST;
+    return memory->data != NULL;
+}
+
+static void free_outputs(session *self) {
+    for (size_t i = 0; i < self->output_count; i++) {
+        free_allocation(&self->outputs[i]);
+    }
+    free(self->allocation_message);
+    self->allocation_message = NULL;
+}
+
+static void free_session(session *self) {
+    WITHOUT_GIL(snug_context_release(self->context));
+    free(self);
+}
+
+static void destroy_session(PyObject *handle) {
+    free_session(PyCapsule_GetPointer(handle, CONTEXT_HANDLE));
+    release_parent(handle);
+}
+
+METHOD(context_create) {
+    PyObject *engine_handle = NULL;
+    snug_engine *engine = NULL;
+    if (!PyArg_ParseTuple(arguments, "O", &engine_handle) ||
+        !to_engine(engine_handle, (void *)&engine)) {
+        return NULL;
+    }
+    snug_engine_info info = SNUG_INIT(snug_engine_info);
+    snug_status status;
+    WITHOUT_GIL(status = snug_engine_describe(engine, &info));
+    if (status != SNUG_OK) {
+        return raise_status(status);
+    }
+    session *self = calloc(1, sizeof *self + info.output_count * sizeof *self->outputs);
+    if (self == NULL) {
+        return PyErr_NoMemory();
+    }
+    self->output_count = info.output_count;
+    self->runtime_handle = PyCapsule_GetContext(engine_handle);
+    self->runtime = PyCapsule_GetPointer(self->runtime_handle, RUNTIME_HANDLE);
+    WITHOUT_GIL(status = snug_context_create(engine, &self->context));
+    snug_context_set_output_allocator(self->context, allocate_output, self);
+    PyObject *handle = status == SNUG_OK
+                           ? handle_object(self, CONTEXT_HANDLE, destroy_session, engine_handle)
+                           : raise_status(status);
+    if (handle == NULL) {
+        free_session(self);
+    }
+    return handle;
+}
+
+/* Binding takes no lock of the runtime and is quick, so it keeps the GIL. */
+METHOD(context_set_input) {
+    session *self = NULL;
+    const char *name = NULL;
+    PyObject *source = NULL;
+    int dtype = 0;
+    described_tensor described;
+    if (!PyArg_ParseTuple(arguments, "O&sOi", to_session, &self, &name, &source, &dtype) ||
+        !describe_tensor(source, dtype, false, &described)) {
+        return NULL;
+    }
+    return none_or_raise(snug_context_set_input(self->context, name, &described.tensor));
+}
+
+METHOD(context_set_output) {
+    session *self = NULL;
+    const char *name = NULL;
+    PyObject *source = NULL;
+    int dtype = 0;
+    if (!PyArg_ParseTuple(arguments, "O&sOi", to_session, &self, &name, &source, &dtype)) {
+        return NULL;
+    }
+    if (source == Py_None) {
+        return none_or_raise(snug_context_set_output(self->context, name, NULL));
+    }
+    described_tensor described;
+    if (!describe_tensor(source, dtype, true, &described)) {
+        return NULL;
+    }
+    snug_status status = snug_context_set_output(self->context, name, &described.tensor);
+    return status == SNUG_OK ? shape_object(&described.tensor.shape) : raise_status(status);
+}
+
+METHOD(context_set_profile) {
+    session *self = NULL;
+    int profile = 0;
+    if (!PyArg_ParseTuple(arguments, "O&i", to_session, &self, &profile)) {
+        return NULL;
+    }
+    return none_or_raise(snug_context_set_profile(self->context, profile));
+}
+
+METHOD(context_set_scratch) {
+    session *self = NULL;
+    void *memory = NULL;
+    Py_ssize_t bytes = 0;
+    if (!PyArg_ParseTuple(arguments, "O&O&n", to_session, &self, to_address, &memory, &bytes)) {
+        return NULL;
+    }
+    return none_or_raise(snug_context_set_scratch(self->context, memory, (size_t)bytes));
+}
+
+METHOD(context_memory) {
+    session *self = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", to_session, &self)) {
+        return NULL;
+    }
+    snug_need need = SNUG_INIT(snug_need);
+    snug_status status;
+    WHILE_BUSY(self, status = snug_context_memory(self->context, &need));
+    return need_object(status, &need);
+}
+
+/* (block, shape), with None for the block of a bound output. */
+static PyObject *result_object(const void *source, size_t index) {
+    session *self = (session *)source;
+    snug_tensor tensor;
+    snug_status status = snug_context_output(self->context, index, &tensor);
+    if (status != SNUG_OK) {
+        return raise_status(status);
+    }
+    allocation *memory = &self->outputs[index];
+    PyObject *block =
+        memory->data != NULL ? block_object(memory, self->runtime_handle) : Py_NewRef(Py_None);
+    return Py_BuildValue("NN", block, shape_object(&tensor.shape));
+}
+
+static PyObject *raise_run_failure(const session *self, snug_status status) {
+    if (self->allocation_message != NULL) {
+        return raise_error(self->allocation_status, self->allocation_message);
+    }
+    return raise_status(status);
+}
+
+static snug_status execute(session *self, bool uses_device) {
+    if (self->enqueued) {
+        return snug_context_enqueue(self->context, self->stream);
+    }
+    snug_status status = uses_device ? snug_runtime_synchronize(self->runtime, NULL) : SNUG_OK;
+    return status == SNUG_OK ? snug_context_run(self->context) : status;
+}
+
+/* With None for the stream it waits for the results, and first for the default stream if
+ * `uses_device`. */
+METHOD(context_run) {
+    session *self = NULL;
+    PyObject *stream = NULL;
+    int uses_device = 0;
+    int outputs_on_device = 0;
+    if (!PyArg_ParseTuple(arguments, "O&Opp", to_session, &self, &stream, &uses_device,
+                          &outputs_on_device)) {
+        return NULL;
+    }
+    self->outputs_on_device = outputs_on_device;
+    self->enqueued = stream != Py_None;
+    self->stream = NULL;
+    if (self->enqueued && !to_address(stream, (void *)&self->stream)) {
+        return NULL;
+    }
+    snug_status status;
+    self->busy = true;
+    WITHOUT_GIL(status = execute(self, uses_device));
+    PyObject *results = status == SNUG_OK ? tuple_of(self->output_count, self, result_object)
+                                          : raise_run_failure(self, status);
+    if (results == NULL) {
+        WITHOUT_GIL(free_outputs(self));
+    }
+    self->busy = false;
+    return results;
+}
+
+METHOD(context_wait) {
+    session *self = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", to_session, &self)) {
+        return NULL;
+    }
+    snug_status status;
+    WHILE_BUSY(self, status = snug_context_wait(self->context));
+    return none_or_raise(status);
+}
+
+static PyObject *time_object(const void *times, size_t index) {
+    const snug_kernel_time *time = (const snug_kernel_time *)times + index;
+    return Py_BuildValue("NNNd", text_object(time->node), text_object(time->op),
+                         text_object(time->kernel), time->microseconds);
+}
+
+METHOD(context_time_kernels) {
+    session *self = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", to_session, &self)) {
+        return NULL;
+    }
+    self->outputs_on_device = false;
+    const snug_kernel_time *times = NULL;
+    size_t count = 0;
+    snug_status status;
+    self->busy = true;
+    WITHOUT_GIL(status = snug_context_time_kernels(self->context, &times, &count));
+    PyObject *results =
+        status == SNUG_OK ? tuple_of(count, times, time_object) : raise_status(status);
+    WITHOUT_GIL(free_outputs(self));
+    self->busy = false;
+    return results;
+}
+
+PyMethodDef context_methods[] = {
+    ENTRY(context_create),       ENTRY(context_set_input),
+    ENTRY(context_set_output),   ENTRY(context_set_profile),
+    ENTRY(context_set_scratch),  ENTRY(context_memory),
+    ENTRY(context_run),          ENTRY(context_wait),
+    ENTRY(context_time_kernels), {0},
+};

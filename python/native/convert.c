@@ -1,0 +1,105 @@
+/* Converts between Python's objects and Snug's errors, text, shapes and handles. */
+#include "native.h"
+
+PyObject *raise_error(snug_status status, const char *message) {
+    /* The message is copied first: Python code may call Snug, which overwrites it. */
+    PyObject *text = text_object(message);
+    PyObject *errors = text != NULL ? PyImport_ImportModule("snugrt._errors") : NULL;
+    PyObject *error =
+        errors != NULL ? PyObject_CallMethod(errors, "from_status", "iO", (int)status, text) : NULL;
+    if (error != NULL) {
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    }
+    Py_XDECREF(error);
+    Py_XDECREF(errors);
+    Py_XDECREF(text);
+    return NULL;
+}
+
+PyObject *raise_status(snug_status status) {
+    return raise_error(status, snug_last_error());
+}
+
+PyObject *none_or_raise(snug_status status) {
+    return status == SNUG_OK ? Py_NewRef(Py_None) : raise_status(status);
+}
+
+PyObject *text_object(const char *text) {
+    if (text == NULL) {
+        return Py_NewRef(Py_None);
+    }
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+}
+
+PyObject *tuple_of(size_t count, const void *source, PyObject *(*make)(const void *, size_t)) {
+    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; i < count && tuple != NULL; i++) {
+        PyObject *item = make(source, i);
+        if (item == NULL || PyTuple_SetItem(tuple, (Py_ssize_t)i, item) != 0) {
+            Py_CLEAR(tuple);
+        }
+    }
+    return tuple;
+}
+
+static PyObject *dim_object(const void *dims, size_t axis) {
+    return PyLong_FromLongLong(((const int64_t *)dims)[axis]);
+}
+
+PyObject *shape_object(const snug_shape *shape) {
+    if (shape->rank < 0) {
+        return Py_NewRef(Py_None);
+    }
+    return tuple_of((size_t)shape->rank, shape->dims, dim_object);
+}
+
+PyObject *handle_object(void *pointer, const char *name, PyCapsule_Destructor destroy,
+                        PyObject *parent) {
+    PyObject *handle = PyCapsule_New(pointer, name, destroy);
+    if (handle != NULL) {
+        PyCapsule_SetContext(handle, Py_NewRef(parent));
+    }
+    return handle;
+}
+
+void release_parent(PyObject *handle) {
+    Py_XDECREF((PyObject *)PyCapsule_GetContext(handle));
+}
+
+int to_shape(PyObject *object, void *result) {
+    snug_shape *shape = result;
+    Py_ssize_t rank = PyTuple_Size(object);
+    if (rank < 0) {
+        return 0;
+    }
+    if (rank > SNUG_MAX_RANK) {
+        char message[80];
+        snprintf(message, sizeof message, "a shape has %zd axes: expected at most %d", rank,
+                 SNUG_MAX_RANK);
+        raise_error(SNUG_INVALID_ARGUMENT, message);
+        return 0;
+    }
+    shape->rank = (int32_t)rank;
+    for (Py_ssize_t axis = 0; axis < rank; axis++) {
+        shape->dims[axis] = PyLong_AsLongLong(PyTuple_GetItem(object, axis));
+        if (shape->dims[axis] == -1 && PyErr_Occurred()) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+int to_address(PyObject *object, void *address) {
+    *(void **)address = PyLong_AsVoidPtr(object);
+    return *(void **)address != NULL || !PyErr_Occurred();
+}
+
+int to_runtime(PyObject *object, void *runtime) {
+    *(snug_runtime **)runtime = PyCapsule_GetPointer(object, RUNTIME_HANDLE);
+    return *(snug_runtime **)runtime != NULL;
+}
+
+int to_engine(PyObject *object, void *engine) {
+    *(snug_engine **)engine = PyCapsule_GetPointer(object, ENGINE_HANDLE);
+    return *(snug_engine **)engine != NULL;
+}

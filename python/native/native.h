@@ -1,0 +1,93 @@
+/* What the files of the extension share. It mirrors snug.h; snugrt/_native.pyi lists its calls.
+ *
+ * Every call into Snug that may wait or take a lock runs without the GIL, since a scratch
+ * allocator may want the GIL from any thread. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "snug/snug.h"
+
+#define WITHOUT_GIL(statement)                                                                     \
+    do {                                                                                           \
+        PyThreadState *saved_state = PyEval_SaveThread();                                          \
+        statement;                                                                                 \
+        PyEval_RestoreThread(saved_state);                                                         \
+    } while (0)
+
+/* Declares a function of the module, which finds its arguments in `arguments`. */
+#define METHOD(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *arguments)
+#define ENTRY(name)                                                                                \
+    { #name, name, METH_VARARGS, NULL }
+
+extern PyMethodDef runtime_methods[];
+extern PyMethodDef engine_methods[];
+extern PyMethodDef context_methods[];
+extern PyMethodDef tensor_methods[];
+
+/* ---- convert.c ---- */
+
+/* These set snugrt.Error and return NULL. */
+PyObject *raise_error(snug_status status, const char *message);
+PyObject *raise_status(snug_status status);
+
+PyObject *none_or_raise(snug_status status);
+
+/* A str that replaces whatever is not UTF-8, or None for NULL. */
+PyObject *text_object(const char *text);
+PyObject *shape_object(const snug_shape *shape);
+
+/* A tuple of `count` objects, each made by `make` from `source` and its index. */
+PyObject *tuple_of(size_t count, const void *source, PyObject *(*make)(const void *, size_t));
+
+/* A capsule that keeps `parent` alive. Its destructor must end by calling release_parent. */
+PyObject *handle_object(void *pointer, const char *name, PyCapsule_Destructor destroy,
+                        PyObject *parent);
+void release_parent(PyObject *handle);
+
+/* Converters for the format "O&". */
+int to_shape(PyObject *object, void *shape);
+int to_address(PyObject *object, void *address);
+int to_runtime(PyObject *object, void *runtime);
+int to_engine(PyObject *object, void *engine);
+
+#define RUNTIME_HANDLE "snugrt.runtime"
+#define ENGINE_HANDLE "snugrt.engine"
+
+/* ---- engine.c ---- */
+
+PyObject *need_object(snug_status status, const snug_need *need);
+
+/* ---- block.c ---- */
+
+/* Memory of the host if `runtime` is NULL, else of its device and in the order of `stream`. */
+typedef struct allocation {
+    void *data;
+    size_t bytes;
+    snug_runtime *runtime;
+    snug_stream stream;
+} allocation;
+
+/* Both are called without the GIL. */
+void free_allocation(allocation *memory);
+void *allocate_host(size_t bytes);
+
+int add_block_type(PyObject *module);
+
+/* Takes the memory over on success. Host memory offers the buffer protocol. */
+PyObject *block_object(allocation *memory, PyObject *runtime_handle);
+
+/* ---- tensor.c ---- */
+
+typedef struct described_tensor {
+    snug_tensor tensor;
+    int64_t strides[SNUG_MAX_RANK];
+} described_tensor;
+
+/* Describes a NumPy array of this dtype, or a DLPack capsule if dtype is 0. Holding `source` keeps
+ * the memory valid. Returns false with an exception set. */
+bool describe_tensor(PyObject *source, int dtype, bool writable, described_tensor *result);

@@ -1,0 +1,32 @@
+"""Snug runs ONNX models on NVIDIA GPUs and CPUs, in only the memory that requests need.
+
+Runtime().load("model.onnx").run({"image": array}) gives a dict of the model's outputs.
+"""
+
+from ._context import Context
+from ._engine import Engine
+from ._errors import Error, OutOfMemory
+from ._native import VERSION
+from ._reports import Device, EngineInfo, KernelTime, Memory, Need, Plan, PlanBuffer, Port, Stats
+from ._runtime import Runtime
+from ._tensors import DeviceArray
+
+__version__ = VERSION
+
+__all__ = [
+    "Context",
+    "Device",
+    "DeviceArray",
+    "Engine",
+    "EngineInfo",
+    "Error",
+    "KernelTime",
+    "Memory",
+    "Need",
+    "OutOfMemory",
+    "Plan",
+    "PlanBuffer",
+    "Port",
+    "Runtime",
+    "Stats",
+]

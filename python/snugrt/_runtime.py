@@ -1,0 +1,205 @@
+"""A device with its memory pool and budget."""
+
+import math
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _dtypes, _native
+from ._engine import Engine, Path, encode_path, to_shape
+from ._errors import Error, OutOfMemory, allocator_state
+from ._reports import Device, Memory, Shape
+from ._tensors import DeviceArray, Place, Stream, Tensor, borrow_scratch, stream_handle
+
+Profile: TypeAlias = Mapping[str, Sequence[Sequence[int]]]
+
+_LARGEST = 2**63 - 1
+
+
+class _ScratchLender:
+    """Turns a function from a size to a tensor into snug_allocator's two calls."""
+
+    def __init__(self, allocator: Callable[[int], Tensor]) -> None:
+        self._allocator = allocator
+        self._loans: dict[int, object] = {}
+        self.find_place: Callable[[], Place | None] = lambda: None
+
+    def allocate(self, size: int) -> int:
+        allocator_state.failure = None
+        try:
+            return self._borrow(size)
+        except Exception as error:
+            allocator_state.failure = error
+            return 0
+
+    def release(self, address: int) -> None:
+        del self._loans[address]
+
+    def _borrow(self, size: int) -> int:
+        place = self.find_place()
+        assert place is not None, "whatever runs holds its place"
+        padded = size + _native.SCRATCH_ALIGNMENT
+        owner, start, given = borrow_scratch(self._allocator(padded), place)
+        address = start + -start % _native.SCRATCH_ALIGNMENT
+        if address + size > start + given:
+            raise Error(f"the allocator gave {given} bytes: expected {padded}")
+        if address in self._loans:
+            raise Error("the allocator gave memory that is still in use")
+        self._loans[address] = owner
+        return address
+
+
+def _budget_bytes(budget: int | str | None) -> int:
+    if budget is None:
+        return 0
+    size = _native.parse_size(budget) if isinstance(budget, str) else budget
+    if size <= 0:
+        raise Error(f"the budget is {budget!r}: expected a positive size, or None for no limit")
+    return min(size, _LARGEST)
+
+
+def _timeout_ms(seconds: float | None) -> int:
+    if seconds is None:
+        return 0
+    if not seconds >= 0:
+        raise Error(f"idle_timeout is {seconds}: expected 0 or more seconds, or math.inf")
+    return -1 if seconds * 1000 >= _LARGEST else max(1, math.ceil(seconds * 1000))
+
+
+def _ranges(profile: Profile) -> tuple[tuple[str, Shape, Shape, Shape], ...]:
+    if not isinstance(profile, Mapping):
+        raise Error("profiles must be a list of dicts from an input's name to (min, opt, max)")
+    ranges = []
+    for name, shapes in profile.items():
+        if len(shapes) != 3:
+            raise Error(f"the profile of {name!r} is {shapes!r}: expected (min, opt, max) shapes")
+        low, best, high = (to_shape(name, shape) for shape in shapes)
+        ranges.append((name, low, best, high))
+    return tuple(ranges)
+
+
+def _dtype_name(dtype: DTypeLike) -> str:
+    name = "bfloat16" if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype).name
+    if name not in _dtypes.NUMBERS_BY_NAME:
+        raise Error(f"the type is {name}: expected one of {', '.join(_dtypes.NUMBERS_BY_NAME)}")
+    return name
+
+
+class Runtime:
+    """One device, and the memory that all its engines share. Any thread may use it."""
+
+    def __init__(
+        self,
+        device: str = "auto",
+        *,
+        threads: int | None = None,
+        budget: int | str | None = None,
+        cache_dir: Path | None = None,
+        lanes: int | None = None,
+        idle_timeout: float | None = None,
+        allocator: Callable[[int], Tensor] | None = None,
+    ) -> None:
+        """Opens "auto", "cpu", "cuda" or "cuda:N".
+
+        threads: CPU threads per request; by default all that the process may use.
+        budget: a cap on the device memory that Snug takes, in bytes or as text such as "4GiB".
+        cache_dir: where compiled kernels and tuning results are kept.
+        lanes: how many requests may run at once.
+        idle_timeout: seconds until idle scratch goes back; math.inf leaves that to `trim`.
+        allocator: supplies scratch in place of the pool. Given a number of bytes, it returns a
+            dense device tensor that large, which Snug drops once the device is done with it.
+        """
+        lender = None if allocator is None else _ScratchLender(allocator)
+        self._handle = _native.runtime_create(
+            device,
+            threads or 0,
+            lanes or 0,
+            _budget_bytes(budget),
+            _timeout_ms(idle_timeout),
+            b"" if cache_dir is None else encode_path(cache_dir),
+            lender,
+        )
+        self._place = Place(self._handle, Device(*_native.runtime_device(self._handle)))
+        if lender is not None:
+            # The handle owns the lender, and the collector cannot see a cycle through a handle.
+            lender.find_place = weakref.ref(self._place)
+
+    @property
+    def device(self) -> Device:
+        """The device in use, and why "auto" chose it."""
+        return self._place.device
+
+    def load(
+        self,
+        model: Path | bytes | bytearray | memoryview,
+        *,
+        precision: str | None = None,
+        profiles: Sequence[Profile] | None = None,
+        tuning: bool = True,
+        replay: bool = True,
+        fusion: bool = True,
+    ) -> Engine:
+        """Loads an ONNX model or a .snug file, given as a path or as its content.
+
+        precision: "fp32", "tf32", "fp16" or "bf16". Inputs and outputs keep their declared types.
+        profiles: dicts from an input's name to its (min, opt, max) shapes. They say what to tune
+            ahead and what to refuse.
+        tuning: False keeps the first choice of kernels when a shape recurs.
+        replay: False launches kernels one by one, never as a CUDA graph.
+        fusion: False runs the graph as written, for finding faults.
+        """
+        if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
+            raise Error(f"the model is a {type(model).__name__}: expected a path or bytes")
+        source: Any = model
+        is_path = isinstance(model, str | os.PathLike)
+        handle = _native.engine_load(
+            self._handle,
+            encode_path(source) + b"\0" if is_path else source,
+            is_path,
+            "default" if precision is None else precision,
+            tuple(_ranges(profile) for profile in profiles or ()),
+            tuning,
+            replay,
+            fusion,
+        )
+        return Engine(handle, self._place)
+
+    def memory(self) -> Memory:
+        """The device memory held now."""
+        return Memory(*_native.runtime_memory(self._handle))
+
+    def trim(self) -> None:
+        """Gives idle memory back to the system. Weights stay."""
+        _native.runtime_trim(self._handle)
+
+    def synchronize(self, stream: Stream = None) -> None:
+        """Waits for the work on a stream, or on the default one."""
+        _native.runtime_synchronize(self._handle, stream_handle(stream))
+
+    def empty(
+        self, shape: Sequence[int], dtype: DTypeLike = np.float32, *, stream: Stream = None
+    ) -> DeviceArray:
+        """An array in device memory with any content. It counts against the budget."""
+        sizes, name = to_shape("the array", shape), _dtype_name(dtype)
+        size = math.prod(sizes) * _dtypes.item_size(name)
+        if math.prod(filter(None, sizes)) * _dtypes.item_size(name) > _LARGEST:
+            raise OutOfMemory(f"out of memory: no device holds an array of shape {sizes}")
+        block = _native.runtime_allocate(self._handle, size, stream_handle(stream))
+        return DeviceArray(self._place, block, block.address, name, sizes, stream)
+
+    def to_device(self, array: ArrayLike, *, stream: Stream = None) -> DeviceArray:
+        """A copy of a host array in device memory, complete on return."""
+        array = np.asarray(array)
+        result = self.empty(array.shape, array.dtype, stream=stream)
+        dense = np.asarray(array, result.dtype, order="C")
+        _native.runtime_copy(
+            self._handle, result.address, dense.ctypes.data, dense.nbytes, stream_handle(stream)
+        )
+        return result
+
+    def __repr__(self) -> str:
+        return f"Runtime({self.device.name!r})"
