@@ -1,0 +1,34 @@
+/* The order in which the rewrites run. */
+#include "passes/fuse/fuse.h"
+
+#include "passes/fuse/match.h"
+#include "passes/fuse/rules.h"
+
+typedef snug_status (*rule)(sn_node *node);
+
+/* `user` is a list of rules that ends with NULL. */
+static snug_status apply_rules(sn_node *node, void *user) {
+    for (const rule *next = user; *next != NULL && !node->removed; next++) {
+        if (node->output_count > 0 && sn_fusable(node->outputs[0])) {
+            SN_TRY((*next)(node));
+        }
+    }
+    return SNUG_OK;
+}
+
+#define SWEEP(model, ...) sn_visit_nodes(model, apply_rules, (rule[]){__VA_ARGS__, NULL})
+
+snug_status sn_fuse_patterns(sn_model *model) {
+    SN_TRY(SWEEP(model, sn_fuse_clip, sn_fuse_gate, sn_fuse_hard_sigmoid, sn_fuse_layer_norm,
+                 sn_fuse_padding, sn_split_before_transposing));
+    SN_TRY(SWEEP(model, sn_fuse_attention));
+    sn_remove_dead(model);
+    return SNUG_OK;
+}
+
+snug_status sn_fuse_layers(sn_model *model) {
+    SN_TRY(SWEEP(model, sn_make_linear, sn_fold_affine, sn_straighten_rows, sn_fuse_residual,
+                 sn_fuse_activation));
+    sn_remove_dead(model);
+    return SNUG_OK;
+}

@@ -1,0 +1,211 @@
+/* LayerNormalization that was written out, over the last axes or over any single one. */
+#include "ops/reduce/reduce.h"
+#include "passes/fuse/build.h"
+#include "passes/fuse/match.h"
+#include "passes/fuse/rules.h"
+
+typedef struct norm {
+    sn_value *x;
+    unsigned axes;
+    double epsilon;
+    sn_value *scale; /* these two may be NULL */
+    sn_value *bias;
+    sn_value *result;
+} norm;
+
+/* What `value` is the mean of, with its axes kept; or NULL. */
+static sn_value *averaged(const sn_value *value, unsigned *axes) {
+    const sn_node *mean = sn_made_by(value, "ReduceMean");
+    if (mean == NULL || sn_node_int(mean, "keepdims", 1) == 0 || !sn_fusable(mean->inputs[0])) {
+        return NULL;
+    }
+    const sn_value *listed = sn_node_input(mean, 1);
+    if (listed != NULL && !listed->is_constant) {
+        return NULL;
+    }
+    const sn_tensor list = listed != NULL ? sn_constant_tensor(listed) : (sn_tensor){0};
+    *axes = sn_node_reduce_axes(mean, mean->inputs[0]->type.rank, &list);
+    return *axes != 0 ? mean->inputs[0] : NULL;
+}
+
+static sn_value *averaged_alike(const norm *found, const sn_value *value) {
+    unsigned axes = 0;
+    sn_value *input = averaged(value, &axes);
+    return axes == found->axes ? input : NULL;
+}
+
+/* What `value` is a constant power of, or NULL. */
+static sn_value *raised(const sn_value *value, double exponent) {
+    const sn_node *power = sn_made_by(value, "Pow");
+    double number = 0;
+    bool found = power != NULL && sn_beside_scalar(power, &number) == power->inputs[0];
+    return found && number == exponent ? power->inputs[0] : NULL;
+}
+
+static sn_value *squared(const sn_value *value) {
+    const sn_node *product = sn_made_by(value, "Mul");
+    bool found = product != NULL && product->inputs[0] == product->inputs[1];
+    return found ? product->inputs[0] : raised(value, 2);
+}
+
+static sn_value *rooted(const sn_value *value) {
+    const sn_node *root = sn_made_by(value, "Sqrt");
+    return root != NULL ? root->inputs[0] : raised(value, 0.5);
+}
+
+/* v, where `value` is 1 / sqrt(v). */
+static sn_value *inversely_rooted(const sn_value *value) {
+    const sn_node *reciprocal = sn_made_by(value, "Reciprocal");
+    const sn_node *quotient = sn_made_by(value, "Div");
+    double number = 0;
+    if (reciprocal != NULL) {
+        return rooted(reciprocal->inputs[0]);
+    }
+    if (quotient != NULL && sn_beside_scalar(quotient, &number) == quotient->inputs[1]) {
+        return number == 1 ? rooted(quotient->inputs[1]) : NULL;
+    }
+    return raised(value, -0.5);
+}
+
+static bool is_centred(const norm *found, const sn_value *value) {
+    const sn_node *difference = sn_made_by(value, "Sub");
+    return difference != NULL && difference->inputs[0] == found->x &&
+           averaged_alike(found, difference->inputs[1]) == found->x;
+}
+
+/* mean((x - mean(x))^2), or mean(x^2) - mean(x)^2, plus epsilon. */
+static bool read_variance(norm *found, const sn_value *value) {
+    const sn_value *variance = sn_beside_scalar(sn_made_by(value, "Add"), &found->epsilon);
+    const sn_node *difference = sn_made_by(variance, "Sub");
+    if (difference != NULL) {
+        return squared(averaged_alike(found, difference->inputs[0])) == found->x &&
+               averaged_alike(found, squared(difference->inputs[1])) == found->x;
+    }
+    return is_centred(found, squared(averaged_alike(found, variance)));
+}
+
+/* The other input of a binary node that has `input`, or NULL. */
+static sn_value *beside(const sn_node *node, const sn_value *input) {
+    if (node == NULL || (node->inputs[0] != input && node->inputs[1] != input)) {
+        return NULL;
+    }
+    return node->inputs[node->inputs[0] == input];
+}
+
+static bool is_parameter(const norm *found, const sn_value *value) {
+    return sn_varies_only_along(value, &found->x->type, found->axes);
+}
+
+/* 1 / sqrt(variance), perhaps times the scale. */
+static bool read_factor(norm *found, const sn_value *value) {
+    const sn_node *product = sn_made_by(value, "Mul");
+    found->scale = NULL;
+    for (int side = 0; product != NULL && side < 2; side++) {
+        if (is_parameter(found, product->inputs[side])) {
+            found->scale = product->inputs[side];
+            return read_variance(found, inversely_rooted(product->inputs[1 - side]));
+        }
+    }
+    return read_variance(found, inversely_rooted(value));
+}
+
+static bool read_centred(norm *found, const sn_value *value) {
+    const sn_node *difference = sn_made_by(value, "Sub");
+    found->x = difference != NULL ? averaged(difference->inputs[1], &found->axes) : NULL;
+    return found->x != NULL && difference->inputs[0] == found->x;
+}
+
+/* Takes in a multiplication or an addition of a parameter that follows the result. */
+static void absorb(norm *found, const char *op_name, sn_value **parameter) {
+    const sn_node *user = sn_value_sole_user(found->result);
+    sn_value *other = sn_node_is(user, op_name) ? beside(user, found->result) : NULL;
+    if (*parameter == NULL && is_parameter(found, other)) {
+        *parameter = other;
+        found->result = user->outputs[0];
+    }
+}
+
+/* (x - mean) / deviation, or (x - mean) * factor. */
+static bool read_quotient(norm *found, const sn_node *node) {
+    bool matched = sn_node_is(node, "Div") && read_centred(found, node->inputs[0]) &&
+                   read_variance(found, rooted(node->inputs[1]));
+    for (int side = 0; !matched && sn_node_is(node, "Mul") && side < 2; side++) {
+        matched =
+            read_centred(found, node->inputs[side]) && read_factor(found, node->inputs[1 - side]);
+    }
+    if (matched) {
+        absorb(found, "Mul", &found->scale);
+        absorb(found, "Add", &found->bias);
+    }
+    return matched;
+}
+
+/* TensorFlow's x * factor + (bias - mean * factor). */
+static bool read_sum(norm *found, const sn_node *node) {
+    for (int choice = 0; sn_node_is(node, "Add") && choice < 4; choice++) {
+        const sn_node *product = sn_made_by(node->inputs[choice / 2], "Mul");
+        const sn_node *offset = sn_made_by(node->inputs[1 - choice / 2], "Sub");
+        if (product == NULL || offset == NULL) {
+            continue;
+        }
+        const sn_value *factor = product->inputs[choice % 2];
+        const sn_value *mean = beside(sn_made_by(offset->inputs[1], "Mul"), factor);
+        found->x = product->inputs[1 - choice % 2];
+        found->bias = offset->inputs[0];
+        if (averaged(mean, &found->axes) == found->x && is_parameter(found, found->bias) &&
+            read_factor(found, factor)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The parameter under the shape of the normalised axes alone; it shares the elements. */
+static snug_status narrow_parameter(const norm *found, sn_value *parameter, sn_value **narrowed) {
+    if (parameter == NULL) {
+        return SNUG_OK;
+    }
+    sn_type type = {.dtype = parameter->type.dtype};
+    for (int axis = 0; axis < found->x->type.rank; axis++) {
+        int own = axis - (found->x->type.rank - parameter->type.rank);
+        if ((found->axes >> axis & 1) != 0) {
+            type.dims[type.rank++] = own >= 0 ? parameter->type.dims[own] : 1;
+        }
+    }
+    return sn_graph_add_constant(parameter->graph, parameter->name, &type, parameter->data,
+                                 narrowed);
+}
+
+static snug_status replace(const norm *found, bool is_trailing) {
+    sn_node *last = found->result->producer;
+    int rank = found->x->type.rank;
+    int first_axis = __builtin_ctz(found->axes);
+    int moved = is_trailing ? rank - 1 : first_axis;
+    int64_t order[SN_MAX_RANK];
+    sn_value *inputs[] = {found->x, NULL, NULL};
+    sn_moving_order(rank, moved, rank - 1, order);
+    SN_TRY(is_trailing ? SNUG_OK : sn_view_transposed(last, order, &inputs[0]));
+    SN_TRY(narrow_parameter(found, found->scale, &inputs[1]));
+    SN_TRY(narrow_parameter(found, found->bias, &inputs[2]));
+
+    sn_node *fused = NULL;
+    int count = inputs[2] != NULL ? 3 : inputs[1] != NULL ? 2 : 1;
+    SN_TRY(sn_insert_node(last, "LayerNormalization", inputs, count, &fused));
+    SN_TRY(sn_node_set_int(fused, "axis", is_trailing ? first_axis - rank : -1));
+    SN_TRY(sn_node_set_float(fused, "epsilon", (float)found->epsilon));
+    SN_TRY(sn_node_infer(fused));
+    sn_value *result = fused->outputs[0];
+    sn_moving_order(rank, rank - 1, moved, order);
+    SN_TRY(sn_view_transposed(last, order, &result));
+    return sn_value_forward(found->result, result);
+}
+
+snug_status sn_fuse_layer_norm(sn_node *node) {
+    norm found = {.result = node->outputs[0]};
+    if (!read_quotient(&found, node) && !read_sum(&found, node)) {
+        return SNUG_OK;
+    }
+    unsigned lowest = found.axes & -found.axes;
+    bool is_trailing = found.axes + lowest == 1u << found.x->type.rank;
+    return is_trailing || found.axes == lowest ? replace(&found, is_trailing) : SNUG_OK;
+}

@@ -1,0 +1,37 @@
+/* The rewrites of the fusion passes. Each looks back from one node, at which its pattern ends, and
+ * leaves the graph alone if it finds nothing. */
+#pragma once
+
+#include "passes/edit.h"
+
+/* activations.c */
+SNUG_MUST_CHECK snug_status sn_fuse_clip(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_fuse_gate(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_fuse_hard_sigmoid(sn_node *node);
+
+/* layer_norm.c */
+SNUG_MUST_CHECK snug_status sn_fuse_layer_norm(sn_node *node);
+
+/* attention.c */
+SNUG_MUST_CHECK snug_status sn_fuse_attention(sn_node *node);
+
+/* padding.c */
+SNUG_MUST_CHECK snug_status sn_fuse_padding(sn_node *node);
+
+/* views.c */
+SNUG_MUST_CHECK snug_status sn_split_before_transposing(sn_node *node);
+
+/* linear.c */
+SNUG_MUST_CHECK snug_status sn_make_linear(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_straighten_rows(sn_node *node);
+
+/* affine.c */
+SNUG_MUST_CHECK snug_status sn_fold_affine(sn_node *node);
+
+/* epilogue.c */
+SNUG_MUST_CHECK snug_status sn_fuse_residual(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_fuse_activation(sn_node *node);
+
+/* The Conv, ConvTranspose or Linear, with no activation yet, whose output reaches `value` through
+ * nothing but transposes and reshapes, with a single use at each stage; or NULL. */
+sn_node *sn_open_layer_behind(const sn_value *value);
