@@ -1,0 +1,1 @@
+"""The fleet: forty vision models served from one device."""

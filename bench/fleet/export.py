@@ -1,0 +1,55 @@
+"""Exports the fleet to ONNX, with ONNX Runtime's answers. Models already there are kept."""
+
+import os
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
+from pathlib import Path
+
+import torch
+
+from bench.fleet import cases, networks
+
+
+def write_model(name: str, path: Path) -> None:
+    model = networks.build(name)
+    axes = {0: "batch"} if name in cases.FIXED_SIZE else {0: "batch", 2: "height", 3: "width"}
+    output_axes = axes if name in cases.SEGMENTERS else {0: "batch"}
+    # A batch of one would be taken for a constant.
+    example = torch.rand(2, *cases.usual_shape(name)[1:])
+    partial = path.with_suffix(".partial")
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            model,
+            (example,),
+            str(partial),
+            dynamo=False,
+            opset_version=17,
+            input_names=["image"],
+            output_names=["logits"],
+            dynamic_axes={"image": axes, "logits": output_axes},
+        )
+    partial.replace(path)
+
+
+def export(folder: Path, name: str) -> None:
+    torch.set_num_threads(1)
+    path = cases.model_path(folder, name)
+    if not path.exists():
+        write_model(name, path)
+    for shape in cases.checked_shapes(name):
+        cases.reference(folder, name, shape)
+
+
+def main() -> None:
+    parser = cases.fleet_parser(__doc__)
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        # The slowest models stand last in the fleet.
+        list(pool.map(export, repeat(arguments.folder), reversed(arguments.names)))
+
+
+if __name__ == "__main__":
+    main()

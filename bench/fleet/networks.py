@@ -1,0 +1,69 @@
+"""The fleet's models in PyTorch.
+
+Weights are seeded, not trained. Batch-norm statistics are calibrated and zero-initialised layers
+are filled, so that activations neither vanish nor overflow and every layer affects the output.
+"""
+
+from typing import Any
+
+import torch
+import torchvision
+
+from bench.fleet.cases import SEGMENTERS
+
+
+def skeleton(name: str) -> Any:
+    """The model with torchvision's own initial weights."""
+    options: dict[str, object] = {}
+    if name in SEGMENTERS:
+        options["weights_backbone"] = None
+    if name in ("googlenet", "inception_v3"):
+        options.update(aux_logits=False, init_weights=False)
+    return torchvision.models.get_model(name, weights=None, **options).eval()
+
+
+def _calibration_pictures(batch: int, side: int) -> Any:
+    layers = [
+        torch.nn.functional.interpolate(torch.rand(batch, 3, n, n), (side, side), mode="bilinear")
+        for n in (2, 8, 32, 128)
+    ]
+    return sum(layers) / len(layers)
+
+
+def build(name: str) -> Any:
+    torch.manual_seed(0)
+    model = skeleton(name)
+    for key, parameter in model.named_parameters():
+        if key.endswith("layer_scale"):
+            parameter.data.fill_(0.1)
+        elif not parameter.data.any():
+            parameter.data.normal_(0, 0.02)
+    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    for norm in norms:
+        # Small gains keep a random deep network from amplifying rounding errors.
+        norm.weight.data.uniform_(0.2, 0.4)
+        norm.bias.data.uniform_(0.1, 0.4)
+        norm.momentum = 1.0
+        norm.train()
+    if norms:
+        with torch.no_grad():
+            model(_calibration_pictures(8, 224))
+        for norm in norms:
+            norm.running_var.clamp_(min=0.1 * norm.running_var.mean().item())
+    return model.eval()
+
+
+def on_gpu(model: Any) -> Any:
+    """A model or a batch as PyTorch runs it fastest: fp16, channels last."""
+    return model.to("cuda", torch.float16, memory_format=torch.channels_last)
+
+
+def capture(model: Any, batch: Any) -> tuple[Any, Any]:
+    """A CUDA graph of the model on this batch, and the output that it fills."""
+    with torch.no_grad():
+        model(batch)
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            output = model(batch)
+    return graph, output

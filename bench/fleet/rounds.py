@@ -1,0 +1,111 @@
+"""One day of the fleet, for each contender: load, usual requests, large ones, then give back.
+
+Each sets the marks "loaded", "usual", "large" and "trimmed".
+"""
+
+import argparse
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import snugrt
+from bench.fleet import cases
+from bench.fleet.monitor import Mark
+
+# Enough for Snug to tune a shape and replay it as a graph.
+USUAL_REPEATS = 8
+
+
+def large_shape(arguments: argparse.Namespace, name: str) -> cases.Shape:
+    batch, *rest = cases.large_shape(name)
+    return min(batch, arguments.largest_batch), rest[0], rest[1], rest[2]
+
+
+def load_fleet(
+    runtime: snugrt.Runtime, arguments: argparse.Namespace, precision: str
+) -> dict[str, snugrt.Engine]:
+    def load(name: str) -> snugrt.Engine:
+        return runtime.load(cases.model_path(arguments.folder, name), precision=precision)
+
+    with ThreadPoolExecutor(arguments.loaders) as pool:
+        return dict(zip(arguments.names, pool.map(load, arguments.names), strict=True))
+
+
+def snug(mark: Mark, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Requests come from host arrays, so their staging counts too."""
+    precision = "fp32" if arguments.device == "cpu" else "fp16"
+    runtime = snugrt.Runtime(
+        device=arguments.device, cache_dir=arguments.cache_dir, idle_timeout=math.inf
+    )
+    engines = load_fleet(runtime, arguments, precision)
+    mark("loaded")
+    for name, engine in engines.items():
+        shape = cases.usual_shape(name)
+        for _ in range(1 if arguments.device == "cpu" else USUAL_REPEATS):
+            answer = engine.run({"image": cases.equal_rows(shape)})["logits"]
+        cases.require_close(name, answer, cases.reference(arguments.folder, name, shape), precision)
+    mark("usual")
+    for name, engine in engines.items():
+        answer = engine.run({"image": cases.equal_rows(large_shape(arguments, name))})["logits"]
+        cases.require_close(f"{name}'s last row", answer[-1], answer[0], precision)
+        del answer
+    mark("large")
+    runtime.trim()
+    mark("trimmed")
+    replaying = sum(engine.stats().replays > 0 for engine in engines.values())
+    return {"weights, MiB": runtime.memory().weights // cases.MIB, "models replayed": replaying}
+
+
+def _pytorch(mark: Mark, arguments: argparse.Namespace, graphs: bool) -> None:
+    import torch
+
+    from bench.fleet import networks
+
+    with torch.device("cuda"):
+        models = {name: networks.on_gpu(networks.skeleton(name)) for name in arguments.names}
+    torch.cuda.empty_cache()
+    mark("loaded")
+    captured = []
+    for phase in ("usual", "large"):
+        for name, model in models.items():
+            shape = cases.usual_shape(name) if phase == "usual" else large_shape(arguments, name)
+            batch = networks.on_gpu(torch.from_numpy(cases.equal_rows(shape)))
+            if graphs:
+                graph, output = networks.capture(model, batch)
+                graph.replay()
+                captured.append((graph, batch, output))
+            else:
+                with torch.no_grad():
+                    model(batch)
+            torch.cuda.synchronize()
+        mark(phase)
+    torch.cuda.empty_cache()
+    mark("trimmed")
+
+
+def pytorch_eager(mark: Mark, arguments: argparse.Namespace) -> None:
+    _pytorch(mark, arguments, graphs=False)
+
+
+def pytorch_graphs(mark: Mark, arguments: argparse.Namespace) -> None:
+    _pytorch(mark, arguments, graphs=True)
+
+
+def onnx_runtime(mark: Mark, arguments: argparse.Namespace) -> None:
+    """With its default settings, under which nothing is given back."""
+    import onnxruntime
+
+    sessions = {
+        name: onnxruntime.InferenceSession(
+            cases.model_path(arguments.folder, name), providers=["CPUExecutionProvider"]
+        )
+        for name in arguments.names
+    }
+    mark("loaded")
+    for name, session in sessions.items():
+        session.run(None, {"image": cases.equal_rows(cases.usual_shape(name))})
+    mark("usual")
+    for name, session in sessions.items():
+        session.run(None, {"image": cases.equal_rows(large_shape(arguments, name))})
+    mark("large")
+    mark("trimmed")

@@ -1,0 +1,108 @@
+#!/usr/bin/env bash
+# Runs every check, going on after a failure, and ends with the totals.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+. scripts/environment.sh
+
+reports=$(mktemp -d)
+trap 'rm -rf "$reports"' EXIT
+passed=0
+failed=0
+jobs=$(nproc)
+
+announce() {
+    echo "== $1 (at ${SECONDS}s)"
+}
+
+# usage: check NAME COMMAND...   Counts as one test.
+check() {
+    announce "$1"
+    if "${@:2}"; then
+        passed=$((passed + 1))
+    else
+        failed=$((failed + 1))
+        echo "FAILED: $1"
+    fi
+}
+
+# usage: suite NAME COMMAND...   Counts the cases in the JUnit report that the command writes.
+suite() {
+    announce "$1"
+    rm -f "$reports/junit.xml"
+    "${@:2}"
+    local status=$? good=0 bad=0
+    read -r good bad < <(python scripts/count_junit.py "$reports/junit.xml")
+    if [ "$status" != 0 ]; then
+        [ "${bad:-0}" != 0 ] || bad=1
+        echo "FAILED: $1"
+    fi
+    passed=$((passed + ${good:-0}))
+    failed=$((failed + ${bad:-0}))
+}
+
+sources() {
+    find apps bench examples include python src tests -regextype posix-extended \
+        -regex ".*\.($1)" -print0
+}
+
+format_c() {
+    sources 'c|h|cu|cuh' | xargs -0 clang-format-14 --dry-run --Werror
+}
+
+# clang 14 cannot parse CUDA 13, so nvcc's warnings stand in for it on .cu files.
+tidy_c() {
+    grep -oP '"file": "\K[^"]*\.c(?=")' build/compile_commands.json | sort -u |
+        xargs -d '\n' -P "$jobs" -n 8 clang-tidy-14 -p build --quiet 2>&1 |
+        sed '/ generated\.$/d'
+}
+
+build_quietly() {
+    scripts/build.sh "$@" -DSNUG_TESTS=ON -DSNUG_WERROR=ON >"$reports/build.log" 2>&1 ||
+        { grep -v '^\[' "$reports/build.log"; return 1; }
+}
+
+# Address randomisation wider than the sanitizers expect makes them fail at start-up.
+run_ctest() {
+    local plain=()
+    if setarch -R true 2>/dev/null; then
+        plain=(setarch -R)
+    fi
+    "${plain[@]}" ctest --test-dir "$@" --parallel "$jobs" --output-on-failure --timeout 300 \
+        --no-tests=error --output-junit "$reports/junit.xml"
+}
+
+run_pytest() {
+    python -m pytest -q -rs --numprocesses "$jobs" --timeout 600 --junitxml "$reports/junit.xml" "$@"
+}
+
+# Python itself leaks and has no sanitizer, so the C tests and the program look for leaks.
+run_pytest_sanitized() {
+    PYTHONPATH=$PWD/build-asan/python:$PWD SNUG_DEVICES=cpu,test ASAN_OPTIONS=detect_leaks=0 \
+        LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)" \
+        run_pytest "$@"
+}
+
+check clang-format format_c
+check "ruff format" ruff format --check --quiet
+check ruff ruff check --quiet
+check mypy mypy
+
+check build build_quietly build -DSNUG_PYTHON=ON
+check clang-tidy tidy_c
+suite "Python tests" run_pytest
+
+check "build with ASan and UBSan" \
+    build_quietly build-asan -DSNUG_SANITIZE=address,undefined -DSNUG_CUDA=OFF -DSNUG_PYTHON=ON
+suite "C tests under ASan and UBSan" run_ctest build-asan
+SNUG_PROGRAM=$PWD/build-asan/snug suite "program under ASan and UBSan" \
+    run_pytest tests/python/test_cli*.py
+suite "Python tests under ASan and UBSan" \
+    run_pytest_sanitized --ignore-glob '*/test_cli*.py' --ignore tests/python/test_fleet.py
+
+check "build with TSan" \
+    build_quietly build-tsan -DSNUG_SANITIZE=thread -DSNUG_CUDA=OFF -DSNUG_CPU=OFF -DSNUG_CLI=OFF
+suite "thread tests under TSan" run_ctest build-tsan --tests-regex threads
+
+announce done
+echo "$passed passed, $failed failed"
+[ "$failed" = 0 ]
