@@ -163,6 +163,7 @@ typedef struct snug_memory {
     uint64_t total;
     uint64_t peak; /* the highest total so far */
     uint64_t budget;
+    uint64_t replays; /* an estimate for the driver's graphs: in the budget, but not in the total */
 } snug_memory;
 
 SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_memory(snug_runtime *runtime,
@@ -219,8 +220,9 @@ typedef struct snug_profile_range {
 } snug_profile_range;
 
 /* Profiles are optional. They say what to tune ahead (opt) and what to refuse (anything outside
- * every profile). A larger profile costs nothing until a request uses it, and any number of
- * contexts may use one. An input that a profile does not name is unconstrained. */
+ * every profile). A larger profile costs nothing until a request uses it: loading tunes the
+ * smallest opt, and each other is tuned at its first request or by snug_engine_tune. Any number of
+ * contexts may use one profile. An input that a profile does not name is unconstrained. */
 typedef struct snug_profile {
     const snug_profile_range *ranges;
     size_t range_count;

@@ -1,4 +1,4 @@
-/* Grants claims, and makes room for them: idle scratch first, then weights, then waiting. */
+/* Grants claims, and makes room for them: idle scratch, then weights, then replays, or waiting. */
 #include "runtime/budget.h"
 
 #include "runtime/lease.h"
@@ -54,7 +54,7 @@ static void grant_lane(snug_runtime *runtime, sn_claim *claim, sn_lane *lane) {
     size_t more = growth(claim, lane);
     if (more > 0 && lane->range.extents.count >= MANY_HANDLES) {
         size_t generous = SN_MAX(more, sn_whole_pages(runtime, lane->counted / 8));
-        more = sn_held(runtime) + generous <= claim->ceiling ? generous : more;
+        more = sn_committed(runtime) + generous <= claim->ceiling ? generous : more;
     }
     claim->lane = lane;
     claim->lane_busy = more > 0 ? !sn_lane_reached(runtime, lane, lane->submitted)
@@ -66,7 +66,7 @@ static void grant_lane(snug_runtime *runtime, sn_claim *claim, sn_lane *lane) {
 }
 
 static void grant(snug_runtime *runtime, sn_claim *claim, sn_lane *lane) {
-    size_t before = sn_held(runtime);
+    size_t before = sn_committed(runtime);
     runtime->held[claim->loose_account] += claim->loose;
     claim->restores = must_restore(claim);
     if (claim->restores) {
@@ -80,7 +80,7 @@ static void grant(snug_runtime *runtime, sn_claim *claim, sn_lane *lane) {
     if (lane != NULL) {
         grant_lane(runtime, claim, lane);
     }
-    claim->total = sn_held(runtime);
+    claim->total = sn_committed(runtime);
     claim->added = claim->total - before;
     claim->granted = true;
 }
@@ -94,7 +94,7 @@ static bool find_place(snug_runtime *runtime, const sn_claim *claim, sn_lane **l
 
 static bool has_room(const snug_runtime *runtime, const sn_claim *claim, const sn_lane *lane) {
     size_t more = bytes_to_add(claim, lane);
-    return more == 0 || sn_held(runtime) + more <= claim->ceiling;
+    return more == 0 || sn_committed(runtime) + more <= claim->ceiling;
 }
 
 /* A claim that adds nothing may pass those that are only busy making room. */
@@ -151,7 +151,7 @@ typedef struct slack {
 } slack;
 
 static slack find_slack(snug_runtime *runtime, const sn_claim *claim, const sn_lane *chosen) {
-    slack found = {.bytes = sn_buffers_idle_bytes(runtime)};
+    slack found = {.bytes = sn_buffers_idle_bytes(runtime) + sn_replays_idle_bytes(runtime)};
     size_t most = 0;
     for (size_t i = 0; i < runtime->lane_count; i++) {
         size_t spare = spare_bytes(runtime, claim, chosen, &runtime->lanes[i]);
@@ -181,12 +181,16 @@ static snug_status reclaim(snug_runtime *runtime, const sn_claim *claim, const s
         return SNUG_OK;
     }
     slack found = find_slack(runtime, claim, chosen);
-    if (sn_held(runtime) + bytes_to_add(claim, chosen) > claim->ceiling + found.bytes) {
+    if (sn_committed(runtime) + bytes_to_add(claim, chosen) > claim->ceiling + found.bytes) {
         *freed = false;
     } else if (found.lane != NULL) {
         sn_lane_shrink(runtime, found.lane, found.lane == chosen ? claim->scratch : 0);
-    } else if (!sn_buffers_release_one(runtime, 0) && found.weights != NULL) {
+    } else if (sn_buffers_release_one(runtime, 0)) {
+        return SNUG_OK;
+    } else if (found.weights != NULL) {
         return sn_residency_evict(runtime, found.weights);
+    } else {
+        *freed = sn_replays_release_one(runtime);
     }
     return SNUG_OK;
 }

@@ -59,7 +59,8 @@ SNUG_MUST_CHECK snug_status sn_check_profiles(const snug_engine *engine, const s
 
 /* ---- queries.c ---- */
 
-/* Tunes each profile's `opt`, as far as memory allows. */
+/* Tunes the `opt` that needs least, if memory allows. The others wait for their first request, so
+ * that a larger profile costs nothing until then. */
 SNUG_MUST_CHECK snug_status sn_tune_profiles(snug_engine *engine);
 
 SNUG_MUST_CHECK snug_status sn_write_need(const snug_engine *engine, const sn_plan *plan,

@@ -1,4 +1,5 @@
 /* Gives idle memory back: at once on trim, and in the background after the idle timeout. */
+#include <malloc.h>
 #include <signal.h>
 #include <time.h>
 #include <unistd.h>
@@ -29,10 +30,7 @@ void sn_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int
     pthread_cond_timedwait(condition, lock, &deadline);
 }
 
-void snug_runtime_trim(snug_runtime *runtime) {
-    if (runtime == NULL) {
-        return;
-    }
+void sn_release_idle_memory(snug_runtime *runtime) {
     sn_lock(runtime);
     for (size_t i = 0; i < runtime->lane_count; i++) {
         sn_lane *lane = &runtime->lanes[i];
@@ -44,6 +42,17 @@ void snug_runtime_trim(snug_runtime *runtime) {
     sn_return_loans(runtime);
     sn_buffers_trim(runtime);
     sn_unlock(runtime);
+}
+
+void snug_runtime_trim(snug_runtime *runtime) {
+    if (runtime == NULL) {
+        return;
+    }
+    sn_release_idle_memory(runtime);
+#ifdef __GLIBC__
+    /* What loading and planning freed stays with the C library until it is asked. */
+    malloc_trim(0);
+#endif
 }
 
 /* Relocks. */

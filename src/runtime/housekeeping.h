@@ -20,6 +20,9 @@ typedef struct sn_housekeeper {
 SNUG_MUST_CHECK snug_status sn_housekeeper_start(snug_runtime *runtime, int64_t timeout_ms);
 void sn_housekeeper_stop(snug_runtime *runtime);
 
+/* Waits for enqueued work, then releases the scratch and the buffers that nobody holds. */
+void sn_release_idle_memory(snug_runtime *runtime);
+
 /* A condition on the monotonic clock, and a wait on one. */
 void sn_condition_init(pthread_cond_t *condition);
 void sn_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t microseconds);

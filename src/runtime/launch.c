@@ -43,7 +43,9 @@ static snug_status launch_behind_weights(const sn_residency *weights, const sn_p
 
 snug_status sn_await_weights(snug_engine *engine, const sn_frame *frame) {
     size_t arrived = 0;
-    if (!sn_residency_in_flight(frame->device, engine->weights)) {
+    bool in_flight = false;
+    SN_TRY(sn_residency_send(engine->runtime, engine->weights, &in_flight));
+    if (!in_flight) {
         return SNUG_OK;
     }
     return sn_residency_order(frame->device, engine->weights, frame->stream, SIZE_MAX, &arrived);
@@ -56,16 +58,17 @@ snug_status sn_launch(snug_engine *engine, sn_edition *edition, const sn_lease *
     bool replays = edition->replayable && edition->launched && !engine->options.no_replay &&
                    frame->device->backend->begin_capture != NULL;
     bool is_heavy = engine->weights->image_size > plan->step_count * BYTES_PER_LAUNCH;
-    bool overlaps = !replays || is_heavy;
-    if (overlaps && sn_residency_in_flight(frame->device, engine->weights)) {
+    bool in_flight = false;
+    SN_TRY(sn_residency_send(runtime, engine->weights, &in_flight));
+    if (in_flight && (!replays || is_heavy)) {
         SN_TRY(launch_behind_weights(engine->weights, plan, frame));
     } else if (!replays) {
         SN_TRY(sn_launch_steps(plan, 0, plan->step_count, frame));
     } else {
-        SN_TRY(overlaps ? SNUG_OK : sn_await_weights(engine, frame));
+        SN_TRY(in_flight ? sn_await_weights(engine, frame) : SNUG_OK);
         sn_lane *lane = lease->lane;
-        return sn_script_play(&runtime->replays, &edition->scripts[lane - runtime->lanes], plan,
-                              frame, lane->stream, lease->scratch == lane->range.base, replayed);
+        return sn_script_play(runtime, &edition->scripts[lane - runtime->lanes], plan, frame,
+                              lane->stream, replayed);
     }
     edition->launched = true;
     return SNUG_OK;

@@ -7,7 +7,6 @@
 #define MAX_ENTRIES 256
 #define MAX_HOST_BYTES ((size_t)16 << 20)
 #define KEPT_QUOTES 64
-#define RUNS_BEFORE_TUNING 3
 
 static size_t staging_offset(const snug_engine *engine) {
     return SN_KEY_HEADER + engine->input_count * sizeof(snug_shape);
@@ -80,8 +79,8 @@ static void release_edition(snug_engine *engine, sn_edition *edition) {
     if (edition == NULL || atomic_fetch_sub(&edition->references, 1) > 1) {
         return;
     }
-    for (size_t i = 0; i < engine->runtime->lane_count && edition->replayable; i++) {
-        sn_script_clear(&engine->runtime->replays, &edition->scripts[i]);
+    for (size_t i = 0; i < engine->runtime->lane_count; i++) {
+        sn_script_release(engine->runtime, &edition->scripts[i]);
     }
     sn_plan_release(edition->plan);
     sn_free(edition);
@@ -137,7 +136,7 @@ static snug_status make_entry(snug_engine *engine, const sn_key *key, sn_edition
         return sn_fail_host_memory();
     }
     atomic_init(&entry->references, 1);
-    atomic_init(&entry->due, RUNS_BEFORE_TUNING);
+    atomic_init(&entry->due, SN_RUNS_BEFORE_TUNING);
     pthread_mutex_init(&entry->tuning, NULL);
     entry->key = (sn_key){memcpy(entry + 1, key->bytes, key->size), key->size};
     entry->parent = retain_edition(parent);
@@ -208,13 +207,13 @@ static sn_entry *remove_excess(sn_plan_cache *cache, const sn_entry *spared) {
     return search.oldest;
 }
 
-/* True if these shapes were tuned with nothing staged, as snug_engine_tune does it. */
-static bool was_tuned_ahead(snug_engine *engine, const sn_key *key, sn_entry *fresh) {
+/* True if these shapes were tuned or announced with nothing staged, as queries do it. */
+static bool is_expected(snug_engine *engine, const sn_key *key, sn_entry *fresh) {
     bool *staging = sn_key_staging(engine, &fresh->key);
     memset(staging, 0, engine->port_count * sizeof *staging);
     const sn_entry *sibling = sn_map_get(&engine->plans.entries, fresh->key.bytes, key->size);
     memcpy(fresh->key.bytes, key->bytes, key->size);
-    return sibling != NULL && sibling->due == SN_SETTLED;
+    return sibling != NULL && (sibling->expected || sibling->due == SN_SETTLED);
 }
 
 /* Chooses `fresh`, or the entry of a thread that was quicker. */
@@ -223,7 +222,8 @@ static snug_status insert(snug_engine *engine, const sn_key *key, sn_entry *fres
     sn_plan_cache *cache = &engine->plans;
     sn_entry *entry = sn_map_get(&cache->entries, key->bytes, key->size);
     if (entry == NULL) {
-        if (fresh->parent == NULL && was_tuned_ahead(engine, key, fresh)) {
+        if (fresh->parent == NULL && is_expected(engine, key, fresh)) {
+            fresh->expected = true;
             fresh->due = 1;
         }
         SN_TRY(sn_map_put(&cache->entries, key->bytes, key->size, fresh));

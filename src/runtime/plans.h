@@ -28,6 +28,8 @@ typedef struct sn_key {
 
 #define SN_KEY_HEADER sizeof(uint64_t)
 
+#define SN_RUNS_BEFORE_TUNING 3
+
 /* For `due`, once the entry has had its tuning. */
 #define SN_SETTLED UINT64_MAX
 
@@ -42,6 +44,7 @@ typedef struct sn_entry {
     atomic_uint_fast64_t last_use;
     atomic_uint_fast64_t runs;
     atomic_uint_fast64_t due; /* the run at which to tune it */
+    atomic_bool expected;     /* the caller named these shapes, so they need not prove to recur */
     pthread_mutex_t tuning;
 } sn_entry;
 
@@ -52,6 +55,7 @@ typedef struct sn_plan_cache {
     uint64_t quotes;
     atomic_uint_fast64_t clock;
     atomic_uint_fast64_t built;
+    atomic_uint_fast64_t tunings; /* of shapes that were not expected */
 } sn_plan_cache;
 
 /* A reference to an entry and to one of its editions. Zero is none. */

@@ -129,6 +129,7 @@ static snug_status tune(snug_engine *engine, const question *asked, sn_patience 
     snug_status status = answer(engine, asked, SN_EFFORT_QUICK, &choice);
     if (status == SNUG_OK) {
         pthread_mutex_lock(&choice.entry->tuning);
+        choice.entry->expected = true;
         status = sn_tune(engine, &choice, patience);
         pthread_mutex_unlock(&choice.entry->tuning);
     }
@@ -150,13 +151,37 @@ static bool decides_every_input(const snug_engine *engine, const question *asked
     return true;
 }
 
-snug_status sn_tune_profiles(snug_engine *engine) {
-    for (size_t i = 0; i < engine->options.profile_count; i++) {
-        question asked = {.profile = &engine->options.profiles[i], .at_optimum = true};
-        snug_status status =
-            decides_every_input(engine, &asked) ? tune(engine, &asked, SN_RECLAIMS) : SNUG_OK;
-        SN_TRY_IN(status == SNUG_OUT_OF_MEMORY ? SNUG_OK : status, "profile %zu: opt", i);
+/* Has the first request at these shapes tune them. */
+static snug_status announce(snug_engine *engine, const question *asked, size_t *scratch) {
+    sn_choice choice = {0};
+    snug_status status = answer(engine, asked, SN_EFFORT_QUICK, &choice);
+    if (status == SNUG_OK) {
+        choice.entry->expected = true;
+        choice.entry->due = 1;
+        *scratch = choice.edition->plan->scratch_size;
     }
+    sn_choice_release(engine, &choice);
+    return status;
+}
+
+snug_status sn_tune_profiles(snug_engine *engine) {
+    const snug_profile *profiles = engine->options.profiles;
+    question smallest = {0};
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < engine->options.profile_count; i++) {
+        question asked = {.profile = &profiles[i], .at_optimum = true};
+        size_t scratch = SIZE_MAX;
+        snug_status status =
+            decides_every_input(engine, &asked) ? announce(engine, &asked, &scratch) : SNUG_OK;
+        SN_TRY_IN(status == SNUG_OUT_OF_MEMORY ? SNUG_OK : status, "profile %zu: opt", i);
+        if (scratch < least) {
+            least = scratch;
+            smallest = asked;
+        }
+    }
+    snug_status status = smallest.profile != NULL ? tune(engine, &smallest, SN_RECLAIMS) : SNUG_OK;
+    SN_TRY_IN(status == SNUG_OUT_OF_MEMORY ? SNUG_OK : status, "profile %td: opt",
+              smallest.profile - profiles);
     return SNUG_OK;
 }
 

@@ -1,15 +1,21 @@
-/* Captures and replays the steps that do not touch the caller's memory. */
-#include "runtime/replay.h"
+/* Captures and replays a plan's steps, and keeps the replays within their share of memory. */
+#include "runtime/runtime.h"
 
-/* Each holds about 0.3 MiB of the driver's device memory. */
-#define MAX_REPLAYS 256
+/* The driver does not say what a replay holds. CUDA takes about 3.3 KiB for each launch. */
+#define BYTES_PER_STEP ((size_t)4 << 10)
+#define BYTES_PER_RECORDING ((size_t)16 << 10)
+#define MOST_BYTES ((size_t)128 << 20)
+#define SHARE_OF_LIMIT 16
 
 /* Fewer steps cost less to launch than to replay. */
 #define SHORTEST_PASSAGE 3
 
-/* A script gives way only after this many plays of others. Were it the least recently used that
- * went, a round of more scripts than fit would capture on every request. */
-#define PLAYS_BEFORE_STALE (4 * MAX_REPLAYS)
+/* A recording gives way to another only after this many plays of others. Were it the least
+ * recently used that went, a round of more scripts than fit would capture on every request. */
+#define PLAYS_BEFORE_STALE 1024
+
+#define FIRST_PROBATION 16
+#define PROBATION_FACTOR 4
 
 snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end, const sn_frame *frame) {
     for (size_t i = first; i < end; i++) {
@@ -18,60 +24,84 @@ snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end, const
     return SNUG_OK;
 }
 
-static void destroy_passages(sn_device *device, sn_passages *passages) {
-    for (size_t i = 0; i < passages->count; i++) {
-        device->backend->destroy_replay(device, passages->items[i].replay);
+/* Relocks. */
+static void erase(snug_runtime *runtime, sn_script *script) {
+    sn_replay_cache *cache = &runtime->replays;
+    sn_recording recording = script->recording;
+    script->recording = (sn_recording){0};
+    if (recording.bytes == 0) {
+        return;
     }
-    sn_vector_release(passages);
-}
-
-/* Needs the lock. */
-static sn_passages take_passages(sn_replay_cache *cache, sn_script *script) {
-    sn_passages passages = script->passages;
-    for (size_t i = 0; i < cache->scripts.count && passages.count > 0; i++) {
+    for (size_t i = 0; i < cache->scripts.count; i++) {
         if (cache->scripts.items[i] == script) {
             cache->scripts.items[i] = cache->scripts.items[--cache->scripts.count];
         }
     }
-    cache->replay_count -= passages.count;
-    script->passages = (sn_passages){0};
-    script->attempted = false;
-    return passages;
+    sn_unlock(runtime);
+    for (size_t i = 0; i < recording.passages.count; i++) {
+        runtime->device->backend->destroy_replay(runtime->device,
+                                                 recording.passages.items[i].replay);
+    }
+    sn_vector_release(&recording.passages);
+    sn_lock(runtime);
+    cache->bytes -= recording.bytes;
+    sn_announce(runtime);
 }
 
-void sn_script_clear(sn_replay_cache *cache, sn_script *script) {
-    pthread_mutex_lock(&cache->lock);
-    sn_passages passages = take_passages(cache, script);
-    pthread_mutex_unlock(&cache->lock);
-    destroy_passages(cache->device, &passages);
+void sn_script_release(snug_runtime *runtime, sn_script *script) {
+    if (script->last_use > 0) {
+        sn_lock(runtime);
+        erase(runtime, script);
+        sn_unlock(runtime);
+        sn_vector_release(&script->anchors);
+    }
 }
 
-/* Needs the lock. */
-static sn_script *stalest(const sn_replay_cache *cache) {
-    sn_script *found = NULL;
+size_t sn_replays_idle_bytes(const snug_runtime *runtime) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < runtime->replays.scripts.count; i++) {
+        const sn_script *script = runtime->replays.scripts.items[i];
+        bytes += script->busy ? 0 : script->recording.bytes;
+    }
+    return bytes;
+}
+
+/* Relocks if it returns true. */
+static bool erase_oldest(snug_runtime *runtime, uint64_t least_age) {
+    const sn_replay_cache *cache = &runtime->replays;
+    sn_script *oldest = NULL;
     for (size_t i = 0; i < cache->scripts.count; i++) {
         sn_script *script = cache->scripts.items[i];
-        if (!atomic_load(&script->busy) && cache->clock - script->last_use > PLAYS_BEFORE_STALE &&
-            (found == NULL || script->last_use < found->last_use)) {
-            found = script;
+        if (!script->busy && cache->clock - script->last_use >= least_age &&
+            (oldest == NULL || script->last_use < oldest->last_use)) {
+            oldest = script;
         }
     }
-    return found;
+    if (oldest != NULL) {
+        erase(runtime, oldest);
+    }
+    return oldest != NULL;
 }
 
-/* Counts one more replay, if there is room or room can be made. */
-static bool admit_replay(sn_replay_cache *cache) {
-    sn_passages dropped = {0};
-    pthread_mutex_lock(&cache->lock);
-    sn_script *victim = cache->replay_count == MAX_REPLAYS ? stalest(cache) : NULL;
-    if (victim != NULL) {
-        dropped = take_passages(cache, victim);
+bool sn_replays_release_one(snug_runtime *runtime) {
+    return erase_oldest(runtime, 0);
+}
+
+/* Relocks. Counts a recording, if that takes room from nothing but stale ones. */
+static bool admit(snug_runtime *runtime, sn_script *script, size_t bytes) {
+    sn_replay_cache *cache = &runtime->replays;
+    size_t share = SN_MIN(MOST_BYTES, runtime->limit / SHARE_OF_LIMIT);
+    while (cache->bytes + bytes > share || sn_committed(runtime) + bytes > runtime->limit) {
+        if (bytes > share || !erase_oldest(runtime, PLAYS_BEFORE_STALE)) {
+            return false;
+        }
     }
-    bool admitted = cache->replay_count < MAX_REPLAYS;
-    cache->replay_count += admitted;
-    pthread_mutex_unlock(&cache->lock);
-    destroy_passages(cache->device, &dropped);
-    return admitted;
+    if (sn_vector_push(&cache->scripts, script) != SNUG_OK) {
+        return false;
+    }
+    script->recording.bytes = bytes;
+    cache->bytes += bytes;
+    return true;
 }
 
 static snug_status capture(const sn_plan *plan, const sn_frame *frame, sn_passage *passage) {
@@ -85,49 +115,91 @@ static snug_status capture(const sn_plan *plan, const sn_frame *frame, sn_passag
     return status;
 }
 
-/* For an admitted replay. A failure only means that the steps will be launched. */
-static void add_passage(sn_replay_cache *cache, sn_script *script, const sn_plan *plan,
-                        const sn_frame *frame, sn_passage passage) {
-    sn_passages *passages = &script->passages;
-    bool captured = sn_vector_reserve(passages, passages->count + 1) == SNUG_OK &&
-                    capture(plan, frame, &passage) == SNUG_OK;
-    pthread_mutex_lock(&cache->lock);
-    bool kept =
-        captured && (passages->count > 0 || sn_vector_push(&cache->scripts, script) == SNUG_OK);
-    if (kept) {
-        passages->items[passages->count++] = passage;
-    } else {
-        cache->replay_count--;
-    }
-    pthread_mutex_unlock(&cache->lock);
-    if (captured && !kept) {
-        cache->device->backend->destroy_replay(cache->device, passage.replay);
-    }
-}
-
-static void write_script(sn_replay_cache *cache, sn_script *script, const sn_plan *plan,
-                         const sn_frame *frame) {
+/* A failure only means that those steps will be launched. */
+static void capture_passages(sn_recording *recording, const sn_plan *plan, const sn_frame *frame) {
+    bool covers_all = recording->coverage == SN_COVERS_ALL_STEPS;
     for (size_t first = 0; first < plan->step_count;) {
-        size_t end = first;
-        while (end < plan->step_count && !sn_step_touches_ports(&plan->steps[end])) {
-            end++;
+        sn_passage passage = {.first = first, .end = first};
+        while (passage.end < plan->step_count &&
+               (covers_all || !sn_step_touches_ports(&plan->steps[passage.end]))) {
+            passage.end++;
         }
-        if (end - first >= SHORTEST_PASSAGE) {
-            if (!admit_replay(cache)) {
-                script->attempted = script->passages.count > 0;
-                return;
-            }
-            add_passage(cache, script, plan, frame, (sn_passage){first, end, NULL});
+        if (passage.end - first >= SHORTEST_PASSAGE &&
+            sn_vector_reserve(&recording->passages, recording->passages.count + 1) == SNUG_OK &&
+            capture(plan, frame, &passage) == SNUG_OK) {
+            recording->passages.items[recording->passages.count++] = passage;
         }
-        first = end + 1;
+        first = passage.end + 1;
     }
-    script->attempted = true;
 }
 
-static snug_status play(const sn_script *script, const sn_plan *plan, const sn_frame *frame) {
+static void record(snug_runtime *runtime, sn_script *script, sn_coverage coverage,
+                   const sn_plan *plan, const sn_frame *frame) {
+    size_t bytes = BYTES_PER_RECORDING + plan->step_count * BYTES_PER_STEP;
+    sn_lock(runtime);
+    erase(runtime, script);
+    bool admitted = coverage != SN_COVERS_NOTHING && admit(runtime, script, bytes);
+    sn_unlock(runtime);
+    if (admitted) {
+        script->recording.coverage = coverage;
+        capture_passages(&script->recording, plan, frame);
+    }
+}
+
+static snug_status add_anchors(sn_script *script, const sn_operand *operands, int count) {
+    for (int i = 0; i < count; i++) {
+        bool is_new = operands[i].space >= SN_SPACE_FIRST_PORT;
+        for (size_t known = 0; known < script->anchors.count && is_new; known++) {
+            is_new = script->anchors.items[known].space != operands[i].space;
+        }
+        if (is_new) {
+            SN_TRY(sn_vector_push(&script->anchors, (sn_anchor){.space = operands[i].space}));
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status find_anchors(sn_script *script, const sn_plan *plan) {
+    for (size_t i = 0; i < plan->step_count; i++) {
+        SN_TRY(add_anchors(script, plan->steps[i].inputs, plan->steps[i].input_count));
+        SN_TRY(add_anchors(script, plan->steps[i].outputs, plan->steps[i].output_count));
+    }
+    return SNUG_OK;
+}
+
+static bool keeps_trust(sn_trust *trust, bool moved, bool was_captured) {
+    if (moved && was_captured) {
+        trust->probation = SN_MAX(FIRST_PROBATION, trust->probation * PROBATION_FACTOR);
+    }
+    trust->plays = moved ? 1 : trust->plays + 1;
+    return trust->plays > trust->probation;
+}
+
+/* Notes the frame's addresses. After a move, the answer is never a coverage that held them. */
+static sn_coverage choose_coverage(sn_script *script, const sn_frame *frame) {
+    bool scratch_moved = script->scratch != frame->bases[SN_SPACE_SCRATCH];
+    script->scratch = frame->bases[SN_SPACE_SCRATCH];
+    bool anchors_moved = false;
+    for (size_t i = 0; i < script->anchors.count; i++) {
+        sn_anchor *anchor = &script->anchors.items[i];
+        anchors_moved |= anchor->address != frame->bases[anchor->space];
+        anchor->address = frame->bases[anchor->space];
+    }
+    sn_coverage held = script->recording.coverage;
+    bool trusts_scratch =
+        keeps_trust(&script->scratch_trust, scratch_moved, held != SN_COVERS_NOTHING);
+    bool trusts_anchors =
+        keeps_trust(&script->anchor_trust, anchors_moved, held == SN_COVERS_ALL_STEPS);
+    if (!trusts_scratch) {
+        return SN_COVERS_NOTHING;
+    }
+    return trusts_anchors ? SN_COVERS_ALL_STEPS : SN_COVERS_INNER_STEPS;
+}
+
+static snug_status play(const sn_recording *recording, const sn_plan *plan, const sn_frame *frame) {
     size_t next = 0;
-    for (size_t i = 0; i < script->passages.count; i++) {
-        const sn_passage *passage = &script->passages.items[i];
+    for (size_t i = 0; i < recording->passages.count; i++) {
+        const sn_passage *passage = &recording->passages.items[i];
         SN_TRY(sn_launch_steps(plan, next, passage->first, frame));
         SN_TRY(frame->device->backend->replay(frame->device, passage->replay, frame->stream));
         next = passage->end;
@@ -135,26 +207,27 @@ static snug_status play(const sn_script *script, const sn_plan *plan, const sn_f
     return sn_launch_steps(plan, next, plan->step_count, frame);
 }
 
-snug_status sn_script_play(sn_replay_cache *cache, sn_script *script, const sn_plan *plan,
-                           const sn_frame *frame, snug_stream lane_stream, bool steady,
-                           bool *replayed) {
-    pthread_mutex_lock(&cache->lock);
+snug_status sn_script_play(snug_runtime *runtime, sn_script *script, const sn_plan *plan,
+                           const sn_frame *frame, snug_stream lane_stream, bool *replayed) {
+    if (plan->step_count < SHORTEST_PASSAGE) {
+        return sn_launch_steps(plan, 0, plan->step_count, frame);
+    }
+    sn_lock(runtime);
     atomic_store_explicit(&script->busy, true, memory_order_relaxed);
-    script->last_use = ++cache->clock;
-    pthread_mutex_unlock(&cache->lock);
+    script->last_use = ++runtime->replays.clock;
+    sn_unlock(runtime);
 
-    bool moved = script->scratch != frame->bases[SN_SPACE_SCRATCH];
-    if (moved) {
-        sn_script_clear(cache, script);
-        script->scratch = frame->bases[SN_SPACE_SCRATCH];
+    snug_status status = script->anchor_trust.plays == 0 ? find_anchors(script, plan) : SNUG_OK;
+    if (status == SNUG_OK) {
+        sn_coverage coverage = choose_coverage(script, frame);
+        if (coverage != script->recording.coverage) {
+            sn_frame on_lane = *frame;
+            on_lane.stream = lane_stream;
+            record(runtime, script, coverage, plan, &on_lane);
+        }
+        *replayed |= script->recording.passages.count > 0;
+        status = play(&script->recording, plan, frame);
     }
-    if (!script->attempted && (steady || !moved)) {
-        sn_frame on_lane = *frame;
-        on_lane.stream = lane_stream;
-        write_script(cache, script, plan, &on_lane);
-    }
-    *replayed |= script->passages.count > 0;
-    snug_status status = play(script, plan, frame);
     atomic_store_explicit(&script->busy, false, memory_order_release);
     return status;
 }

@@ -55,27 +55,37 @@ static snug_status spill(const snug_runtime *runtime, sn_residency *weights, con
                    sn_size_text(weights->image_size).chars, strerror(error));
 }
 
-static snug_status start_copy(snug_runtime *runtime, sn_residency *weights) {
+static snug_status send_part(snug_runtime *runtime, sn_residency *weights, size_t part) {
     sn_device *device = runtime->device;
-    for (size_t part = 0; part < weights->part_count; part++) {
-        size_t offset = part * weights->part_size;
-        SN_TRY(device->backend->copy(device, runtime->weight_stream, weights->range.base + offset,
-                                     (char *)weights->pinned + offset,
-                                     SN_MIN(weights->part_size, weights->image_size - offset)));
-        SN_TRY(device->backend->record_event(device, weights->parts[part], runtime->weight_stream));
+    size_t offset = part * weights->part_size;
+    SN_TRY(device->backend->copy(device, runtime->weight_stream, weights->range.base + offset,
+                                 (char *)weights->pinned + offset,
+                                 SN_MIN(weights->part_size, weights->image_size - offset)));
+    snug_status status =
+        device->backend->record_event(device, weights->parts[part], runtime->weight_stream);
+    if (status != SNUG_OK) {
+        (void)device->backend->wait_stream(device, runtime->weight_stream);
     }
-    atomic_store(&weights->in_flight, true);
-    return SNUG_OK;
+    return status;
+}
+
+static snug_status send_parts(snug_runtime *runtime, sn_residency *weights, size_t count) {
+    snug_status status = SNUG_OK;
+    pthread_mutex_lock(&weights->sending);
+    while (weights->parts_sent < count && status == SNUG_OK) {
+        status = send_part(runtime, weights, weights->parts_sent);
+        weights->parts_sent += status == SNUG_OK;
+    }
+    pthread_mutex_unlock(&weights->sending);
+    return status;
 }
 
 static snug_status fill(snug_runtime *runtime, sn_residency *weights, const void *image) {
-    sn_device *device = runtime->device;
-    if (!device->is_host) {
-        snug_status status = start_copy(runtime, weights);
-        if (status != SNUG_OK) {
-            (void)device->backend->wait_stream(device, runtime->weight_stream);
-        }
-        return status;
+    if (!runtime->device->is_host) {
+        weights->parts_sent = 0;
+        SN_TRY(send_parts(runtime, weights, 1));
+        weights->in_flight = true;
+        return SNUG_OK;
     }
     if (image != NULL) {
         memcpy(weights->range.base, image, weights->image_size);
@@ -106,15 +116,17 @@ snug_status sn_residency_restore(snug_runtime *runtime, sn_residency *weights, c
     return status;
 }
 
-bool sn_residency_in_flight(sn_device *device, sn_residency *weights) {
-    if (!atomic_load(&weights->in_flight)) {
-        return false;
+snug_status sn_residency_send(snug_runtime *runtime, sn_residency *weights, bool *in_flight) {
+    sn_device *device = runtime->device;
+    *in_flight = weights->in_flight;
+    if (*in_flight) {
+        SN_TRY(send_parts(runtime, weights, weights->part_count));
+        *in_flight = !device->backend->event_done(device, weights->parts[weights->part_count - 1]);
+        if (!*in_flight) {
+            weights->in_flight = false;
+        }
     }
-    if (device->backend->event_done(device, weights->parts[weights->part_count - 1])) {
-        atomic_store(&weights->in_flight, false);
-        return false;
-    }
-    return true;
+    return SNUG_OK;
 }
 
 snug_status sn_residency_order(sn_device *device, const sn_residency *weights, snug_stream stream,
@@ -151,8 +163,8 @@ static snug_status leave_device(snug_runtime *runtime, sn_residency *weights, bo
     if (device->is_host && weights->file < 0 && !for_good) {
         SN_TRY(spill(runtime, weights, weights->range.base));
     }
-    if (sn_residency_in_flight(device, weights)) {
-        (void)device->backend->wait_event(device, weights->parts[weights->part_count - 1]);
+    if (atomic_exchange(&weights->in_flight, false)) {
+        (void)device->backend->wait_event(device, weights->parts[weights->parts_sent - 1]);
     }
     sn_range_shrink(device, &weights->range, 0);
     return SNUG_OK;
@@ -204,6 +216,9 @@ static snug_status place(snug_runtime *runtime, sn_residency *weights, const voi
     snug_status status = SNUG_OUT_OF_MEMORY;
     if (claim.granted) {
         status = sn_residency_restore(runtime, weights, image);
+        if (status == SNUG_OK) {
+            status = send_parts(runtime, weights, weights->part_count);
+        }
         sn_lock(runtime);
         weights->users--;
         sn_note_peak(runtime);
@@ -230,6 +245,7 @@ snug_status sn_residency_create(snug_runtime *runtime, const void *image, size_t
     weights->file = -1;
     weights->state = size > 0 ? SN_ABSENT : SN_PRESENT;
     weights->serials = serials;
+    pthread_mutex_init(&weights->sending, NULL);
     sn_lock(runtime);
     snug_status status = sn_vector_push(&runtime->residencies, weights);
     sn_unlock(runtime);
@@ -270,6 +286,7 @@ void sn_residency_release(snug_runtime *runtime, sn_residency *weights) {
     if (weights->file >= 0) {
         close(weights->file);
     }
+    pthread_mutex_destroy(&weights->sending);
     sn_free(weights->serials);
     sn_free(weights);
 }

@@ -1,8 +1,12 @@
 /* Where an engine's weights are: at one fixed device address, and in a copy they return from.
  *
  * On a GPU the copy is pinned memory, and they return in parts, so that a request can start on
- * the first. On the host it is an unlinked file, written when they first leave. */
+ * the first. The rest leave only when the request has staged its inputs, which would otherwise
+ * cross the bus behind them all. On the host it is an unlinked file, written when they first leave.
+ */
 #pragma once
+
+#include <pthread.h>
 
 #include "runtime/range.h"
 
@@ -25,6 +29,8 @@ typedef struct sn_residency {
     size_t part_count;
     sn_event *parts[SN_MAX_WEIGHT_PARTS];
     atomic_bool in_flight; /* present, but its copy may not have finished */
+    pthread_mutex_t sending;
+    size_t parts_sent;
 
     /* Guarded by the runtime's lock. */
     sn_presence state;
@@ -56,8 +62,10 @@ SNUG_MUST_CHECK snug_status sn_residency_evict(snug_runtime *runtime, sn_residen
 SNUG_MUST_CHECK snug_status sn_residency_restore(snug_runtime *runtime, sn_residency *weights,
                                                  const void *image);
 
-/* For a user: true if its stream must be ordered after the copy. */
-bool sn_residency_in_flight(sn_device *device, sn_residency *weights);
+/* For a user, before it launches: sends the parts that have not left. `in_flight` tells that its
+ * stream must be ordered after them. */
+SNUG_MUST_CHECK snug_status sn_residency_send(snug_runtime *runtime, sn_residency *weights,
+                                              bool *in_flight);
 
 /* Orders `stream` after the first `size` bytes. `arrived` tells how many it was ordered after. */
 SNUG_MUST_CHECK snug_status sn_residency_order(sn_device *device, const sn_residency *weights,

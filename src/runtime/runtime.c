@@ -28,7 +28,6 @@ static snug_status start(snug_runtime *runtime, const snug_runtime_options *opti
     sn_device *device = runtime->opened.device;
     runtime->device = device;
     runtime->pinned.device = device;
-    runtime->replays.device = device;
     runtime->budget = options->budget;
     runtime->limit = SN_MIN(device->capacity, options->budget > 0 ? options->budget : SN_MAX_BYTES);
     runtime->allocator = options->scratch_allocator;
@@ -62,7 +61,6 @@ snug_status snug_runtime_create(const snug_runtime_options *given, snug_runtime 
     atomic_init(&runtime->references, 1);
     pthread_mutex_init(&runtime->lock, NULL);
     pthread_mutex_init(&runtime->pinned.lock, NULL);
-    pthread_mutex_init(&runtime->replays.lock, NULL);
     sn_condition_init(&runtime->changed);
     snug_status status = start(runtime, &options);
     if (status != SNUG_OK) {
@@ -81,7 +79,7 @@ snug_runtime *sn_runtime_retain(snug_runtime *runtime) {
 static void close_device(snug_runtime *runtime) {
     sn_device *device = runtime->device;
     sn_housekeeper_stop(runtime);
-    snug_runtime_trim(runtime);
+    sn_release_idle_memory(runtime);
     sn_buffers_close(runtime);
     for (size_t i = 0; i < runtime->lane_count; i++) {
         sn_lane_close(runtime, &runtime->lanes[i]);
@@ -101,7 +99,6 @@ void snug_runtime_release(snug_runtime *runtime) {
         close_device(runtime);
     }
     pthread_cond_destroy(&runtime->changed);
-    pthread_mutex_destroy(&runtime->replays.lock);
     pthread_mutex_destroy(&runtime->pinned.lock);
     pthread_mutex_destroy(&runtime->lock);
     sn_vector_release(&runtime->replays.scripts);
@@ -138,6 +135,7 @@ snug_status snug_runtime_memory(snug_runtime *runtime, snug_memory *memory) {
         .total = sn_held(runtime),
         .peak = SN_MAX(runtime->peak, sn_held(runtime)),
         .budget = runtime->budget,
+        .replays = runtime->replays.bytes,
     };
     sn_unlock(runtime);
     return sn_write_sized(memory, &ours, sizeof ours);

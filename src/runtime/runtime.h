@@ -53,9 +53,9 @@ struct snug_runtime {
     SN_VECTOR(sn_residency *) residencies;
     SN_VECTOR(sn_loan) loans;
     sn_buffers buffers;
+    sn_replay_cache replays;
 
     sn_pinned_pool pinned;
-    sn_replay_cache replays;
     sn_housekeeper housekeeper;
 };
 
@@ -83,6 +83,11 @@ static inline void sn_await_change(snug_runtime *runtime) {
 static inline size_t sn_held(const snug_runtime *runtime) {
     return runtime->held[SN_ACCOUNT_WEIGHTS] + runtime->held[SN_ACCOUNT_SCRATCH] +
            runtime->held[SN_ACCOUNT_BUFFERS];
+}
+
+/* Locked. What the budget caps: the pages held, and the driver's memory for replays. */
+static inline size_t sn_committed(const snug_runtime *runtime) {
+    return sn_held(runtime) + runtime->replays.bytes;
 }
 
 /* Locked. Called once counted bytes exist, so that a refused allocation leaves no mark. */

@@ -9,6 +9,10 @@
 /* How many runs later to try again when other requests hold the memory. */
 #define RUNS_AFTER_POSTPONING 4
 
+/* Tuning holds a request up, so an engine that sees ever more shapes asks ever more runs of one. */
+#define TUNINGS_PER_DOUBLING 8
+#define MOST_DOUBLINGS 8
+
 static bool is_tunable(const sn_step *step) {
     return step->kernel->kind->tune != NULL;
 }
@@ -104,20 +108,28 @@ static snug_status tune_plan(snug_engine *engine, const sn_plan *plan, sn_patien
     return status;
 }
 
+static uint64_t runs_to_earn_tuning(const snug_engine *engine, const sn_entry *entry) {
+    uint64_t doublings = SN_MIN(engine->plans.tunings / TUNINGS_PER_DOUBLING, MOST_DOUBLINGS);
+    return entry->expected ? 0 : (uint64_t)SN_RUNS_BEFORE_TUNING << doublings;
+}
+
 snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience) {
     sn_entry *entry = choice->entry;
     if (entry->due == SN_SETTLED) {
         return SNUG_OK;
     }
     bool tunes = !engine->options.no_tuning && has_tunable_step(choice->edition->plan);
-    bool postponed = false;
-    snug_status status =
-        tunes ? tune_plan(engine, choice->edition->plan, patience, &postponed) : SNUG_OK;
+    uint64_t earned_at = runs_to_earn_tuning(engine, entry);
+    bool postponed = tunes && entry->runs < earned_at;
+    snug_status status = tunes && !postponed
+                             ? tune_plan(engine, choice->edition->plan, patience, &postponed)
+                             : SNUG_OK;
     bool tuned = tunes && !postponed && status == SNUG_OK;
+    atomic_fetch_add(&engine->plans.tunings, tuned && !entry->expected);
     if (tuned || (choice->edition->effort == SN_EFFORT_QUICK && status == SNUG_OK)) {
         status = sn_choice_revise(engine, choice);
     }
-    entry->due = postponed ? entry->runs + RUNS_AFTER_POSTPONING : SN_SETTLED;
+    entry->due = postponed ? SN_MAX(earned_at, entry->runs + RUNS_AFTER_POSTPONING) : SN_SETTLED;
     sn_choice_allow_replay(engine, choice);
     return status;
 }

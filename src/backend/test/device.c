@@ -63,18 +63,17 @@ static sn_test_counts count(sn_device *device) {
 }
 
 const sn_backend *snug_backend_entry(sn_message_source messages) {
-    static const sn_kernel_class *const no_kernels[] = {NULL};
     pthread_mutex_lock(&sn_test_lock);
     if (table.count == NULL) {
         sn_adopt_message_buffer(messages);
         table.backend.build = SNUG_VERSION;
         table.backend.open = open_device;
         table.backend.close = close_device;
-        table.backend.kernels = no_kernels;
         table.count = count;
         sn_test_add_memory(&table);
         sn_test_add_streams(&table);
         sn_test_add_work(&table);
+        sn_test_add_kernels(&table);
     }
     pthread_mutex_unlock(&sn_test_lock);
     return &table.backend;

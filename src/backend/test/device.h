@@ -16,6 +16,8 @@ typedef struct sn_test_device {
     size_t memory_limit;
     int pages_until_failure;
     bool captures_fail;
+    bool offers_tuning;
+    size_t tuned_workspace;
     const char *broken_rule;
 } sn_test_device;
 
@@ -47,11 +49,13 @@ bool sn_test_reachable(const sn_test_device *device, const void *pointer, size_t
 void sn_test_add_memory(sn_test_backend *table);
 void sn_test_add_streams(sn_test_backend *table);
 void sn_test_add_work(sn_test_backend *table);
+void sn_test_add_kernels(sn_test_backend *table);
 
 /* A piece of a stream's queue: an element function, a copy, or else a wait or an event's record. */
 typedef struct sn_test_work {
     struct sn_test_work *next;
     void (*run)(const struct sn_test_work *work);
+    bool is_kernel;
     int element;
     int64_t count;
     const sn_test_stream *awaited;

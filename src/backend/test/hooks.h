@@ -18,6 +18,9 @@ typedef struct sn_test_counts {
     size_t replays;
     size_t captures;
     size_t launches; /* element functions submitted one by one */
+    size_t plays;    /* calls of replay */
+    size_t executed; /* element functions that have run, replayed ones included */
+    size_t tunings;  /* steps */
     size_t waits;    /* calls of wait_stream and wait_event */
     bool ruined;
 } sn_test_counts;
@@ -34,6 +37,10 @@ typedef struct sn_test_backend {
     /* Fails the nth call from now, counting from 1. */
     void (*fail_create_pages)(sn_device *device, int nth);
     void (*fail_captures)(sn_device *device, bool fail);
+
+    /* Engines loaded from now on get a kernel for LogSoftmax whose tuning overwrites its input and
+     * output. Once any step has been tuned, new plans ask for this much more workspace. */
+    void (*offer_tuning)(sn_device *device, size_t workspace);
 
     sn_test_counts (*count)(sn_device *device);
 } sn_test_backend;

@@ -51,6 +51,7 @@ static void finish_first(sn_test_stream *stream) {
     for (size_t i = 0; i < work->regions.count; i++) {
         work->regions.items[i]->queued--;
     }
+    stream->device->counts.executed += work->is_kernel;
     stream->first = work->next;
     stream->finished++;
     sn_vector_release(&work->regions);

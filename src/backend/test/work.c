@@ -84,7 +84,8 @@ static snug_status copy(sn_device *device, snug_stream handle, void *to, const v
 static snug_status launch_elements(sn_device *device, snug_stream handle, int element,
                                    const void *arguments, size_t size, int64_t count) {
     sn_test_stream *stream = sn_test_stream_of(device, handle);
-    sn_test_work header = {.run = run_elements, .element = element, .count = count, .size = size};
+    sn_test_work header = {
+        .run = run_elements, .is_kernel = true, .element = element, .count = count, .size = size};
     pthread_mutex_lock(&sn_test_lock);
     if (size > SN_MAX_ARGUMENT_BYTES) {
         sn_test_ruin(stream->device, "an element function's arguments are too large");
@@ -158,6 +159,7 @@ static snug_status end_capture(sn_device *device, snug_stream handle, sn_replay 
 static snug_status replay(sn_device *device, sn_replay *captured, snug_stream stream) {
     snug_status status = SNUG_OK;
     pthread_mutex_lock(&sn_test_lock);
+    sn_test_device_of(device)->counts.plays++;
     for (size_t i = 0; i < captured->work.count && status == SNUG_OK; i++) {
         const sn_test_work *work = captured->work.items[i];
         status = queue(sn_test_stream_of(device, stream), work, work->arguments);

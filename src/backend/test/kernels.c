@@ -1,0 +1,76 @@
+/* The test device's one kernel, which exists to be tuned. It computes by element functions. */
+#include "backend/test/device.h"
+#include "ops/evaluate.h"
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    pthread_mutex_lock(&sn_test_lock);
+    bool offered = ((const sn_test_device *)device)->offers_tuning;
+    pthread_mutex_unlock(&sn_test_lock);
+    return offered && sn_node_is(node, "LogSoftmax");
+}
+
+static snug_status plan(sn_step *step) {
+    const sn_test_device *device = sn_test_device_of(step->kernel->device);
+    const sn_call call = {
+        .node = step->node, .inputs = &step->inputs[0].tensor, .outputs = &step->outputs[0].tensor};
+    step->workspace_size = step->node->op->workspace ? step->node->op->workspace(&call) : 0;
+    pthread_mutex_lock(&sn_test_lock);
+    if (device->counts.tunings > 0) {
+        step->workspace_size += device->tuned_workspace;
+        step->variant = "tuned";
+    }
+    pthread_mutex_unlock(&sn_test_lock);
+    return SNUG_OK;
+}
+
+static snug_status launch_on_frame(const sn_call *call, int element, const void *arguments,
+                                   size_t size, int64_t count) {
+    const sn_frame *frame = call->launcher;
+    const sn_backend *backend = frame->device->backend;
+    return backend->launch_elements(frame->device, frame->stream, element, arguments, size, count);
+}
+
+static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    const sn_tensor input = sn_bind(frame, &step->inputs[0]);
+    const sn_tensor output = sn_bind(frame, &step->outputs[0]);
+    return sn_call_execute(&(sn_call){.node = step->node,
+                                      .inputs = &input,
+                                      .outputs = &output,
+                                      .workspace = sn_workspace(frame, step),
+                                      .fault = frame->fault,
+                                      .launch = launch_on_frame,
+                                      .launcher = frame});
+}
+
+static snug_status tune(const sn_step *step, const sn_frame *frame, void *workspace,
+                        size_t workspace_size) {
+    sn_test_device *device = sn_test_device_of(frame->device);
+    pthread_mutex_lock(&sn_test_lock);
+    device->counts.tunings++;
+    if (workspace_size > 0 && !sn_test_reachable(device, workspace, workspace_size)) {
+        sn_test_ruin(device, "tuning was given a workspace that is not mapped");
+    }
+    pthread_mutex_unlock(&sn_test_lock);
+    SN_TRY(launch(step, frame));
+    if (step->inputs[0].space == SN_SPACE_WEIGHTS) {
+        return SNUG_OK;
+    }
+    const sn_tensor input = sn_bind(frame, &step->inputs[0]);
+    const sn_tensor output = sn_bind(frame, &step->outputs[0]);
+    return frame->device->backend->copy_tensor(frame->device, frame->stream, &input, &output);
+}
+
+static void offer_tuning(sn_device *device, size_t workspace) {
+    pthread_mutex_lock(&sn_test_lock);
+    sn_test_device_of(device)->offers_tuning = true;
+    sn_test_device_of(device)->tuned_workspace = workspace;
+    pthread_mutex_unlock(&sn_test_lock);
+}
+
+void sn_test_add_kernels(sn_test_backend *table) {
+    static const sn_kernel_class tunable = {
+        .name = "tunable", .accepts = accepts, .plan = plan, .launch = launch, .tune = tune};
+    static const sn_kernel_class *const kernels[] = {&tunable, NULL};
+    table->backend.kernels = kernels;
+    table->offer_tuning = offer_tuning;
+}
