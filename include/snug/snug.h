@@ -436,6 +436,9 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_context_enqueue(snug_context *context,
 /* Waits for the latest enqueue and reports a fault that its kernels found, such as a bad index. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_wait(snug_context *context);
 
+/* True once the latest enqueue has finished, so that its tensors may be reused. Never waits. */
+SNUG_API bool snug_context_done(snug_context *context);
+
 /* Describes an output of the latest run. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_output(const snug_context *context, size_t index,
                                                          snug_tensor *tensor);

@@ -226,6 +226,14 @@ snug_status snug_context_wait(snug_context *context) {
     return context->fault_is_ours ? sn_fault_status(*context->fault) : SNUG_OK;
 }
 
+bool snug_context_done(snug_context *context) {
+    if (context == NULL || context->done == NULL) {
+        return true;
+    }
+    sn_device *device = context->engine->runtime->device;
+    return device->backend->event_done(device, context->done);
+}
+
 snug_status snug_context_output(const snug_context *context, size_t index, snug_tensor *tensor) {
     SN_REQUIRE(context);
     SN_REQUIRE(tensor);
