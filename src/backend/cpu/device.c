@@ -36,6 +36,20 @@ static const sn_routines *choose_routines(void) {
     return &sn_routines_baseline;
 }
 
+/* Leaves `name` as it is if the system does not tell. */
+static void read_processor_name(char name[static 64]) {
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (file == NULL) {
+        return;
+    }
+    char line[256];
+    bool found = false;
+    while (!found && fgets(line, sizeof line, file) != NULL) {
+        found = sscanf(line, "model name : %63[^\n]", name) == 1;
+    }
+    fclose(file);
+}
+
 static snug_status open_device(const sn_device_options *options, sn_device **device) {
     if (options->ordinal != 0) {
         return sn_fail(SNUG_DEVICE_UNAVAILABLE, "there is no cpu:%d", options->ordinal);
@@ -62,7 +76,9 @@ static snug_status open_device(const sn_device_options *options, sn_device **dev
         .granularity = sn_cpu_granularity(),
         .capacity = sn_cpu_capacity(),
     };
-    snprintf(cpu->base.description, sizeof cpu->base.description, "CPU (%s), %d thread%s",
+    char name[64] = "CPU";
+    read_processor_name(name);
+    snprintf(cpu->base.description, sizeof cpu->base.description, "%s (%s), %d thread%s", name,
              cpu->routines->name, cpu->base.threads, cpu->base.threads == 1 ? "" : "s");
     *device = &cpu->base;
     return SNUG_OK;

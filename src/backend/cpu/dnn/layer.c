@@ -295,7 +295,7 @@ static snug_status plan(sn_step *step) {
     size_t for_reorder = reorders ? sn_dnn_scratchpad_size(&state->reorder) : 0;
     step->workspace_size =
         state->scratchpad_offset + SN_MAX(for_reorder, sn_dnn_scratchpad_size(&state->product));
-    snprintf(state->variant, sizeof state->variant, "%s%s", reorders ? "reorder+" : "",
+    snprintf(state->variant, sizeof state->variant, "onednn %s%s", reorders ? "reorder+" : "",
              sn_dnn_name(&state->product));
     step->variant = state->variant;
     return SNUG_OK;

@@ -249,7 +249,6 @@ snug_status sn_dnn_plan_step(sn_step *step, const sn_dnn_problem *problem, doubl
     SN_TRY(sn_dnn_choose(step->kernel->device, problem, (sn_dnn_epilogue){0}, cycles, primitive));
     SN_TRY(sn_dnn_compile(primitive));
     step->workspace_size = sn_dnn_scratchpad_size(primitive);
-    step->variant = sn_dnn_name(primitive);
     return SNUG_OK;
 }
 

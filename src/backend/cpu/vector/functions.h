@@ -55,11 +55,11 @@ SN_INLINE float sn_fast_log(float x) {
     return x < 0 ? NAN : result;
 }
 
-/* For finite x. The quotient makes up for the rounding of 1 + x. */
+/* The quotient makes up for the rounding of 1 + x. */
 SN_INLINE float sn_fast_log1p(float x) {
     float sum = 1 + x;
     float corrected = sn_fast_log(sum) * (x / (sum - 1));
-    return sum == 1 ? x : corrected;
+    return sum == 1 || x == INFINITY ? x : corrected;
 }
 
 /* The next two are minimax rational fits, up to where the function rounds to 1. */
