@@ -1,0 +1,25 @@
+/* Measures one request, run again and again from one thread. */
+#ifndef SNUG_CLI_BENCHMARK_H
+#define SNUG_CLI_BENCHMARK_H
+
+#include "model.h"
+
+/* What it points to is kept memory. */
+typedef struct measurement {
+    request asked;
+    double first_ms;
+    double tuning_ms;
+    double *samples; /* milliseconds, sorted */
+    size_t sample_count;
+    double total_ms; /* of the samples */
+    uint64_t replays;
+    snug_memory memory;
+    snug_kernel_time *kernels; /* in the order that they run, each the median of a few runs */
+    size_t kernel_count;
+} measurement;
+
+/* `files` has a tensor for each input; one without data is made up. */
+bool measure_request(const model *loaded, const options *given, const snug_tensor *files,
+                     request asked, measurement *result);
+
+#endif

@@ -1,0 +1,12 @@
+/* The commands. Each prints its result, or records a failure and prints nothing. */
+#ifndef SNUG_CLI_COMMANDS_H
+#define SNUG_CLI_COMMANDS_H
+
+#include "model.h"
+
+bool run_command(const model *loaded, const options *given);
+bool build_command(const model *loaded, const options *given);
+bool inspect_command(const model *loaded, const options *given);
+bool bench_command(const model *loaded, const options *given);
+
+#endif

@@ -1,0 +1,111 @@
+/* Matches files to inputs, and tells their formats apart by content. */
+#include "inputs.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "formats/npy.h"
+#include "support/memory.h"
+#include "support/tensor.h"
+#include "support/text.h"
+
+#define EXPECTED_FILE "expected a .npy, .pb, JPEG or PNG file"
+
+/* Names and paths may both hold equals signs, so the longest input name that fits decides. */
+static bool split_argument(const model *loaded, const char *text, size_t *index,
+                           const char **path) {
+    *path = NULL;
+    for (size_t i = 0; i < loaded->info.input_count; i++) {
+        size_t length = strlen(loaded->inputs[i].name);
+        if (strncmp(text, loaded->inputs[i].name, length) == 0 && text[length] == '=' &&
+            (*path == NULL || text + length >= *path)) {
+            *index = i;
+            *path = text + length + 1;
+        }
+    }
+    if (*path != NULL) {
+        return **path != '\0' || misuse("--input: expected a file after '%s'", text);
+    }
+    const char *sign = strchr(text, '=');
+    bool is_path = sign == NULL || access(text, F_OK) == 0;
+    *path = text;
+    return find_input(loaded, is_path ? NULL : format("%.*s", (int)(sign - text), text), index);
+}
+
+static bool is_picture(const file_content *content) {
+    return starts_with(content, JPEG_SIGNATURE) || starts_with(content, PNG_SIGNATURE);
+}
+
+static bool read_picture(const file_content *content, const picture_options *given,
+                         const snug_port *input, snug_tensor *tensor) {
+    picture image = {0};
+    bool decoded = starts_with(content, PNG_SIGNATURE) ? decode_png(content, &image)
+                                                       : decode_jpeg(content, &image);
+    bool converted = decoded && picture_to_tensor(&image, given, input, tensor);
+    free(image.samples);
+    return converted;
+}
+
+/* Copies, so that every input's data is freed the same way. */
+static bool read_proto(const file_content *content, snug_tensor *tensor) {
+    snug_tensor theirs = {0};
+    TRY(succeeds(snug_tensor_from_onnx(content->bytes, content->size, &theirs)));
+    size_t bytes = element_count(&theirs.shape) * snug_dtype_size(theirs.dtype);
+    *tensor = theirs;
+    tensor->data = allocate(bytes, 1);
+    if (bytes > 0) {
+        memcpy(tensor->data, theirs.data, bytes);
+    }
+    snug_free(theirs.data);
+    return true;
+}
+
+/* A TensorProto has no signature, so its file's name is what tells it from anything else. */
+static bool read_array(const file_content *content, const char *path, snug_tensor *tensor) {
+    if (starts_with(content, NPY_SIGNATURE)) {
+        return read_npy(content->bytes, content->size, tensor);
+    }
+    TRY(content->size > 0 || fail("the file is empty: " EXPECTED_FILE));
+    const char *extension = strrchr(path, '.');
+    if (extension != NULL && strcasecmp(extension, ".pb") == 0) {
+        return read_proto(content, tensor);
+    }
+    if (starts_with(content, "PK\x03\x04")) {
+        return fail("this is a zip archive, such as .npz: " EXPECTED_FILE);
+    }
+    return fail("the format is unknown: " EXPECTED_FILE);
+}
+
+static bool read_input(const model *loaded, const options *given, const char *text,
+                       snug_tensor *tensors, bool *saw_picture) {
+    size_t index;
+    const char *path;
+    TRY(split_argument(loaded, text, &index, &path));
+    const snug_port *input = &loaded->inputs[index];
+    snug_tensor *tensor = &tensors[index];
+    TRY(tensor->data == NULL || misuse("--input: '%s' is given twice", input->name));
+
+    file_content content;
+    TRY(read_file(path, &content));
+    *saw_picture = *saw_picture || is_picture(&content);
+    bool was_read = is_picture(&content) ? read_picture(&content, &given->picture, input, tensor)
+                                         : read_array(&content, path, tensor);
+    free(content.bytes);
+    if (tensor->data != NULL) {
+        keep(tensor->data);
+    }
+    return (was_read && succeeds(snug_context_set_input(loaded->context, input->name, tensor))) ||
+           fail_in(path);
+}
+
+bool read_inputs(const model *loaded, const options *given, snug_tensor **tensors) {
+    *tensors = keep(allocate(loaded->info.input_count, sizeof **tensors));
+    bool saw_picture = false;
+    for (size_t i = 0; i < given->inputs.count; i++) {
+        TRY(read_input(loaded, given, given->inputs.items[i], *tensors, &saw_picture));
+    }
+    return saw_picture || !has_picture_options(&given->picture) ||
+           misuse("--size, --mean and the like apply to pictures, and no input is a JPEG or PNG");
+}

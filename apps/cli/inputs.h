@@ -1,0 +1,11 @@
+/* Reads the files that --input names. */
+#ifndef SNUG_CLI_INPUTS_H
+#define SNUG_CLI_INPUTS_H
+
+#include "model.h"
+
+/* Gives a host tensor for each of the model's inputs, as kept memory, and binds it. The data is
+ * NULL where no file was named. */
+bool read_inputs(const model *loaded, const options *given, snug_tensor **tensors);
+
+#endif

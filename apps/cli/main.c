@@ -1,0 +1,122 @@
+/* Picks the command, checks what it can before the model loads, and reports a failure. */
+#include <errno.h>
+#include <string.h>
+
+#include "commands.h"
+#include "shapes.h"
+#include "support/memory.h"
+#include "support/table.h"
+#include "support/text.h"
+
+typedef struct command {
+    const char *name;
+    command_bit bit;
+    bool (*execute)(const model *loaded, const options *given);
+    const char *usage;
+    const char *purpose;
+} command;
+
+static const command commands[] = {
+    {"run", FOR_RUN, run_command, "MODEL --input NAME=FILE... [--output-dir DIR]",
+     "Runs a model on arrays or pictures."},
+    {"build", FOR_BUILD, build_command, "MODEL -o ENGINE.snug [--profile NAME=MIN:OPT:MAX]...",
+     "Compiles a model into an engine file."},
+    {"inspect", FOR_INSPECT, inspect_command, "MODEL [--shape NAME=1x3x224x224]... [--json]",
+     "Shows a model's inputs, outputs and need for memory."},
+    {"bench", FOR_BENCH, bench_command, "MODEL [--shape NAME=1x3x224x224]... [--json]",
+     "Measures latency, throughput and memory."},
+};
+
+static void print_overview(void) {
+    puts("Usage: snug COMMAND MODEL [OPTION]...\n\n"
+         "Runs ONNX models on an NVIDIA GPU or the CPU. MODEL is an .onnx or a .snug file.\n");
+    table rows = {.alignments = "ll"};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        add_row(&rows, format("  %s", commands[i].name), commands[i].purpose);
+    }
+    print_table(&rows);
+    puts("\n'snug COMMAND --help' lists a command's options; 'snug --version' gives the version.\n"
+         "The exit status is 0 for success, 1 for a failure and 2 for wrong usage.");
+}
+
+static bool check_usage(const command *chosen, const options *given) {
+    TRY(chosen->bit != FOR_BUILD || given->output != NULL ||
+        misuse("expected -o and the engine file to write"));
+    TRY(given->top == 0 || given->labels != NULL || misuse("--top needs --labels"));
+    TRY(given->runs == 0 || given->seconds == 0 || misuse("give --runs or --seconds, not both"));
+    TRY(given->output == NULL || check_spares_model(given->output, given->model));
+    TRY(given->svg == NULL || check_spares_model(given->svg, given->model));
+    for (size_t i = 0; i < given->shapes.count; i++) {
+        snug_named_shape *shapes;
+        size_t count;
+        TRY(parse_shapes(given->shapes.items[i], &shapes, &count));
+    }
+    return true;
+}
+
+static bool execute(const command *chosen, int count, char **arguments) {
+    options given;
+    TRY(parse_options(chosen->bit, count, arguments, &given));
+    if (given.help) {
+        printf("Usage: snug %s %s\n\n%s\n\n", chosen->name, chosen->usage, chosen->purpose);
+        print_flags(chosen->bit);
+        return true;
+    }
+    TRY(check_usage(chosen, &given));
+    model loaded;
+    bool done = open_model(&given, &loaded) && chosen->execute(&loaded, &given);
+    close_model(&loaded);
+    return done;
+}
+
+static const command *find_command(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(name, commands[i].name) == 0) {
+            return &commands[i];
+        }
+    }
+    return NULL;
+}
+
+static bool answer_without_command(const char *word) {
+    if (strcmp(word, "--version") == 0) {
+        printf("snug %s\n", snug_version());
+        return true;
+    }
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+        print_overview();
+        return true;
+    }
+    const char *names = commands[0].name;
+    for (size_t i = 1; i < COUNT_OF(commands); i++) {
+        names =
+            format("%s%s%s", names, i + 1 < COUNT_OF(commands) ? ", " : " or ", commands[i].name);
+    }
+    return *word == '\0' ? misuse("expected a command: %s", names)
+                         : misuse("unknown command '%s': expected %s", word, names);
+}
+
+static bool finish_output(void) {
+    return (fflush(stdout) == 0 && ferror(stdout) == 0) ||
+           fail("cannot write to standard output: %s", strerror(errno));
+}
+
+static void print_failure(const command *chosen) {
+    const char *hint =
+        chosen != NULL ? format(" (see 'snug %s --help')", chosen->name) : " (see 'snug --help')";
+    fprintf(stderr, "snug: %s%s\n", as_line(failure_cause()),
+            failure_status() == STATUS_MISUSE ? hint : "");
+}
+
+int main(int count, char **arguments) {
+    const char *word = count > 1 ? arguments[1] : "";
+    const command *chosen = find_command(word);
+    bool done =
+        chosen != NULL ? execute(chosen, count - 1, arguments + 1) : answer_without_command(word);
+    done = done && finish_output();
+    if (!done) {
+        print_failure(chosen);
+    }
+    free_kept();
+    return done ? STATUS_SUCCESS : (int)failure_status();
+}

@@ -1,0 +1,166 @@
+/* Opens the device and the model, and matches the command line's shapes to its inputs. */
+#include "model.h"
+
+#include <string.h>
+
+#include "shapes.h"
+#include "support/measure.h"
+#include "support/memory.h"
+#include "support/text.h"
+
+static bool read_engine_options(const options *given, snug_engine_options *wishes) {
+    snug_profile *profiles = keep(allocate(given->profiles.count, sizeof *profiles));
+    for (size_t i = 0; i < given->profiles.count; i++) {
+        TRY(parse_profile(given->profiles.items[i], &profiles[i]));
+    }
+    *wishes = given->engine;
+    wishes->profiles = given->profiles.count > 0 ? profiles : NULL;
+    wishes->profile_count = given->profiles.count;
+    return true;
+}
+
+static bool describe_ports(const snug_engine *engine, size_t count,
+                           snug_status (*describe)(const snug_engine *, size_t, snug_port *),
+                           snug_port **ports) {
+    *ports = keep(allocate(count, sizeof **ports));
+    for (size_t i = 0; i < count; i++) {
+        (*ports)[i].size = sizeof **ports;
+        TRY(succeeds(describe(engine, i, &(*ports)[i])));
+    }
+    return true;
+}
+
+bool open_model(const options *given, model *loaded) {
+    *loaded = (model){.path = given->model,
+                      .device = SNUG_INIT(snug_device_info),
+                      .info = SNUG_INIT(snug_engine_info)};
+    snug_engine_options wishes;
+    TRY(read_engine_options(given, &wishes));
+    snug_status status = snug_runtime_create(&given->runtime, &loaded->runtime);
+    TRY(status != SNUG_INVALID_ARGUMENT || misuse("%s", snug_last_error()));
+    TRY(succeeds(status) && succeeds(snug_runtime_device(loaded->runtime, &loaded->device)));
+
+    double start = now_ms();
+    TRY(succeeds(snug_engine_load(loaded->runtime, given->model, &wishes, &loaded->engine)));
+    loaded->load_ms = now_ms() - start;
+
+    snug_engine *engine = loaded->engine;
+    return succeeds(snug_engine_describe(engine, &loaded->info)) &&
+           describe_ports(engine, loaded->info.input_count, snug_engine_input, &loaded->inputs) &&
+           describe_ports(engine, loaded->info.output_count, snug_engine_output,
+                          &loaded->outputs) &&
+           succeeds(snug_context_create(engine, &loaded->context));
+}
+
+void close_model(model *loaded) {
+    snug_context_release(loaded->context);
+    snug_engine_release(loaded->engine);
+    snug_runtime_release(loaded->runtime);
+}
+
+bool find_input(const model *loaded, const char *name, size_t *index) {
+    size_t count = loaded->info.input_count;
+    for (*index = 0; *index < count; (*index)++) {
+        if (name == NULL ? count == 1 : strcmp(name, loaded->inputs[*index].name) == 0) {
+            return true;
+        }
+    }
+    const char *names = "none";
+    for (size_t i = 0; i < count; i++) {
+        names = format("%s%s'%s'", i > 0 ? names : "", i > 0 ? ", " : "", loaded->inputs[i].name);
+    }
+    if (name == NULL) {
+        return fail("the model has %zu inputs: expected NAME=... with one of %s", count, names);
+    }
+    return fail("the model has no input '%s': expected %s", name, names);
+}
+
+bool run_timed(const model *loaded, double *milliseconds) {
+    double start = now_ms();
+    snug_status status = snug_context_run(loaded->context);
+    *milliseconds = now_ms() - start;
+    return succeeds(status);
+}
+
+request default_request(const model *loaded, const snug_profile *profile, bool at_maximum) {
+    request asked = {keep(allocate(loaded->info.input_count, sizeof *asked.shapes))};
+    for (size_t i = 0; i < loaded->info.input_count; i++) {
+        const snug_port *input = &loaded->inputs[i];
+        snug_shape shape = input->shape;
+        for (int axis = 0; axis < input->shape.rank; axis++) {
+            shape.rank = shape.dims[axis] < 0 ? -1 : shape.rank;
+        }
+        for (size_t j = 0; profile != NULL && j < profile->range_count; j++) {
+            if (strcmp(profile->ranges[j].input, input->name) == 0) {
+                shape = at_maximum ? profile->ranges[j].max : profile->ranges[j].opt;
+            }
+        }
+        asked.shapes[i] = (snug_named_shape){input->name, shape};
+    }
+    return asked;
+}
+
+request usual_request(const model *loaded) {
+    return default_request(loaded, loaded->info.profile_count > 0 ? loaded->info.profiles : NULL,
+                           false);
+}
+
+static request copy_request(const model *loaded, request original) {
+    request copy = {keep(allocate(loaded->info.input_count, sizeof *copy.shapes))};
+    memcpy(copy.shapes, original.shapes, loaded->info.input_count * sizeof *copy.shapes);
+    return copy;
+}
+
+bool read_requests(const model *loaded, const text_list *texts, request **requests, size_t *count) {
+    size_t most = 1;
+    for (size_t i = 0; i < texts->count; i++) {
+        most += strlen(texts->items[i]);
+    }
+    request *list = keep(allocate(most, sizeof *list));
+    /* For each input, how many requests there were when it was last named. */
+    size_t *named_in = keep(allocate(loaded->info.input_count, sizeof *named_in));
+    list[0] = usual_request(loaded);
+    *requests = list;
+    *count = 1;
+    for (size_t i = 0; i < texts->count; i++) {
+        snug_named_shape *items;
+        size_t item_count;
+        TRY(parse_shapes(texts->items[i], &items, &item_count));
+        for (size_t j = 0; j < item_count; j++) {
+            size_t input;
+            TRY(find_input(loaded, items[j].input, &input));
+            if (named_in[input] == *count) {
+                list[*count] = copy_request(loaded, list[*count - 1]);
+                (*count)++;
+            }
+            named_in[input] = *count;
+            list[*count - 1].shapes[input].shape = items[j].shape;
+        }
+    }
+    return true;
+}
+
+bool check_decided(const model *loaded, request asked) {
+    for (size_t i = 0; i < loaded->info.input_count; i++) {
+        const snug_port *input = &loaded->inputs[i];
+        TRY(asked.shapes[i].shape.rank >= 0 ||
+            fail("input '%s' is %s: give its sizes with --shape %s=AxBx...", input->name,
+                 port_shape_text(input), input->name));
+    }
+    return true;
+}
+
+bool tune_request(const model *loaded, request asked) {
+    snug_status status = snug_engine_tune(loaded->engine, asked.shapes, loaded->info.input_count);
+    return status == SNUG_OUT_OF_MEMORY || succeeds(status);
+}
+
+const char *request_text(const model *loaded, request asked) {
+    const char *text = "no inputs";
+    for (size_t i = 0; i < loaded->info.input_count; i++) {
+        const snug_shape *shape = &asked.shapes[i].shape;
+        text = format("%s%s%s=%s", i > 0 ? text : "", i > 0 ? " " : "", asked.shapes[i].input,
+                      shape->rank >= 0 ? shape_text(shape) : "?");
+    }
+    return text;
+}

@@ -1,0 +1,277 @@
+/* One table of flags drives both parsing and help. */
+#include "options.h"
+
+#include <getopt.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "shapes.h"
+#include "support/memory.h"
+#include "support/table.h"
+#include "support/text.h"
+
+#define FOR_ALL (FOR_RUN | FOR_BUILD | FOR_INSPECT | FOR_BENCH)
+#define FOR_FILES (FOR_RUN | FOR_BENCH)
+#define FIELD(name) offsetof(options, name)
+#define MAX_THREADS 4096
+
+/* What getopt_long returns for an operand, and for the first flag of the table. */
+#define OPERAND 1
+#define FIRST_FLAG 256
+
+typedef struct flag {
+    const char *name;
+    const char *value; /* as help shows it; NULL if the flag takes none */
+    unsigned commands;
+    bool (*read)(const struct flag *rule, const char *text, void *field);
+    size_t offset;
+    const char *help;
+} flag;
+
+static bool refuse(const char *text, const char *expected) {
+    return misuse("expected %s, not '%s'", expected, text);
+}
+
+static bool read_switch(const flag *rule, const char *text, void *field) {
+    (void)rule;
+    (void)text;
+    *(bool *)field = true;
+    return true;
+}
+
+static bool read_text(const flag *rule, const char *text, void *field) {
+    *(const char **)field = text;
+    return *text != '\0' || refuse(text, rule->value);
+}
+
+static bool read_item(const flag *rule, const char *text, void *field) {
+    text_list *list = field;
+    return read_text(rule, text, &list->items[list->count++]);
+}
+
+/* Stores the place of the text, from 1, among the alternatives that help shows. */
+static bool read_choice(const flag *rule, const char *text, void *field) {
+    char *rest = format("%s", rule->value);
+    for (int place = 1; rest != NULL; place++) {
+        if (strcasecmp(strsep(&rest, "|"), text) == 0) {
+            *(int *)field = place;
+            return true;
+        }
+    }
+    return refuse(text, rule->value);
+}
+
+static bool read_count(const flag *rule, const char *text, void *field) {
+    int32_t most = rule->offset == FIELD(runtime.threads) ? MAX_THREADS : INT32_MAX;
+    int32_t least = rule->offset == FIELD(runtime.threads) ? 0 : 1;
+    char *end;
+    long long count = strtoll(text, &end, 10);
+    TRY((end > text && *end == '\0' && count >= least && count <= most) ||
+        refuse(text, format("a whole number from %d to %d", least, most)));
+    *(int32_t *)field = (int32_t)count;
+    return true;
+}
+
+/* A number, or a quotient such as 1/255. */
+static bool take_number(const char **text, double *number) {
+    char *end;
+    *number = strtod(*text, &end);
+    TRY(end > *text);
+    if (*end == '/') {
+        double divisor = strtod(end + 1, &end);
+        TRY(divisor != 0);
+        *number /= divisor;
+    }
+    *text = end + strspn(end, " ");
+    return isfinite(*number);
+}
+
+static bool read_positive(const flag *rule, const char *text, void *field) {
+    (void)rule;
+    const char *rest = text;
+    return (take_number(&rest, field) && *rest == '\0' && *(double *)field > 0) ||
+           refuse(text, "a number above zero");
+}
+
+static bool read_per_channel(const flag *rule, const char *text, void *field) {
+    channel_values *result = field;
+    *result = (channel_values){0};
+    const char *rest = text;
+    bool valid = take_number(&rest, &result->values[result->count++]);
+    while (valid && *rest == ',' && result->count < PICTURE_CHANNELS) {
+        rest++;
+        valid = take_number(&rest, &result->values[result->count++]);
+    }
+    TRY((valid && *rest == '\0' && result->count != 2) ||
+        refuse(text, "one number, or three with commas between"));
+    for (int i = 0; i < result->count && rule->offset == FIELD(picture.deviation); i++) {
+        TRY(result->values[i] > 0 || refuse(text, "numbers above zero"));
+    }
+    return true;
+}
+
+static bool read_picture_size(const flag *rule, const char *text, void *field) {
+    (void)rule;
+    snug_shape shape;
+    const char *rest = text;
+    TRY((take_shape(&rest, &shape) && *rest == '\0' && shape.rank >= 1 && shape.rank <= 2 &&
+         shape.dims[0] > 0 && shape.dims[shape.rank - 1] > 0) ||
+        refuse(text, "a size such as 224 or 480x640"));
+    *(extent *)field = (extent){(size_t)shape.dims[0], (size_t)shape.dims[shape.rank - 1]};
+    return true;
+}
+
+static bool read_budget(const flag *rule, const char *text, void *field) {
+    (void)rule;
+    TRY(snug_parse_size(text, field) == SNUG_OK || misuse("%s", snug_last_error()));
+    return *(uint64_t *)field > 0 || refuse(text, "a size above zero");
+}
+
+static bool read_precision(const flag *rule, const char *text, void *field) {
+    (void)rule;
+    return snug_parse_precision(text, field) == SNUG_OK || misuse("%s", snug_last_error());
+}
+
+static const flag flags[] = {
+    {"input", "NAME=FILE", FOR_FILES, read_item, FIELD(inputs),
+     "a .npy, .pb, JPEG or PNG file; FILE alone if there is one input"},
+    {"output-dir", "DIR", FOR_RUN, read_text, FIELD(output_dir),
+     "write each output to DIR/<output>.npy"},
+    {"labels", "FILE", FOR_RUN, read_text, FIELD(labels),
+     "print the top classes; FILE has one label a line"},
+    {"top", "N", FOR_RUN, read_count, FIELD(top), "how many classes to print (default 5)"},
+    {"repeat", "N", FOR_RUN, read_count, FIELD(runs),
+     "then tune, run N more times and print the median"},
+    {"output", "ENGINE.snug", FOR_BUILD, read_text, FIELD(output), "the engine file to write"},
+    {"shape", "NAME=1x3x224x224", FOR_INSPECT | FOR_BENCH, read_item, FIELD(shapes),
+     "an input's shape; naming it again starts another request"},
+    {"profile", "NAME=MIN:OPT:MAX", FOR_ALL, read_item, FIELD(profiles),
+     "a profile; put commas between its inputs"},
+    {"svg", "FILE", FOR_INSPECT, read_text, FIELD(svg), "draw the first request's memory plan"},
+    {"graph", NULL, FOR_INSPECT, read_switch, FIELD(graph), "also print the compiled graph"},
+    {"seconds", "S", FOR_BENCH, read_positive, FIELD(seconds), "how long to measure (default 2)"},
+    {"runs", "N", FOR_BENCH, read_count, FIELD(runs), "measure exactly N runs instead"},
+    {"warmup", "N", FOR_BENCH, read_count, FIELD(warmup), "runs before measuring (default 5)"},
+    {"host-tensors", NULL, FOR_BENCH, read_switch, FIELD(host_tensors),
+     "keep inputs and outputs on the host, so that copies count"},
+    {"kernels", NULL, FOR_BENCH, read_switch, FIELD(kernels), "also time each kernel"},
+    {"json", NULL, FOR_INSPECT | FOR_BENCH, read_switch, FIELD(json), "print JSON"},
+
+    {"size", "HEIGHTxWIDTH", FOR_FILES, read_picture_size, FIELD(picture.size),
+     "resize pictures (default: the model's size, else their own)"},
+    {"fit", "stretch|crop", FOR_FILES, read_choice, FIELD(picture.fit),
+     "crop keeps the proportions and the centre (default stretch)"},
+    {"filter", "bilinear|bicubic", FOR_FILES, read_choice, FIELD(picture.filter),
+     "both are antialiased (default bilinear)"},
+    {"layout", "nchw|nhwc", FOR_FILES, read_choice, FIELD(picture.layout),
+     "(default: from the input's shape, else nchw)"},
+    {"channels", "rgb|bgr|grey", FOR_FILES, read_choice, FIELD(picture.channels),
+     "(default: grey for one channel, else rgb)"},
+    {"scale", "X", FOR_FILES, read_positive, FIELD(picture.scale),
+     "multiplies pixels of 0 to 255 (default 1/255; 1 for integers)"},
+    {"mean", "A[,B,C]", FOR_FILES, read_per_channel, FIELD(picture.mean),
+     "is then subtracted (default 0)"},
+    {"std", "A[,B,C]", FOR_FILES, read_per_channel, FIELD(picture.deviation),
+     "then divides (default 1)"},
+
+    {"device", "auto|cpu|cuda[:N]", FOR_ALL, read_text, FIELD(runtime.device),
+     "(default auto: the GPU if there is one)"},
+    {"precision", "NAME", FOR_ALL, read_precision, FIELD(engine.precision),
+     "fp32, tf32, fp16 or bf16 (default fp32; tf32 on a GPU)"},
+    {"threads", "N", FOR_ALL, read_count, FIELD(runtime.threads), "CPU threads (default: all)"},
+    {"budget", "SIZE", FOR_ALL, read_budget, FIELD(runtime.budget),
+     "cap on device memory, such as 4GiB"},
+    {"cache-dir", "DIR", FOR_ALL, read_text, FIELD(runtime.cache_dir),
+     "where compiled kernels and tuning results are kept"},
+    {"no-tuning", NULL, FOR_ALL, read_switch, FIELD(engine.no_tuning),
+     "keep the first choice of kernels"},
+    {"no-replay", NULL, FOR_FILES, read_switch, FIELD(engine.no_replay),
+     "launch kernels one by one, not as a CUDA graph"},
+    {"no-fusion", NULL, FOR_ALL, read_switch, FIELD(engine.no_fusion), "run the graph as written"},
+    {"help", NULL, FOR_ALL, read_switch, FIELD(help), "print this"},
+};
+
+static struct option *list_flags(command_bit command) {
+    struct option *list = keep(allocate(COUNT_OF(flags) + 1, sizeof *list));
+    struct option *next = list;
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if ((flags[i].commands & command) != 0) {
+            *next++ = (struct option){.name = flags[i].name,
+                                      .has_arg = flags[i].value != NULL,
+                                      .val = FIRST_FLAG + (int)i};
+        }
+    }
+    return list;
+}
+
+static bool read_model(const char *text, options *given) {
+    TRY(given->model == NULL ||
+        misuse("expected one model, but got '%s' and '%s'", given->model, text));
+    given->model = text;
+    return true;
+}
+
+/* Acts on one result of getopt_long. */
+static bool read_argument(int code, char **arguments, options *given) {
+    switch (code) {
+    case OPERAND:
+        return read_model(optarg, given);
+    case 'h':
+        given->help = true;
+        return true;
+    case 'o':
+        given->output = optarg;
+        return *optarg != '\0' || misuse("-o needs a value");
+    case ':':
+        return misuse("%s needs a value", arguments[optind - 1]);
+    case '?':
+        if (optopt >= FIRST_FLAG) {
+            return misuse("--%s takes no value", flags[optopt - FIRST_FLAG].name);
+        }
+        return misuse("unknown option '%s'",
+                      optopt != 0 ? format("-%c", optopt) : arguments[optind - 1]);
+    default: {
+        const flag *rule = &flags[code - FIRST_FLAG];
+        return rule->read(rule, optarg, (char *)given + rule->offset) ||
+               fail_in(format("--%s", rule->name));
+    }
+    }
+}
+
+static text_list empty_list(int capacity) {
+    return (text_list){.items = keep(allocate((size_t)capacity, sizeof(const char *)))};
+}
+
+bool parse_options(command_bit command, int count, char **arguments, options *given) {
+    *given = (options){.runtime = SNUG_INIT(snug_runtime_options),
+                       .engine = SNUG_INIT(snug_engine_options),
+                       .inputs = empty_list(count),
+                       .shapes = empty_list(count),
+                       .profiles = empty_list(count)};
+    const struct option *list = list_flags(command);
+    const char *letters = command == FOR_BUILD ? "-:ho:" : "-:h";
+    for (int code; (code = getopt_long(count, arguments, letters, list, NULL)) != -1;) {
+        TRY(read_argument(code, arguments, given));
+    }
+    for (; optind < count; optind++) {
+        TRY(read_model(arguments[optind], given));
+    }
+    return given->help || given->model != NULL ||
+           misuse("expected a model: an .onnx or .snug file");
+}
+
+void print_flags(command_bit command) {
+    table rows = {.alignments = "ll"};
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        const flag *rule = &flags[i];
+        if ((rule->commands & command) != 0) {
+            add_row(&rows,
+                    format("  %s--%s %s", rule->offset == FIELD(output) ? "-o, " : "", rule->name,
+                           rule->value != NULL ? rule->value : ""),
+                    rule->help);
+        }
+    }
+    print_table(&rows);
+}

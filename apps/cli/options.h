@@ -1,0 +1,48 @@
+/* The command line. Zero in a field means that its flag was not given. */
+#ifndef SNUG_CLI_OPTIONS_H
+#define SNUG_CLI_OPTIONS_H
+
+#include "preprocess.h"
+
+typedef enum command_bit {
+    FOR_RUN = 1,
+    FOR_BUILD = 2,
+    FOR_INSPECT = 4,
+    FOR_BENCH = 8,
+} command_bit;
+
+/* The values of a flag that may be repeated. */
+typedef struct text_list {
+    const char **items;
+    size_t count;
+} text_list;
+
+typedef struct options {
+    const char *model;
+    snug_runtime_options runtime;
+    snug_engine_options engine;
+    picture_options picture;
+    text_list inputs;
+    text_list shapes;
+    text_list profiles;
+    const char *output;
+    const char *output_dir;
+    const char *labels;
+    const char *svg;
+    int32_t top;
+    int32_t runs;
+    int32_t warmup;
+    double seconds;
+    bool host_tensors;
+    bool kernels;
+    bool graph;
+    bool json;
+    bool help;
+} options;
+
+/* The first argument is the command's name. What the result points to is kept memory. */
+bool parse_options(command_bit command, int count, char **arguments, options *given);
+
+void print_flags(command_bit command);
+
+#endif
