@@ -11,6 +11,48 @@ static sn_value *transposed_if(sn_onnx_draft *draft, sn_value *matrix, const cha
                          SN_ATTRIBUTE_INTS, swapped, SN_COUNT_OF(swapped));
 }
 
+static sn_value *sizes_between(sn_onnx_draft *draft, sn_value *value, int64_t start, int64_t end) {
+    sn_value *sizes = sn_draft_apply(draft, "Shape", value, NULL);
+    sn_draft_with(draft, sizes, "start", SN_ATTRIBUTE_INT, &start, 1);
+    return sn_draft_with(draft, sizes, "end", SN_ATTRIBUTE_INT, &end, 1);
+}
+
+static sn_value *joined(sn_onnx_draft *draft, sn_value *first, sn_value *second) {
+    static const int64_t axis = 0;
+    return sn_draft_with(draft, sn_draft_apply(draft, "Concat", first, second), "axis",
+                         SN_ATTRIBUTE_INT, &axis, 1);
+}
+
+static sn_value *reshaped(sn_onnx_draft *draft, sn_value *value, sn_value *shape) {
+    static const int64_t yes = 1;
+    return sn_draft_with(draft, sn_draft_apply(draft, "Reshape", value, shape), "allowzero",
+                         SN_ATTRIBUTE_INT, &yes, 1);
+}
+
+/* For any rank, which is not known yet: the value passes through a stack of matrices. A vector
+ * comes out as it went in. */
+static sn_value *last_axes_swapped(sn_onnx_draft *draft, sn_value *value) {
+    static const int64_t swapped[] = {0, 2, 1};
+    sn_value *leading = sizes_between(draft, value, 0, -2);
+    sn_value *rows = sizes_between(draft, value, -2, -1);
+    sn_value *columns = sizes_between(draft, value, -1, SN_MAX_RANK);
+    sn_value *matrix = joined(draft, sn_draft_apply(draft, "ReduceProd", rows, NULL), columns);
+    sn_value *count = sn_draft_apply(draft, "ReduceProd", leading, NULL);
+    sn_value *stack = reshaped(draft, value, joined(draft, count, matrix));
+    sn_value *turned = sn_draft_with(draft, sn_draft_apply(draft, "Transpose", stack, NULL), "perm",
+                                     SN_ATTRIBUTE_INTS, swapped, SN_COUNT_OF(swapped));
+    return reshaped(draft, turned, joined(draft, leading, joined(draft, columns, rows)));
+}
+
+/* From opset 29, A may have any rank. */
+static sn_value *gemm_left(sn_onnx_draft *draft) {
+    sn_value *left = draft->node->inputs[0];
+    if (draft->opset < 29) {
+        return transposed_if(draft, left, "transA");
+    }
+    return sn_draft_take_int(draft, "transA", 0) != 0 ? last_axes_swapped(draft, left) : left;
+}
+
 static sn_value *scaled(sn_onnx_draft *draft, sn_value *value, float factor) {
     if (factor == 1) {
         return value;
@@ -20,7 +62,7 @@ static sn_value *scaled(sn_onnx_draft *draft, sn_value *value, float factor) {
 
 snug_status sn_lower_gemm(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, 2, 3));
-    sn_value *left = transposed_if(draft, draft->node->inputs[0], "transA");
+    sn_value *left = gemm_left(draft);
     sn_value *right = transposed_if(draft, draft->node->inputs[1], "transB");
     sn_value *addend = sn_node_input(draft->node, 2);
     float alpha = sn_draft_take_float(draft, "alpha", 1);

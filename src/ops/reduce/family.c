@@ -1,5 +1,6 @@
 /* The Reduce operators, the global pools, ArgMax, ArgMin and CumSum. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/elements.h"
 #include "ops/registry.h"
@@ -40,12 +41,15 @@ sn_reduce_kind sn_node_reduce_kind(const sn_node *node) {
     return SN_REDUCE_NONE;
 }
 
-static snug_status global_pool_shapes(const sn_infer *infer);
+/* By name: a back end has its own copy of this file, so addresses of functions do not compare. */
+static bool is_global_pool(const sn_node *node) {
+    return strncmp(node->op->name, "Global", strlen("Global")) == 0;
+}
 
 /* The axes of a node that lists none. */
 static unsigned default_axes(const sn_node *node, int rank) {
     unsigned all = (1u << rank) - 1;
-    if (node->op->infer_shapes == global_pool_shapes) {
+    if (is_global_pool(node)) {
         return all & ~3u;
     }
     return sn_node_int(node, "noop_with_empty_axes", 0) != 0 ? 0 : all;
