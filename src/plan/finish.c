@@ -2,6 +2,9 @@
 #include "plan/placement.h"
 #include "plan/tracer.h"
 
+/* Nearly every plan reaches its lower bound long before this is spent. */
+#define THOROUGH_WORK (SN_WORK_PER_SECOND / 32)
+
 static int operand_count(const sn_step *step) {
     return step->input_count + step->output_count;
 }
@@ -104,7 +107,6 @@ static snug_status list_blocks(const sn_tracer *tracer, sn_block *blocks, size_t
 }
 
 static snug_status place_buffers(sn_tracer *tracer, sn_effort effort) {
-    (void)effort;
     sn_plan *plan = &tracer->segment->plan;
     sn_block *blocks = sn_arena_alloc(&tracer->arena, tracer->buffers.count, sizeof *blocks);
     if (blocks == NULL) {
@@ -113,6 +115,9 @@ static snug_status place_buffers(sn_tracer *tracer, sn_effort effort) {
     size_t count = 0;
     SN_TRY(list_blocks(tracer, blocks, &count));
     SN_TRY(sn_place_quickly(blocks, count));
+    if (effort == SN_EFFORT_THOROUGH) {
+        SN_TRY(sn_place_tightly(blocks, count, THOROUGH_WORK));
+    }
     SN_TRY(sn_blocks_check(blocks, count));
     SN_TRY(sn_blocks_live(blocks, count, &plan->live_size));
     plan->scratch_size = sn_blocks_extent(blocks, count);

@@ -21,5 +21,12 @@ size_t sn_blocks_extent(const sn_block *blocks, size_t count);
 /* Largest first, each into the tightest gap. Takes microseconds. */
 SNUG_MUST_CHECK snug_status sn_place_quickly(sn_block *blocks, size_t count);
 
+/* Work for sn_place_tightly, which does about this much in a second. */
+#define SN_WORK_PER_SECOND ((uint64_t)1000000000)
+
+/* Improves a sound placement by search, until it reaches the lower bound or has done `work`.
+ * The result depends on the arguments alone. */
+SNUG_MUST_CHECK snug_status sn_place_tightly(sn_block *blocks, size_t count, uint64_t work);
+
 /* Checks a placement with none of the code that made it. An overlap is SNUG_INTERNAL_ERROR. */
 SNUG_MUST_CHECK snug_status sn_blocks_check(const sn_block *blocks, size_t count);
