@@ -70,6 +70,15 @@ void sn_remove_dead(sn_model *model) {
     }
 }
 
+bool sn_node_is_among(const sn_node *node, const char *const *op_names, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (sn_node_is(node, op_names[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 sn_tensor sn_constant_tensor(const sn_value *value) {
     return sn_tensor_dense(&value->type, SN_LAYOUT_ROW_MAJOR, value->data->data);
 }

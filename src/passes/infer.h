@@ -1,6 +1,7 @@
 /* What is known of values while compiling, beyond sn_node_infer. */
 #pragma once
 
+#include "ops/rules.h"
 #include "passes/edit.h"
 
 /* A tensor with more elements is not shape arithmetic. */
@@ -8,6 +9,9 @@
 
 /* A fact for each input of the node, for sn_free; NULL if memory ran out. */
 sn_fact *sn_node_facts(const sn_node *node);
+
+/* An input as the node's shape rule reads it. False if it is no list of a known length. */
+bool sn_node_list(const sn_node *node, int input, sn_list *list);
 
 /* Sets the symbols of a node's outputs, whose types are set. */
 SNUG_MUST_CHECK snug_status sn_infer_symbols(sn_node *node);

@@ -1,19 +1,31 @@
 /* The pipeline: the passes in their order, with the verifier between them. */
 #include "ir/debug.h"
+#include "passes/fuse/fuse.h"
 #include "passes/pipeline.h"
 
 typedef struct pass {
     const char *name;
     snug_status (*run)(sn_model *model);
+    snug_status (*run_with)(sn_model *model, const sn_pass_options *options);
     bool fuses; /* left out when fusion is off */
 } pass;
 
 static const pass pipeline[] = {
-    {"fold", sn_fold, false},
-    {"mark host", sn_mark_host, false},
-    {"lower to pointwise", sn_lower_to_pointwise, false},
-    {"merge pointwise", sn_merge_pointwise, true},
-    {"compact", sn_compact, false},
+    {.name = "fold", .run = sn_fold},
+    {.name = "simplify", .run = sn_simplify},
+    {.name = "share", .run = sn_share},
+    /* Nodes that were merged now have the same unknown sizes, from which more follows. */
+    {.name = "fold again", .run = sn_fold},
+    {.name = "simplify again", .run = sn_simplify},
+    {.name = "rearrange", .run = sn_rearrange, .fuses = true},
+    {.name = "share again", .run = sn_share},
+    {.name = "mark host", .run = sn_mark_host},
+    {.name = "lower to pointwise", .run = sn_lower_to_pointwise},
+    {.name = "merge pointwise", .run = sn_merge_pointwise, .fuses = true},
+    {.name = "set precision", .run_with = sn_set_precision},
+    {.name = "merge conversions", .run = sn_merge_pointwise, .fuses = true},
+    {.name = "compact", .run = sn_compact},
+    {.name = "schedule", .run = sn_schedule},
 };
 
 snug_status sn_run_passes(sn_model *model, const sn_pass_options *options) {
@@ -21,15 +33,10 @@ snug_status sn_run_passes(sn_model *model, const sn_pass_options *options) {
         if (at->fuses && !options->fuse) {
             continue;
         }
-        SN_TRY(at->run(model));
+        SN_TRY(at->run != NULL ? at->run(model) : at->run_with(model, options));
         if (options->verify) {
             SN_TRY_IN(sn_graph_verify(model->main), "after the pass \"%s\"", at->name);
         }
     }
     return SNUG_OK;
-}
-
-bool sn_rows_independent(const sn_model *model) {
-    (void)model;
-    return false;
 }

@@ -8,6 +8,15 @@
  * Dimensions nodes, and inlines each If whose condition is known. */
 SNUG_MUST_CHECK snug_status sn_fold(sn_model *model);
 
+/* Removes nodes that change nothing, and turns a Gather of one position into a view. */
+SNUG_MUST_CHECK snug_status sn_simplify(sn_model *model);
+
+/* Merges the reshapes and the transposes that follow one another. */
+SNUG_MUST_CHECK snug_status sn_rearrange(sn_model *model);
+
+/* Merges equal nodes, and equal small constants. */
+SNUG_MUST_CHECK snug_status sn_share(sn_model *model);
+
 /* Sets `on_host` afresh on every node and value. */
 SNUG_MUST_CHECK snug_status sn_mark_host(sn_model *model);
 
@@ -17,6 +26,11 @@ SNUG_MUST_CHECK snug_status sn_lower_to_pointwise(sn_model *model);
 
 /* Merges each Pointwise into the one that alone reads it. */
 SNUG_MUST_CHECK snug_status sn_merge_pointwise(sn_model *model);
+
+/* Narrows float32 as the precision asks, or widens 16-bit reals if the device has none. */
+SNUG_MUST_CHECK snug_status sn_set_precision(sn_model *model, const sn_pass_options *options);
+
+SNUG_MUST_CHECK snug_status sn_schedule(sn_model *model);
 
 /* Forgets removed nodes and unused values, and numbers the rest afresh. */
 SNUG_MUST_CHECK snug_status sn_compact(sn_model *model);

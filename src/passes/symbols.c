@@ -195,10 +195,7 @@ static bool is_moved(const sn_node *node, int input) {
 static bool only_moves(const sn_node *node) {
     static const char *const names[] = {"Concat", "ConstantOfShape", "Expand", "Gather",
                                         "Slice",  "Split",           "Tile",   "Transpose"};
-    bool listed = false;
-    for (size_t i = 0; i < SN_COUNT_OF(names); i++) {
-        listed |= sn_node_is(node, names[i]);
-    }
+    bool listed = sn_node_is_among(node, names, SN_COUNT_OF(names));
     for (int i = 0; listed && i < node->input_count; i++) {
         const sn_value *input = node->inputs[i];
         listed = input == NULL ||

@@ -1,0 +1,212 @@
+/* Decides which nodes may give 16-bit results under fp16 and bf16.
+ *
+ * The gain lies in the layers (convolutions and matrix products) and in the activations between
+ * them. What comes before the first layer or after the last keeps its type, and so does the
+ * arithmetic on pixels, boxes and probabilities there. Between the layers, two kinds of result
+ * keep theirs too: those that become positions or sizes, and those that may pass the range of
+ * float16, such as the squares and sums of a normalisation that is written out. */
+#include <math.h>
+
+#include "ops/element.h"
+#include "ops/elementwise/pointwise.h"
+#include "ops/reduce/reduce.h"
+#include "passes/pipeline.h"
+#include "passes/precision.h"
+
+#define LARGEST_FLOAT16 65504.0
+
+/* What is known of a value. */
+enum {
+    AFTER_LAYER = 1 << 0,  /* or taken from a table of weights */
+    BEFORE_LAYER = 1 << 1, /* it leads to one */
+    LARGE = 1 << 2,        /* it may not fit float16 */
+    EXACT = 1 << 3,        /* it leads to a position or a size */
+};
+
+typedef uint8_t traits;
+
+bool sn_is_layer(const sn_node *node) {
+    static const char *const names[] = {"Conv", "ConvTranspose", "Linear", "MatMul",
+                                        "ScaledAttention"};
+    return sn_node_is_among(node, names, SN_COUNT_OF(names));
+}
+
+static bool is_normalisation(const sn_node *node) {
+    static const char *const names[] = {
+        "GroupNormalization", "InstanceNormalization", "LayerNormalization",
+        "LpNormalization",    "RMSNormalization",      "Softmax",
+    };
+    return sn_node_is_among(node, names, SN_COUNT_OF(names));
+}
+
+static bool is_sum(const sn_node *node) {
+    sn_reduce_kind kind = sn_node_reduce_kind(node);
+    return kind == SN_REDUCE_SUM || kind == SN_REDUCE_SUM_SQUARE || kind == SN_REDUCE_PROD ||
+           kind == SN_REDUCE_L1 || sn_node_is(node, "CumSum");
+}
+
+static bool is_large_number(double number) {
+    return isfinite(number) && fabs(number) > LARGEST_FLOAT16;
+}
+
+static bool is_large(const sn_value *value, const traits *known) {
+    if (value->data == NULL || !sn_dtype_is_real(value->type.dtype)) {
+        return (known[value->id] & LARGE) != 0;
+    }
+    const sn_tensor tensor = sn_constant_tensor(value);
+    int64_t count = sn_type_count(&value->type);
+    for (int64_t i = 0; i < count; i++) {
+        if (is_large_number(sn_load_real(&tensor, i))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool gives_large(const sn_formula *formula, int at, const bool *large) {
+    const sn_instruction *instruction = &formula->instructions[at];
+    const uint8_t *operands = instruction->operands;
+    switch (instruction->code) {
+    case SN_CODE_CONSTANT:
+        return sn_dtype_is_real((snug_dtype)instruction->dtype) &&
+               is_large_number(instruction->real);
+    case SN_CODE_EXP:
+    case SN_CODE_EXPM1:
+    case SN_CODE_POW:
+    case SN_CODE_SINH:
+    case SN_CODE_COSH:
+        return true;
+    case SN_CODE_MUL:
+        return operands[0] == operands[1] || large[operands[0]] || large[operands[1]];
+    case SN_CODE_DIV:
+        return large[operands[0]] || formula->instructions[operands[0]].code == SN_CODE_CONSTANT;
+    case SN_CODE_CAST:
+        return large[operands[0]] || snug_dtype_size(sn_formula_dtype(formula, operands[0])) > 4;
+    case SN_CODE_CLIP:
+        return large[operands[1]] || large[operands[2]];
+    case SN_CODE_SELECT:
+        return large[operands[1]] || large[operands[2]];
+    case SN_CODE_SIGMOID:
+    case SN_CODE_HARD_SIGMOID:
+    case SN_CODE_TANH:
+    case SN_CODE_ERF:
+    case SN_CODE_LOG:
+    case SN_CODE_LOG1P:
+    case SN_CODE_SIN:
+    case SN_CODE_COS:
+        return false;
+    default:
+        return large[operands[0]] ||
+               (sn_code_arity((sn_code)instruction->code) > 1 && large[operands[1]]);
+    }
+}
+
+static bool formula_is_large(const sn_node *node, const sn_formula *formula, const traits *known) {
+    bool large[SN_FORMULA_MAX_INSTRUCTIONS] = {false};
+    for (int i = 0; i < formula->count; i++) {
+        const sn_instruction *instruction = &formula->instructions[i];
+        large[i] = instruction->code == SN_CODE_INPUT
+                       ? is_large(node->inputs[instruction->operands[0]], known)
+                       : gives_large(formula, i, large);
+    }
+    return large[formula->count - 1];
+}
+
+/* Whether the formula rounds its inputs or takes them as angles, which small errors upset. */
+static bool formula_is_exacting(const sn_formula *formula) {
+    for (int i = 0; i < formula->count; i++) {
+        sn_code code = (sn_code)formula->instructions[i].code;
+        bool truncates = code == SN_CODE_CAST && sn_dtype_is_integer(sn_formula_dtype(formula, i));
+        if (truncates || code == SN_CODE_FLOOR || code == SN_CODE_CEIL || code == SN_CODE_ROUND ||
+            code == SN_CODE_FMOD || code == SN_CODE_SIN || code == SN_CODE_COS) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool reads_elements(const sn_node *node, int input) {
+    return node->inputs[input] != NULL && !(node->op->flags & SN_OP_SHAPE_ONLY);
+}
+
+static traits traits_from_inputs(const sn_node *node, const traits *known) {
+    bool table = (node->op->flags & SN_OP_MOVES) && node->inputs[0]->is_constant &&
+                 sn_dtype_is_real(node->inputs[0]->type.dtype);
+    traits found = table ? AFTER_LAYER : 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (reads_elements(node, i) && !sn_op_reads_on_host(node->op, i)) {
+            found |= known[node->inputs[i]->id] & AFTER_LAYER;
+            found |= node->op->express == NULL && is_large(node->inputs[i], known) ? LARGE : 0;
+        }
+    }
+    return is_normalisation(node) ? found & ~LARGE : is_sum(node) ? found | LARGE : found;
+}
+
+static snug_status look_forwards(const sn_node *node, traits *known) {
+    traits found = sn_is_layer(node) ? AFTER_LAYER : traits_from_inputs(node, known);
+    if (node->op->express != NULL) {
+        sn_formula formula;
+        SN_TRY(sn_node_formula(node, &formula));
+        found |= formula_is_large(node, &formula, known) ? LARGE : 0;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        known[node->outputs[i]->id] = found;
+    }
+    return SNUG_OK;
+}
+
+/* A product with a side this short is geometry, such as a transform of points, not a layer. */
+#define LONGEST_GEOMETRIC_SIDE 4
+
+static bool is_geometry(const sn_node *node) {
+    const sn_type *input = &node->inputs[0]->type;
+    bool multiplies = sn_node_is(node, "MatMul") || sn_node_is(node, "Linear");
+    if (!multiplies || input->rank < 1) {
+        return false;
+    }
+    sn_dim depth = input->dims[input->rank - 1];
+    return sn_dim_known(depth) && depth <= LONGEST_GEOMETRIC_SIDE;
+}
+
+static snug_status look_backwards(sn_node *node, traits *known) {
+    traits own = 0;
+    for (int i = 0; i < node->output_count; i++) {
+        own |= known[node->outputs[i]->id];
+    }
+    bool layer = sn_is_layer(node) && !is_geometry(node);
+    traits wanted = AFTER_LAYER | BEFORE_LAYER;
+    node->full_precision = node->on_host || (node->op->flags & SN_OP_CONTROL) ||
+                           (!layer && (own != wanted || sn_is_layer(node)));
+    traits passed = layer ? BEFORE_LAYER : own & (BEFORE_LAYER | EXACT);
+    if (node->op->express != NULL) {
+        sn_formula formula;
+        SN_TRY(sn_node_formula(node, &formula));
+        passed |= formula_is_exacting(&formula) ? EXACT : 0;
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        if (reads_elements(node, i)) {
+            known[node->inputs[i]->id] |= sn_op_reads_on_host(node->op, i) ? EXACT : passed;
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status choose_in_graph(sn_graph *graph, void *known) {
+    SN_FOR_EACH_NODE (node, graph) {
+        SN_TRY(look_forwards(node, known));
+    }
+    for (sn_node *node = graph->last; node != NULL; node = node->previous) {
+        SN_TRY(look_backwards(node, known));
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_choose_full_precision(sn_model *model) {
+    traits *known = sn_alloc(model->values.count, sizeof *known);
+    if (known == NULL) {
+        return sn_fail_host_memory();
+    }
+    snug_status status = sn_visit_graphs(model, choose_in_graph, known);
+    sn_free(known);
+    return status;
+}

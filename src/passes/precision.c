@@ -1,0 +1,168 @@
+/* Changes the real types in which nodes compute, and adds conversions where types meet.
+ *
+ * A Pointwise reads any of float32, float16 and bfloat16 and writes any, so it needs no conversion,
+ * and takes in those next to it when chains are merged. Any other node has its inputs converted and
+ * its result follows. Weights stay as they are, for their kernels to pack. */
+#include "passes/precision.h"
+
+#include "ops/elementwise/pointwise.h"
+#include "ops/evaluate.h"
+#include "passes/pipeline.h"
+
+enum {
+    ATTENTION_MASK = 3,
+};
+
+typedef struct history {
+    snug_dtype declared;
+    sn_value *converted; /* its latest conversion */
+} history;
+
+typedef struct converter {
+    snug_dtype narrow; /* or SNUG_DTYPE_NONE, to widen */
+    history *values;   /* by id, for the values from before this pass */
+} converter;
+
+static bool is_float_held(snug_dtype dtype) {
+    return dtype == SNUG_FLOAT32 || sn_dtype_is_half(dtype);
+}
+
+/* The type in which a node handles what the file declares as `declared`. */
+static snug_dtype working_dtype(const converter *self, const sn_node *node, snug_dtype declared) {
+    if (node->on_host || (node->op->flags & SN_OP_CONTROL)) {
+        return declared;
+    }
+    if (self->narrow == SNUG_DTYPE_NONE) {
+        return sn_dtype_is_half(declared) ? SNUG_FLOAT32 : declared;
+    }
+    return declared == SNUG_FLOAT32 && !node->full_precision ? self->narrow : declared;
+}
+
+/* Makes the formula's result `dtype`. A conversion that the file asks for still rounds. */
+static void end_in(sn_formula *formula, snug_dtype dtype) {
+    sn_instruction *last = &formula->instructions[formula->count - 1];
+    bool rounds = last->code == SN_CODE_CAST && last->dtype != SNUG_FLOAT32;
+    bool has_room = formula->count < SN_FORMULA_MAX_INSTRUCTIONS;
+    if ((last->code == SN_CODE_INPUT || rounds) && has_room) {
+        sn_formula_apply(formula, SN_CODE_CAST, dtype, formula->count - 1, 0, 0);
+    } else {
+        last->dtype = (uint8_t)dtype;
+    }
+}
+
+static snug_status add_conversion(sn_node *before, sn_value *value, snug_dtype dtype,
+                                  sn_value **converted) {
+    sn_type type = value->type;
+    type.dtype = dtype;
+    if (value->is_constant) {
+        SN_TRY(sn_graph_copy_constant(value->graph, value->name, &type, NULL, converted));
+        const sn_tensor to = sn_constant_tensor(*converted);
+        const sn_tensor from = sn_constant_tensor(value);
+        sn_host_copy(&to, &from);
+        return SNUG_OK;
+    }
+    sn_formula formula = {0};
+    sn_formula_cast(&formula, sn_formula_input(&formula, 0, value->type.dtype), dtype);
+    sn_node *node = NULL;
+    SN_TRY(sn_graph_add_node(value->graph, before, &sn_pointwise_op, value->name, &value, 1, 1,
+                             &node));
+    *converted = node->outputs[0];
+    (*converted)->type = type;
+    return sn_node_set_formula(node, &formula);
+}
+
+/* `before` is NULL for the end of the graph. */
+static snug_status convert(converter *self, sn_node *before, snug_dtype dtype, sn_value **value) {
+    history *own = &self->values[(*value)->id];
+    if ((*value)->type.dtype == dtype) {
+        return SNUG_OK;
+    }
+    if (own->converted == NULL || own->converted->type.dtype != dtype) {
+        SN_TRY(add_conversion(before, *value, dtype, &own->converted));
+    }
+    *value = own->converted;
+    return SNUG_OK;
+}
+
+static snug_dtype wanted_dtype(const converter *self, const sn_node *node, int input) {
+    const sn_value *value = node->inputs[input];
+    snug_dtype declared = self->values[value->id].declared;
+    if (sn_op_reads_on_host(node->op, input)) {
+        return declared;
+    }
+    bool is_weight = value->is_constant && input > 0 && !(node->op->flags & SN_OP_MOVES);
+    bool is_mask = sn_node_is(node, "ScaledAttention") && input == ATTENTION_MASK;
+    bool reads_any = sn_node_is(node, sn_pointwise_op.name) && !value->is_constant;
+    if ((node->op->flags & SN_OP_SHAPE_ONLY) || reads_any ||
+        (self->narrow != SNUG_DTYPE_NONE && (is_weight || is_mask || node->op->express != NULL))) {
+        return value->type.dtype;
+    }
+    return working_dtype(self, node, declared);
+}
+
+static snug_status retype_pointwise(const converter *self, sn_node *node) {
+    sn_type *output = &node->outputs[0]->type;
+    snug_dtype dtype = working_dtype(self, node, output->dtype);
+    sn_formula formula;
+    SN_TRY(sn_node_formula(node, &formula));
+    if (sn_formula_dtype(&formula, formula.count - 1) != dtype) {
+        end_in(&formula, dtype);
+    }
+    output->dtype = dtype;
+    return sn_node_set_formula(node, &formula);
+}
+
+static snug_status retype_node(converter *self, sn_node *node) {
+    bool changed = false;
+    for (int i = 0; i < node->input_count; i++) {
+        sn_value *value = node->inputs[i];
+        if (value == NULL || !is_float_held(value->type.dtype)) {
+            continue;
+        }
+        snug_dtype dtype = wanted_dtype(self, node, i);
+        changed |= dtype != self->values[value->id].declared;
+        SN_TRY(convert(self, node, dtype, &value));
+        SN_TRY(value != node->inputs[i] ? sn_node_set_input(node, i, value) : SNUG_OK);
+    }
+    if (sn_node_is(node, sn_pointwise_op.name)) {
+        return retype_pointwise(self, node);
+    }
+    return changed ? sn_node_infer(node) : SNUG_OK;
+}
+
+static snug_status retype_graph(sn_graph *graph, void *user) {
+    converter *self = user;
+    SN_FOR_EACH_NODE (node, graph) {
+        SN_TRY(retype_node(self, node));
+    }
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        sn_value *value = graph->outputs.items[i];
+        SN_TRY(convert(self, NULL, self->values[value->id].declared, &value));
+        sn_graph_set_output(graph, i, value);
+    }
+    return SNUG_OK;
+}
+
+static snug_status retype(sn_model *model, snug_dtype narrow) {
+    converter self = {.narrow = narrow, .values = sn_alloc(model->values.count, sizeof(history))};
+    if (self.values == NULL) {
+        return sn_fail_host_memory();
+    }
+    for (size_t i = 0; i < model->values.count; i++) {
+        self.values[i].declared = model->values.items[i]->type.dtype;
+    }
+    snug_status status = sn_visit_graphs(model, retype_graph, &self);
+    sn_free(self.values);
+    return status;
+}
+
+snug_status sn_set_precision(sn_model *model, const sn_pass_options *options) {
+    if (!options->has_half) {
+        return retype(model, SNUG_DTYPE_NONE);
+    }
+    if (options->precision != SNUG_PRECISION_FP16 && options->precision != SNUG_PRECISION_BF16) {
+        return SNUG_OK;
+    }
+    SN_TRY(sn_choose_full_precision(model));
+    return retype(model, options->precision == SNUG_PRECISION_FP16 ? SNUG_FLOAT16 : SNUG_BFLOAT16);
+}

@@ -1,0 +1,10 @@
+/* Choosing where 16 bits will do. */
+#pragma once
+
+#include "ir/op.h"
+
+/* A convolution, a matrix product or attention. */
+bool sn_is_layer(const sn_node *node);
+
+/* Sets `full_precision` on every node. Expects Pointwise nodes and the host marked. */
+SNUG_MUST_CHECK snug_status sn_choose_full_precision(sn_model *model);

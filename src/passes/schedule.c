@@ -1,0 +1,193 @@
+/* Orders the nodes for a low peak of memory and few waits for the device.
+ *
+ * Sizes are judged on one nominal request. A greedy order, which always takes the ready node that
+ * adds the least, replaces the file's if its peak is lower. A node that must wait for a value from
+ * the device goes only when nothing else can, so that such waits fall together. */
+#include "passes/pipeline.h"
+
+#define NOMINAL_SIZE 256
+
+/* How far past the first unplaced node a candidate may lie. This keeps the pass linear. */
+#define WINDOW 256
+
+typedef struct usage {
+    double bytes;     /* of its own memory: zero for a view, a constant or a host value */
+    uint32_t owner;   /* the value whose memory it lies in */
+    size_t uses;      /* of that memory, through views too */
+    size_t remaining; /* of those, in the order being tried */
+    bool computed;
+} usage;
+
+typedef struct scheduler {
+    int64_t *sizes; /* for sn_dim_value */
+    usage *values;
+    sn_node **original;
+    double live;
+    double peak;
+} scheduler;
+
+static double nominal_bytes(const scheduler *self, const sn_value *value) {
+    double bytes = (double)snug_dtype_size(value->type.dtype);
+    for (int axis = 0; axis < value->type.rank; axis++) {
+        sn_dim dim = value->type.dims[axis];
+        bool computable = sn_dim_computable(value->graph->model->dims, dim);
+        bytes *= computable ? (double)SN_MAX(sn_dim_value(dim, self->sizes), 0) : NOMINAL_SIZE;
+    }
+    return bytes;
+}
+
+static usage *memory_of(const scheduler *self, const sn_value *value) {
+    return &self->values[self->values[value->id].owner];
+}
+
+static void measure(scheduler *self, const sn_graph *graph) {
+    SN_FOR_EACH_NODE (node, graph) {
+        bool views = node->op->view != NULL || (node->op->flags & SN_OP_RESHAPES);
+        for (int i = 0; i < node->output_count; i++) {
+            const sn_value *output = node->outputs[i];
+            usage *own = &self->values[output->id];
+            own->owner = views ? self->values[node->inputs[0]->id].owner : output->id;
+            own->bytes = views || node->on_host ? 0 : nominal_bytes(self, output);
+            memory_of(self, output)->uses += output->uses.count + (size_t)output->output_uses;
+        }
+    }
+}
+
+static void start_over(scheduler *self, const sn_graph *graph) {
+    self->live = 0;
+    self->peak = 0;
+    SN_FOR_EACH_NODE (node, graph) {
+        for (int i = 0; i < node->output_count; i++) {
+            usage *own = &self->values[node->outputs[i]->id];
+            own->remaining = own->uses;
+            own->computed = false;
+        }
+    }
+}
+
+static double bytes_written(const scheduler *self, const sn_node *node) {
+    double bytes = 0;
+    for (int i = 0; i < node->output_count; i++) {
+        bytes += sn_value_used(node->outputs[i]) ? self->values[node->outputs[i]->id].bytes : 0;
+    }
+    return bytes;
+}
+
+/* Gives the bytes that the node frees. Without `commit`, the counts stay as they were. */
+static double release_inputs(scheduler *self, const sn_node *node, bool commit) {
+    double bytes = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        usage *memory = node->inputs[i] != NULL ? memory_of(self, node->inputs[i]) : NULL;
+        bytes += memory != NULL && --memory->remaining == 0 ? memory->bytes : 0;
+    }
+    for (int i = 0; !commit && i < node->input_count; i++) {
+        if (node->inputs[i] != NULL) {
+            memory_of(self, node->inputs[i])->remaining++;
+        }
+    }
+    return bytes;
+}
+
+static void place(scheduler *self, const sn_node *node) {
+    self->live += bytes_written(self, node);
+    self->peak = SN_MAX(self->peak, self->live);
+    self->live -= release_inputs(self, node, true);
+    for (int i = 0; i < node->output_count; i++) {
+        self->values[node->outputs[i]->id].computed = true;
+    }
+}
+
+static bool is_ready(const scheduler *self, const sn_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const sn_value *input = node->inputs[i];
+        if (input != NULL && input->producer != NULL && !self->values[input->id].computed) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool waits(const sn_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const sn_value *input = node->inputs[i];
+        if (input != NULL && sn_op_reads_on_host(node->op, i) && !input->is_constant &&
+            !input->on_host) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* `first` is ready, since every node before it is placed. */
+static sn_node *choose(scheduler *self, sn_node *first) {
+    sn_node *best = NULL;
+    double least = 0;
+    int seen = 0;
+    for (sn_node *node = first; node != NULL && seen++ < WINDOW; node = node->next) {
+        if (!is_ready(self, node) || waits(node)) {
+            continue;
+        }
+        double growth = bytes_written(self, node) - release_inputs(self, node, false);
+        if (best == NULL || growth < least) {
+            best = node;
+            least = growth;
+        }
+    }
+    return best != NULL ? best : first;
+}
+
+static snug_status schedule_graph(sn_graph *graph, void *user) {
+    scheduler *self = user;
+    measure(self, graph);
+    start_over(self, graph);
+    size_t count = 0;
+    size_t waiting = 0;
+    SN_FOR_EACH_NODE (node, graph) {
+        self->original[count++] = node;
+        waiting += waits(node);
+        place(self, node);
+    }
+    double original_peak = self->peak;
+    start_over(self, graph);
+    for (sn_node *first = graph->first; first != NULL;) {
+        sn_node *chosen = choose(self, first);
+        sn_node_move_before(chosen, first);
+        place(self, chosen);
+        first = chosen->next;
+    }
+    for (size_t i = 0; self->peak >= original_peak && waiting < 2 && i < count; i++) {
+        sn_node_move_before(self->original[i], NULL);
+    }
+    return SNUG_OK;
+}
+
+static snug_status schedule(scheduler *self, sn_model *model, snug_shape *shapes) {
+    if (!self->sizes || !self->values || !self->original || !shapes) {
+        return sn_fail_host_memory();
+    }
+    for (size_t i = 0; i < model->main->inputs.count; i++) {
+        for (int axis = 0; axis < SN_MAX_RANK; axis++) {
+            shapes[i].dims[axis] = axis == 0 ? 1 : NOMINAL_SIZE;
+        }
+    }
+    sn_dims_evaluate(model->dims, shapes, self->sizes);
+    for (size_t i = 0; i < model->values.count; i++) {
+        self->values[i].owner = (uint32_t)i;
+    }
+    return sn_visit_graphs(model, schedule_graph, self);
+}
+
+snug_status sn_schedule(sn_model *model) {
+    scheduler self = {
+        .sizes = sn_alloc(sn_dims_count(model->dims), sizeof(int64_t)),
+        .values = sn_alloc(model->values.count, sizeof(usage)),
+        .original = sn_alloc(model->nodes.count, sizeof(sn_node *)),
+    };
+    snug_shape *shapes = sn_alloc(model->main->inputs.count, sizeof *shapes);
+    snug_status status = schedule(&self, model, shapes);
+    sn_free(shapes);
+    sn_free(self.sizes);
+    sn_free(self.values);
+    sn_free(self.original);
+    return status;
+}
