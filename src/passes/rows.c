@@ -181,8 +181,16 @@ static bool multiplies_rows_apart(const prover *self, const sn_node *node, const
 
 static bool keeps_rows_apart(const prover *self, const sn_node *node, const track *output) {
     static const char *const per_picture[] = {
-        "AveragePool",           "BatchNormalization", "Conv", "ConvTranspose", "GroupNormalization",
-        "InstanceNormalization", "LpPool",             "LRN",  "MaxPool",       "Resize",
+        "AveragePool",
+        "BatchNormalization",
+        "Conv",
+        "ConvTranspose",
+        "GroupNormalization",
+        "InstanceNormalization",
+        "LpPool",
+        "LRN",
+        "MaxPool",
+        "Resize",
     };
     static const char *const products[] = {"Linear", "MatMul", "ScaledAttention"};
     static const char *const along_axis[] = {
