@@ -17,6 +17,10 @@ static const pass pipeline[] = {
     /* Nodes that were merged now have the same unknown sizes, from which more follows. */
     {.name = "fold again", .run = sn_fold},
     {.name = "simplify again", .run = sn_simplify},
+    {.name = "fuse patterns", .run = sn_fuse_patterns, .fuses = true},
+    {.name = "fuse layers", .run = sn_fuse_layers, .fuses = true},
+    {.name = "fold new views", .run = sn_fold, .fuses = true},
+    {.name = "simplify new views", .run = sn_simplify, .fuses = true},
     {.name = "rearrange", .run = sn_rearrange, .fuses = true},
     {.name = "share again", .run = sn_share},
     {.name = "mark host", .run = sn_mark_host},
@@ -26,6 +30,7 @@ static const pass pipeline[] = {
     {.name = "merge conversions", .run = sn_merge_pointwise, .fuses = true},
     {.name = "compact", .run = sn_compact},
     {.name = "schedule", .run = sn_schedule},
+    {.name = "hint layouts", .run = sn_hint_layouts},
 };
 
 snug_status sn_run_passes(sn_model *model, const sn_pass_options *options) {
