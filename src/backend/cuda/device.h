@@ -5,6 +5,8 @@
  * finish_kernels. Only a thread that the back end starts itself needs sn_cuda_enter. */
 #pragma once
 
+#include <pthread.h>
+
 #include "backend/backend.h"
 #include "backend/cuda/driver.h"
 
@@ -17,6 +19,9 @@ typedef struct sn_cuda_device {
     int shared_memory_limit; /* the most bytes that a block may opt in to */
     int l2_size;
     char *cache_dir; /* NULL: keep nothing on disk */
+
+    /* One capture at a time, since cuDNN may draw a handle's own streams into it. */
+    pthread_mutex_t capturing;
 
     struct sn_cuda_libraries *libraries; /* handles, plans and tuning results */
     struct sn_cuda_modules *modules;     /* belongs to kernels/ */

@@ -1,0 +1,15 @@
+/* Matrix products through cuBLASLt. */
+#pragma once
+
+#include "backend/cuda/layers/method.h"
+
+/* Loads the library and makes the device's handle, once. The rest needs this first. */
+SNUG_MUST_CHECK snug_status sn_cublas_open(sn_cuda_device *device);
+void sn_cublas_close(sn_cuda_device *device);
+size_t sn_cublas_version(void);
+
+snug_status sn_cublas_find(sn_cuda_device *device, const sn_problem *problem,
+                           const sn_search *search, sn_methods *methods);
+snug_status sn_cublas_launch(sn_cuda_device *device, const sn_problem *problem,
+                             const sn_recipe *recipe, const sn_addresses *addresses,
+                             snug_stream stream);

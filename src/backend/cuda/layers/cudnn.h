@@ -1,0 +1,17 @@
+/* Convolutions through the graph interface of cuDNN. */
+#pragma once
+
+#include "backend/cuda/layers/method.h"
+
+/* Loads the library and makes the device's handles, once. The rest needs this first. */
+SNUG_MUST_CHECK snug_status sn_cudnn_open(sn_cuda_device *device);
+void sn_cudnn_close(sn_cuda_device *device);
+size_t sn_cudnn_version(void);
+
+/* Takes any descriptor, or NULL. */
+void sn_cudnn_destroy(void *descriptor);
+
+snug_status sn_cudnn_find(sn_cuda_device *device, const sn_problem *problem,
+                          const sn_search *search, sn_methods *methods);
+snug_status sn_cudnn_launch(sn_cuda_device *device, const sn_problem *problem, void *plan,
+                            const sn_addresses *addresses, snug_stream stream);

@@ -1,0 +1,139 @@
+/* Walks the engine configurations that cuDNN proposes, and builds plans of those that suit. */
+#include "backend/cuda/layers/descriptors.h"
+#include "backend/cuda/layers/libraries.h"
+
+/* Room for the notes that later versions add. */
+#define NOTE_CAPACITY 32
+
+#define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
+
+typedef struct seeker {
+    sn_cudnn_pool pool;
+    cudnnHandle_t handle;
+    const sn_problem *problem;
+    const sn_search *search;
+    sn_methods *methods;
+} seeker;
+
+static unsigned forbidden_notes(const sn_problem *problem, bool takes_anything) {
+    unsigned notes = NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(WINOGRAD_TILE_6x6) |
+                     NOTE(WINOGRAD_TILE_13x13);
+    notes |= problem->dtype == SNUG_FLOAT32 ? NOTE(DOWN_CONVERT_INPUTS) : NOTE(WINOGRAD);
+    notes |= problem->is_strict ? NOTE(TENSOR_CORE) : 0;
+    return notes | (takes_anything ? 0 : NOTE(NONDETERMINISTIC));
+}
+
+static snug_status judge_engine(const seeker *self, void *engine) {
+    cudnnBackendNumericalNote_t numerics[NOTE_CAPACITY];
+    int64_t count = 0;
+    SN_TRY(SN_CUDNN_READ(engine, ENGINE_NUMERICAL_NOTE, NUMERICAL_NOTE, NOTE_CAPACITY, &count,
+                         numerics));
+    unsigned forbidden = forbidden_notes(self->problem, self->search->takes_anything);
+    for (int64_t i = 0; i < count; i++) {
+        if (numerics[i] < NOTE_CAPACITY && (forbidden >> numerics[i] & 1) != 0) {
+            return sn_fail(SNUG_UNSUPPORTED, "the engine has numerical note %d", (int)numerics[i]);
+        }
+    }
+    cudnnBackendBehaviorNote_t habits[NOTE_CAPACITY];
+    SN_TRY(
+        SN_CUDNN_READ(engine, ENGINE_BEHAVIOR_NOTE, BEHAVIOR_NOTE, NOTE_CAPACITY, &count, habits));
+    for (int64_t i = 0; i < count && !self->search->takes_anything; i++) {
+        if (habits[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) {
+            return sn_fail(SNUG_UNSUPPORTED, "the engine compiles at run time");
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status try_configuration(seeker *self, void *configuration, int rank) {
+    void *engine = NULL;
+    int64_t index = 0;
+    SN_TRY(SN_CUDNN_BLANK(&self->pool, ENGINE, &engine));
+    SN_TRY(SN_CUDNN_READ(configuration, ENGINECFG_ENGINE, BACKEND_DESCRIPTOR, 1, NULL, &engine));
+    SN_TRY(SN_CUDNN_READ(engine, ENGINE_GLOBAL_INDEX, INT64, 1, NULL, &index));
+    SN_TRY(judge_engine(self, engine));
+
+    const sn_cudnn_attribute attributes[] = {
+        SN_CUDNN_PART(EXECUTION_PLAN_ENGINE_CONFIG, configuration),
+        SN_CUDNN_ONE(EXECUTION_PLAN_HANDLE, HANDLE, self->handle),
+    };
+    void *plan = NULL;
+    int64_t size = 0;
+    SN_TRY(SN_CUDNN_MAKE(NULL, EXECUTION_PLAN, attributes, &plan));
+    snug_status status = SN_CUDNN_READ(plan, EXECUTION_PLAN_WORKSPACE_SIZE, INT64, 1, NULL, &size);
+    if (status == SNUG_OK && (uint64_t)size > self->search->workspace_limit) {
+        status = sn_fail(SNUG_UNSUPPORTED, "the engine wants %zu bytes of workspace", (size_t)size);
+    }
+    if (status != SNUG_OK) {
+        sn_cudnn_destroy(plan);
+        return status;
+    }
+    const sn_recipe recipe = {
+        .solver = self->search->solver,
+        .form = self->search->form,
+        .rank = rank,
+        .engine = (int32_t)index,
+        .workspace_size = (uint64_t)size,
+    };
+    return sn_methods_add(self->methods, &recipe, plan);
+}
+
+/* Leaves the configurations at the end of the pool, from `first` on. */
+static snug_status ask_heuristics(seeker *self, size_t *first, int64_t *count) {
+    void *graph = NULL;
+    SN_TRY(sn_cudnn_graph(&self->pool, self->handle, self->problem, &graph));
+    const cudnnBackendHeurMode_t mode =
+        self->search->solver == SN_SOLVER_CUDNN ? CUDNN_HEUR_MODE_A : CUDNN_HEUR_MODE_FALLBACK;
+    const sn_cudnn_attribute attributes[] = {
+        SN_CUDNN_PART(ENGINEHEUR_OPERATION_GRAPH, graph),
+        SN_CUDNN_ONE(ENGINEHEUR_MODE, HEUR_MODE, mode),
+    };
+    void *heuristics = NULL;
+    SN_TRY(SN_CUDNN_MAKE(&self->pool, ENGINEHEUR, attributes, &heuristics));
+    SN_TRY(SN_CUDNN_READ(heuristics, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, 0, count, NULL));
+    if (*count <= 0) {
+        return SNUG_OK;
+    }
+    *first = self->pool.count;
+    for (int64_t i = 0; i < *count; i++) {
+        void *blank = NULL;
+        SN_TRY(SN_CUDNN_BLANK(&self->pool, ENGINECFG, &blank));
+    }
+    return SN_CUDNN_READ(heuristics, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, *count, count,
+                         self->pool.items + *first);
+}
+
+static snug_status seek(seeker *self) {
+    size_t first = 0;
+    int64_t count = 0;
+    SN_TRY(ask_heuristics(self, &first, &count));
+    sn_set_message("cuDNN has no engine");
+    size_t found = 0;
+    for (int rank = self->search->first_rank; rank < count && found < self->search->count; rank++) {
+        snug_status status = try_configuration(self, self->pool.items[first + (size_t)rank], rank);
+        if (status == SNUG_OUT_OF_MEMORY) {
+            return status;
+        }
+        found += status == SNUG_OK;
+    }
+    return found > 0 ? SNUG_OK : SNUG_UNSUPPORTED;
+}
+
+snug_status sn_cudnn_find(sn_cuda_device *device, const sn_problem *problem,
+                          const sn_search *search, sn_methods *methods) {
+    if (problem->convolution.rank == 0) {
+        return sn_fail(SNUG_UNSUPPORTED, "this is no convolution");
+    }
+    sn_cuda_libraries *libraries = device->libraries;
+    pthread_mutex_lock(&libraries->planning);
+    seeker self = {
+        .handle = libraries->cudnn[SN_CUDNN_PLANS],
+        .problem = problem,
+        .search = search,
+        .methods = methods,
+    };
+    snug_status status = seek(&self);
+    sn_cudnn_pool_release(&self.pool);
+    pthread_mutex_unlock(&libraries->planning);
+    return status == SNUG_DEVICE_ERROR ? SNUG_UNSUPPORTED : status;
+}

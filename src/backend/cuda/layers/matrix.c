@@ -1,0 +1,153 @@
+/* The kernel class of Linear and MatMul. A factor is used as it lies if strides can describe it as
+ * a stack of matrices, and is copied otherwise. */
+#include "backend/cuda/layers/choice.h"
+#include "backend/cuda/layers/cublas.h"
+#include "backend/cuda/layers/layer.h"
+#include "backend/cuda/layers/layers.h"
+
+static bool is_linear(const sn_node *node) {
+    return sn_node_is(node, "Linear");
+}
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    return (is_linear(node) || sn_node_is(node, "MatMul")) && sn_layer_dtypes_suit(node);
+}
+
+/* cuBLASLt can widen the product of 16-bit factors, but converts nothing else. */
+static snug_dtype factor_dtype(const sn_node *node) {
+    snug_dtype output = node->outputs[0]->type.dtype;
+    const sn_value *left = node->inputs[SN_ROLE_INPUT];
+    const sn_value *right = node->inputs[SN_ROLE_WEIGHTS];
+    bool agree = right->is_constant || right->type.dtype == left->type.dtype;
+    return output == SNUG_FLOAT32 && agree ? left->type.dtype : output;
+}
+
+static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
+    (void)weights;
+    sn_layer_prepare(kernel, factor_dtype(kernel->node), SN_LAYOUT_ROW_MAJOR);
+    return sn_cublas_open(sn_cuda(kernel->device));
+}
+
+static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
+    for (int i = SN_ROLE_BIAS; i < step->input_count; i++) {
+        inputs[i] = SN_LAYOUT_ROW_MAJOR;
+    }
+    outputs[0] = SN_LAYOUT_ROW_MAJOR;
+}
+
+static void swap_last_axes(sn_tensor *tensor) {
+    const sn_tensor before = *tensor;
+    for (int i = 1; i <= 2; i++) {
+        tensor->dims[tensor->rank - i] = before.dims[tensor->rank - 3 + i];
+        tensor->strides[tensor->rank - i] = before.strides[tensor->rank - 3 + i];
+    }
+}
+
+/* A vector is one row on the left, and one column on the right. */
+static sn_tensor as_matrices(const sn_step *step, sn_role role) {
+    sn_tensor tensor = step->inputs[role].tensor;
+    bool is_vector = tensor.rank == 1;
+    if (is_vector) {
+        const sn_tensor row = {.rank = 2, .dims = {1, tensor.dims[0]}};
+        tensor = sn_tensor_broadcast(&tensor, &row);
+    }
+    if (role == SN_ROLE_WEIGHTS && (is_vector || is_linear(step->node))) {
+        swap_last_axes(&tensor);
+    }
+    return tensor;
+}
+
+static int64_t batch_count(const sn_tensor *matrices) {
+    return sn_dim_product(NULL, matrices->dims, matrices->rank - 2);
+}
+
+/* Gives `matrices` the leading axes of both factors together. */
+static sn_tensor stretch_batch(const sn_tensor *matrices, const sn_tensor *other) {
+    sn_tensor target = {.rank = SN_MAX(matrices->rank, other->rank)};
+    for (int back = 1; back <= target.rank; back++) {
+        int64_t own = back <= matrices->rank ? matrices->dims[matrices->rank - back] : 1;
+        int64_t others = back > 2 && back <= other->rank ? other->dims[other->rank - back] : 1;
+        target.dims[target.rank - back] = SN_MAX(own, others);
+    }
+    return sn_tensor_broadcast(matrices, &target);
+}
+
+/* `stack` is [batch, rows, columns]. The stride of an axis of size 1 means nothing. */
+static bool describe_stack(const sn_tensor *stack, sn_factor *factor) {
+    factor->batch_stride = stack->dims[0] > 1 ? stack->strides[0] : 0;
+    for (int inner = 2; inner >= 1 && factor->batch_stride >= 0; inner--) {
+        int outer = 3 - inner;
+        factor->is_column_major = inner == 1;
+        factor->pitch = stack->dims[outer] > 1 ? stack->strides[outer] : stack->dims[inner];
+        if ((stack->dims[inner] == 1 || stack->strides[inner] == 1) &&
+            factor->pitch >= stack->dims[inner] && factor->pitch <= INT32_MAX) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* `view` is the input of `role`, with as many elements as the stack. */
+static snug_status feed_factor(const sn_step *step, sn_role role, const sn_tensor *view,
+                               const sn_type *stack_type, sn_factor *factor) {
+    sn_tensor stack;
+    factor->alignment = SN_MIN(step->inputs[role].alignment, SN_LIBRARY_ALIGNMENT);
+    if (view->dtype == stack_type->dtype && sn_tensor_reshape(view, stack_type, &stack) &&
+        describe_stack(&stack, factor)) {
+        return SNUG_OK;
+    }
+    *factor = (sn_factor){
+        .alignment = SN_LIBRARY_ALIGNMENT,
+        .pitch = stack_type->dims[2],
+        .batch_stride = stack_type->dims[0] > 1 ? stack_type->dims[1] * stack_type->dims[2] : 0,
+    };
+    return sn_layer_feed_copy(step->state, role, view, stack_type->dtype, SN_LAYOUT_ROW_MAJOR);
+}
+
+static snug_status pose(const sn_step *step, sn_problem *problem) {
+    sn_tensor left = as_matrices(step, SN_ROLE_INPUT);
+    sn_tensor right = as_matrices(step, SN_ROLE_WEIGHTS);
+    sn_product *product = &problem->product;
+    product->rows = left.dims[left.rank - 2];
+    product->depth = left.dims[left.rank - 1];
+    product->columns = right.dims[right.rank - 1];
+    if (batch_count(&right) == 1) {
+        /* One matrix serves all, so the left ones are rows of a single product. */
+        product->batch = 1;
+        product->rows *= batch_count(&left);
+    } else {
+        left = stretch_batch(&left, &right);
+        right = stretch_batch(&right, &left);
+        product->batch = batch_count(&left);
+    }
+    snug_dtype dtype = problem->factor_dtype;
+    const sn_type left_stack = {dtype, 3, {product->batch, product->rows, product->depth}};
+    const sn_type right_stack = {dtype, 3, {product->batch, product->depth, product->columns}};
+    size_t size = 0;
+    SN_TRY(sn_type_bytes(&left_stack, &size));
+    SN_TRY(sn_type_bytes(&right_stack, &size));
+    SN_TRY(feed_factor(step, SN_ROLE_INPUT, &left, &left_stack, &product->left));
+    return feed_factor(step, SN_ROLE_WEIGHTS, &right, &right_stack, &product->right);
+}
+
+static snug_status plan(sn_step *step) {
+    sn_layer *layer = NULL;
+    SN_TRY(sn_layer_begin(step, factor_dtype(step->node), &layer));
+    SN_TRY(pose(step, &layer->problem));
+    SN_TRY(sn_layer_feed_as(step, SN_ROLE_BIAS, layer->problem.dtype, SN_LAYOUT_ROW_MAJOR));
+    SN_TRY(sn_layer_feed_as(step, SN_ROLE_RESIDUAL, layer->problem.dtype, SN_LAYOUT_ROW_MAJOR));
+    SN_TRY(sn_choose_method(sn_cuda(step->kernel->device), &layer->problem, &layer->method));
+    return sn_layer_end(step, NULL);
+}
+
+const sn_kernel_class sn_cuda_matrix_layer = {
+    .name = "cublaslt",
+    .accepts = accepts,
+    .prepare = prepare,
+    .arrange = arrange,
+    .plan = plan,
+    .release_step = sn_layer_release_step,
+    .launch = sn_layer_launch,
+    .tune = sn_layer_tune,
+};

@@ -1,0 +1,87 @@
+/* A record is named after the digest of all that its result depends on. It repeats that digest and
+ * ends with one of its own content, so that a misplaced or damaged file is a miss. */
+#include "backend/cuda/layers/records.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "backend/cuda/layers/cublas.h"
+#include "backend/cuda/layers/cudnn.h"
+#include "base/file.h"
+#include "base/map.h"
+#include "base/text.h"
+
+/* Rises whenever a recipe changes its meaning, or the tuner its candidates. */
+#define RECORD_FORMAT 1
+
+typedef struct record {
+    sn_digest key;
+    sn_recipe recipe;
+    sn_digest check;
+} record;
+
+static sn_digest key_of(const sn_cuda_device *device, const sn_problem *problem) {
+    struct {
+        sn_problem problem;
+        char setting[256];
+    } key = {.problem = *problem};
+    snprintf(key.setting, sizeof key.setting, "%d %s %s %d %d %zu %zu", RECORD_FORMAT, SNUG_VERSION,
+             device->base.description, device->capability, device->multiprocessors,
+             sn_cublas_version(), problem->convolution.rank > 0 ? sn_cudnn_version() : 0);
+    return sn_digest_of(&key, sizeof key);
+}
+
+static record make_record(sn_digest key, const sn_recipe *recipe) {
+    record made = {.key = key, .recipe = *recipe};
+    made.check = sn_digest_of(&made, offsetof(record, check));
+    return made;
+}
+
+static void append_folder(sn_text *path, const sn_cuda_device *device) {
+    sn_text_append(path, "%s/tuning", device->cache_dir);
+}
+
+static void append_name(sn_text *path, sn_digest key) {
+    sn_text_append(path, "/%016" PRIx64 "%016" PRIx64, key.high, key.low);
+}
+
+bool sn_read_record(const sn_cuda_device *device, const sn_problem *problem, sn_recipe *recipe) {
+    if (device->cache_dir == NULL) {
+        return false;
+    }
+    sn_digest key = key_of(device, problem);
+    sn_text path = {0};
+    append_folder(&path, device);
+    append_name(&path, key);
+    sn_blob *content = NULL;
+    bool found = !path.failed && sn_file_read(sn_text_peek(&path), &content) == SNUG_OK &&
+                 content->size == sizeof(record);
+    if (found) {
+        memcpy(recipe, (const char *)content->data + offsetof(record, recipe), sizeof *recipe);
+        const record expected = make_record(key, recipe);
+        found = memcmp(&expected, content->data, sizeof expected) == 0 &&
+                recipe->solver < SN_SOLVER_ELEMENTS && recipe->form <= SN_FORM_BARE &&
+                recipe->rank >= 0 && recipe->workspace_size <= SN_MAX_BYTES;
+    }
+    sn_blob_release(content);
+    sn_text_release(&path);
+    return found;
+}
+
+void sn_write_record(const sn_cuda_device *device, const sn_problem *problem,
+                     const sn_recipe *recipe) {
+    if (device->cache_dir == NULL) {
+        return;
+    }
+    const record made = make_record(key_of(device, problem), recipe);
+    sn_text path = {0};
+    append_folder(&path, device);
+    bool has_folder = !path.failed && sn_make_folders(sn_text_peek(&path)) == SNUG_OK;
+    append_name(&path, made.key);
+    if (has_folder && !path.failed) {
+        snug_status ignored = sn_file_write(sn_text_peek(&path), &(sn_span){&made, sizeof made}, 1);
+        (void)ignored;
+    }
+    sn_text_release(&path);
+}

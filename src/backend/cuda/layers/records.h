@@ -1,0 +1,11 @@
+/* Tuning results in the cache folder, a file for each problem. */
+#pragma once
+
+#include "backend/cuda/layers/method.h"
+
+/* False if there is none for this GPU and these libraries, or if it is damaged. */
+bool sn_read_record(const sn_cuda_device *device, const sn_problem *problem, sn_recipe *recipe);
+
+/* A failure only means that another process will tune the problem again. */
+void sn_write_record(const sn_cuda_device *device, const sn_problem *problem,
+                     const sn_recipe *recipe);

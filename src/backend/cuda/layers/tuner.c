@@ -1,0 +1,226 @@
+/* A candidate is timed as it will run: in a CUDA graph, behind other work. Launched one by one, a
+ * kernel of a few microseconds would show only what the host takes to launch it. */
+#include "backend/cuda/layers/tuner.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "backend/cuda/calls.h"
+#include "backend/cuda/layers/choice.h"
+#include "backend/cuda/layers/libraries.h"
+#include "backend/cuda/layers/records.h"
+
+#define CUBLAS_CANDIDATES 8
+#define CUDNN_CANDIDATES 12
+#define SPLIT_CANDIDATES 4 /* for the split form, where there is a fused one */
+
+/* A graph repeats its candidate until it lasts about this many microseconds. */
+#define GRAPH_DURATION 160.0
+#define MOST_REPEATS 8
+#define SAMPLES 3
+
+/* How many microseconds a direct launch may seem to take beyond the kernel's own time. */
+#define LAUNCH_ALLOWANCE 40.0
+
+/* A candidate must be one percent faster for each such amount of workspace. */
+#define WORKSPACE_PER_PERCENT (4.0 * 1024 * 1024)
+
+typedef struct contest {
+    const sn_trial *trial;
+    sn_event *events[SAMPLES + 1];
+    int repeats; /* the same for all, so that the cost of starting a graph favours none */
+    sn_method *best;
+    double best_cost;
+    FILE *log;
+    struct timespec start;
+} contest;
+
+static snug_status launch(const sn_trial *trial, const sn_method *method) {
+    return sn_method_launch(trial->device, trial->problem, method, &trial->addresses,
+                            trial->stream);
+}
+
+/* The shortest of several runs after a first, of `graph` unless that is NULL. */
+static snug_status sample(contest *self, const sn_method *method, sn_replay *graph, int samples,
+                          double *shortest) {
+    const sn_trial *trial = self->trial;
+    sn_device *device = &trial->device->base;
+    for (int i = 0; i <= samples; i++) {
+        SN_TRY(graph != NULL ? sn_cuda_replay(device, graph, trial->stream)
+                             : launch(trial, method));
+        SN_TRY(sn_cuda_record_event(device, self->events[i], trial->stream));
+    }
+    SN_TRY(sn_cuda_wait_event(device, self->events[samples]));
+    *shortest = INFINITY;
+    for (int i = 0; i < samples; i++) {
+        double elapsed = 0;
+        SN_TRY(sn_cuda_elapsed(device, self->events[i], self->events[i + 1], &elapsed));
+        *shortest = fmin(*shortest, elapsed);
+    }
+    return SNUG_OK;
+}
+
+static snug_status time_in_graph(contest *self, const sn_method *method, double *microseconds) {
+    const sn_trial *trial = self->trial;
+    sn_device *device = &trial->device->base;
+    SN_TRY(sn_cuda_begin_capture(device, trial->stream));
+    snug_status status = SNUG_OK;
+    for (int i = 0; i < self->repeats && status == SNUG_OK; i++) {
+        status = launch(trial, method);
+    }
+    sn_replay *graph = NULL;
+    SN_TRY(sn_cuda_end_capture(device, trial->stream, &graph));
+    if (status == SNUG_OK) {
+        status = sample(self, method, graph, SAMPLES, microseconds);
+        *microseconds /= self->repeats;
+    }
+    sn_cuda_destroy_replay(device, graph);
+    return status;
+}
+
+static snug_status time_method(contest *self, const sn_method *method, double *microseconds) {
+    SN_TRY(sample(self, method, NULL, 2, microseconds));
+    if (self->repeats == 0) {
+        self->repeats = (int)fmin(ceil(GRAPH_DURATION / fmax(*microseconds, 1)), MOST_REPEATS);
+    }
+    bool is_hopeless = *microseconds > 1.5 * self->best_cost + LAUNCH_ALLOWANCE;
+    return is_hopeless ? SNUG_OK : time_in_graph(self, method, microseconds);
+}
+
+static void log_problem(const contest *self) {
+    const sn_problem *problem = self->trial->problem;
+    const sn_product *product = &problem->product;
+    if (problem->convolution.rank > 0) {
+        for (sn_role role = SN_ROLE_INPUT; role <= SN_ROLE_WEIGHTS; role++) {
+            const sn_tensor tensor = sn_convolution_tensor(problem, role);
+            fprintf(self->log, "%s ", sn_shape_text(tensor.rank, tensor.dims).chars);
+        }
+        fprintf(self->log, "stride %" PRId64, problem->convolution.axes[0].stride);
+    } else {
+        const sn_dim sizes[] = {product->batch, product->rows, product->depth, product->columns};
+        fprintf(self->log, "%s", sn_shape_text(SN_COUNT_OF(sizes), sizes).chars);
+    }
+    fprintf(self->log, " %s bias %d residual %d activation %d\n", snug_dtype_name(problem->dtype),
+            problem->has_bias, problem->has_residual, (int)problem->activation.code);
+}
+
+static void log_method(const contest *self, const sn_method *method, double microseconds,
+                       const char *failure) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    double spent = 1e3 * (double)(now.tv_sec - self->start.tv_sec) +
+                   1e-6 * (double)(now.tv_nsec - self->start.tv_nsec);
+    fprintf(self->log, "  %-28s %9.2f us %10" PRIu64 " bytes, at %6.1f ms %s\n",
+            sn_name_method(method).chars, microseconds, method->recipe.workspace_size, spent,
+            failure);
+}
+
+/* A candidate that fails is passed over, unless it has taken the device down with it. */
+static snug_status enter(contest *self, sn_method *method) {
+    double microseconds = 0;
+    snug_status status = time_method(self, method, &microseconds);
+    if (self->log != NULL) {
+        log_method(self, method, microseconds, status == SNUG_OK ? "" : sn_message_buffer());
+    }
+    if (status != SNUG_OK) {
+        SN_TRY_IN(sn_cuda_wait_stream(&self->trial->device->base, self->trial->stream), "timing %s",
+                  sn_name_method(method).chars);
+        return SNUG_OK;
+    }
+    double percent = (double)method->recipe.workspace_size / WORKSPACE_PER_PERCENT;
+    double cost = microseconds * (1 + percent / 100);
+    if (cost < self->best_cost) {
+        sn_method_release(self->best);
+        self->best = sn_method_retain(method);
+        self->best_cost = cost;
+    }
+    return SNUG_OK;
+}
+
+static snug_status enter_all(contest *self, sn_solver solver, sn_form form, size_t count,
+                             bool *found) {
+    const sn_trial *trial = self->trial;
+    const sn_search search = {
+        .solver = solver,
+        .form = form,
+        .count = count,
+        .workspace_limit = trial->workspace_size,
+    };
+    sn_methods methods = {0};
+    snug_status status = sn_find_methods(trial->device, trial->problem, &search, &methods);
+    *found = status == SNUG_OK;
+    if (!*found && self->log != NULL) {
+        fprintf(self->log, "  solver %d, form %d: %s\n", solver, form, sn_message_buffer());
+    }
+    for (size_t i = 0; i < methods.count && status == SNUG_OK; i++) {
+        status = enter(self, methods.items[i]);
+    }
+    sn_methods_release(&methods);
+    return status == SNUG_UNSUPPORTED ? SNUG_OK : status;
+}
+
+static snug_status enter_rivals(contest *self) {
+    const sn_problem *problem = self->trial->problem;
+    bool found = problem->product.batch == 0;
+    for (sn_form form = SN_FORM_WHOLE; form <= SN_FORM_BARE && !found; form++) {
+        SN_TRY(enter_all(self, SN_SOLVER_CUBLAS, form, CUBLAS_CANDIDATES, &found));
+    }
+    if (problem->convolution.rank == 0) {
+        return SNUG_OK;
+    }
+    SN_TRY(enter_all(self, SN_SOLVER_CUDNN, SN_FORM_WHOLE, CUDNN_CANDIDATES, &found));
+    if (!problem->has_bias && !problem->has_residual && problem->activation.code == SN_CODE_NONE) {
+        return SNUG_OK;
+    }
+    size_t count = found || problem->product.batch != 0 ? SPLIT_CANDIDATES : CUDNN_CANDIDATES;
+    return enter_all(self, SN_SOLVER_CUDNN, SN_FORM_BARE, count, &found);
+}
+
+static snug_status hold_contest(contest *self, sn_method *incumbent) {
+    const sn_trial *trial = self->trial;
+    for (size_t i = 0; i < SN_COUNT_OF(self->events); i++) {
+        SN_TRY(sn_cuda_create_event(&trial->device->base, true, &self->events[i]));
+    }
+    if (self->log != NULL) {
+        clock_gettime(CLOCK_MONOTONIC, &self->start);
+        log_problem(self);
+    }
+    SN_TRY(enter(self, incumbent));
+    SN_TRY(enter_rivals(self));
+    if (self->best != NULL) {
+        sn_remember_method(trial->device, trial->problem, self->best, true);
+        sn_write_record(trial->device, trial->problem, &self->best->recipe);
+    }
+    return SNUG_OK;
+}
+
+static snug_status tune(const sn_trial *trial, sn_method *incumbent) {
+    const char *log_path = secure_getenv("SNUG_TUNING_LOG");
+    contest self = {
+        .trial = trial,
+        .best_cost = INFINITY,
+        .log = log_path != NULL ? fopen(log_path, "ae") : NULL,
+    };
+    snug_status status = hold_contest(&self, incumbent);
+    for (size_t i = 0; i < SN_COUNT_OF(self.events); i++) {
+        sn_cuda_destroy_event(&trial->device->base, self.events[i]);
+    }
+    sn_method_release(self.best);
+    if (self.log != NULL) {
+        fclose(self.log);
+    }
+    return status;
+}
+
+snug_status sn_tune_problem(const sn_trial *trial, sn_method *incumbent) {
+    sn_cuda_libraries *libraries = trial->device->libraries;
+    pthread_mutex_lock(&libraries->tuning);
+    sn_method *known = sn_known_method(trial->device, trial->problem, true);
+    snug_status status = known == NULL ? tune(trial, incumbent) : SNUG_OK;
+    pthread_mutex_unlock(&libraries->tuning);
+    sn_method_release(known);
+    return status;
+}

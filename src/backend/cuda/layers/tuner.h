@@ -1,0 +1,16 @@
+/* Picks a problem's method by the clock. */
+#pragma once
+
+#include "backend/cuda/layers/method.h"
+
+typedef struct sn_trial {
+    sn_cuda_device *device;
+    snug_stream stream; /* a created one */
+    const sn_problem *problem;
+    sn_addresses addresses; /* the output and the workspace are overwritten */
+    size_t workspace_size;
+} sn_trial;
+
+/* Times `incumbent` and its rivals, unless the problem has been tuned, and leaves the best for
+ * sn_choose_method. If $SNUG_TUNING_LOG names a file, each time is appended to it. */
+SNUG_MUST_CHECK snug_status sn_tune_problem(const sn_trial *trial, sn_method *incumbent);
