@@ -6,6 +6,9 @@
 
 #define SHARED_CHUNK_SIZE ((size_t)256 << 10)
 
+/* When no free block suits, idle chunks beyond the size of this many shared ones go back. */
+#define KEPT_CHUNKS 32
+
 typedef struct sn_block {
     struct sn_chunk *chunk;
     struct sn_block *next; /* by address, within the chunk */
@@ -227,6 +230,14 @@ static snug_status claim_block(snug_runtime *runtime, const sn_lease *holder, si
     return status;
 }
 
+static void release_surplus(snug_runtime *runtime) {
+    sn_lock(runtime);
+    while (sn_buffers_idle_bytes(runtime) > KEPT_CHUNKS * shared_chunk_size(runtime) &&
+           sn_buffers_release_one(runtime, 0)) {
+    }
+    sn_unlock(runtime);
+}
+
 /* An output allocator runs inside a request, which must not wait behind those that wait for it. */
 static snug_status new_block(snug_runtime *runtime, size_t size, sn_block **block) {
     sn_lease *holder = sn_lease_in_callback;
@@ -253,6 +264,7 @@ snug_status snug_runtime_allocate(snug_runtime *runtime, size_t bytes, snug_stre
     bool draining = false;
     sn_block *block = reuse_block(runtime, size, stream, &draining);
     if (block == NULL) {
+        release_surplus(runtime);
         SN_TRY(new_block(runtime, size, &block));
     }
     snug_status status =
