@@ -21,11 +21,8 @@ table begin_summary(const model *loaded) {
             format("%s, %s in %.0f ms", loaded->path,
                    loaded->info.origin == SNUG_ORIGIN_BUILT ? "built" : "loaded", loaded->load_ms));
     add_row(&summary, "device",
-            format("%s (%s)%s, %s", device->device, device->description,
-                   device->is_host
-                       ? format(", %d thread%s", device->threads, device->threads == 1 ? "" : "s")
-                       : "",
-                   snug_precision_name(loaded->info.precision)));
+            format("%s, %s: %s", device->device, snug_precision_name(loaded->info.precision),
+                   device->description));
     if (device->reason[0] != '\0') {
         add_row(&summary, "", format("no GPU: %s", device->reason));
     }
