@@ -22,6 +22,11 @@ static inline sn_image_view sn_view_image(const sn_tensor *tensor) {
     };
 }
 
+static inline int64_t sn_pixel_offset(const sn_image_view *view, int64_t image, int64_t y,
+                                      int64_t x) {
+    return image * view->image + y * view->row + x * view->pixel;
+}
+
 typedef struct sn_window_axis {
     int64_t kernel, stride, dilation, pad_begin, pad_end;
 } sn_window_axis;

@@ -43,3 +43,19 @@ void sn_layer_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs
         inputs[SN_LAYER_RESIDUAL] = outputs[0];
     }
 }
+
+sn_grid sn_layer_choose_grid(const sn_step *step, int64_t rows, int64_t columns,
+                             double (*cycles)(const sn_step *step, int64_t rows, int64_t columns)) {
+    sn_grid best = {rows, columns, 1, 1, cycles(step, rows, columns)};
+    int workers = sn_cpu_workers(step->kernel->device, rows * columns,
+                                 best.task_cycles / (double)(rows * columns));
+    for (int64_t column_parts = 1; column_parts <= SN_MIN(workers, columns); column_parts++) {
+        int64_t row_parts = SN_MIN(workers / column_parts, rows);
+        double task =
+            cycles(step, sn_divide_up(rows, row_parts), sn_divide_up(columns, column_parts));
+        if (task < best.task_cycles) {
+            best = (sn_grid){rows, columns, row_parts, column_parts, task};
+        }
+    }
+    return best;
+}

@@ -27,6 +27,35 @@ const float *sn_layer_constant(const sn_node *node, int index);
 /* Takes any strides with contiguous channels, and asks for a dense copy of the rest. */
 void sn_layer_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs);
 
+/* The positions [first, end). */
+typedef struct sn_span {
+    int64_t first;
+    int64_t end;
+} sn_span;
+
+/* Rows and columns of work, cut into a task for each thread. */
+typedef struct sn_grid {
+    int64_t rows, columns;
+    int64_t row_parts, column_parts;
+    double task_cycles;
+} sn_grid;
+
+/* The grid whose largest task takes the fewest cycles. */
+sn_grid sn_layer_choose_grid(const sn_step *step, int64_t rows, int64_t columns,
+                             double (*cycles)(const sn_step *step, int64_t rows, int64_t columns));
+
+static inline sn_span sn_grid_rows(const sn_grid *grid, int64_t task) {
+    int64_t part = task / grid->column_parts;
+    return (sn_span){sn_share_start(grid->rows, grid->row_parts, part),
+                     sn_share_start(grid->rows, grid->row_parts, part + 1)};
+}
+
+static inline sn_span sn_grid_columns(const sn_grid *grid, int64_t task) {
+    int64_t part = task % grid->column_parts;
+    return (sn_span){sn_share_start(grid->columns, grid->column_parts, part),
+                     sn_share_start(grid->columns, grid->column_parts, part + 1)};
+}
+
 static inline const float *sn_layer_weights(const sn_frame *frame, size_t offset) {
     return (const float *)(frame->bases[SN_SPACE_WEIGHTS] + offset);
 }

@@ -1,7 +1,6 @@
 /* Packing the weights of a Conv or a Linear, and planning its product. */
 #include "backend/cpu/kernels/product.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "ops/conv/window.h"
@@ -91,7 +90,6 @@ static void set_rows(const sn_step *step, int channel_axis, sn_product_step *sta
     state->residual = sn_step_has_input(step, SN_LAYER_RESIDUAL)
                           ? sn_tensor_pick_axes(&step->inputs[SN_LAYER_RESIDUAL].tensor, axes)
                           : state->output;
-    state->row_count = sn_tensor_count(&state->output);
 }
 
 /* For a single tap that never meets the padding, the rows need not keep their axes. */
@@ -164,30 +162,14 @@ static bool set_window(const sn_step *step, sn_product_step *state) {
 }
 
 /* Splitting the rows makes every thread read all the weights, and splitting the columns, all the
- * source. Takes the grid whose slowest task is the fastest. */
-static void choose_grid(const sn_step *step, sn_product_step *state) {
+ * source. */
+static double task_cycles(const sn_step *step, int64_t rows, int64_t panels) {
     const sn_product_kernel *kernel = step->kernel->state;
-    int64_t panels = kernel->groups * kernel->panels.count;
     double depth = (double)(kernel->taps * kernel->channels);
-    double panel_cycles = (depth + 4) * (double)kernel->panels.width / 16;
-    int workers = sn_cpu_workers(step->kernel->device, state->row_count * panels,
-                                 panel_cycles * (1 + 4 / (double)state->row_count));
-    state->task_cost = INFINITY;
-    for (int64_t column_parts = 1; column_parts <= SN_MIN(workers, panels); column_parts++) {
-        int64_t row_parts = SN_MIN(workers / column_parts, state->row_count);
-        double rows = (double)sn_divide_up(state->row_count, row_parts);
-        double share = (double)sn_divide_up(panels, column_parts);
-        double floats = share * depth * (double)kernel->panels.width +
-                        rows * (double)(kernel->channels * kernel->groups) * 2;
-        double cost = rows * share * panel_cycles + floats / 2;
-        if (cost < state->task_cost) {
-            state->task_cost = cost;
-            state->row_parts = row_parts;
-            state->column_parts = column_parts;
-        }
-    }
-    int64_t rows = sn_divide_up(state->row_count, state->row_parts);
-    state->block_rows = rows <= MOST_BLOCK_ROWS ? rows : BLOCK_ROWS;
+    double columns = (double)(panels * kernel->panels.width);
+    double floats =
+        depth * columns + (double)rows * (double)(kernel->channels * kernel->groups) * 2;
+    return (double)rows * (depth + 4) * columns / 16 + floats / 2;
 }
 
 static snug_status plan(sn_step *step) {
@@ -208,8 +190,17 @@ static snug_status plan(sn_step *step) {
     } else {
         needs_patches = set_window(step, state);
     }
-    choose_grid(step, state);
-    int workers = (int)(state->row_parts * state->column_parts);
+    state->grid = sn_layer_choose_grid(step, sn_tensor_count(&state->output),
+                                       kernel->groups * kernel->panels.count, task_cycles);
+    if (kernel->taps > 1) {
+        SN_TRY(sn_winograd_plan(step, state->grid.task_cycles, &state->winograd));
+    }
+    if (state->winograd.block_tiles > 0) {
+        return SNUG_OK;
+    }
+    int64_t rows = sn_divide_up(state->grid.rows, state->grid.row_parts);
+    state->block_rows = rows <= MOST_BLOCK_ROWS ? rows : BLOCK_ROWS;
+    int workers = (int)(state->grid.row_parts * state->grid.column_parts);
     int64_t patch_floats = needs_patches ? state->block_rows * state->tap_count * state->depth : 0;
     SN_TRY(sn_cpu_add_workspace(step, workers, (state->tap_count + 2) * state->block_rows,
                                 sizeof(float *), &state->pointers));

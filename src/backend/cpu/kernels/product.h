@@ -7,6 +7,7 @@
 
 #include "backend/cpu/kernels/layer.h"
 #include "backend/cpu/kernels/panels.h"
+#include "backend/cpu/kernels/winograd.h"
 
 #define SN_PRODUCT_SPATIAL_RANK 2
 
@@ -21,12 +22,6 @@ typedef struct sn_product_kernel {
     size_t zeros;
 } sn_product_kernel;
 
-/* The output positions [first, end) along an axis. */
-typedef struct sn_span {
-    int64_t first;
-    int64_t end;
-} sn_span;
-
 typedef struct sn_tap {
     int64_t offset;                          /* from the corner of a row's window */
     sn_span inside[SN_PRODUCT_SPATIAL_RANK]; /* on the last two axes of the rows */
@@ -36,7 +31,6 @@ typedef struct sn_product_step {
     /* The rows, as tensors of rank 2 or more without the axis of channels. The source's strides
      * lead from one window to the next. */
     sn_tensor output, source, residual;
-    int64_t row_count;
 
     /* Where neighbouring pixels are contiguous, a tap covers a whole row of the window. Those
      * that reach into the padding are then copied to patches, with zeros for what is outside. */
@@ -44,14 +38,22 @@ typedef struct sn_product_step {
     int64_t merged_pixels;
     int64_t source_width, pixel_stride, left_pad;
 
-    int64_t row_parts, column_parts; /* the grid of tasks */
-    double task_cost;
+    sn_grid grid;
     int64_t block_rows;
     sn_share pointers, patches;
     sn_activation activation;
 
+    sn_winograd_step winograd; /* if it has a block of tiles, it runs instead */
+
     int64_t tap_count;
     sn_tap taps[];
 } sn_product_step;
+
+typedef struct sn_product_addresses {
+    const float *source, *residual, *weights, *bias, *zeros;
+    float *output;
+} sn_product_addresses;
+
+sn_product_addresses sn_product_bind(const sn_cpu_job *job);
 
 snug_status sn_product_launch(const sn_step *step, const sn_frame *frame);

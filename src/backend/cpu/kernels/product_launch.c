@@ -10,8 +10,7 @@ typedef struct task {
     const sn_routines *routines;
     const sn_product_kernel *kernel;
     const sn_product_step *plan;
-    const float *source, *residual, *weights, *bias, *zeros;
-    float *output;
+    sn_product_addresses addresses;
     /* Tables of plan->block_rows entries; for the sources, one for each tap. */
     float **outputs;
     const float **residuals;
@@ -29,13 +28,13 @@ static const float *border_source(task *work, int64_t line, int64_t x) {
     int64_t first = SN_MAX(0, -left);
     int64_t end = SN_MIN(plan->merged_pixels, plan->source_width - left);
     if (plan->merged_pixels == 1 || first >= end) {
-        return work->zeros;
+        return work->addresses.zeros;
     }
     float *patch = work->free_patch;
     work->free_patch += plan->depth;
     memset(patch, 0, (size_t)plan->depth * sizeof *patch);
     memcpy(patch + first * channels,
-           work->source + (line + (x * plan->pixel_stride + first) * channels),
+           work->addresses.source + (line + (x * plan->pixel_stride + first) * channels),
            (size_t)((end - first) * channels) * sizeof *patch);
     return patch;
 }
@@ -53,9 +52,9 @@ static void point_at_sources(task *work, const sn_cursor *line, int64_t x, int64
         bool line_inside = y >= tap.inside[0].first && y < tap.inside[0].end;
         for (int64_t at = x; at < x + count; at++) {
             if (!line_inside) {
-                *sources++ = work->zeros;
+                *sources++ = work->addresses.zeros;
             } else if (at >= tap.inside[1].first && at < tap.inside[1].end) {
-                *sources++ = work->source + (corner + tap.offset + at * step);
+                *sources++ = work->addresses.source + (corner + tap.offset + at * step);
             } else {
                 *sources++ = border_source(work, corner + tap.offset, at);
             }
@@ -71,14 +70,14 @@ static void point_at_rows(task *work, int64_t first, int64_t count) {
     work->free_patch = work->patches;
     for (int64_t row = 0, x = first % width; row < count; x = 0, sn_cursor_advance(&line)) {
         int64_t run = SN_MIN(count - row, width - x);
-        float *output = work->output + sn_cursor_offset(&line, plan->output.strides);
+        float *output = work->addresses.output + sn_cursor_offset(&line, plan->output.strides);
         for (int64_t index = 0; index < run; index++) {
             work->outputs[row + index] = output + (x + index) * plan->output.strides[last];
         }
         int64_t residual = sn_cursor_offset(&line, plan->residual.strides);
-        for (int64_t index = 0; index < run && work->residual != NULL; index++) {
+        for (int64_t index = 0; index < run && work->addresses.residual != NULL; index++) {
             work->residuals[row + index] =
-                work->residual + residual + (x + index) * plan->residual.strides[last];
+                work->addresses.residual + residual + (x + index) * plan->residual.strides[last];
         }
         point_at_sources(work, &line, x, run, row);
         row += run;
@@ -94,9 +93,9 @@ static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_
     int64_t depth_at_once = sn_divide_up(plan->depth, sn_divide_up(plan->depth, BLOCK_DEPTH));
     sn_block block = {
         .pitch = plan->block_rows,
-        .weights = work->weights + packed_column * plan->tap_count * plan->depth,
-        .bias = work->bias + packed_column,
-        .addends = work->residual != NULL ? work->residuals : NULL,
+        .weights = work->addresses.weights + packed_column * plan->tap_count * plan->depth,
+        .bias = work->addresses.bias + packed_column,
+        .addends = work->addresses.residual != NULL ? work->residuals : NULL,
         .outputs = work->outputs,
         .column = group * panels->columns + panel * panels->width,
         .rows = rows,
@@ -119,55 +118,59 @@ static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_
     }
 }
 
-static void run_task(task *work, int64_t row_part, int64_t column_part) {
+static void run_task(task *work, sn_span all_rows, sn_span panels) {
     const sn_product_step *plan = work->plan;
     int64_t per_group = work->kernel->panels.count;
-    int64_t panels = work->kernel->groups * per_group;
-    int64_t first_panel = sn_share_start(panels, plan->column_parts, column_part);
-    int64_t end_panel = sn_share_start(panels, plan->column_parts, column_part + 1);
-    int64_t first_row = sn_share_start(plan->row_count, plan->row_parts, row_part);
-    int64_t end_row = sn_share_start(plan->row_count, plan->row_parts, row_part + 1);
-    for (int64_t row = first_row, rows = 0; row < end_row; row += rows) {
+    for (int64_t row = all_rows.first, rows = 0; row < all_rows.end; row += rows) {
         /* The last two blocks share what is left, as a small one would wait for its weights. */
-        int64_t left = end_row - row;
+        int64_t left = all_rows.end - row;
         bool halves = left > plan->block_rows && left < 2 * plan->block_rows;
         rows = halves ? left / 2 : SN_MIN(left, plan->block_rows);
         point_at_rows(work, row, rows);
-        for (int64_t panel = first_panel; panel < end_panel; panel++) {
+        for (int64_t panel = panels.first; panel < panels.end; panel++) {
             multiply_panel(work, rows, panel / per_group, panel % per_group);
         }
     }
 }
 
+sn_product_addresses sn_product_bind(const sn_cpu_job *job) {
+    const sn_product_kernel *kernel = job->step->kernel->state;
+    return (sn_product_addresses){
+        .source = sn_input_address(job->frame, job->step, SN_LAYER_SOURCE),
+        .residual = sn_input_address(job->frame, job->step, SN_LAYER_RESIDUAL),
+        .weights = sn_layer_weights(job->frame, kernel->weights),
+        .bias = sn_layer_weights(job->frame, kernel->bias),
+        .zeros = sn_layer_weights(job->frame, kernel->zeros),
+        .output = sn_address(job->frame, &job->step->outputs[0]),
+    };
+}
+
 static void run_tasks(const void *context, int64_t begin, int64_t end, int worker) {
-    const sn_step *step = ((const sn_cpu_job *)context)->step;
-    const sn_frame *frame = ((const sn_cpu_job *)context)->frame;
-    const sn_product_kernel *kernel = step->kernel->state;
-    const sn_product_step *plan = step->state;
-    float **pointers = sn_cpu_share(frame, step, plan->pointers, worker);
+    const sn_cpu_job *job = context;
+    const sn_product_step *plan = job->step->state;
+    float **pointers = sn_cpu_share(job->frame, job->step, plan->pointers, worker);
     task work = {
-        .routines = sn_cpu_routines(step),
-        .kernel = kernel,
+        .routines = sn_cpu_routines(job->step),
+        .kernel = job->step->kernel->state,
         .plan = plan,
-        .source = sn_input_address(frame, step, SN_LAYER_SOURCE),
-        .residual = sn_input_address(frame, step, SN_LAYER_RESIDUAL),
-        .weights = sn_layer_weights(frame, kernel->weights),
-        .bias = sn_layer_weights(frame, kernel->bias),
-        .zeros = sn_layer_weights(frame, kernel->zeros),
-        .output = sn_address(frame, &step->outputs[0]),
+        .addresses = sn_product_bind(job),
         .outputs = pointers,
         .residuals = (const float **)pointers + plan->block_rows,
         .sources = (const float **)pointers + 2 * plan->block_rows,
-        .patches = sn_cpu_share(frame, step, plan->patches, worker),
+        .patches = sn_cpu_share(job->frame, job->step, plan->patches, worker),
     };
     for (int64_t index = begin; index < end; index++) {
-        run_task(&work, index / plan->column_parts, index % plan->column_parts);
+        run_task(&work, sn_grid_rows(&plan->grid, index), sn_grid_columns(&plan->grid, index));
     }
 }
 
 snug_status sn_product_launch(const sn_step *step, const sn_frame *frame) {
     const sn_product_step *plan = step->state;
-    sn_cpu_parallel(frame->device, plan->row_parts * plan->column_parts, plan->task_cost, run_tasks,
-                    &(sn_cpu_job){step, frame});
+    if (plan->winograd.block_tiles > 0) {
+        sn_winograd_launch(step, frame);
+    } else {
+        sn_cpu_parallel(frame->device, plan->grid.row_parts * plan->grid.column_parts,
+                        plan->grid.task_cycles, run_tasks, &(sn_cpu_job){step, frame});
+    }
     return SNUG_OK;
 }

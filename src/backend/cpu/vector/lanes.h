@@ -134,6 +134,21 @@ SN_INLINE sn_lanes sn_at_most(sn_lanes value, sn_lanes bound) {
 
 #endif
 
+/* Runs the statements for each vector of a row: `at` is its start and `lanes` its length, which
+ * is a constant for all but the last. */
+#define SN_FOR_EACH_VECTOR(count, ...)                                                             \
+    do {                                                                                           \
+        int64_t at = 0;                                                                            \
+        for (; at + SN_LANES <= (count); at += SN_LANES) {                                         \
+            const int64_t lanes = SN_LANES;                                                        \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+        if (at < (count)) {                                                                        \
+            const int64_t lanes = (count)-at;                                                      \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+    } while (0)
+
 /* The activations that are a clamp, which costs nothing in registers. */
 typedef struct sn_clamp {
     bool suffices; /* if not, the bounds are infinite and the activation is still to be applied */
@@ -160,6 +175,11 @@ SN_INLINE sn_lanes sn_apply_clamp(sn_lanes value, sn_clamp clamp) {
 void SN_FOR_ISA(sn_multiply)(const sn_block *block);
 void SN_FOR_ISA(sn_depthwise)(const sn_depthwise_row *row);
 void SN_FOR_ISA(sn_activate)(const sn_activation *activation, float *data, int64_t count);
+void SN_FOR_ISA(sn_winograd_input)(float *planes, int64_t plane, const float *const *pixels,
+                                   int64_t first, int64_t count);
+void SN_FOR_ISA(sn_winograd_weights)(float *planes, int64_t plane, const float *taps, int64_t tap,
+                                     int64_t count);
+void SN_FOR_ISA(sn_winograd_output)(const sn_winograd_tile *tile);
 extern const sn_map SN_FOR_ISA(sn_real_maps)[SN_CODE_COUNT];
 extern const sn_map SN_FOR_ISA(sn_integer_maps)[SN_CODE_COUNT];
 sn_map SN_FOR_ISA(sn_widener)(snug_dtype dtype);

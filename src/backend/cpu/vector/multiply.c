@@ -132,7 +132,9 @@ void SN_FOR_ISA(sn_multiply)(const sn_block *block) {
     int64_t taller = block->rows % tiles;
     int64_t row_bytes = vectors * (int64_t)sizeof(sn_lanes);
     tile_walk walk = {
-        .ahead = (uintptr_t)(block->weights + block->taps * block->depth * vectors * SN_LANES),
+        .ahead = block->ahead != 0 ? block->ahead
+                                   : (uintptr_t)(block->weights +
+                                                 block->taps * block->depth * vectors * SN_LANES),
         .ahead_step = (uintptr_t)SN_MIN(CACHE_LINE, (row_bytes + tiles - 1) / tiles),
         .clamp = sn_activation_clamp(&block->activation),
     };

@@ -24,6 +24,7 @@ typedef struct sn_block {
     int64_t taps;
     int64_t depth;
     const float *weights;
+    uintptr_t ahead; /* what to fetch meanwhile, as much as the weights; 0 for what follows them */
     const float *bias;           /* may be NULL */
     const float *const *addends; /* may be NULL, or the outputs themselves */
     float *const *outputs;
@@ -52,6 +53,24 @@ typedef struct sn_depthwise_row {
     sn_activation activation;
 } sn_depthwise_row;
 
+/* The sides of a tile of Winograd's convolution. */
+#define SN_WINOGRAD_INPUTS 6
+#define SN_WINOGRAD_OUTPUTS 4
+
+/* The 36 sums of a tile, for one panel, and where its outputs go. The sums and the bias are
+ * padded to whole vectors. */
+typedef struct sn_winograd_tile {
+    const float *planes;
+    int64_t plane;
+    const float *bias;
+    int64_t height, width, columns;
+    const float *addend; /* may be NULL */
+    int64_t addend_row, addend_pixel;
+    float *output;
+    int64_t output_row, output_pixel;
+    sn_activation activation;
+} sn_winograd_tile;
+
 /* A rectangle of pixels whose channels are contiguous. */
 typedef struct sn_patch {
     const float *start;
@@ -78,6 +97,14 @@ typedef struct sn_routines {
     void (*multiply)(const sn_block *block);
     void (*depthwise)(const sn_depthwise_row *row);
     void (*activate)(const sn_activation *activation, float *data, int64_t count);
+
+    /* The first two fill 36 planes that lie `plane` apart, in whole vectors: from `count` channels
+     * of 6x6 pixels, and from `count` floats of 3x3 taps that lie `tap` apart. */
+    void (*winograd_input)(float *planes, int64_t plane, const float *const *pixels, int64_t first,
+                           int64_t count);
+    void (*winograd_weights)(float *planes, int64_t plane, const float *taps, int64_t tap,
+                             int64_t count);
+    void (*winograd_output)(const sn_winograd_tile *tile);
 
     /* By sn_code, over floats and over int64_t; NULL where the code has no such form. The result
      * of a comparison and the condition of SELECT are int64_t. CAST converts to the other kind. */

@@ -7,21 +7,6 @@
 /* Totals that are kept at once, so that none waits for its own last addition. */
 #define PATCH_VECTORS 4
 
-/* Runs the statements for each vector of a row: `at` is its start and `lanes` its length, which
- * is a constant for all but the last. */
-#define FOR_EACH_VECTOR(count, ...)                                                                \
-    do {                                                                                           \
-        int64_t at = 0;                                                                            \
-        for (; at + SN_LANES <= (count); at += SN_LANES) {                                         \
-            const int64_t lanes = SN_LANES;                                                        \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-        if (at < (count)) {                                                                        \
-            const int64_t lanes = (count)-at;                                                      \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-    } while (0)
-
 SN_INLINE sn_lanes identity(sn_reduce_kind kind) {
     return sn_splat(kind == SN_REDUCE_MAX ? -INFINITY : kind == SN_REDUCE_MIN ? INFINITY : 0);
 }
@@ -78,7 +63,7 @@ SN_INLINE float fold(sn_reduce_kind kind, sn_lanes totals) {
 SN_INLINE float reduce_stretch(sn_reduce_kind kind, const float *input, int64_t count,
                                float centre) {
     sn_lanes totals = identity(kind);
-    FOR_EACH_VECTOR(count, {
+    SN_FOR_EACH_VECTOR(count, {
         totals =
             combine(kind, totals, padded(kind, sn_load_part(input + at, lanes) - centre, lanes));
     });
@@ -134,8 +119,8 @@ SN_INLINE void reduce_patch(sn_reduce_kind kind, float *results, sn_patch patch,
     for (; first + PATCH_VECTORS * SN_LANES <= patch.channels; first += PATCH_VECTORS * SN_LANES) {
         reduce_channels(kind, results, &patch, factor, first, PATCH_VECTORS, SN_LANES);
     }
-    FOR_EACH_VECTOR(patch.channels - first,
-                    reduce_channels(kind, results, &patch, factor, first + at, 1, lanes););
+    SN_FOR_EACH_VECTOR(patch.channels - first,
+                       reduce_channels(kind, results, &patch, factor, first + at, 1, lanes););
 }
 
 void SN_FOR_ISA(sn_reduce_patch)(sn_reduce_kind kind, float *results, const sn_patch *patch,
@@ -161,7 +146,7 @@ sn_moments SN_FOR_ISA(sn_row_moments)(const float *input, int64_t count, bool ce
 
 void SN_FOR_ISA(sn_normalize)(float *output, const float *input, int64_t count, float mean,
                               float factor, float shift, const float *scale, const float *bias) {
-    FOR_EACH_VECTOR(count, {
+    SN_FOR_EACH_VECTOR(count, {
         sn_lanes value = (sn_load_part(input + at, lanes) - mean) * factor;
         if (scale != NULL) {
             value *= sn_load_part(scale + at, lanes);
@@ -186,7 +171,7 @@ static double sum_exponentials(float *output, const float *input, int64_t count,
     double total = 0;
     for (int64_t start = 0; start < count; start += STRETCH) {
         sn_lanes totals = sn_splat(0);
-        FOR_EACH_VECTOR(SN_MIN(STRETCH, count - start), {
+        SN_FOR_EACH_VECTOR(SN_MIN(STRETCH, count - start), {
             sn_lanes term = exp_lanes(sn_load_part(input + start + at, lanes) - largest);
             totals += padded(SN_REDUCE_SUM, term, lanes);
             if (output != NULL) {
@@ -217,7 +202,7 @@ void SN_FOR_ISA(sn_log_softmax)(float *output, const float *input, int64_t count
 
 void SN_FOR_ISA(sn_blend)(float *output, const float *first, int64_t step, const float *weights,
                           int64_t rows, int64_t count) {
-    FOR_EACH_VECTOR(count, {
+    SN_FOR_EACH_VECTOR(count, {
         sn_lanes sum = sn_splat(-0.0f);
         for (int64_t row = 0; row < rows; row++) {
             if (weights[row] != 0) {

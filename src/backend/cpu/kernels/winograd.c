@@ -1,0 +1,251 @@
+/* Planning and running Winograd's convolution, a block of tiles at a time.
+ *
+ * Each of the 36 points of a tile has a plane of inputs, one of weights and one of sums. */
+#include <math.h>
+
+#include "backend/cpu/kernels/product.h"
+
+#define SIDE SN_WINOGRAD_INPUTS
+#define OUTPUTS SN_WINOGRAD_OUTPUTS
+#define PLANES (SIDE * SIDE)
+#define TAPS 9
+
+#define MOST_BLOCK_TILES 54
+#define BLOCK_WEIGHTS 1024 /* floats in a plane */
+
+/* With fewer channels on either side, the transforms cost more than they save. */
+#define LEAST_CHANNELS 16
+
+/* Cycles for a float of each transform. */
+#define INPUT_CYCLES 20.0
+#define WEIGHT_CYCLES 10.0
+#define OUTPUT_CYCLES 16.0
+
+static int64_t tiles_along(int64_t size, int64_t dilation) {
+    return SN_MIN(size, dilation) * sn_divide_up(sn_divide_up(size, dilation), OUTPUTS);
+}
+
+static int64_t tile_start(int64_t index, int64_t size, int64_t dilation) {
+    int64_t grids = SN_MIN(size, dilation);
+    return index % grids + index / grids * OUTPUTS * dilation;
+}
+
+/* An odd number of cache lines, so that the planes do not meet in the same sets of a cache. */
+static int64_t plane_size(int64_t floats) {
+    return (sn_divide_up(floats, SN_MAX_LANES) | 1) * SN_MAX_LANES;
+}
+
+static int64_t input_plane(const sn_winograd_step *plan) {
+    return plane_size(plan->block_tiles * plan->block_channels);
+}
+
+static double task_cycles(const sn_step *step, int64_t tiles, int64_t panels) {
+    const sn_product_kernel *kernel = step->kernel->state;
+    double channels = (double)kernel->channels;
+    double columns = (double)(panels * kernel->panels.width);
+    double blocks = (double)sn_divide_up(tiles, MOST_BLOCK_TILES);
+    double rows = (double)SN_MAX(tiles, 4); /* fewer wait for their own sums */
+    return rows * PLANES * channels * columns / 14 + blocks * channels * columns * WEIGHT_CYCLES +
+           (double)tiles * (channels * INPUT_CYCLES + columns * OUTPUT_CYCLES);
+}
+
+static bool applies(const sn_product_kernel *kernel, const sn_window *window) {
+    return window->rank == 2 && window->kernel[0] == 3 && window->kernel[1] == 3 &&
+           window->strides[0] == 1 && window->strides[1] == 1 && kernel->groups == 1 &&
+           SN_MIN(kernel->channels, kernel->panels.columns) >= LEAST_CHANNELS;
+}
+
+snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *plan) {
+    const sn_product_kernel *kernel = step->kernel->state;
+    const sn_tensor *source = &step->inputs[SN_LAYER_SOURCE].tensor;
+    sn_window window = sn_node_window(step->node, source, &step->inputs[SN_LAYER_WEIGHTS].tensor);
+    if (!applies(kernel, &window)) {
+        return SNUG_OK;
+    }
+    plan->source = sn_view_image(source);
+    plan->output = sn_view_image(&step->outputs[0].tensor);
+    if (sn_step_has_input(step, SN_LAYER_RESIDUAL)) {
+        plan->residual = sn_view_image(&step->inputs[SN_LAYER_RESIDUAL].tensor);
+    }
+    plan->y = sn_window_vertical(&window);
+    plan->x = sn_window_horizontal(&window);
+    plan->tiles[0] = plan->output.count;
+    plan->tiles[1] = tiles_along(plan->output.height, plan->y.dilation);
+    plan->tiles[2] = tiles_along(plan->output.width, plan->x.dilation);
+    int64_t tiles = sn_dims_product(plan->tiles, 3);
+    plan->grid = sn_layer_choose_grid(step, tiles, kernel->panels.count, task_cycles);
+    if (plan->grid.task_cycles >= cycles) {
+        return SNUG_OK;
+    }
+    int64_t share = sn_divide_up(tiles, plan->grid.row_parts);
+    plan->block_tiles = sn_divide_up(share, sn_divide_up(share, MOST_BLOCK_TILES));
+    int64_t parts =
+        sn_divide_up(kernel->channels, SN_MAX(64, BLOCK_WEIGHTS / kernel->panels.width));
+    plan->block_channels = sn_divide_up(kernel->channels, parts * SN_MAX_LANES) * SN_MAX_LANES;
+    int workers = (int)(plan->grid.row_parts * plan->grid.column_parts);
+    size_t point = PLANES * sizeof(float);
+    int64_t width = kernel->panels.width;
+    step->variant = "winograd";
+    SN_TRY(sn_cpu_add_workspace(step, workers, parts * input_plane(plan), point, &plan->inputs));
+    SN_TRY(sn_cpu_add_workspace(step, workers, plane_size(plan->block_channels * width), point,
+                                &plan->weights));
+    return sn_cpu_add_workspace(step, workers, plane_size(plan->block_tiles * width), point,
+                                &plan->sums);
+}
+
+/* Where a tile's first output lies. */
+typedef struct corner {
+    int64_t image, y, x;
+} corner;
+
+typedef struct task {
+    const sn_routines *routines;
+    const sn_product_kernel *kernel;
+    const sn_winograd_step *plan;
+    sn_product_addresses addresses;
+    sn_activation activation;
+    float *inputs, *weights, *sums;
+    int64_t tile_count; /* of the current block */
+    corner corners[MOST_BLOCK_TILES];
+    const float *input_rows[MOST_BLOCK_TILES];
+    float *sum_rows[MOST_BLOCK_TILES];
+} task;
+
+static void transform_input(const task *work, int64_t tile) {
+    const sn_winograd_step *plan = work->plan;
+    const sn_image_view *source = &plan->source;
+    corner at = work->corners[tile];
+    const float *image = work->addresses.source + at.image * source->image;
+    const float *pixels[PLANES];
+    for (int row = 0; row < SIDE; row++) {
+        int64_t y = at.y + row * plan->y.dilation - plan->y.pad_begin;
+        for (int column = 0; column < SIDE; column++) {
+            int64_t x = at.x + column * plan->x.dilation - plan->x.pad_begin;
+            bool inside = y >= 0 && y < source->height && x >= 0 && x < source->width;
+            pixels[row * SIDE + column] =
+                inside ? image + y * source->row + x * source->pixel : work->addresses.zeros;
+        }
+    }
+    int64_t plane = input_plane(plan);
+    float *planes = work->inputs + tile * plan->block_channels;
+    for (int64_t first = 0; first < source->channels; first += plan->block_channels) {
+        work->routines->winograd_input(planes, plane, pixels, first,
+                                       SN_MIN(plan->block_channels, source->channels - first));
+        planes += PLANES * plane;
+    }
+}
+
+/* While the first planes are multiplied, they fetch a tap each of the next block of weights. */
+static void multiply_panel(const task *work, int64_t panel) {
+    const sn_winograd_step *plan = work->plan;
+    const sn_panels *panels = &work->kernel->panels;
+    int64_t channels = work->kernel->channels;
+    int64_t width = sn_panel_width(panels, panel);
+    int64_t tap = channels * width;
+    int64_t weight_plane = plane_size(plan->block_channels * panels->width);
+    int64_t sum_plane = plane_size(plan->block_tiles * panels->width);
+    const float *taps = work->addresses.weights + panel * panels->width * channels * TAPS;
+    sn_block block = {
+        .sources = work->input_rows,
+        .taps = 1,
+        .outputs = work->sum_rows,
+        .rows = work->tile_count,
+        .columns = width,
+    };
+    for (int64_t first = 0; first < channels; first += plan->block_channels) {
+        block.depth = SN_MIN(plan->block_channels, channels - first);
+        work->routines->winograd_weights(work->weights, weight_plane, taps + first * width, tap,
+                                         block.depth * width);
+        int64_t next = first + block.depth < channels ? (first + block.depth) * width : TAPS * tap;
+        for (int64_t point = 0; point < PLANES; point++) {
+            block.weights = work->weights + point * weight_plane;
+            block.ahead =
+                point < TAPS ? (uintptr_t)taps + (size_t)(next + point * tap) * sizeof(float) : 0;
+            block.column = point * sum_plane;
+            work->routines->multiply(&block);
+            block.offset += input_plane(plan);
+        }
+        block.addends = (const float *const *)work->sum_rows;
+    }
+}
+
+static void finish_panel(const task *work, int64_t panel) {
+    const sn_winograd_step *plan = work->plan;
+    const sn_panels *panels = &work->kernel->panels;
+    int64_t column = panel * panels->width;
+    sn_winograd_tile tile = {
+        .plane = plane_size(plan->block_tiles * panels->width),
+        .bias = work->addresses.bias + column,
+        .columns = sn_panel_columns(panels, panel),
+        .addend_row = plan->residual.row * plan->y.dilation,
+        .addend_pixel = plan->residual.pixel * plan->x.dilation,
+        .output_row = plan->output.row * plan->y.dilation,
+        .output_pixel = plan->output.pixel * plan->x.dilation,
+        .activation = work->activation,
+    };
+    for (int64_t index = 0; index < work->tile_count; index++) {
+        corner at = work->corners[index];
+        tile.height = SN_MIN(OUTPUTS, sn_divide_up(plan->output.height - at.y, plan->y.dilation));
+        tile.width = SN_MIN(OUTPUTS, sn_divide_up(plan->output.width - at.x, plan->x.dilation));
+        if (tile.height <= 0 || tile.width <= 0) {
+            continue;
+        }
+        tile.planes = work->sum_rows[index];
+        tile.output =
+            work->addresses.output + sn_pixel_offset(&plan->output, at.image, at.y, at.x) + column;
+        if (work->addresses.residual != NULL) {
+            tile.addend = work->addresses.residual +
+                          sn_pixel_offset(&plan->residual, at.image, at.y, at.x) + column;
+        }
+        work->routines->winograd_output(&tile);
+    }
+}
+
+static void enter_block(task *work, int64_t first, int64_t count) {
+    const sn_winograd_step *plan = work->plan;
+    sn_cursor cursor = sn_cursor_at(plan->tiles, 3, first);
+    work->tile_count = count;
+    for (int64_t tile = 0; tile < count; tile++, sn_cursor_advance(&cursor)) {
+        work->corners[tile] = (corner){
+            cursor.at[0],
+            tile_start(cursor.at[1], plan->output.height, plan->y.dilation),
+            tile_start(cursor.at[2], plan->output.width, plan->x.dilation),
+        };
+        work->input_rows[tile] = work->inputs + tile * plan->block_channels;
+        work->sum_rows[tile] = work->sums + tile * work->kernel->panels.width;
+        transform_input(work, tile);
+    }
+}
+
+static void run_tasks(const void *context, int64_t begin, int64_t end, int worker) {
+    const sn_cpu_job *job = context;
+    const sn_product_step *product = job->step->state;
+    const sn_winograd_step *plan = &product->winograd;
+    task work = {
+        .routines = sn_cpu_routines(job->step),
+        .kernel = job->step->kernel->state,
+        .plan = plan,
+        .addresses = sn_product_bind(job),
+        .activation = product->activation,
+        .inputs = sn_cpu_share(job->frame, job->step, plan->inputs, worker),
+        .weights = sn_cpu_share(job->frame, job->step, plan->weights, worker),
+        .sums = sn_cpu_share(job->frame, job->step, plan->sums, worker),
+    };
+    for (int64_t index = begin; index < end; index++) {
+        sn_span tiles = sn_grid_rows(&plan->grid, index);
+        sn_span panels = sn_grid_columns(&plan->grid, index);
+        for (int64_t first = tiles.first; first < tiles.end; first += plan->block_tiles) {
+            enter_block(&work, first, SN_MIN(plan->block_tiles, tiles.end - first));
+            for (int64_t panel = panels.first; panel < panels.end; panel++) {
+                multiply_panel(&work, panel);
+                finish_panel(&work, panel);
+            }
+        }
+    }
+}
+
+void sn_winograd_launch(const sn_step *step, const sn_frame *frame) {
+    const sn_grid *grid = &((const sn_product_step *)step->state)->winograd.grid;
+    sn_cpu_parallel(frame->device, grid->row_parts * grid->column_parts, grid->task_cycles,
+                    run_tasks, &(sn_cpu_job){step, frame});
+}

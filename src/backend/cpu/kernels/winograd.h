@@ -1,0 +1,26 @@
+/* Convolutions of 3x3 with a stride of 1, by Winograd's method: a tile of 4x4 outputs takes 36
+ * multiplications for each pair of channels instead of 144.
+ *
+ * The transformed weights would be four times as large. So they are made anew in each run, a
+ * cached block at a time, from the panels that the direct product reads. That also leaves the
+ * choice between the two methods to each plan. */
+#pragma once
+
+#include "backend/cpu/kernels/image.h"
+#include "backend/cpu/kernels/layer.h"
+
+typedef struct sn_winograd_step {
+    sn_image_view source, residual, output;
+    sn_window_axis y, x;
+    int64_t tiles[3]; /* images, down and across; a dilation interleaves that many grids */
+    int64_t block_tiles;
+    int64_t block_channels;
+    sn_grid grid;
+    sn_share inputs, weights, sums;
+} sn_winograd_step;
+
+/* Plans a step of the product kernel if this method applies and takes fewer than `cycles` on its
+ * slowest thread. Otherwise leaves block_tiles at zero. */
+SNUG_MUST_CHECK snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *plan);
+
+void sn_winograd_launch(const sn_step *step, const sn_frame *frame);
