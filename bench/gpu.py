@@ -118,7 +118,9 @@ def main() -> None:
     tables = []
     with spawn.Manager() as manager, ProcessPoolExecutor(len(arguments.cases), spawn) as pool:
         barrier = manager.Barrier(len(arguments.cases))
-        futures = [pool.submit(run_case, arguments, *case, barrier) for case in arguments.cases]
+        futures = [
+            pool.submit(run_case, arguments, name, rows, barrier) for name, rows in arguments.cases
+        ]
         print(f"{'ms':32}{'Snug':>8}{arguments.peer:>9}  speed-up (target: 1 or more)")
         for (name, rows), future in zip(arguments.cases, futures, strict=True):
             label = f"{name}:{rows}"

@@ -38,7 +38,9 @@ def build(name: str) -> Any:
             parameter.data.fill_(0.1)
         elif not parameter.data.any():
             parameter.data.normal_(0, 0.02)
-    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    norms: list[Any] = [
+        module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)
+    ]
     for norm in norms:
         # Small gains keep a random deep network from amplifying rounding errors.
         norm.weight.data.uniform_(0.2, 0.4)
