@@ -155,16 +155,8 @@ static bool choose_frame(attention *found) {
            same_batch(&mixing[0]->type, &mixing[1]->type);
 }
 
-/* The fused node's mask cannot widen the scores. Where one might, the queries are stretched
- * first. That does not help the columns, but those are tied to the rows of the values. */
-static bool masks_fit(const attention *found) {
-    const sn_type *scores = &found->scoring->outputs[0]->type;
-    const sn_type *keys = &found->scoring->inputs[1]->type;
-    const sn_type *values = &found->mixing->inputs[1]->type;
-    bool tied = keys->dims[keys->rank - 1] == values->dims[values->rank - 2];
-    return sn_type_same_shape(scores, &found->frame) ||
-           ((tied || sn_same_tail(scores, &found->frame, 1)) &&
-            sn_shape_computable(found->mixing, &found->frame));
+static bool masks_may_widen(const attention *found) {
+    return !sn_type_same_shape(&found->scoring->outputs[0]->type, &found->frame);
 }
 
 static bool is_feasible(attention *found) {
@@ -178,7 +170,10 @@ static bool is_feasible(attention *found) {
         masked |= mask_of(found->stages[i]) != NULL;
         found->reshaped |= keeps_matrices(node);
     }
-    return found->reshaped ? choose_frame(found) : masks_fit(found);
+    if (found->reshaped) {
+        return choose_frame(found);
+    }
+    return !masks_may_widen(found) || sn_shape_computable(found->mixing, &found->frame);
 }
 
 typedef struct operands {
@@ -255,13 +250,20 @@ static snug_status take_stage(sn_node *before, stage at, operands *fused) {
     return SNUG_OK;
 }
 
+/* The fused node's mask cannot widen the scores, so the queries and keys stretch beforehand. */
+static snug_status stretch_to_frame(const attention *found, operands *fused) {
+    sn_type rows = found->frame;
+    const sn_type columns = {.rank = 2, .dims = {rows.dims[rows.rank - 1], 1}};
+    rows.dims[rows.rank - 1] = 1;
+    SN_TRY(sn_view_expanded(found->mixing, &rows, &fused->inputs[QUERIES]));
+    return sn_view_expanded(found->mixing, &columns, &fused->inputs[KEYS]);
+}
+
 static snug_status enter_frame(const attention *found, operands *fused) {
-    sn_type shape = found->frame;
     if (!found->reshaped) {
-        shape.dims[shape.rank - 1] = 1;
-        bool widens = !sn_type_same_shape(&found->scoring->outputs[0]->type, &found->frame);
-        return widens ? sn_view_expanded(found->mixing, &shape, &fused->inputs[QUERIES]) : SNUG_OK;
+        return masks_may_widen(found) ? stretch_to_frame(found, fused) : SNUG_OK;
     }
+    sn_type shape = found->frame;
     for (int i = QUERIES; i <= VALUES; i++) {
         const sn_type *own = &fused->inputs[i]->type;
         shape.dims[shape.rank - 2] = own->dims[own->rank - 2];
