@@ -337,7 +337,7 @@ const sn_op *sn_onnx_op(sn_bytes op_type) {
 
 static bool is_internal_attribute(const sn_node *node, const char *name) {
     bool has_epilogue = sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose");
-    return strcmp(name, "flatten_from_axis") == 0 ||
+    return strcmp(name, "flatten_from_axis") == 0 || strcmp(name, "result_dtype") == 0 ||
            (has_epilogue && strncmp(name, "activation", strlen("activation")) == 0);
 }
 

@@ -13,6 +13,8 @@ enum {
     ATTENTION_MASK = 3,
 };
 
+#define MOST_PICTURE_CHANNELS 4
+
 typedef struct history {
     snug_dtype declared;
     sn_value *converted; /* its latest conversion */
@@ -112,9 +114,35 @@ static snug_status retype_pointwise(const converter *self, sn_node *node) {
     return sn_node_set_formula(node, &formula);
 }
 
+/* A first convolution packs its picture anyway, and can convert it on the way. */
+static bool reads_picture(const converter *self, const sn_node *node) {
+    if (self->narrow == SNUG_DTYPE_NONE || !sn_node_is(node, "Conv")) {
+        return false;
+    }
+    const sn_value *input = node->inputs[0];
+    const sn_value *weights = node->inputs[1];
+    return input->type.dtype == SNUG_FLOAT32 && !input->is_constant &&
+           !sn_node_is(input->producer, sn_pointwise_op.name) && weights->is_constant &&
+           weights->type.rank == 4 && weights->type.dims[1] <= MOST_PICTURE_CHANNELS &&
+           sn_node_int(node, "group", 1) == 1;
+}
+
+/* Moving elements that are narrow already loses nothing, and puts their conversion off. */
+static bool moves_narrow(const converter *self, const sn_node *node) {
+    bool narrow = (node->op->flags & SN_OP_MOVES) != 0;
+    for (int i = 0; narrow && i < node->input_count; i++) {
+        const sn_value *input = node->inputs[i];
+        narrow = !input || !is_float_held(input->type.dtype) || input->type.dtype == self->narrow;
+    }
+    return narrow;
+}
+
 static snug_status retype_node(converter *self, sn_node *node) {
-    bool changed = false;
-    for (int i = 0; i < node->input_count; i++) {
+    node->full_precision &= !moves_narrow(self, node);
+    bool direct = reads_picture(self, node);
+    SN_TRY(direct ? sn_node_set_int(node, "result_dtype", self->narrow) : SNUG_OK);
+    bool changed = direct;
+    for (int i = direct ? 1 : 0; i < node->input_count; i++) {
         sn_value *value = node->inputs[i];
         if (value == NULL || !is_float_held(value->type.dtype)) {
             continue;

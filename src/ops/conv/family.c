@@ -5,8 +5,16 @@
 #include "ops/conv/geometry.h"
 #include "ops/elements.h"
 #include "ops/elementwise/pointwise.h"
+#include "ops/movement/operands.h"
 #include "ops/registry.h"
 #include "ops/rules.h"
+
+/* With `result_dtype`, which the passes set, a 16-bit network reads a float32 picture as it is. */
+static snug_status convolution_dtypes(const sn_infer *infer) {
+    SN_TRY(sn_dtypes_real(infer));
+    return sn_read_dtype(infer->node, "result_dtype", infer->inputs[0].type.dtype,
+                         &infer->outputs[0].dtype);
+}
 
 static snug_status convolution_shapes(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
@@ -54,12 +62,12 @@ static snug_status run_convolution(const sn_call *call) {
     &(const sn_op) {                                                                               \
         .name = op_name,                                                                           \
         .attributes = own_attributes " " SN_WINDOW_ATTRIBUTES " " SN_ACTIVATION_ATTRIBUTES,        \
-        .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .infer_dtypes = sn_dtypes_real,        \
+        .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .infer_dtypes = convolution_dtypes,    \
         .infer_shapes = convolution_shapes, .run = run_convolution,                                \
     }
 
 const sn_op *const sn_conv_ops[] = {
-    CONVOLUTION("Conv", "group:i"),
+    CONVOLUTION("Conv", "group:i result_dtype:i"),
     CONVOLUTION("ConvTranspose", "group:i output_padding:I output_shape:I"),
     NULL,
 };
