@@ -121,7 +121,7 @@ METHOD(context_set_input) {
     int dtype = 0;
     described_tensor described;
     if (!PyArg_ParseTuple(arguments, "O&sOi", to_session, &self, &name, &source, &dtype) ||
-        !describe_tensor(source, dtype, false, &described)) {
+        !describe_tensor(source, dtype, (tensor_role){"input", name, false}, &described)) {
         return NULL;
     }
     return none_or_raise(snug_context_set_input(self->context, name, &described.tensor));
@@ -139,7 +139,7 @@ METHOD(context_set_output) {
         return none_or_raise(snug_context_set_output(self->context, name, NULL));
     }
     described_tensor described;
-    if (!describe_tensor(source, dtype, true, &described)) {
+    if (!describe_tensor(source, dtype, (tensor_role){"output", name, true}, &described)) {
         return NULL;
     }
     snug_status status = snug_context_set_output(self->context, name, &described.tensor);
@@ -192,7 +192,7 @@ static PyObject *result_object(const void *source, size_t index) {
 
 static PyObject *raise_run_failure(const session *self, snug_status status) {
     if (self->allocation_message != NULL) {
-        return raise_error(self->allocation_status, self->allocation_message);
+        return raise_error(self->allocation_status, "%s", self->allocation_message);
     }
     return raise_status(status);
 }
@@ -244,6 +244,14 @@ METHOD(context_wait) {
     return none_or_raise(status);
 }
 
+METHOD(context_done) {
+    session *self = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", to_session, &self)) {
+        return NULL;
+    }
+    return PyBool_FromLong(snug_context_done(self->context));
+}
+
 static PyObject *time_object(const void *times, size_t index) {
     const snug_kernel_time *time = (const snug_kernel_time *)times + index;
     return Py_BuildValue("NNNd", text_object(time->node), text_object(time->op),
@@ -269,9 +277,15 @@ METHOD(context_time_kernels) {
 }
 
 PyMethodDef context_methods[] = {
-    ENTRY(context_create),       ENTRY(context_set_input),
-    ENTRY(context_set_output),   ENTRY(context_set_profile),
-    ENTRY(context_set_scratch),  ENTRY(context_memory),
-    ENTRY(context_run),          ENTRY(context_wait),
-    ENTRY(context_time_kernels), {0},
+    ENTRY(context_create),
+    ENTRY(context_set_input),
+    ENTRY(context_set_output),
+    ENTRY(context_set_profile),
+    ENTRY(context_set_scratch),
+    ENTRY(context_memory),
+    ENTRY(context_run),
+    ENTRY(context_wait),
+    ENTRY(context_done),
+    ENTRY(context_time_kernels),
+    {0},
 };

@@ -1,9 +1,11 @@
 /* Converts between Python's objects and Snug's errors, text, shapes and handles. */
 #include "native.h"
 
-PyObject *raise_error(snug_status status, const char *message) {
-    /* The message is copied first: Python code may call Snug, which overwrites it. */
-    PyObject *text = text_object(message);
+PyObject *raise_error(snug_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    PyObject *text = PyUnicode_FromFormatV(format, arguments);
+    va_end(arguments);
     PyObject *errors = text != NULL ? PyImport_ImportModule("snugrt._errors") : NULL;
     PyObject *error =
         errors != NULL ? PyObject_CallMethod(errors, "from_status", "iO", (int)status, text) : NULL;
@@ -17,7 +19,7 @@ PyObject *raise_error(snug_status status, const char *message) {
 }
 
 PyObject *raise_status(snug_status status) {
-    return raise_error(status, snug_last_error());
+    return raise_error(status, "%s", snug_last_error());
 }
 
 PyObject *none_or_raise(snug_status status) {
@@ -73,10 +75,8 @@ int to_shape(PyObject *object, void *result) {
         return 0;
     }
     if (rank > SNUG_MAX_RANK) {
-        char message[80];
-        snprintf(message, sizeof message, "a shape has %zd axes: expected at most %d", rank,
-                 SNUG_MAX_RANK);
-        raise_error(SNUG_INVALID_ARGUMENT, message);
+        raise_error(SNUG_INVALID_ARGUMENT, "a shape has %zd axes: expected at most %d", rank,
+                    SNUG_MAX_RANK);
         return 0;
     }
     shape->rank = (int32_t)rank;

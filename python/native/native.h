@@ -31,8 +31,8 @@ extern PyMethodDef tensor_methods[];
 
 /* ---- convert.c ---- */
 
-/* These set snugrt.Error and return NULL. */
-PyObject *raise_error(snug_status status, const char *message);
+/* These set snugrt.Error and return NULL. The format is PyUnicode_FromFormat's. */
+PyObject *raise_error(snug_status status, const char *format, ...);
 PyObject *raise_status(snug_status status);
 
 PyObject *none_or_raise(snug_status status);
@@ -88,6 +88,12 @@ typedef struct described_tensor {
     int64_t strides[SNUG_MAX_RANK];
 } described_tensor;
 
+typedef struct tensor_role {
+    const char *kind; /* "input", "output" or "buffer" */
+    const char *name;
+    bool writable;
+} tensor_role;
+
 /* Describes a NumPy array of this dtype, or a DLPack capsule if dtype is 0. Holding `source` keeps
  * the memory valid. Returns false with an exception set. */
-bool describe_tensor(PyObject *source, int dtype, bool writable, described_tensor *result);
+bool describe_tensor(PyObject *source, int dtype, tensor_role role, described_tensor *result);

@@ -93,8 +93,8 @@ METHOD(runtime_memory) {
     if (status != SNUG_OK) {
         return raise_status(status);
     }
-    return Py_BuildValue("KKKKKK", memory.weights, memory.scratch, memory.buffers, memory.total,
-                         memory.peak, memory.budget);
+    return Py_BuildValue("KKKKKKK", memory.weights, memory.scratch, memory.buffers, memory.total,
+                         memory.peak, memory.budget, memory.replays);
 }
 
 METHOD(runtime_trim) {

@@ -55,41 +55,44 @@ typedef struct exported_tensor {
     PyObject *owner;
 } exported_tensor;
 
-static bool refuse(snug_status status, const char *message) {
-    raise_error(status, message);
+static bool refuse(tensor_role role, snug_status status, const char *message) {
+    raise_error(status, "%s '%s': %s", role.kind, role.name, message);
     return false;
 }
 
-static bool refuse_read_only(void) {
-    return refuse(SNUG_INVALID_ARGUMENT, "the tensor is read-only: expected a writable one");
+static bool refuse_read_only(tensor_role role) {
+    return refuse(role, SNUG_INVALID_ARGUMENT, "the tensor is read-only: expected a writable one");
 }
 
-static bool describe_capsule(PyObject *capsule, bool writable, snug_tensor *result) {
+static bool describe_capsule(PyObject *capsule, tensor_role role, snug_tensor *result) {
     const void *tensor = NULL;
     if (PyCapsule_IsValid(capsule, VERSIONED_CAPSULE)) {
         const versioned_tensor *versioned = PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE);
         if (versioned->major != 1) {
-            return refuse(SNUG_UNSUPPORTED, "the tensor is of a newer DLPack: expected version 1");
+            return refuse(role, SNUG_UNSUPPORTED,
+                          "the tensor is of a newer DLPack: expected version 1");
         }
-        if (writable && (versioned->flags & READ_ONLY_FLAG) != 0) {
-            return refuse_read_only();
+        if (role.writable && (versioned->flags & READ_ONLY_FLAG) != 0) {
+            return refuse_read_only(role);
         }
         tensor = &versioned->tensor;
     } else if (PyCapsule_IsValid(capsule, LEGACY_CAPSULE)) {
         tensor = PyCapsule_GetPointer(capsule, LEGACY_CAPSULE);
     } else {
-        return refuse(SNUG_INVALID_ARGUMENT, "__dlpack__ did not give an unused DLPack capsule");
+        return refuse(role, SNUG_INVALID_ARGUMENT,
+                      "__dlpack__ did not give an unused DLPack capsule");
     }
     snug_status status = snug_tensor_from_dlpack(tensor, result);
-    return status == SNUG_OK || refuse(status, snug_last_error());
+    return status == SNUG_OK || refuse(role, status, snug_last_error());
 }
 
-static bool describe_view(const Py_buffer *view, int dtype, described_tensor *result) {
+static bool describe_view(const Py_buffer *view, int dtype, tensor_role role,
+                          described_tensor *result) {
     if (view->ndim > SNUG_MAX_RANK) {
         char message[80];
         snprintf(message, sizeof message, "the array has %d axes: expected at most %d", view->ndim,
                  SNUG_MAX_RANK);
-        return refuse(SNUG_INVALID_ARGUMENT, message);
+        return refuse(role, SNUG_INVALID_ARGUMENT, message);
     }
     result->tensor = (snug_tensor){.data = view->buf,
                                    .dtype = (snug_dtype)dtype,
@@ -102,16 +105,16 @@ static bool describe_view(const Py_buffer *view, int dtype, described_tensor *re
     return true;
 }
 
-bool describe_tensor(PyObject *source, int dtype, bool writable, described_tensor *result) {
+bool describe_tensor(PyObject *source, int dtype, tensor_role role, described_tensor *result) {
     if (dtype == SNUG_DTYPE_NONE) {
-        return describe_capsule(source, writable, &result->tensor);
+        return describe_capsule(source, role, &result->tensor);
     }
     Py_buffer view;
     if (PyObject_GetBuffer(source, &view, PyBUF_STRIDES) != 0) {
         return false;
     }
-    bool described =
-        writable && view.readonly ? refuse_read_only() : describe_view(&view, dtype, result);
+    bool described = role.writable && view.readonly ? refuse_read_only(role)
+                                                    : describe_view(&view, dtype, role, result);
     PyBuffer_Release(&view);
     return described;
 }
@@ -133,12 +136,13 @@ METHOD(tensor_extent) {
     int dtype = 0;
     described_tensor described;
     if (!PyArg_ParseTuple(arguments, "Oi", &source, &dtype) ||
-        !describe_tensor(source, dtype, true, &described)) {
+        !describe_tensor(source, dtype, (tensor_role){"buffer", "scratch", true}, &described)) {
         return NULL;
     }
     size_t bytes = 0;
     if (!is_dense(&described.tensor, &bytes)) {
-        return raise_error(SNUG_INVALID_ARGUMENT, "the tensor is strided: expected a dense one");
+        return raise_error(SNUG_INVALID_ARGUMENT,
+                           "the scratch buffer is strided: expected a dense one");
     }
     return Py_BuildValue("Nn", PyLong_FromVoidPtr(described.tensor.data), (Py_ssize_t)bytes);
 }

@@ -124,6 +124,10 @@ class Context:
             self._stream = None
             self._retired.clear()
 
+    def done(self) -> bool:
+        """Whether the latest `enqueue` has finished, so that its tensors may be reused."""
+        return _native.context_done(self._handle)
+
     def time_kernels(self) -> list[KernelTime]:
         """Runs once, timing each kernel apart."""
         self._refresh()

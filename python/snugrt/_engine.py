@@ -15,8 +15,6 @@ from ._tensors import Place, Stream, Tensor, stream_handle
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 Path: TypeAlias = str | os.PathLike[str]
 
-_MOST_IN_FLIGHT = 32
-
 
 def to_shape(name: str, sizes: Sequence[int]) -> Shape:
     """Checks that `sizes` can be the shape of the tensor `name`."""
@@ -96,7 +94,7 @@ class Engine:
 
         Results go into the tensors of `outputs`. The rest are DeviceArrays if an input is on the
         device, and else NumPy arrays; `location` chooses otherwise. With a `stream` the call only
-        enqueues, and keeps the tensors alive until the device has used them.
+        enqueues, and holds the tensors until a later `run` or `wait` finds them used.
         """
         if not isinstance(inputs, dict | Mapping):
             names = ", ".join(repr(port.name) for port in self.inputs)
@@ -178,8 +176,10 @@ class Engine:
     def _take_context(self, input_count: int) -> Context:
         if self._in_flight and self._collecting.acquire(blocking=False):
             try:
-                while len(self._in_flight) > _MOST_IN_FLIGHT:
+                while self._in_flight and self._in_flight[0].done():
                     self._collect_oldest()
+                # One slow stream must not keep the tensors of all others alive.
+                self._in_flight.rotate(-1)
             finally:
                 self._collecting.release()
         # A used context would take a missing input from the request before.

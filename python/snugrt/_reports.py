@@ -28,6 +28,7 @@ class Memory:
     total: int
     peak: int  # the highest total so far
     budget: int  # 0 for none
+    replays: int  # an estimate for the driver's graphs: in the budget, but not in the total
 
 
 @dataclass(frozen=True)
