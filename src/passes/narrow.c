@@ -25,7 +25,7 @@ enum {
 
 typedef uint8_t traits;
 
-bool sn_is_layer(const sn_node *node) {
+static bool is_layer(const sn_node *node) {
     static const char *const names[] = {"Conv", "ConvTranspose", "Linear", "MatMul",
                                         "ScaledAttention"};
     return sn_node_is_among(node, names, SN_COUNT_OF(names));
@@ -46,7 +46,7 @@ static bool is_sum(const sn_node *node) {
 }
 
 static bool is_large_number(double number) {
-    return isfinite(number) && fabs(number) > LARGEST_FLOAT16;
+    return fabs(number) > LARGEST_FLOAT16 && isfinite(number);
 }
 
 static bool is_large(const sn_value *value, const traits *known) {
@@ -55,8 +55,9 @@ static bool is_large(const sn_value *value, const traits *known) {
     }
     const sn_tensor tensor = sn_constant_tensor(value);
     int64_t count = sn_type_count(&value->type);
+    const float *floats = tensor.dtype == SNUG_FLOAT32 ? tensor.data : NULL;
     for (int64_t i = 0; i < count; i++) {
-        if (is_large_number(sn_load_real(&tensor, i))) {
+        if (is_large_number(floats != NULL ? floats[i] : sn_load_real(&tensor, i))) {
             return true;
         }
     }
@@ -143,7 +144,7 @@ static traits traits_from_inputs(const sn_node *node, const traits *known) {
 }
 
 static snug_status look_forwards(const sn_node *node, traits *known) {
-    traits found = sn_is_layer(node) ? AFTER_LAYER : traits_from_inputs(node, known);
+    traits found = is_layer(node) ? AFTER_LAYER : traits_from_inputs(node, known);
     if (node->op->express != NULL) {
         sn_formula formula;
         SN_TRY(sn_node_formula(node, &formula));
@@ -168,15 +169,30 @@ static bool is_geometry(const sn_node *node) {
     return sn_dim_known(depth) && depth <= LONGEST_GEOMETRIC_SIDE;
 }
 
+/* A layer converts its weights, and a normalisation its input, though its result is small. */
+static bool would_overflow(const sn_node *node, const traits *known) {
+    if (is_normalisation(node)) {
+        return is_large(node->inputs[0], known);
+    }
+    bool large = false;
+    int count = sn_node_is(node, "ScaledAttention") ? SN_ATTENTION_MASK : node->input_count;
+    for (int i = 0; is_layer(node) && i < count; i++) {
+        const sn_value *input = node->inputs[i];
+        large |= input != NULL && input->is_constant && is_large(input, known);
+    }
+    return large;
+}
+
 static snug_status look_backwards(sn_node *node, traits *known) {
     traits own = 0;
     for (int i = 0; i < node->output_count; i++) {
         own |= known[node->outputs[i]->id];
     }
-    bool layer = sn_is_layer(node) && !is_geometry(node);
+    bool layer = is_layer(node) && !is_geometry(node);
     traits wanted = AFTER_LAYER | BEFORE_LAYER;
     node->full_precision = node->on_host || (node->op->flags & SN_OP_CONTROL) ||
-                           (!layer && (own != wanted || sn_is_layer(node)));
+                           (!layer && (own != wanted || is_layer(node))) ||
+                           would_overflow(node, known);
     traits passed = layer ? BEFORE_LAYER : own & (BEFORE_LAYER | EXACT);
     if (node->op->express != NULL) {
         sn_formula formula;

@@ -9,10 +9,6 @@
 #include "ops/evaluate.h"
 #include "passes/pipeline.h"
 
-enum {
-    ATTENTION_MASK = 3,
-};
-
 #define MOST_PICTURE_CHANNELS 4
 
 typedef struct history {
@@ -93,7 +89,7 @@ static snug_dtype wanted_dtype(const converter *self, const sn_node *node, int i
         return declared;
     }
     bool is_weight = value->is_constant && input > 0 && !(node->op->flags & SN_OP_MOVES);
-    bool is_mask = sn_node_is(node, "ScaledAttention") && input == ATTENTION_MASK;
+    bool is_mask = sn_node_is(node, "ScaledAttention") && input == SN_ATTENTION_MASK;
     bool reads_any = sn_node_is(node, sn_pointwise_op.name) && !value->is_constant;
     if ((node->op->flags & SN_OP_SHAPE_ONLY) || reads_any ||
         (self->narrow != SNUG_DTYPE_NONE && (is_weight || is_mask || node->op->express != NULL))) {
@@ -116,7 +112,7 @@ static snug_status retype_pointwise(const converter *self, sn_node *node) {
 
 /* A first convolution packs its picture anyway, and can convert it on the way. */
 static bool reads_picture(const converter *self, const sn_node *node) {
-    if (self->narrow == SNUG_DTYPE_NONE || !sn_node_is(node, "Conv")) {
+    if (self->narrow == SNUG_DTYPE_NONE || node->full_precision || !sn_node_is(node, "Conv")) {
         return false;
     }
     const sn_value *input = node->inputs[0];

@@ -3,8 +3,8 @@
 
 #include "ir/op.h"
 
-/* A convolution, a matrix product or attention. */
-bool sn_is_layer(const sn_node *node);
+/* ScaledAttention reads this input in whatever type it comes. */
+#define SN_ATTENTION_MASK 3
 
 /* Sets `full_precision` on every node. Expects Pointwise nodes and the host marked. */
 SNUG_MUST_CHECK snug_status sn_choose_full_precision(sn_model *model);

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
+
 from support import assert_outputs_close, load, reference, shared_path
 
 
