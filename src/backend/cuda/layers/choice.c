@@ -143,12 +143,7 @@ static snug_status guess_convolution(sn_cuda_device *device, const sn_problem *p
         {SN_SOLVER_CUDNN, SN_FORM_BARE, 1, SN_MAX_BYTES, 0, true},
         {SN_SOLVER_CUDNN_FALLBACK, SN_FORM_BARE, 1, SN_MAX_BYTES, 0, true},
     };
-    /* Other fusions are seldom precompiled, so asking is left to the tuner. */
-    sn_code code = problem->activation.code;
-    bool is_usual =
-        !problem->convolution.is_transposed && (code == SN_CODE_NONE || code == SN_CODE_RELU);
-    size_t first = is_usual ? 0 : 1;
-    return find_first(device, problem, searches + first, SN_COUNT_OF(searches) - first, found);
+    return find_first(device, problem, searches, SN_COUNT_OF(searches), found);
 }
 
 snug_status sn_choose_method(sn_cuda_device *device, const sn_problem *problem,

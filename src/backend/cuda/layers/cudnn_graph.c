@@ -136,46 +136,17 @@ static snug_status add_sum(builder *self, sn_role role) {
     return add_pointwise(self, function, term);
 }
 
-static snug_status choose_mode(sn_activation activation, cudnnPointwiseMode_t *mode) {
-    static const struct {
-        sn_code code;
-        cudnnPointwiseMode_t mode;
-    } modes[] = {
-        {SN_CODE_RELU, CUDNN_POINTWISE_RELU_FWD},
-        {SN_CODE_CLIP, CUDNN_POINTWISE_RELU_FWD},
-        {SN_CODE_LEAKY_RELU, CUDNN_POINTWISE_RELU_FWD},
-        {SN_CODE_SIGMOID, CUDNN_POINTWISE_SIGMOID_FWD},
-        {SN_CODE_TANH, CUDNN_POINTWISE_TANH_FWD},
-        {SN_CODE_SILU, CUDNN_POINTWISE_SWISH_FWD},
-        {SN_CODE_GELU, CUDNN_POINTWISE_GELU_FWD},
-        {SN_CODE_GELU_TANH, CUDNN_POINTWISE_GELU_APPROX_TANH_FWD},
-    };
-    bool is_plain = activation.code != SN_CODE_CLIP || (activation.b == 0 && activation.c > 0);
-    for (size_t i = 0; i < SN_COUNT_OF(modes) && is_plain; i++) {
-        if (modes[i].code == activation.code) {
-            *mode = modes[i].mode;
-            return SNUG_OK;
-        }
-    }
-    return sn_fail(SNUG_UNSUPPORTED, "cuDNN does not have this activation");
-}
-
-static snug_status add_activation(builder *self, sn_activation activation) {
-    cudnnPointwiseMode_t mode = CUDNN_POINTWISE_IDENTITY;
-    SN_TRY(choose_mode(activation, &mode));
-    const int rectifies = mode == CUDNN_POINTWISE_RELU_FWD;
+static snug_status add_relu(builder *self) {
+    const cudnnPointwiseMode_t mode = CUDNN_POINTWISE_RELU_FWD;
     const double lowest = 0;
-    const double highest =
-        activation.code == SN_CODE_CLIP ? SN_MIN(activation.c, FLT_MAX) : FLT_MAX;
-    const double slope = activation.code == SN_CODE_LEAKY_RELU ? activation.b : 0;
-    const double beta = 1;
+    const double highest = FLT_MAX;
+    const double slope = 0;
     const sn_cudnn_attribute attributes[] = {
         SN_CUDNN_ONE(POINTWISE_MODE, POINTWISE_MODE, mode),
         SN_CUDNN_ONE(POINTWISE_MATH_PREC, DATA_TYPE, arithmetic),
-        SN_CUDNN_LIST(POINTWISE_RELU_LOWER_CLIP, DOUBLE, rectifies, &lowest),
-        SN_CUDNN_LIST(POINTWISE_RELU_UPPER_CLIP, DOUBLE, rectifies, &highest),
-        SN_CUDNN_LIST(POINTWISE_RELU_LOWER_CLIP_SLOPE, DOUBLE, rectifies, &slope),
-        SN_CUDNN_LIST(POINTWISE_SWISH_BETA, DOUBLE, mode == CUDNN_POINTWISE_SWISH_FWD, &beta),
+        SN_CUDNN_ONE(POINTWISE_RELU_LOWER_CLIP, DOUBLE, lowest),
+        SN_CUDNN_ONE(POINTWISE_RELU_UPPER_CLIP, DOUBLE, highest),
+        SN_CUDNN_ONE(POINTWISE_RELU_LOWER_CLIP_SLOPE, DOUBLE, slope),
     };
     void *function = NULL;
     SN_TRY(SN_CUDNN_MAKE(self->pool, POINTWISE, attributes, &function));
@@ -190,6 +161,10 @@ snug_status sn_cudnn_graph(sn_cudnn_pool *pool, cudnnHandle_t handle, const sn_p
         .problem = problem,
         .total = 1 + problem->has_residual + problem->has_bias + activates,
     };
+    if ((activates && problem->activation.code != SN_CODE_RELU) ||
+        (problem->convolution.is_transposed && self.total > 1)) {
+        return sn_fail(SNUG_UNSUPPORTED, "cuDNN would have to compile this fusion");
+    }
     SN_TRY(add_convolution(&self));
     if (problem->has_residual) {
         SN_TRY(add_sum(&self, SN_ROLE_RESIDUAL));
@@ -198,7 +173,7 @@ snug_status sn_cudnn_graph(sn_cudnn_pool *pool, cudnnHandle_t handle, const sn_p
         SN_TRY(add_sum(&self, SN_ROLE_BIAS));
     }
     if (activates) {
-        SN_TRY(add_activation(&self, problem->activation));
+        SN_TRY(add_relu(&self));
     }
     const sn_cudnn_attribute attributes[] = {
         SN_CUDNN_LIST(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, self.count, self.operations),

@@ -1,0 +1,256 @@
+"""Convolutions and matrix products through cuDNN and cuBLASLt, before and after tuning."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import assert_outputs_close, load, make_model, node, random, reference
+
+import snugrt
+
+PRECISIONS = ["fp32", "tf32", "fp16", "bf16"]
+LAYERS = {"Conv", "ConvTranspose", "Linear", "MatMul"}
+
+# Tighter than for a whole model, since these have a layer or two.
+TOLERANCES = {"fp32": 2e-5, "tf32": 3e-3, "fp16": 3e-3, "bf16": 2e-2}
+
+
+@pytest.fixture
+def fresh_runtime(cuda_runtime, tmp_path):
+    """A runtime that has tuned nothing, and keeps what it tunes in `tmp_path`."""
+    return snugrt.Runtime(device=cuda_runtime.device.name, cache_dir=tmp_path)
+
+
+def weights(*shape):
+    return random(*shape) / np.float32(np.sqrt(np.prod(shape[1:])))
+
+
+def layer_kernels(engine, inputs):
+    times = engine.context(inputs).time_kernels()
+    return [time.kernel for time in times if time.op in LAYERS]
+
+
+def check(runtime, model, inputs, precision="fp16", *, tunes=False):
+    """Compares with ONNX Runtime, and returns the layers' kernels, which must be the libraries'."""
+    expected = reference(model, inputs)
+    engine = load(runtime, model, precision, tuning=tunes)
+    poison = {name: np.full_like(array, np.nan) for name, array in inputs.items()}
+    for tuned in range(1 + tunes):
+        if tuned:
+            engine.tune({name: array.shape for name, array in inputs.items()})
+        # No method may depend on what its output or its workspace held.
+        engine.run(poison)
+        assert_outputs_close(engine.run(inputs), expected, tolerance=TOLERANCES[precision])
+        kernels = layer_kernels(engine, inputs)
+        assert kernels
+        assert all("cudnn" in name or "cublaslt" in name for name in kernels), kernels
+        assert not any("elements" in name for name in kernels), kernels
+    return kernels
+
+
+def convolution(shape, filters, op="Conv", *, bias=True, **attributes):
+    """A convolution and a ReLU."""
+    channels = filters[0] if op == "Conv" else filters[1] * attributes.get("group", 1)
+    inputs = {"x": random(*shape)}
+    constants = {"w": weights(*filters)} | ({"b": random(channels)} if bias else {})
+    nodes = [node(op, ["x", *constants], "c", **attributes), node("Relu", "c", "y")]
+    return make_model(nodes, inputs, "y", constants), inputs
+
+
+CONVOLUTIONS = {
+    "3x3": ((2, 16, 9, 11), (24, 16, 3, 3), {"pads": [1] * 4}),
+    "no bias": ((2, 16, 9, 11), (24, 16, 3, 3), {"bias": False}),
+    "1x1": ((2, 32, 5, 7), (16, 32, 1, 1), {}),
+    "1x1 strided": ((1, 32, 8, 7), (16, 32, 1, 1), {"strides": [2, 2]}),
+    "1x1 padded at the end": ((1, 16, 4, 4), (16, 16, 1, 1), {"pads": [0, 0, 1, 1]}),
+    "odd channels": ((3, 13, 7, 6), (7, 13, 3, 3), {"pads": [1] * 4}),
+    "odd 1x1": ((3, 13, 7, 6), (7, 13, 1, 1), {}),
+    "groups": ((2, 32, 8, 8), (32, 8, 3, 3), {"group": 4, "pads": [1] * 4}),
+    "odd groups": ((1, 15, 6, 6), (9, 5, 3, 3), {"group": 3}),
+    "dilated": ((1, 16, 12, 12), (8, 16, 3, 3), {"dilations": [2, 3], "pads": [2, 3, 2, 3]}),
+    "same": ((2, 16, 8, 10), (16, 16, 3, 3), {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
+    "uneven pads": ((1, 8, 6, 7), (8, 8, 3, 2), {"pads": [2, 0, 0, 3]}),
+    "1-D": ((2, 16, 31), (8, 16, 5), {"pads": [2, 1], "strides": [2]}),
+    "3-D": ((1, 8, 5, 6, 7), (16, 8, 3, 3, 3), {"pads": [1] * 6, "strides": [1, 2, 1]}),
+}
+
+STEMS = {
+    "7x7 by 2": ((2, 3, 33, 30), (16, 3, 7, 7), {"strides": [2, 2], "pads": [3] * 4}),
+    "3x3 by 2": ((1, 3, 16, 17), (8, 3, 3, 3), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+    "3x3 by 1": ((1, 3, 9, 10), (8, 3, 3, 3), {"pads": [1] * 4}),
+    "11x11 by 4": ((1, 3, 39, 42), (8, 3, 11, 11), {"strides": [4, 4], "pads": [2] * 4}),
+    "patches": ((2, 3, 33, 50), (32, 3, 16, 16), {"strides": [16, 16]}),
+    "2x2 patches": ((2, 4, 8, 9), (8, 4, 2, 2), {"strides": [2, 2]}),
+    "grey": ((1, 1, 12, 14), (6, 1, 5, 3), {"strides": [3, 2]}),
+    "dilated": ((1, 2, 13, 13), (8, 2, 3, 3), {"strides": [2, 2], "dilations": [2, 2]}),
+}
+
+TRANSPOSED = {
+    "2x2 by 2": ((2, 16, 5, 6), (16, 8, 2, 2), {"strides": [2, 2]}),
+    "output padding": (
+        (1, 16, 5, 6),
+        (16, 8, 3, 3),
+        {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]},
+    ),
+    "1x1": ((2, 16, 5, 6), (16, 24, 1, 1), {}),
+    "groups": ((1, 6, 4, 4), (6, 5, 4, 4), {"group": 2, "strides": [2, 2], "pads": [1] * 4}),
+    "1-D": ((2, 8, 9), (8, 3, 4), {"strides": [3], "output_padding": [1]}),
+    "3-D": ((1, 8, 3, 4, 3), (8, 8, 2, 2, 2), {"strides": [2, 2, 2]}),
+}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("case", CONVOLUTIONS)
+def test_convolution(cuda_runtime, case, precision):
+    shape, filters, attributes = CONVOLUTIONS[case]
+    check(cuda_runtime, *convolution(shape, filters, **attributes), precision)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16"])
+@pytest.mark.parametrize("case", STEMS)
+def test_stem(cuda_runtime, case, precision):
+    shape, filters, attributes = STEMS[case]
+    (kernel,) = check(cuda_runtime, *convolution(shape, filters, **attributes), precision)
+    assert kernel.startswith("pack+")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("case", TRANSPOSED)
+def test_transposed_convolution(cuda_runtime, case, precision):
+    shape, filters, attributes = TRANSPOSED[case]
+    check(cuda_runtime, *convolution(shape, filters, "ConvTranspose", **attributes), precision)
+
+
+def test_a_convolution_that_cudnn_declines_is_still_right(cuda_runtime):
+    model, inputs = convolution(
+        (1, 8, 4, 5), (8, 8, 3, 3), "ConvTranspose", strides=[2, 2], pads=[0, 2, 1, 0]
+    )
+    outputs = load(cuda_runtime, model).run(inputs)
+    assert_outputs_close(outputs, reference(model, inputs))
+
+
+def test_weights_that_are_inputs(cuda_runtime):
+    inputs = {"x": random(2, 3, 8, 8), "w": weights(8, 3, 3, 3), "b": random(8)}
+    check(cuda_runtime, make_model([node("Conv", "x w b", "y")], inputs, "y"), inputs)
+
+
+def bottleneck(activation, channels=32, side=10):
+    """A 1x1 and a 3x3 convolution, each adding a residual that it may overwrite."""
+    inputs = {"x": random(2, channels, side, side)}
+    constants = {"low": np.float32(0), "high": np.float32(1.5)}
+    nodes = []
+    for index, size in enumerate([1, 3, 1, 3]):
+        constants[f"w{index}"] = weights(channels, channels, size, size)
+        constants[f"b{index}"] = random(channels)
+        source = f"y{index - 1}" if index > 0 else "x"
+        total = f"c{index}"
+        nodes.append(node("Conv", f"{source} w{index} b{index}", total, pads=[size // 2] * 4))
+        if index >= 2:
+            nodes.append(node("Add", f"{total} y{index - 2}", f"s{index}"))
+            total = f"s{index}"
+        operands = [total, "low", "high"] if activation == "Clip" else [total]
+        nodes.append(node(activation, operands, f"y{index}"))
+    return make_model(nodes, inputs, "y3", constants), inputs
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_residuals_before_and_after_tuning(fresh_runtime, precision):
+    kernels = check(fresh_runtime, *bottleneck("Relu"), precision, tunes=True)
+    assert len(kernels) == 4
+
+
+@pytest.mark.parametrize("activation", ["Clip", "LeakyRelu", "Sigmoid", "HardSwish", "Gelu"])
+def test_activations_before_and_after_tuning(cuda_runtime, activation):
+    check(cuda_runtime, *bottleneck(activation), tunes=True)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_perceptron_before_and_after_tuning(fresh_runtime, precision, approximate):
+    inputs = {"x": random(3, 7, 40)}
+    constants = {"u": weights(72, 40).T, "a": random(72), "v": weights(40, 72).T, "b": random(40)}
+    nodes = [
+        node("MatMul", "x u", "p"),
+        node("Add", "p a", "q"),
+        node("Gelu", "q", "g", approximate=approximate),
+        node("MatMul", "g v", "r"),
+        node("Add", "r b", "s"),
+        node("Add", "s x", "y"),
+    ]
+    model = make_model(nodes, inputs, "y", constants)
+    kernels = check(fresh_runtime, model, inputs, precision, tunes=True)
+    assert ["+" in name for name in kernels] == [approximate == "none", False]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5, 7), (7, 3)),
+        ((2, 3, 8, 16), (2, 3, 16, 24)),
+        ((2, 3, 8, 16), (16, 8)),
+        ((8, 16), (4, 16, 8)),
+        ((2, 1, 5, 6), (3, 6, 4)),
+        ((9,), (2, 9, 4)),
+        ((2, 4, 9), (9,)),
+        ((4, 6, 1), (4, 1, 5)),
+    ],
+)
+def test_matmul(cuda_runtime, left, right, precision):
+    inputs = {"a": random(*left), "b": random(*right)}
+    check(cuda_runtime, make_model([node("MatMul", "a b", "y")], inputs, "y"), inputs, precision)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "is_copied"),
+    [((3, 16, 8), [0, 2, 1], False), ((8, 3, 16), [1, 0, 2], False), ((8, 16, 3), [2, 0, 1], True)],
+)
+def test_matmul_reads_transposes_in_place(cuda_runtime, shape, order, is_copied):
+    inputs = {"a": random(*shape), "b": random(3, 24, 16)}
+    nodes = [
+        node("Transpose", "a", "left", perm=order),
+        node("Transpose", "b", "right", perm=[0, 2, 1]),
+        node("MatMul", "left right", "y"),
+    ]
+    (kernel,) = check(cuda_runtime, make_model(nodes, inputs, "y"), inputs, "fp32")
+    assert kernel.startswith("copy+") == is_copied
+
+
+def test_matmul_reads_an_unaligned_slice(cuda_runtime):
+    inputs = {"a": random(2, 8, 24), "b": random(2, 16, 8)}
+    bounds = {"start": [3], "end": [19], "axis": [2]}
+    nodes = [node("Slice", "a start end axis", "left"), node("MatMul", "left b", "y")]
+    check(cuda_runtime, make_model(nodes, inputs, "y", bounds), inputs)
+
+
+def test_tuning_is_kept_on_disk_and_survives_damage(cuda_runtime, tmp_path, monkeypatch):
+    model, inputs = convolution((2, 16, 9, 11), (24, 16, 3, 3))
+    log = tmp_path / "log"
+    monkeypatch.setenv("SNUG_TUNING_LOG", str(log))
+
+    def tune_afresh():
+        log.write_text("")
+        runtime = snugrt.Runtime(device=cuda_runtime.device.name, cache_dir=tmp_path)
+        return check(runtime, model, inputs, tunes=True), log.read_text() != ""
+
+    kernels, timed = tune_afresh()
+    assert timed
+    assert tune_afresh() == (kernels, False)
+    (record,) = (tmp_path / "tuning").iterdir()
+    content = bytearray(record.read_bytes())
+    content[len(content) // 2] ^= 1
+    record.write_bytes(content)
+    assert tune_afresh()[1]
+
+
+def test_threads_plan_tune_and_replay_together(fresh_runtime):
+    cases = [bottleneck("Relu", side=side) for side in (6, 6, 7, 8)]
+    expected = [reference(*case) for case in cases]
+
+    def serve(case, outputs):
+        engine = load(fresh_runtime, case[0], "fp16")
+        for _ in range(12):
+            assert_outputs_close(engine.run(case[1]), outputs, "fp16")
+
+    with ThreadPoolExecutor(len(cases)) as pool:
+        list(pool.map(serve, cases, expected))
