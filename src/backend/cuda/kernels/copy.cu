@@ -1,5 +1,6 @@
 /* Copies between strided tensors: in wide units along a shared row, or through a tile. */
 #include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/kernels/moves.h"
 #include "backend/cuda/kernels/walk.cuh"
 
 namespace {
@@ -8,13 +9,40 @@ namespace {
 template <typename Unit>
 __global__ void __launch_bounds__(block_threads)
     copy_kernel(Unit *to, const Unit *from, const Walk<2> walk) {
-    await_inputs();
-    if (thread_item() >= walk.items) {
-        return;
-    }
     int64_t at[2] = {};
     walk.locate(thread_item(), at);
-    to[at[0]] = from[at[1]];
+    await_inputs();
+    if (thread_item() < walk.items) {
+        to[at[0]] = from[at[1]];
+    }
+}
+
+/* Several copies of few axes, each of which takes the blocks from `first_block` on. */
+struct Copies {
+    static constexpr int axes = 4;
+    int count;
+    uint32_t first_block[SN_CUDA_COPIES_TOGETHER];
+    struct {
+        void *to;
+        const void *from;
+        Walk<2, axes> walk;
+    } parts[SN_CUDA_COPIES_TOGETHER];
+};
+
+template <typename Unit>
+__global__ void __launch_bounds__(block_threads) copies_kernel(const __grid_constant__ Copies job) {
+    int index = 0;
+    while (index + 1 < job.count && blockIdx.x >= job.first_block[index + 1]) {
+        index++;
+    }
+    const auto &part = job.parts[index];
+    uint32_t item = (blockIdx.x - job.first_block[index]) * block_threads + threadIdx.x;
+    int64_t at[2] = {};
+    part.walk.locate(item, at);
+    await_inputs();
+    if (item < part.walk.items) {
+        static_cast<Unit *>(part.to)[at[0]] = static_cast<const Unit *>(part.from)[at[1]];
+    }
 }
 
 constexpr int tile_bits = 11;
@@ -78,10 +106,6 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
-int bits_to_hold(int64_t count) {
-    return int(sn_divisor_of(count).shift);
-}
-
 snug_status transpose(snug_stream stream, const sn_tensor &to, const sn_tensor &from,
                       int column_axis) {
     int row_axis = to.rank - 1;
@@ -125,25 +149,24 @@ int transposed_axis(const sn_tensor &from) {
     return -1;
 }
 
-snug_status copy_rows(snug_stream stream, const sn_tensor &to, const sn_tensor &from) {
-    int inner = to.rank - 1;
-    auto size = int64_t(snug_dtype_size(to.dtype));
-    uint64_t bits = reinterpret_cast<uintptr_t>(to.data) | reinterpret_cast<uintptr_t>(from.data) |
-                    uint64_t(to.dims[inner] * size);
-    for (int axis = 0; axis < inner; axis++) {
-        bits |= uint64_t(to.strides[axis] * size) | uint64_t(from.strides[axis] * size);
+template <int Axes> Walk<2, Axes> walk_in_units(const sn_tensor *pair, int lanes) {
+    const sn_tensor to = in_units(pair[0], lanes);
+    const sn_tensor from = in_units(pair[1], lanes);
+    Walk<2, Axes> walk;
+    for (int axis = to.rank - 1; axis >= 0; axis--) {
+        walk.add(to.dims[axis], {to.strides[axis], from.strides[axis]});
     }
-    bool contiguous = to.strides[inner] == 1 && from.strides[inner] == 1;
-    int64_t lanes = contiguous ? int64_t(widest_unit(bits)) / size : 1;
-    Walk<2> walk;
-    walk.add(to.dims[inner] / lanes, {to.strides[inner], from.strides[inner]});
-    for (int axis = inner - 1; axis >= 0; axis--) {
-        walk.add(to.dims[axis], {to.strides[axis] / lanes, from.strides[axis] / lanes});
-    }
-    return with_unit(size_t(lanes * size), [&](auto unit) {
+    return walk;
+}
+
+snug_status copy_rows(snug_stream stream, const sn_tensor *pair) {
+    int lanes = SN_MIN(lanes_in_unit(pair[0]), lanes_in_unit(pair[1]));
+    const Walk<2> walk = walk_in_units<SN_MAX_RANK>(pair, lanes);
+    return with_unit(lanes * snug_dtype_size(pair[0].dtype), [&](auto unit) {
         using Unit = decltype(unit);
         return launch(copy_kernel<Unit>, grid_over(walk.items), stream,
-                      static_cast<Unit *>(to.data), static_cast<const Unit *>(from.data), walk);
+                      static_cast<Unit *>(pair[0].data), static_cast<const Unit *>(pair[1].data),
+                      walk);
     });
 }
 
@@ -173,6 +196,39 @@ snug_status sn_cuda_copy_tensor(sn_device *, snug_stream stream, const sn_tensor
         return copy_halves(stream, pair[0], pair[1]);
     }
     int axis = transposed_axis(pair[1]);
-    return axis >= 0 ? transpose(stream, pair[0], pair[1], axis)
-                     : copy_rows(stream, pair[0], pair[1]);
+    return axis >= 0 ? transpose(stream, pair[0], pair[1], axis) : copy_rows(stream, pair);
+}
+
+snug_status sn_cuda_copy_together(snug_stream stream, const sn_tensor *to, const sn_tensor *from,
+                                  int count) {
+    sn_tensor pairs[SN_CUDA_COPIES_TOGETHER][2];
+    Copies job = {};
+    int lanes = 16;
+    for (int i = 0; i < count; i++) {
+        sn_tensor *pair = pairs[job.count];
+        pair[0] = to[i];
+        pair[1] = from[i];
+        sn_tensors_collapse(pair, 2);
+        if (pair[0].rank > Copies::axes || sn_tensor_count(&pair[0]) >= SN_CUDA_MAX_ITEMS ||
+            transposed_axis(pair[1]) >= 0) {
+            SN_TRY(sn_cuda_copy_tensor(nullptr, stream, &pair[0], &pair[1]));
+            continue;
+        }
+        lanes = SN_MIN(lanes, SN_MIN(lanes_in_unit(pair[0]), lanes_in_unit(pair[1])));
+        job.count++;
+    }
+    if (job.count == 0) {
+        return SNUG_OK;
+    }
+    uint32_t blocks = 0;
+    for (int i = 0; i < job.count; i++) {
+        job.parts[i] = {pairs[i][0].data, pairs[i][1].data,
+                        walk_in_units<Copies::axes>(pairs[i], lanes)};
+        job.first_block[i] = blocks;
+        blocks += uint32_t(sn_divide_up(job.parts[i].walk.items, block_threads));
+    }
+    return with_unit(lanes * snug_dtype_size(to[0].dtype), [&](auto unit) {
+        return launch(copies_kernel<decltype(unit)>, {dim3(blocks), dim3(block_threads)}, stream,
+                      job);
+    });
 }

@@ -57,6 +57,16 @@ template <typename T, int N> __device__ inline Floats<N> widen(const Words<T, N>
     return values;
 }
 
+template <typename T, int N> __device__ inline Words<T, N> repeated(float value) {
+    Pack<T, N> pack;
+    EACH_LANE(lane, N) {
+        pack.lanes[lane] = T(value);
+    }
+    Words<T, N> words;
+    memcpy(&words, &pack, sizeof words);
+    return words;
+}
+
 template <int N, typename T> __device__ inline Floats<N> load(const T *from) {
     return widen<T, N>(load_words<N>(from));
 }
@@ -160,4 +170,29 @@ template <typename Body> snug_status with_lanes(snug_dtype dtype, bool wide, Bod
 
 inline bool is_aligned(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % 16 == 0;
+}
+
+/* True if the tensor is absent, or is made of aligned packs of `lanes` elements along `axis`. */
+inline bool has_packs(const sn_tensor &tensor, int axis, int lanes) {
+    if (tensor.dtype == SNUG_DTYPE_NONE) {
+        return true;
+    }
+    uint64_t bits = reinterpret_cast<uintptr_t>(tensor.data) / snug_dtype_size(tensor.dtype);
+    for (int other = 0; other < tensor.rank; other++) {
+        bits |= other != axis && tensor.dims[other] > 1 ? uint64_t(tensor.strides[other]) : 0;
+    }
+    return tensor.strides[axis] == 1 && (bits | uint64_t(tensor.dims[axis])) % lanes == 0;
+}
+
+/* The same for packs of 16 bytes. */
+inline bool is_wide(const sn_tensor &tensor, int axis) {
+    return tensor.dtype == SNUG_DTYPE_NONE ||
+           has_packs(tensor, axis, int(16 / snug_dtype_size(tensor.dtype)));
+}
+
+/* A NaN wins. */
+__device__ inline float larger(float a, float b) {
+    float result;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
 }

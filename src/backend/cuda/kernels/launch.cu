@@ -39,11 +39,7 @@ Chip current_chip() {
 }
 
 Grid grid_over(int64_t items) {
-    int64_t wanted_blocks = 2 * int64_t(current_chip().multiprocessors);
-    int threads = block_threads;
-    while (threads > 2 * warp_threads && items < wanted_blocks * threads) {
-        threads /= 2;
-    }
+    int threads = sn_threads_per_block(items, current_chip().multiprocessors);
     return {dim3(unsigned(sn_divide_up(items, threads))), dim3(threads)};
 }
 

@@ -12,7 +12,7 @@ extern "C" {
 #include "ir/type.h"
 }
 
-#include "backend/cuda/kernels/divisor.h"
+#include "backend/cuda/kernels/items.h"
 
 constexpr int block_threads = 256;
 constexpr int warp_threads = 32;
@@ -42,6 +42,10 @@ snug_status launch(void (*kernel)(Arguments...), const Grid &grid, snug_stream s
                    const Arguments &...arguments) {
     const void *pointers[] = {&arguments...};
     return launch_kernel(reinterpret_cast<const void *>(kernel), grid, stream, pointers);
+}
+
+inline int bits_to_hold(int64_t count) {
+    return int(sn_divisor_of(count).shift);
 }
 
 __device__ inline void await_inputs() {

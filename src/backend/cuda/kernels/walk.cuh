@@ -3,11 +3,11 @@
 
 #include "backend/cuda/kernels/launch.cuh"
 
-template <int Tensors> struct Walk {
+template <int Tensors, int Axes = SN_MAX_RANK> struct Walk {
     int rank = 0;
     int64_t items = 1;
-    sn_divisor sizes[SN_MAX_RANK] = {};
-    int64_t strides[SN_MAX_RANK][Tensors] = {};
+    sn_divisor sizes[Axes] = {};
+    int64_t strides[Axes][Tensors] = {};
 
     /* Adds an axis outside those so far. */
     void add(int64_t size, const int64_t (&steps)[Tensors]) {
@@ -22,7 +22,7 @@ template <int Tensors> struct Walk {
     /* Adds the offset of an item in each tensor. */
     __device__ void locate(uint32_t item, int64_t (&offsets)[Tensors]) const {
 #pragma unroll
-        for (int axis = 0; axis < SN_MAX_RANK; axis++) {
+        for (int axis = 0; axis < Axes; axis++) {
             if (axis >= rank) {
                 break;
             }
@@ -51,8 +51,25 @@ template <typename Body> snug_status with_unit(size_t bytes, Body body) {
     }
 }
 
-/* The widest access, up to 16 bytes, that suits all the addresses and sizes ORed into `bits`. */
-inline size_t widest_unit(uint64_t bits) {
-    bits |= 16;
-    return size_t(bits & (0 - bits));
+/* How many elements along the last axis can move as one aligned unit of at most 16 bytes. */
+inline int lanes_in_unit(const sn_tensor &tensor) {
+    int inner = tensor.rank - 1;
+    if (inner < 0 || tensor.strides[inner] != 1) {
+        return 1;
+    }
+    uint64_t size = snug_dtype_size(tensor.dtype);
+    uint64_t bits =
+        reinterpret_cast<uintptr_t>(tensor.data) / size | tensor.dims[inner] | 16 / size;
+    for (int axis = 0; axis < inner; axis++) {
+        bits |= tensor.dims[axis] > 1 ? tensor.strides[axis] : 0;
+    }
+    return int(bits & (0 - bits));
+}
+
+/* The same tensor, with its sizes and strides counted in such units. */
+inline sn_tensor in_units(sn_tensor tensor, int lanes) {
+    for (int axis = 0; axis < tensor.rank; axis++) {
+        (axis == tensor.rank - 1 ? tensor.dims : tensor.strides)[axis] /= lanes;
+    }
+    return tensor;
 }

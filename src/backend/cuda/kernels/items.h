@@ -1,4 +1,4 @@
-/* Division by a number that is fixed for a launch. In the common subset of C and CUDA. */
+/* Numbering the work items of a launch. In the common subset of C and CUDA. */
 #pragma once
 
 #include <stdint.h>
@@ -26,4 +26,13 @@ static inline sn_divisor sn_divisor_of(int64_t value) {
 
 static inline int64_t sn_divide_up(int64_t count, int64_t size) {
     return (count + size - 1) / size;
+}
+
+/* For a thread per item: at most 256, and few enough to reach every multiprocessor. */
+static inline int sn_threads_per_block(int64_t items, int multiprocessors) {
+    int threads = 256;
+    while (threads > 64 && items < (int64_t)2 * multiprocessors * threads) {
+        threads /= 2;
+    }
+    return threads;
 }

@@ -1,0 +1,9 @@
+/* Machine code for CUDA source: from the cache folder, or else from NVRTC. */
+#pragma once
+
+#include "base/blob.h"
+
+/* `capability` is 80, 90, ...; `cache_dir` may be NULL. SNUG_DEVICE_UNAVAILABLE means that NVRTC is
+ * missing, incomplete, or too old for the device. A cache that cannot be used is passed over. */
+SNUG_MUST_CHECK snug_status sn_cubin_obtain(const char *source, int capability,
+                                            const char *cache_dir, sn_blob **cubin);

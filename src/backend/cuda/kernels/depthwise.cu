@@ -1,0 +1,211 @@
+/* Depthwise convolution with channels innermost, and its epilogue. */
+#include "backend/cuda/kernels/picture.cuh"
+#include "backend/cuda/kernels/windows.h"
+
+namespace {
+
+/* Pixels that a thread computes side by side, sharing its loads and conversions among them. */
+constexpr int tile_columns = 4;
+
+/* With fewer tiles than this for each multiprocessor, a thread per pixel finishes sooner. */
+constexpr int tiles_to_fill = 128;
+
+struct Depthwise {
+    Picture output;
+    Picture input;
+    Picture residual;
+    const void *weights;
+    const float *bias;
+    int64_t channels;
+    sn_cuda_window window;
+    sn_activation activation;
+};
+
+/* Out of line, since every kernel would otherwise hold the rare activations once per lane. */
+__device__ __noinline__ float activate_one(float value, sn_activation activation) {
+    Floats<1> values = {{value}};
+    activate(values, activation);
+    return values[0];
+}
+
+template <int N> __device__ void activate_compactly(Floats<N> &values, sn_activation activation) {
+    auto [code, b, c] = activation;
+    if (code == SN_CODE_RELU) {
+        activate(values, {SN_CODE_RELU, b, c});
+    } else if (code == SN_CODE_CLIP) {
+        activate(values, {SN_CODE_CLIP, b, c});
+    } else if (code == SN_CODE_SILU) {
+        activate(values, {SN_CODE_SILU, b, c});
+    } else if (code == SN_CODE_HARD_SWISH) {
+        activate(values, {SN_CODE_HARD_SWISH, b, c});
+    } else if (code != SN_CODE_NONE) {
+        EACH_LANE(lane, N) {
+            values[lane] = activate_one(values[lane], activation);
+        }
+    }
+}
+
+template <typename T, int N>
+__device__ void finish(const Depthwise &job, const Place &place, int x, Floats<N> sums) {
+    if (job.residual.data != nullptr) {
+        Floats<N> addend = load<N>(job.residual.pixel<T>(place.image, place.y, x) + place.channel);
+        EACH_LANE(lane, N) {
+            sums[lane] += addend[lane];
+        }
+    }
+    activate_compactly(sums, job.activation);
+    store(job.output.pixel<T>(place.image, place.y, x) + place.channel, sums);
+}
+
+template <int N, typename T> __device__ Words<T, N> load_if(bool inside, const T *from) {
+    Words<T, N> words = {};
+    if (inside) {
+        words = load_words<N>(from);
+    }
+    return words;
+}
+
+template <int N>
+__device__ void multiply_add(Floats<N> &sums, const Floats<N> &a, const Floats<N> &b) {
+    EACH_LANE(lane, N) {
+        sums[lane] = fmaf(a[lane], b[lane], sums[lane]);
+    }
+}
+
+/* For square windows without dilation across. */
+template <typename T, int Size, int Stride>
+__global__ void __launch_bounds__(block_threads, 2)
+    depthwise_tile_kernel(const Tiling tiling, const Depthwise job) {
+    constexpr int N = full_lanes<T>;
+    constexpr int span = (tile_columns - 1) * Stride + Size;
+    Place place;
+    bool exists = tiling.find(N, tile_columns, place);
+    await_inputs();
+    if (!exists) {
+        return;
+    }
+    int top = place.y * job.window.strides[0] - job.window.pads_begin[0];
+    int left = place.x * Stride - job.window.pads_begin[1];
+    Floats<N> sums[tile_columns];
+    EACH_LANE(column, tile_columns) {
+        sums[column] = load<N>(job.bias + place.channel);
+    }
+#pragma unroll(Size == 3 ? 3 : 1)
+    for (int row = 0; row < Size; row++) {
+        int y = top + row * job.window.dilations[0];
+        const T *pixels = job.input.pixel<T>(place.image, y, left) + place.channel;
+        const T *taps =
+            static_cast<const T *>(job.weights) + row * Size * job.channels + place.channel;
+        Words<T, N> held[span];
+        EACH_LANE(at, span) {
+            held[at] = load_if<N>(job.input.has_row(y) && job.input.has_column(left + at),
+                                  pixels + at * job.input.column_stride);
+        }
+        EACH_LANE(tap, Size) {
+            Floats<N> weights = load<N>(taps + tap * job.channels);
+            EACH_LANE(column, tile_columns) {
+                multiply_add(sums[column], widen<T, N>(held[column * Stride + tap]), weights);
+            }
+        }
+    }
+    EACH_LANE(column, tile_columns) {
+        if (job.output.has_column(place.x + column)) {
+            finish<T>(job, place, place.x + column, sums[column]);
+        }
+    }
+}
+
+/* A thread per pixel. With a Size, the window is that square, and its loads overlap. */
+template <typename T, int N, int Size>
+__global__ void __launch_bounds__(block_threads)
+    depthwise_pixel_kernel(const Tiling tiling, const Depthwise job) {
+    Place place;
+    bool exists = tiling.find(N, 1, place);
+    await_inputs();
+    if (!exists) {
+        return;
+    }
+    const sn_cuda_window &window = job.window;
+    int rows = Size > 0 ? Size : window.kernel[0];
+    int columns = Size > 0 ? Size : window.kernel[1];
+    int top = place.y * window.strides[0] - window.pads_begin[0];
+    int left = place.x * window.strides[1] - window.pads_begin[1];
+    const T *taps = static_cast<const T *>(job.weights) + place.channel;
+    Floats<N> sums = load<N>(job.bias + place.channel);
+#pragma unroll(Size > 0 ? Size : 1)
+    for (int row = 0; row < rows; row++) {
+        int y = top + row * window.dilations[0];
+#pragma unroll(Size > 0 ? Size : 3)
+        for (int column = 0; column < columns; column++) {
+            int x = left + column * window.dilations[1];
+            Words<T, N> pixel = load_if<N>(job.input.has_row(y) && job.input.has_column(x),
+                                           job.input.pixel<T>(place.image, y, x) + place.channel);
+            multiply_add(sums, widen<T, N>(pixel), load<N>(taps));
+            taps += job.channels;
+        }
+    }
+    finish<T>(job, place, place.x, sums);
+}
+
+using Kernel = void (*)(Tiling, Depthwise);
+
+/* The side of a square window, or 0. */
+int square_size(const sn_cuda_window &window) {
+    return window.kernel[0] == window.kernel[1] ? window.kernel[0] : 0;
+}
+
+/* NULL if there is none for this window. */
+template <typename T> Kernel tile_kernel_for(const sn_cuda_window &window) {
+    int stride = window.dilations[1] == 1 ? window.strides[1] : 0;
+    int size = square_size(window);
+    if (size == 3 && (stride == 1 || stride == 2)) {
+        return stride == 1 ? depthwise_tile_kernel<T, 3, 1> : depthwise_tile_kernel<T, 3, 2>;
+    }
+    if (size == 5 && (stride == 1 || stride == 2)) {
+        return stride == 1 ? depthwise_tile_kernel<T, 5, 1> : depthwise_tile_kernel<T, 5, 2>;
+    }
+    return size == 7 && stride == 1 ? depthwise_tile_kernel<T, 7, 1> : nullptr;
+}
+
+template <typename T> Kernel four_lane_kernel_for(const sn_cuda_window &window) {
+    switch (square_size(window)) {
+    case 3:
+        return depthwise_pixel_kernel<T, 4, 3>;
+    case 5:
+        return depthwise_pixel_kernel<T, 4, 5>;
+    case 7:
+        return depthwise_pixel_kernel<T, 4, 7>;
+    default:
+        return depthwise_pixel_kernel<T, 4, 0>;
+    }
+}
+
+template <typename T> snug_status convolve(snug_stream stream, const sn_cuda_depthwise_job &job) {
+    const sn_tensor &output = job.output;
+    const Depthwise arguments = {Picture(output), Picture(job.input), Picture(job.residual),
+                                 job.weights,     job.bias,           output.dims[1],
+                                 job.window,      job.activation};
+    auto all_have_packs = [&](int lanes) {
+        return has_packs(output, 1, lanes) && has_packs(job.input, 1, lanes) &&
+               has_packs(job.residual, 1, lanes);
+    };
+    Kernel tiled = tile_kernel_for<T>(job.window);
+    int64_t tiles = sn_tensor_count(&output) / (full_lanes<T> * tile_columns);
+    if (tiled != nullptr && all_have_packs(full_lanes<T>) &&
+        tiles >= int64_t(tiles_to_fill) * current_chip().multiprocessors) {
+        return launch_tiled(tiled, stream, output, full_lanes<T>, tile_columns, arguments);
+    }
+    if (all_have_packs(4)) {
+        return launch_tiled(four_lane_kernel_for<T>(job.window), stream, output, 4, 1, arguments);
+    }
+    Kernel narrow = square_size(job.window) == 3 ? depthwise_pixel_kernel<T, 1, 3>
+                                                 : depthwise_pixel_kernel<T, 1, 0>;
+    return launch_tiled(narrow, stream, output, 1, 1, arguments);
+}
+
+} // namespace
+
+snug_status sn_cuda_depthwise(snug_stream stream, const sn_cuda_depthwise_job *job) {
+    return with_real(job->output.dtype,
+                     [&](auto real) { return convolve<decltype(real)>(stream, *job); });
+}

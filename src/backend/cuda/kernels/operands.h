@@ -1,0 +1,30 @@
+/* What the kernel classes share. Most keep no state: one function describes a step as a job, which
+ * `plan` calls without a frame to judge it, and `launch` with the frame to run it. */
+#pragma once
+
+#include "backend/cuda/device.h"
+#include "backend/cuda/kernels/items.h"
+#include "backend/cuda/kernels/kernels.h"
+
+/* Without a frame, the address is a stand-in of the right alignment. An omitted input has no
+ * dtype and no address. */
+sn_tensor sn_cuda_input(const sn_step *step, const sn_frame *frame, int index);
+sn_tensor sn_cuda_output(const sn_step *step, const sn_frame *frame);
+
+/* True if input 0 and output 0 are both float32, float16 or bfloat16, and no other output is used.
+ */
+bool sn_cuda_takes_reals(const sn_node *node);
+
+/* What `plan` returns: SNUG_UNSUPPORTED leaves the step to the element functions. */
+snug_status sn_cuda_verdict(bool fits);
+
+/* Copies out the arguments that the operator would give its one element function. False if it
+ * would launch anything else. For operators of at most four inputs and no workspace of value. */
+bool sn_cuda_element_arguments(const sn_step *step, const sn_frame *frame, void *arguments,
+                               size_t size);
+
+/* A `prepare` that stores real constants in the dtype of the output. */
+snug_status sn_cuda_convert_constants(sn_kernel *kernel, sn_weights *weights);
+
+/* The layout to ask for so that an axis has stride 1: none if it has that already. */
+sn_layout sn_cuda_unless_innermost(const sn_tensor *tensor, int axis, sn_layout layout);

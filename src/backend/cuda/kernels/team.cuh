@@ -1,0 +1,107 @@
+/* Threads of one block that fold their values together. */
+#pragma once
+
+#include "backend/cuda/kernels/lanes.cuh"
+
+constexpr int block_bits = 8;
+constexpr int warp_bits = 5;
+static_assert(1 << block_bits == block_threads && 1 << warp_bits == warp_threads);
+
+struct Sum {
+    static constexpr float neutral = 0;
+
+    __device__ static float combine(float a, float b) {
+        return a + b;
+    }
+};
+
+struct Largest {
+    static constexpr float neutral = -INFINITY;
+
+    __device__ static float combine(float a, float b) {
+        return larger(a, b);
+    }
+};
+
+/* Divides a full block into teams of 2^bits threads, each of which has one item. */
+struct Teams {
+    int bits;
+    int first_bit; /* of the thread's number: 0 makes members neighbours, the most makes teams so */
+
+    static Teams along_memory(int bits) {
+        return {bits, 0};
+    }
+
+    static Teams across_memory(int bits) {
+        return {bits, block_bits - bits};
+    }
+
+    Grid grid(int64_t items, int64_t parts = 1) const {
+        auto blocks = unsigned(sn_divide_up(items, block_threads >> bits));
+        return {dim3(blocks, unsigned(parts)), dim3(block_threads)};
+    }
+
+    __device__ int size() const {
+        return 1 << bits;
+    }
+
+    __device__ int member() const {
+        return int(threadIdx.x >> first_bit) & (size() - 1);
+    }
+
+    __device__ uint32_t item() const {
+        uint32_t team = first_bit == 0 ? threadIdx.x >> bits : threadIdx.x % (1U << first_bit);
+        return (blockIdx.x << (block_bits - bits)) + team;
+    }
+
+    /* Gives every member the team's result. All threads of the block must call it. */
+    template <typename Fold, int N> __device__ void fold(Floats<N> &values) const {
+        __shared__ float exchange[N][block_threads];
+        int end_bit = first_bit + bits;
+        for (int bit = first_bit; bit < min(end_bit, warp_bits); bit++) {
+            EACH_LANE(lane, N) {
+                float other = __shfl_xor_sync(~0U, values[lane], 1 << bit);
+                values[lane] = Fold::combine(values[lane], other);
+            }
+        }
+        int step = 1 << max(first_bit, warp_bits);
+        int end = 1 << end_bit;
+        if (step >= end) {
+            return;
+        }
+        EACH_LANE(lane, N) {
+            exchange[lane][threadIdx.x] = values[lane];
+            values[lane] = Fold::neutral;
+        }
+        __syncthreads();
+        int first = int(threadIdx.x) & ~(end - step);
+        for (int other = first; other < first + end; other += step) {
+            EACH_LANE(lane, N) {
+                values[lane] = Fold::combine(values[lane], exchange[lane][other]);
+            }
+        }
+        __syncthreads();
+    }
+
+    template <typename Fold> __device__ float fold(float value) const {
+        Floats<1> values = {{value}};
+        fold<Fold>(values);
+        return values[0];
+    }
+};
+
+/* Widens teams from `least` bits until they fill the chip, or each member has one step to take. */
+inline int team_bits(int64_t items, int64_t steps, int least, int most) {
+    int64_t wanted = int64_t(current_chip().multiprocessors) * 1024;
+    int bits = SN_MIN(least, most);
+    while (bits < most && items << bits < wanted && int64_t(1) << bits < steps) {
+        bits++;
+    }
+    return bits;
+}
+
+/* For items that are neighbours in memory: a block keeps eight side by side, if there are eight. */
+inline Teams teams_for_columns(int64_t items, int64_t parts, int64_t steps) {
+    int most = block_bits - SN_MIN(bits_to_hold(items), 3);
+    return Teams::across_memory(team_bits(items * parts, steps, 0, most));
+}
