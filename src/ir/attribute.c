@@ -142,7 +142,7 @@ static const char *kind_name(int kind) {
     }
 }
 
-static snug_status check_signature(const sn_node *node) {
+snug_status sn_node_check(const sn_node *node) {
     const sn_op *op = node->op;
     if (node->input_count > op->max_inputs) {
         return sn_fail(SNUG_INVALID_MODEL, "it has %d inputs, expected at most %d",
@@ -168,10 +168,5 @@ static snug_status check_signature(const sn_node *node) {
                            kind_name((int)at->kind), kind_name(kind));
         }
     }
-    return SNUG_OK;
-}
-
-snug_status sn_node_check(const sn_node *node) {
-    SN_TRY_IN(check_signature(node), "%s node \"%s\"", node->op->name, node->name);
     return SNUG_OK;
 }
