@@ -28,6 +28,9 @@ Location: TypeAlias = Literal["host", "device"] | None
 # NumPy arrays, DeviceArrays and the caller's own tensors, by name in the graph's order.
 Outputs: TypeAlias = dict[str, Any]
 
+# A context that is rebound faster than its runs finish waits once it holds this many old tensors.
+_MOST_RETIRED = 64
+
 
 @dataclass(frozen=True)
 class Model:
@@ -153,6 +156,8 @@ class Context:
             self._retired.append(owner)
 
     def _refresh(self) -> None:
+        if self._retired and (len(self._retired) > _MOST_RETIRED or self.done()):
+            self.wait()
         if self._converted:
             self._bind(dict(self._converted), {}, 0)
 

@@ -15,6 +15,9 @@ from ._tensors import Place, Stream, Tensor, stream_handle
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 Path: TypeAlias = str | os.PathLike[str]
 
+# A burst of enqueued runs makes many; those beyond this are dropped afterwards.
+_MOST_IDLE_CONTEXTS = 64
+
 
 def to_shape(name: str, sizes: Sequence[int]) -> Shape:
     """Checks that `sizes` can be the shape of the tensor `name`."""
@@ -54,7 +57,7 @@ class Engine:
             tuple(Port(*port) for port in inputs),
             tuple(Port(*port) for port in outputs),
         )
-        self._idle: deque[Context] = deque()
+        self._idle: deque[Context] = deque(maxlen=_MOST_IDLE_CONTEXTS)
         self._in_flight: deque[Context] = deque()
         self._collecting = threading.Lock()
         self._fault: tuple[str, str] | None = None

@@ -221,6 +221,17 @@ def test_a_context_reads_its_inputs_at_each_run(arithmetic, arrange):
     np.testing.assert_array_equal(both, a + b)
 
 
+def test_a_context_that_is_always_rebound_lets_old_inputs_go(runtime, arithmetic):
+    a = runtime.to_device(random(3, 4))
+    first = weakref.ref(a)
+    context = arithmetic.context({"a": a, "b": random(3, 4)})
+    for _ in range(100):
+        context.enqueue(0)
+        a = runtime.empty([3, 4])
+        context.bind({"a": a})
+    assert first() is None
+
+
 def test_kernel_times_name_their_nodes(runtime):
     x, y = random(4, 16), random(4, 16)
     times = load(runtime, layers_model()).context({"x": x}, {"y": y}).time_kernels()
