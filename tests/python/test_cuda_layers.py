@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_outputs_close, load, make_model, node, random, reference
 
 import snugrt
+from support import assert_outputs_close, load, make_model, node, random, reference
 
 PRECISIONS = ["fp32", "tf32", "fp16", "bf16"]
 LAYERS = {"Conv", "ConvTranspose", "Linear", "MatMul"}

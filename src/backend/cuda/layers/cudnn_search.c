@@ -13,6 +13,8 @@ typedef struct seeker {
     const sn_problem *problem;
     const sn_search *search;
     sn_methods *methods;
+    int rank; /* of the next configuration to try */
+    size_t found;
 } seeker;
 
 static unsigned forbidden_notes(const sn_problem *problem, bool takes_anything) {
@@ -45,7 +47,7 @@ static snug_status judge_engine(const seeker *self, void *engine) {
     return SNUG_OK;
 }
 
-static snug_status try_configuration(seeker *self, void *configuration, int rank) {
+static snug_status try_configuration(seeker *self, void *configuration) {
     void *engine = NULL;
     int64_t index = 0;
     SN_TRY(SN_CUDNN_BLANK(&self->pool, ENGINE, &engine));
@@ -71,15 +73,14 @@ static snug_status try_configuration(seeker *self, void *configuration, int rank
     const sn_recipe recipe = {
         .solver = self->search->solver,
         .form = self->search->form,
-        .rank = rank,
+        .rank = self->rank,
         .engine = (int32_t)index,
         .workspace_size = (uint64_t)size,
     };
     return sn_methods_add(self->methods, &recipe, plan);
 }
 
-/* Leaves the configurations at the end of the pool, from `first` on. */
-static snug_status ask_heuristics(seeker *self, size_t *first, int64_t *count) {
+static snug_status make_heuristics(seeker *self, void **heuristics) {
     void *graph = NULL;
     SN_TRY(sn_cudnn_graph(&self->pool, self->handle, self->problem, &graph));
     const cudnnBackendHeurMode_t mode =
@@ -88,35 +89,44 @@ static snug_status ask_heuristics(seeker *self, size_t *first, int64_t *count) {
         SN_CUDNN_PART(ENGINEHEUR_OPERATION_GRAPH, graph),
         SN_CUDNN_ONE(ENGINEHEUR_MODE, HEUR_MODE, mode),
     };
-    void *heuristics = NULL;
-    SN_TRY(SN_CUDNN_MAKE(&self->pool, ENGINEHEUR, attributes, &heuristics));
-    SN_TRY(SN_CUDNN_READ(heuristics, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, 0, count, NULL));
-    if (*count <= 0) {
-        return SNUG_OK;
-    }
-    *first = self->pool.count;
-    for (int64_t i = 0; i < *count; i++) {
+    return SN_CUDNN_MAKE(&self->pool, ENGINEHEUR, attributes, heuristics);
+}
+
+/* Reads the first `count` configurations, and tries those not yet tried. */
+static snug_status try_proposals(seeker *self, void *heuristics, int64_t count) {
+    size_t first = self->pool.count;
+    for (int64_t i = 0; i < count; i++) {
         void *blank = NULL;
         SN_TRY(SN_CUDNN_BLANK(&self->pool, ENGINECFG, &blank));
     }
-    return SN_CUDNN_READ(heuristics, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, *count, count,
-                         self->pool.items + *first);
-}
-
-static snug_status seek(seeker *self) {
-    size_t first = 0;
-    int64_t count = 0;
-    SN_TRY(ask_heuristics(self, &first, &count));
-    sn_set_message("cuDNN has no engine");
-    size_t found = 0;
-    for (int rank = self->search->first_rank; rank < count && found < self->search->count; rank++) {
-        snug_status status = try_configuration(self, self->pool.items[first + (size_t)rank], rank);
+    SN_TRY(SN_CUDNN_READ(heuristics, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, count, &count,
+                         self->pool.items + first));
+    for (; self->rank < count && self->found < self->search->count; self->rank++) {
+        snug_status status = try_configuration(self, self->pool.items[first + (size_t)self->rank]);
         if (status == SNUG_OUT_OF_MEMORY) {
             return status;
         }
-        found += status == SNUG_OK;
+        self->found += status == SNUG_OK;
     }
-    return found > 0 ? SNUG_OK : SNUG_UNSUPPORTED;
+    return SNUG_OK;
+}
+
+/* cuDNN works on each configuration that is read, so the whole list is read only if its start
+ * does not suffice. */
+static snug_status seek(seeker *self) {
+    void *heuristics = NULL;
+    int64_t all = 0;
+    SN_TRY(make_heuristics(self, &heuristics));
+    SN_TRY(SN_CUDNN_READ(heuristics, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, 0, &all, NULL));
+    sn_set_message("cuDNN has no engine");
+    int64_t start = self->rank + (int64_t)self->search->count;
+    if (start < all) {
+        SN_TRY(try_proposals(self, heuristics, start));
+    }
+    if (all > 0 && self->found < self->search->count) {
+        SN_TRY(try_proposals(self, heuristics, all));
+    }
+    return self->found > 0 ? SNUG_OK : SNUG_UNSUPPORTED;
 }
 
 snug_status sn_cudnn_find(sn_cuda_device *device, const sn_problem *problem,
@@ -131,6 +141,7 @@ snug_status sn_cudnn_find(sn_cuda_device *device, const sn_problem *problem,
         .problem = problem,
         .search = search,
         .methods = methods,
+        .rank = search->first_rank,
     };
     snug_status status = seek(&self);
     sn_cudnn_pool_release(&self.pool);
