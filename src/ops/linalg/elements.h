@@ -77,6 +77,7 @@ typedef struct {
     sn_tensor values;
     sn_tensor mask; /* may be absent */
     double scale;
+    bool zero_if_hidden;
     double *sums; /* one per output element */
 } sn_attend_args;
 
@@ -123,7 +124,8 @@ SN_ELEMENT double sn_attention_sum(const sn_attend_args *args, const int64_t *at
     return total;
 }
 
-/* One query. As with Softmax and MatMul, masking every key gives NaN and having none gives zero. */
+/* One query. As with Softmax and MatMul, having no key gives zero and masking every key gives NaN,
+ * unless `zero_if_hidden` asks for zero there too. */
 SN_ELEMENT void sn_attend_element(const sn_attend_args *args, int64_t query) {
     const sn_tensor *output = &args->output;
     int last = output->rank - 1;
@@ -135,6 +137,7 @@ SN_ELEMENT void sn_attend_element(const sn_attend_args *args, int64_t query) {
         sums[i] = 0;
     }
     double total = args->keys.dims[last - 1] > 0 ? sn_attention_sum(args, at, sums) : 1;
+    total = total == 0 && args->zero_if_hidden ? 1 : total;
     int64_t output_at = sn_locate(output, at);
     for (int64_t i = 0; i < width; i++) {
         sn_store_real(output, output_at + i * output->strides[last], sums[i] / total);

@@ -173,6 +173,7 @@ static snug_status run_attention(const sn_call *call) {
         .keys = stretch_batch(call, 1),
         .values = stretch_batch(call, 2),
         .scale = sn_node_float(call->node, "scale", 1),
+        .zero_if_hidden = sn_node_int(call->node, "zero_if_hidden", 0) != 0,
         .sums = call->workspace,
     };
     int last = args.output.rank - 1;
@@ -207,7 +208,7 @@ static const sn_op linear = {
 
 static const sn_op scaled_attention = {
     .name = "ScaledAttention",
-    .attributes = "scale:f",
+    .attributes = "scale:f zero_if_hidden:i",
     .min_inputs = 3,
     .max_inputs = 4,
     .max_outputs = 1,

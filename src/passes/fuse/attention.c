@@ -28,6 +28,7 @@ typedef struct attention {
     int stage_count;
     sn_type frame;
     bool reshaped;
+    bool guarded; /* a query whose keys are all hidden gives zero */
 } attention;
 
 static bool is_single(const sn_value *value, int most_axes) {
@@ -79,6 +80,20 @@ static bool find_scoring(attention *found, const sn_value *scores, int depth) {
     return false;
 }
 
+/* p, where `weights` is Where(IsNaN(p), 0, p) and nothing else uses p; or NULL. */
+static const sn_value *behind_guard(const sn_value *weights) {
+    const sn_node *guard = sn_made_only_by(weights, "Where");
+    const sn_node *test = guard != NULL ? sn_made_only_by(guard->inputs[0], "IsNaN") : NULL;
+    double fill = 0;
+    if (test == NULL || !sn_value_scalar(guard->inputs[1], &fill) || fill != 0) {
+        return NULL;
+    }
+    const sn_value *guarded = guard->inputs[2];
+    bool is_private = guarded->uses.count == 2 && guarded->output_uses == 0;
+    bool matches = guarded == test->inputs[0] && guarded->type.rank == weights->type.rank;
+    return is_private && matches ? guarded : NULL;
+}
+
 static bool find_products(attention *found, sn_node *node) {
     if (!sn_node_is(node, "MatMul") || node->inputs[1]->type.rank < 3) {
         return false;
@@ -89,7 +104,10 @@ static bool find_products(attention *found, sn_node *node) {
         weights = weights->producer->inputs[0];
         found->reshaped = true;
     }
-    const sn_node *softmax = sn_made_only_by(weights, "Softmax");
+    const sn_value *guarded = behind_guard(weights);
+    const sn_node *softmax =
+        guarded != NULL ? sn_made_by(guarded, "Softmax") : sn_made_only_by(weights, "Softmax");
+    found->guarded = guarded != NULL;
     int rank = weights->type.rank;
     found->mixing = node;
     found->frame = weights->type;
@@ -290,6 +308,7 @@ snug_status sn_fuse_attention(sn_node *node) {
     int count = fused.inputs[MASK] != NULL ? 4 : 3;
     SN_TRY(sn_insert_node(node, "ScaledAttention", fused.inputs, count, &whole));
     SN_TRY(sn_node_set_float(whole, "scale", (float)fused.scale));
+    SN_TRY(found.guarded ? sn_node_set_int(whole, "zero_if_hidden", 1) : SNUG_OK);
     if (!found.reshaped) {
         return sn_node_supersede(whole, node->outputs[0]);
     }

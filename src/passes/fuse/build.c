@@ -3,29 +3,17 @@
 
 #include "ops/element.h"
 #include "ops/evaluate.h"
-#include "ops/rules.h"
 #include "passes/fuse/match.h"
+#include "passes/infer.h"
 
 bool sn_shape_computable(const sn_node *before, const sn_type *type) {
-    bool computable = type->rank != SN_UNKNOWN_RANK;
-    for (int axis = 0; computable && axis < type->rank; axis++) {
-        computable = sn_dim_known(type->dims[axis]) ||
-                     sn_dim_computable(before->graph->model->dims, type->dims[axis]);
-    }
-    return computable;
+    return type->rank != SN_UNKNOWN_RANK &&
+           sn_dims_computable(before->graph->model, type->dims, type->rank);
 }
 
 static snug_status insert_shape(sn_node *before, const sn_type *shape, sn_value **value) {
-    if (sn_type_known(shape)) {
-        return sn_graph_ints(before->graph, shape->dims, (size_t)shape->rank, value);
-    }
-    sn_node *node = NULL;
-    const int64_t length = shape->rank;
-    SN_TRY(sn_insert_node(before, "Dimensions", NULL, 0, &node));
-    SN_TRY(sn_node_set_attribute(node, "values", SN_ATTRIBUTE_INTS, shape->dims, (size_t)length));
-    SN_TRY(sn_node_set_attribute(node, "shape", SN_ATTRIBUTE_INTS, &length, 1));
-    *value = node->outputs[0];
-    return sn_node_infer(node);
+    const sn_type list = {SNUG_INT64, 1, {shape->rank}};
+    return sn_insert_dimensions(before, &list, shape->dims, value);
 }
 
 snug_status sn_view_reshaped(sn_node *before, const sn_type *shape, sn_value **value) {
