@@ -281,20 +281,22 @@ def test_scratch_from_the_caller(device):
 def test_scratch_from_an_allocator(open_runtime):
     open_runtime("cpu")
     loans = []
+    is_open = False
 
     def allocator(size):
-        if size > 100_000:
-            raise ValueError("too much")
+        if not is_open:
+            raise ValueError("closed")
         loan = unaligned(np.empty(size, np.uint8))
         loans.append(weakref.ref(loan))
         return loan
 
     runtime = snugrt.Runtime("cpu", allocator=allocator)
     engine = load(runtime, layers_model())
-    with pytest.raises(snugrt.OutOfMemory) as caught:
-        engine.run({"x": random(10_000, 16)})
-    assert str(caught.value.__cause__) == "too much"
     x = random(64, 16)
+    with pytest.raises(snugrt.OutOfMemory) as caught:
+        engine.run({"x": x})
+    assert str(caught.value.__cause__) == "closed"
+    is_open = True
     assert_close(engine.run({"x": x})["y"], layers(x))
     assert loans and all(loan() is None for loan in loans)
 
