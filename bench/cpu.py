@@ -1,6 +1,6 @@
 """Times Snug against ONNX Runtime on the CPU, in fp32 and on the same number of threads.
 
-    python bench/cpu.py FOLDER resnet50 vit_b_32 --threads 1 2
+    python -m bench.cpu FOLDER resnet50 vit_b_32 --threads 1 2
 
 The two take turns in one process, so a busy machine slows both. Every timed answer is checked.
 """
@@ -18,6 +18,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 import snugrt
+from bench.fleet.cases import pictures
 
 TOLERANCE = 1e-4
 RUNS_PER_TURN = 3
@@ -79,7 +80,7 @@ def measure(runtime: snugrt.Runtime, name: str, arguments: argparse.Namespace) -
     threads = runtime.device.threads
     engine = runtime.load(path, precision="fp32")
     shape = (arguments.batch, 3, arguments.size, arguments.size)
-    inputs = {engine.inputs[0].name: np.random.default_rng(0).standard_normal(shape, np.float32)}
+    inputs = {engine.inputs[0].name: pictures(shape)}
     ours, peer = race(
         name,
         lambda: [np.asarray(output) for output in engine.run(inputs).values()],

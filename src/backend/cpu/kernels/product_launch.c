@@ -5,6 +5,7 @@
 
 /* So much of a panel's depth stays in the second cache while the next part is fetched. */
 #define BLOCK_DEPTH 512
+#define ACTIVATED_COLUMNS 256
 
 typedef struct task {
     const sn_routines *routines;
@@ -39,6 +40,13 @@ static const float *border_source(task *work, int64_t line, int64_t x) {
     return patch;
 }
 
+static void fill_table(const float **table, const float *first, int64_t step, int64_t count) {
+#pragma omp simd
+    for (int64_t index = 0; index < count; index++) {
+        table[index] = first + index * step;
+    }
+}
+
 /* For `count` rows along the last axis, from the cursor's line at column x. */
 static void point_at_sources(task *work, const sn_cursor *line, int64_t x, int64_t count,
                              int64_t row) {
@@ -49,17 +57,24 @@ static void point_at_sources(task *work, const sn_cursor *line, int64_t x, int64
     for (int64_t index = 0; index < plan->tap_count; index++) {
         sn_tap tap = plan->taps[index];
         const float **sources = work->sources + index * plan->block_rows + row;
-        bool line_inside = y >= tap.inside[0].first && y < tap.inside[0].end;
-        for (int64_t at = x; at < x + count; at++) {
-            if (!line_inside) {
-                *sources++ = work->addresses.zeros;
-            } else if (at >= tap.inside[1].first && at < tap.inside[1].end) {
-                *sources++ = work->addresses.source + (corner + tap.offset + at * step);
-            } else {
-                *sources++ = border_source(work, corner + tap.offset, at);
-            }
+        if (y < tap.inside[0].first || y >= tap.inside[0].end) {
+            fill_table(sources, work->addresses.zeros, 0, count);
+            continue;
+        }
+        for (int64_t at = x, run = 1; at < x + count; at += run) {
+            bool inside = at >= tap.inside[1].first && at < tap.inside[1].end;
+            run = inside ? SN_MIN(x + count, tap.inside[1].end) - at : 1;
+            const float *first = inside ? work->addresses.source + (corner + tap.offset + at * step)
+                                        : border_source(work, corner + tap.offset, at);
+            fill_table(sources + (at - x), first, step, run);
         }
     }
+}
+
+static void point_along(const float **table, const float *base, const sn_tensor *rows,
+                        const sn_cursor *line, int64_t x, int64_t count) {
+    int64_t step = rows->strides[line->rank];
+    fill_table(table, base + sn_cursor_offset(line, rows->strides) + x * step, step, count);
 }
 
 static void point_at_rows(task *work, int64_t first, int64_t count) {
@@ -70,14 +85,11 @@ static void point_at_rows(task *work, int64_t first, int64_t count) {
     work->free_patch = work->patches;
     for (int64_t row = 0, x = first % width; row < count; x = 0, sn_cursor_advance(&line)) {
         int64_t run = SN_MIN(count - row, width - x);
-        float *output = work->addresses.output + sn_cursor_offset(&line, plan->output.strides);
-        for (int64_t index = 0; index < run; index++) {
-            work->outputs[row + index] = output + (x + index) * plan->output.strides[last];
-        }
-        int64_t residual = sn_cursor_offset(&line, plan->residual.strides);
-        for (int64_t index = 0; index < run && work->addresses.residual != NULL; index++) {
-            work->residuals[row + index] =
-                work->addresses.residual + residual + (x + index) * plan->residual.strides[last];
+        point_along((const float **)work->outputs + row, work->addresses.output, &plan->output,
+                    &line, x, run);
+        if (work->addresses.residual != NULL) {
+            point_along(work->residuals + row, work->addresses.residual, &plan->residual, &line, x,
+                        run);
         }
         point_at_sources(work, &line, x, run, row);
         row += run;
@@ -90,7 +102,9 @@ static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_
     const sn_panels *panels = &work->kernel->panels;
     int64_t packed_column = group * panels->padded_columns + panel * panels->width;
     int64_t taps_at_once = SN_MAX(1, BLOCK_DEPTH / plan->depth);
-    int64_t depth_at_once = sn_divide_up(plan->depth, sn_divide_up(plan->depth, BLOCK_DEPTH));
+    int64_t depth_parts = rows > 1 ? sn_divide_up(plan->depth, BLOCK_DEPTH) : 1;
+    int64_t depth_at_once = sn_divide_up(plan->depth, depth_parts);
+    sn_clamp clamp = sn_activation_clamp(&plan->activation);
     sn_block block = {
         .pitch = plan->block_rows,
         .weights = work->addresses.weights + packed_column * plan->tap_count * plan->depth,
@@ -108,7 +122,8 @@ static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_
             block.offset = group * work->kernel->channels + k;
             block.depth = SN_MIN(depth_at_once, plan->depth - k);
             if (tap + block.taps == plan->tap_count && k + block.depth == plan->depth) {
-                block.activation = plan->activation;
+                block.clamp =
+                    plan->activation.code != SN_CODE_NONE && clamp.suffices ? &clamp : NULL;
             }
             work->routines->multiply(&block);
             block.weights += block.taps * block.depth * sn_panel_width(panels, panel);
@@ -118,18 +133,48 @@ static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_
     }
 }
 
+/* The output column at which a panel starts, counting the panels of all groups. */
+static int64_t first_column(const sn_panels *panels, int64_t panel) {
+    return panel / panels->count * panels->columns + panel % panels->count * panels->width;
+}
+
+/* Rows that follow each other without a gap are taken together. */
+static void activate(const task *work, int64_t rows, int64_t first, int64_t count) {
+    const sn_tensor *output = &work->plan->output;
+    bool dense = output->dims[0] == 1 && output->rank == 2 && output->strides[1] == count;
+    for (int64_t row = 0, end = dense ? rows : 1; row < rows; row = end++) {
+        while (end < rows && work->outputs[end] - work->outputs[end - 1] == count) {
+            end++;
+        }
+        work->routines->activate(&work->plan->activation, work->outputs[row] + first,
+                                 (end - row) * count);
+    }
+}
+
+/* An activation that is no clamp follows in long loops, while the outputs are still cached. */
+static void multiply_block(const task *work, int64_t rows, sn_span span) {
+    const sn_panels *panels = &work->kernel->panels;
+    bool activates = !sn_activation_clamp(&work->plan->activation).suffices;
+    int64_t activated = first_column(panels, span.first);
+    for (int64_t panel = span.first; panel < span.end; panel++) {
+        multiply_panel(work, rows, panel / panels->count, panel % panels->count);
+        int64_t done = first_column(panels, panel + 1);
+        if (activates && (done - activated >= ACTIVATED_COLUMNS || panel + 1 == span.end)) {
+            activate(work, rows, activated, done - activated);
+            activated = done;
+        }
+    }
+}
+
 static void run_task(task *work, sn_span all_rows, sn_span panels) {
     const sn_product_step *plan = work->plan;
-    int64_t per_group = work->kernel->panels.count;
     for (int64_t row = all_rows.first, rows = 0; row < all_rows.end; row += rows) {
         /* The last two blocks share what is left, as a small one would wait for its weights. */
         int64_t left = all_rows.end - row;
         bool halves = left > plan->block_rows && left < 2 * plan->block_rows;
         rows = halves ? left / 2 : SN_MIN(left, plan->block_rows);
         point_at_rows(work, row, rows);
-        for (int64_t panel = panels.first; panel < panels.end; panel++) {
-            multiply_panel(work, rows, panel / per_group, panel % per_group);
-        }
+        multiply_block(work, rows, panels);
     }
 }
 

@@ -9,6 +9,7 @@
 #define OUTPUTS SN_WINOGRAD_OUTPUTS
 #define PLANES (SIDE * SIDE)
 #define TAPS 9
+#define PLANES_PER_TAP (PLANES / TAPS)
 
 #define MOST_BLOCK_TILES 54
 #define BLOCK_WEIGHTS 1024 /* floats in a plane */
@@ -87,8 +88,8 @@ snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *pla
     int64_t width = kernel->panels.width;
     step->variant = "winograd";
     SN_TRY(sn_cpu_add_workspace(step, workers, parts * input_plane(plan), point, &plan->inputs));
-    SN_TRY(sn_cpu_add_workspace(step, workers, plane_size(plan->block_channels * width), point,
-                                &plan->weights));
+    SN_TRY(sn_cpu_add_workspace(step, workers, plane_size(plan->block_channels * width),
+                                point / SIDE, &plan->weights));
     return sn_cpu_add_workspace(step, workers, plane_size(plan->block_tiles * width), point,
                                 &plan->sums);
 }
@@ -135,7 +136,8 @@ static void transform_input(const task *work, int64_t tile) {
     }
 }
 
-/* While the first planes are multiplied, they fetch a tap each of the next block of weights. */
+/* Weights are transformed a row of planes at a time, which fits the first cache. Each plane
+ * fetches a part of the next block of them. */
 static void multiply_panel(const task *work, int64_t panel) {
     const sn_winograd_step *plan = work->plan;
     const sn_panels *panels = &work->kernel->panels;
@@ -148,19 +150,23 @@ static void multiply_panel(const task *work, int64_t panel) {
     sn_block block = {
         .sources = work->input_rows,
         .taps = 1,
+        .ahead_parts = PLANES_PER_TAP,
         .outputs = work->sum_rows,
         .rows = work->tile_count,
         .columns = width,
     };
     for (int64_t first = 0; first < channels; first += plan->block_channels) {
         block.depth = SN_MIN(plan->block_channels, channels - first);
-        work->routines->winograd_weights(work->weights, weight_plane, taps + first * width, tap,
-                                         block.depth * width);
         int64_t next = first + block.depth < channels ? (first + block.depth) * width : TAPS * tap;
-        for (int64_t point = 0; point < PLANES; point++) {
-            block.weights = work->weights + point * weight_plane;
-            block.ahead =
-                point < TAPS ? (uintptr_t)taps + (size_t)(next + point * tap) * sizeof(float) : 0;
+        for (int point = 0; point < PLANES; point++) {
+            if (point % SIDE == 0) {
+                work->routines->winograd_weights(work->weights, weight_plane, point / SIDE,
+                                                 taps + first * width, tap, block.depth * width);
+            }
+            int64_t ahead = next + point / PLANES_PER_TAP * tap +
+                            point % PLANES_PER_TAP * block.depth * width / PLANES_PER_TAP;
+            block.weights = work->weights + point % SIDE * weight_plane;
+            block.ahead = (uintptr_t)taps + (size_t)ahead * sizeof(float);
             block.column = point * sum_plane;
             work->routines->multiply(&block);
             block.offset += input_plane(plan);

@@ -68,29 +68,31 @@ SN_INLINE void store_run(const sn_depthwise_row *row, const run *part, int64_t c
 }
 
 /* A width of zero stands for any window. */
+SN_INLINE void convolve_vector(const sn_depthwise_row *row, const run *part, int64_t channel,
+                               int64_t lanes, int width, int stride, bool inside) {
+    int64_t kernel_width = width > 0 ? width : row->kernel_width;
+    const float *weights = row->weights + channel * (1 + row->kernel_height * kernel_width);
+    sn_lanes sums[RUN];
+    SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
+        sums[pixel] = sn_load(weights);
+    }
+    for (int64_t k = part->first_tap_row; k < part->end_tap_row; k++) {
+        const float *source =
+            row->source + (row->top + k * row->row_dilation) * row->source_row + channel;
+        const float *taps = weights + (1 + k * kernel_width) * SN_LANES;
+        if (width > 0) {
+            add_unrolled_row(row, source, part->left, taps, lanes, width, stride, inside, sums);
+        } else {
+            add_any_row(row, source, part->left, taps, lanes, sums);
+        }
+    }
+    store_run(row, part, channel, lanes, sums);
+}
+
 SN_INLINE void convolve_run(const sn_depthwise_row *row, const run *part, int width, int stride,
                             bool inside) {
-    int64_t row_floats = row->kernel_width * SN_LANES;
-    const float *weights = row->weights;
-    for (int64_t channel = 0; channel < row->channels; channel += SN_LANES) {
-        int64_t lanes = SN_MIN(SN_LANES, row->channels - channel);
-        sn_lanes sums[RUN];
-        SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
-            sums[pixel] = sn_load(weights);
-        }
-        for (int64_t k = part->first_tap_row; k < part->end_tap_row; k++) {
-            const float *source =
-                row->source + (row->top + k * row->row_dilation) * row->source_row + channel;
-            const float *taps = weights + SN_LANES + k * row_floats;
-            if (width > 0) {
-                add_unrolled_row(row, source, part->left, taps, lanes, width, stride, inside, sums);
-            } else {
-                add_any_row(row, source, part->left, taps, lanes, sums);
-            }
-        }
-        store_run(row, part, channel, lanes, sums);
-        weights += SN_LANES + row->kernel_height * row_floats;
-    }
+    SN_FOR_EACH_VECTOR(row->channels,
+                       convolve_vector(row, part, at, lanes, width, stride, inside););
 }
 
 typedef void (*run_function)(const sn_depthwise_row *row, const run *part);

@@ -29,6 +29,7 @@
 
 typedef float sn_lanes __attribute__((vector_size(4 * SN_LANES)));
 typedef int32_t sn_lane_mask __attribute__((vector_size(4 * SN_LANES)));
+typedef uint32_t sn_lane_bits __attribute__((vector_size(4 * SN_LANES)));
 typedef float sn_unaligned_lanes __attribute__((vector_size(4 * SN_LANES), aligned(4), may_alias));
 
 SN_INLINE sn_lanes sn_splat(float value) {
@@ -149,24 +150,6 @@ SN_INLINE sn_lanes sn_at_most(sn_lanes value, sn_lanes bound) {
         }                                                                                          \
     } while (0)
 
-/* The activations that are a clamp, which costs nothing in registers. */
-typedef struct sn_clamp {
-    bool suffices; /* if not, the bounds are infinite and the activation is still to be applied */
-    float low;
-    float high;
-} sn_clamp;
-
-SN_INLINE sn_clamp sn_activation_clamp(const sn_activation *activation) {
-    switch (activation->code) {
-    case SN_CODE_RELU:
-        return (sn_clamp){true, 0, INFINITY};
-    case SN_CODE_CLIP:
-        return (sn_clamp){true, activation->b, activation->c};
-    default:
-        return (sn_clamp){activation->code == SN_CODE_NONE, -INFINITY, INFINITY};
-    }
-}
-
 SN_INLINE sn_lanes sn_apply_clamp(sn_lanes value, sn_clamp clamp) {
     return sn_at_most(sn_at_least(value, sn_splat(clamp.low)), sn_splat(clamp.high));
 }
@@ -177,8 +160,8 @@ void SN_FOR_ISA(sn_depthwise)(const sn_depthwise_row *row);
 void SN_FOR_ISA(sn_activate)(const sn_activation *activation, float *data, int64_t count);
 void SN_FOR_ISA(sn_winograd_input)(float *planes, int64_t plane, const float *const *pixels,
                                    int64_t first, int64_t count);
-void SN_FOR_ISA(sn_winograd_weights)(float *planes, int64_t plane, const float *taps, int64_t tap,
-                                     int64_t count);
+void SN_FOR_ISA(sn_winograd_weights)(float *planes, int64_t plane, int row, const float *taps,
+                                     int64_t tap, int64_t count);
 void SN_FOR_ISA(sn_winograd_output)(const sn_winograd_tile *tile);
 extern const sn_map SN_FOR_ISA(sn_real_maps)[SN_CODE_COUNT];
 extern const sn_map SN_FOR_ISA(sn_integer_maps)[SN_CODE_COUNT];

@@ -100,6 +100,39 @@ sn_map SN_FOR_ISA(sn_narrower)(snug_dtype dtype) {
     }
 }
 
+/* 1 + exp(-x), which unlike exp itself needs neither small results nor the very largest. */
+SN_INLINE sn_lanes sigmoid_divisor(sn_lanes x) {
+    x = sn_at_most(sn_at_least(x, sn_splat(-89)), sn_splat(30));
+    /* Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits with a float's bias. */
+    const float rounder = 12582912.0f + 127;
+    sn_lanes shifted = rounder - x * 1.44269504f;
+    sn_lanes r = (rounder - shifted) - x * 1.44269504f;
+    /* A minimax fit of 2^r. */
+    sn_lanes tail = 0.0555073375f + r * (0.00967151305f + r * 0.00132647273f);
+    sn_lanes mantissa = 1 + r * (0.693146978f + r * (0.240222421f + r * tail));
+    return 1 + mantissa * (sn_lanes)((sn_lane_bits)shifted << 23);
+}
+
+SN_INLINE sn_lanes hard_swish(sn_lanes x) {
+    return sn_at_least(x, sn_splat(-3)) *
+           sn_apply_clamp(x * (1.0f / 6) + 0.5f, (sn_clamp){true, 0, 1});
+}
+
+/* The activations of the lightest networks, where they are much of the work. */
+static bool activate_by_hand(sn_code code, float *data, int64_t count) {
+    if (code == SN_CODE_SILU) {
+        SN_FOR_EACH_VECTOR(count, {
+            sn_lanes x = sn_load_part(data + at, lanes);
+            sn_store_part(data + at, x / sigmoid_divisor(x), lanes);
+        });
+    } else if (code == SN_CODE_HARD_SWISH) {
+        SN_FOR_EACH_VECTOR(count, {
+            sn_store_part(data + at, hard_swish(sn_load_part(data + at, lanes)), lanes);
+        });
+    }
+    return code == SN_CODE_SILU || code == SN_CODE_HARD_SWISH;
+}
+
 /* Functions of one operand have a map already; the others take theirs from the activation. */
 #define ACTIVATION_CASE(code, arity, expression)                                                   \
     case SN_CODE_##code:                                                                           \
@@ -114,6 +147,9 @@ sn_map SN_FOR_ISA(sn_narrower)(snug_dtype dtype) {
         break;
 
 void SN_FOR_ISA(sn_activate)(const sn_activation *activation, float *data, int64_t count) {
+    if (activate_by_hand(activation->code, data, count)) {
+        return;
+    }
     typedef float T;
     T b = activation->b;
     T c = activation->c;

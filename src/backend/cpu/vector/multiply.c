@@ -1,37 +1,38 @@
 /* The product of rows with a panel of weights, a tile of registers at a time.
  *
- * Weights are usually too large for the caches, and blocks of them lie in the order of use. So
- * while a block is at work, the same amount after it is fetched, spread evenly over its tiles. */
+ * Weights are usually too large for the caches, so while one block is at work the next is fetched,
+ * spread evenly over its tiles. */
 #include "backend/cpu/vector/lanes.h"
 
 #define CACHE_LINE 64
+#define ROW_STREAMS 4
 
 typedef sn_lanes tile_sums[SN_TILE_ROWS][SN_PANEL_VECTORS];
 
 typedef struct tile_walk {
     int64_t row;
-    uintptr_t ahead; /* what to fetch next; it need not be mapped */
+    uintptr_t ahead;
     uintptr_t ahead_step;
-    sn_clamp clamp;
 } tile_walk;
 
 SN_INLINE void accumulate(const sn_block *block, tile_walk *walk, int rows, int vectors,
                           tile_sums sums) {
     const float *weights = block->weights;
-    uintptr_t ahead = walk->ahead;
-    uintptr_t ahead_step = walk->ahead_step;
+    const float *const *table = block->sources + walk->row;
     int64_t end = block->offset + block->depth;
-    for (int64_t tap = 0; tap < block->taps; tap++) {
+    int64_t taps = block->taps;
+    do {
         const float *sources[SN_TILE_ROWS];
         SN_UNROLL for (int r = 0; r < rows; r++) {
-            sources[r] = block->sources[tap * block->pitch + walk->row + r];
+            sources[r] = table[r];
         }
-        for (int64_t k = block->offset; k < end; k++) {
+        int64_t k = block->offset;
+        do {
             sn_lanes panel[SN_PANEL_VECTORS];
             SN_UNROLL for (int v = 0; v < vectors; v++) {
                 panel[v] = sn_load(weights + v * SN_LANES);
             }
-            __builtin_prefetch((const void *)ahead, 0, 2);
+            __builtin_prefetch((const void *)walk->ahead, 0, 2);
             SN_UNROLL for (int r = 0; r < rows; r++) {
                 sn_lanes source = sn_splat(sources[r][k]);
                 SN_UNROLL for (int v = 0; v < vectors; v++) {
@@ -39,45 +40,68 @@ SN_INLINE void accumulate(const sn_block *block, tile_walk *walk, int rows, int 
                 }
             }
             weights += vectors * SN_LANES;
-            ahead += ahead_step;
+            walk->ahead += walk->ahead_step;
+        } while (++k < end);
+    } while (--taps > 0 && (table += block->pitch));
+}
+
+/* A single row is bound by memory, which serves several streams at once faster than one. */
+SN_INLINE void accumulate_row(const sn_block *block, int vectors, tile_sums sums) {
+    int64_t width = vectors * SN_LANES;
+    int64_t part = block->depth / ROW_STREAMS;
+    SN_UNROLL for (int i = vectors; i < ROW_STREAMS * vectors; i++) {
+        sums[i / vectors][i % vectors] = sn_splat(0);
+    }
+    for (int64_t tap = 0; tap < block->taps; tap++) {
+        const float *source = block->sources[tap * block->pitch] + block->offset;
+        const float *weights = block->weights + tap * block->depth * width;
+        for (int64_t k = 0; k < part; k++) {
+            SN_UNROLL for (int i = 0; i < ROW_STREAMS * vectors; i++) {
+                int64_t at = i / vectors * part + k;
+                sums[i / vectors][i % vectors] +=
+                    source[at] * sn_load(weights + at * width + i % vectors * SN_LANES);
+            }
+        }
+        for (int64_t k = part * ROW_STREAMS; k < block->depth; k++) {
+            SN_UNROLL for (int v = 0; v < vectors; v++) {
+                sums[0][v] += source[k] * sn_load(weights + k * width + v * SN_LANES);
+            }
         }
     }
-    walk->ahead = ahead;
+    SN_UNROLL for (int i = vectors; i < ROW_STREAMS * vectors; i++) {
+        sums[0][i % vectors] += sums[i / vectors][i % vectors];
+    }
 }
 
 /* `last` is how many lanes of the last vector are columns. */
-SN_INLINE void add_addends(const sn_block *block, int64_t row, int rows, int vectors, int64_t last,
+SN_INLINE void finish_tile(const sn_block *block, int64_t row, int rows, int vectors, int64_t last,
                            tile_sums sums) {
-    SN_UNROLL for (int r = 0; r < rows; r++) {
-        const float *addend = block->addends[row + r] + block->column;
-        SN_UNROLL for (int v = 0; v < vectors - 1; v++) {
-            sums[r][v] += sn_load(addend + v * SN_LANES);
+    int64_t column = block->column;
+    if (block->addends != NULL) {
+        SN_UNROLL for (int r = 0; r < rows; r++) {
+            const float *addend = block->addends[row + r] + column;
+            SN_UNROLL for (int v = 0; v < vectors; v++) {
+                sums[r][v] +=
+                    sn_load_part(addend + v * SN_LANES, v < vectors - 1 ? SN_LANES : last);
+            }
         }
-        sums[r][vectors - 1] += sn_load_part(addend + (vectors - 1) * SN_LANES, last);
     }
-}
-
-SN_INLINE void activate(const sn_block *block, sn_clamp clamp, int rows, int vectors,
-                        tile_sums sums) {
-    if (clamp.suffices) {
+    if (block->clamp != NULL) {
         SN_UNROLL for (int i = 0; i < rows * vectors; i++) {
-            sums[i / vectors][i % vectors] = sn_apply_clamp(sums[i / vectors][i % vectors], clamp);
+            sums[i / vectors][i % vectors] =
+                sn_apply_clamp(sums[i / vectors][i % vectors], *block->clamp);
         }
-        return;
     }
-    sn_lanes spilled[SN_TILE_ROWS * SN_PANEL_VECTORS];
-    SN_UNROLL for (int i = 0; i < rows * vectors; i++) {
-        spilled[i] = sums[i / vectors][i % vectors];
-    }
-    SN_FOR_ISA(sn_activate)(&block->activation, (float *)spilled, rows * vectors * SN_LANES);
-    SN_UNROLL for (int i = 0; i < rows * vectors; i++) {
-        sums[i / vectors][i % vectors] = spilled[i];
+    float *const *outputs = block->outputs + row;
+    SN_UNROLL for (int r = 0; r < rows; r++) {
+        float *output = outputs[r] + column;
+        SN_UNROLL for (int v = 0; v < vectors; v++) {
+            sn_store_part(output + v * SN_LANES, sums[r][v], v < vectors - 1 ? SN_LANES : last);
+        }
     }
 }
 
 SN_INLINE void multiply_tile(const sn_block *block, tile_walk *walk, int rows, int vectors) {
-    int64_t column = block->column;
-    int64_t last = block->columns - (vectors - 1) * SN_LANES;
     const float *const *touched =
         block->addends != NULL ? block->addends : (const float *const *)block->outputs;
     tile_sums sums;
@@ -85,27 +109,26 @@ SN_INLINE void multiply_tile(const sn_block *block, tile_walk *walk, int rows, i
         sn_lanes bias = block->bias != NULL ? sn_load(block->bias + v * SN_LANES) : sn_splat(0);
         SN_UNROLL for (int r = 0; r < rows; r++) {
             sums[r][v] = bias;
-            __builtin_prefetch(touched[walk->row + r] + column + v * SN_LANES, 1, 3);
+            if (v * sizeof(sn_lanes) % CACHE_LINE == 0) {
+                __builtin_prefetch(touched[walk->row + r] + block->column + v * SN_LANES, 1, 3);
+            }
         }
     }
-    accumulate(block, walk, rows, vectors, sums);
-    if (block->addends != NULL) {
-        add_addends(block, walk->row, rows, vectors, last, sums);
+    if (rows == 1) {
+        accumulate_row(block, vectors, sums);
+    } else {
+        accumulate(block, walk, rows, vectors, sums);
     }
-    if (block->activation.code != SN_CODE_NONE) {
-        activate(block, walk->clamp, rows, vectors, sums);
-    }
-    SN_UNROLL for (int r = 0; r < rows; r++) {
-        float *output = block->outputs[walk->row + r] + column;
-        SN_UNROLL for (int v = 0; v < vectors - 1; v++) {
-            sn_store(output + v * SN_LANES, sums[r][v]);
-        }
-        sn_store_part(output + (vectors - 1) * SN_LANES, sums[r][vectors - 1], last);
+    int64_t last = block->columns - (vectors - 1) * SN_LANES;
+    if (last == SN_LANES) {
+        finish_tile(block, walk->row, rows, vectors, SN_LANES, sums);
+    } else {
+        finish_tile(block, walk->row, rows, vectors, last, sums);
     }
     walk->row += rows;
 }
 
-typedef void (*tile_function)(const sn_block *block, tile_walk *walk);
+typedef void (*tile_function)(const sn_block *block, tile_walk *walk, int64_t count);
 
 #define EACH_HEIGHT(X, vectors)                                                                    \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
@@ -116,12 +139,17 @@ typedef void (*tile_function)(const sn_block *block, tile_walk *walk);
 #endif
 
 #define DEFINE_TILE(rows, vectors)                                                                 \
-    static void tile_##rows##_by_##vectors(const sn_block *block, tile_walk *walk) {               \
-        multiply_tile(block, walk, rows, vectors);                                                 \
+    static void tiles_##rows##_by_##vectors(const sn_block *block, tile_walk *shared,              \
+                                            int64_t count) {                                       \
+        tile_walk walk = *shared;                                                                  \
+        for (; count > 0; count--) {                                                               \
+            multiply_tile(block, &walk, rows, vectors);                                            \
+        }                                                                                          \
+        *shared = walk;                                                                            \
     }
 EACH_TILE(DEFINE_TILE)
 
-#define TILE_ENTRY(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##_by_##vectors,
+#define TILE_ENTRY(rows, vectors) [vectors - 1][rows - 1] = tiles_##rows##_by_##vectors,
 static const tile_function tile_functions[SN_PANEL_VECTORS][SN_TILE_ROWS] = {EACH_TILE(TILE_ENTRY)};
 
 /* Tiles differ in height by one at most, as a very low one would wait on its own sums. */
@@ -130,15 +158,16 @@ void SN_FOR_ISA(sn_multiply)(const sn_block *block) {
     int64_t tiles = (block->rows + SN_TILE_ROWS - 1) / SN_TILE_ROWS;
     int64_t height = block->rows / tiles;
     int64_t taller = block->rows % tiles;
+    int64_t shares = tiles * SN_MAX(1, block->ahead_parts);
     int64_t row_bytes = vectors * (int64_t)sizeof(sn_lanes);
     tile_walk walk = {
-        .ahead = block->ahead != 0 ? block->ahead
-                                   : (uintptr_t)(block->weights +
-                                                 block->taps * block->depth * vectors * SN_LANES),
-        .ahead_step = (uintptr_t)SN_MIN(CACHE_LINE, (row_bytes + tiles - 1) / tiles),
-        .clamp = sn_activation_clamp(&block->activation),
+        .ahead = block->ahead_parts > 0 ? block->ahead
+                                        : (uintptr_t)(block->weights + block->taps * block->depth *
+                                                                           vectors * SN_LANES),
+        .ahead_step = (uintptr_t)SN_MIN(CACHE_LINE, (row_bytes + shares - 1) / shares),
     };
-    for (int64_t tile = 0; tile < tiles; tile++) {
-        tile_functions[vectors - 1][height - (tile >= taller)](block, &walk);
+    if (taller > 0) {
+        tile_functions[vectors - 1][height](block, &walk, taller);
     }
+    tile_functions[vectors - 1][height - 1](block, &walk, tiles - taller);
 }

@@ -2,6 +2,8 @@
  * set, and a device picks one table. Strides count elements. */
 #pragma once
 
+#include <math.h>
+
 #include "ops/elementwise/scalar.h"
 #include "ops/reduce/reduce.h"
 
@@ -11,9 +13,27 @@
 /* No instruction set has more floats in a vector. */
 #define SN_MAX_LANES 16
 
+/* The activations that are a clamp, which costs nothing in registers. */
+typedef struct sn_clamp {
+    bool suffices; /* if not, the bounds are infinite and the activation is still to be applied */
+    float low;
+    float high;
+} sn_clamp;
+
+static inline sn_clamp sn_activation_clamp(const sn_activation *activation) {
+    switch (activation->code) {
+    case SN_CODE_RELU:
+        return (sn_clamp){true, 0, INFINITY};
+    case SN_CODE_CLIP:
+        return (sn_clamp){true, activation->b, activation->c};
+    default:
+        return (sn_clamp){activation->code == SN_CODE_NONE, -INFINITY, INFINITY};
+    }
+}
+
 /* A block of rows times one panel of weights:
  *
- *     outputs[row][column + j] = activation(bias[j] + addends[row][column + j] +
+ *     outputs[row][column + j] = clamp(bias[j] + addends[row][column + j] +
  *         the sum over tap and k of sources[tap * pitch + row][offset + k] * weights[tap][k][j])
  *
  * A row of the panel, and the bias, are `columns` long, rounded up to whole vectors. */
@@ -24,14 +44,17 @@ typedef struct sn_block {
     int64_t taps;
     int64_t depth;
     const float *weights;
-    uintptr_t ahead; /* what to fetch meanwhile, as much as the weights; 0 for what follows them */
+    /* Meanwhile, the next as many weights are fetched; or, if ahead_parts is set, that fraction of
+     * as many from `ahead`. They need not be mapped. */
+    uintptr_t ahead;
+    int64_t ahead_parts;
     const float *bias;           /* may be NULL */
     const float *const *addends; /* may be NULL, or the outputs themselves */
     float *const *outputs;
     int64_t column;
     int64_t rows;
-    int64_t columns; /* at most sn_routines.panel_columns */
-    sn_activation activation;
+    int64_t columns;       /* at most sn_routines.panel_columns */
+    const sn_clamp *clamp; /* may be NULL */
 } sn_block;
 
 /* One output row of a depthwise convolution over channels-last pixels. For each vector of
@@ -98,11 +121,12 @@ typedef struct sn_routines {
     void (*depthwise)(const sn_depthwise_row *row);
     void (*activate)(const sn_activation *activation, float *data, int64_t count);
 
-    /* The first two fill 36 planes that lie `plane` apart, in whole vectors: from `count` channels
-     * of 6x6 pixels, and from `count` floats of 3x3 taps that lie `tap` apart. */
+    /* Both fill planes that lie `plane` apart, in whole vectors. The first fills all 36, from
+     * `count` channels of 6x6 pixels. The second fills the six of one row, from `count` floats of
+     * 3x3 taps that lie `tap` apart. */
     void (*winograd_input)(float *planes, int64_t plane, const float *const *pixels, int64_t first,
                            int64_t count);
-    void (*winograd_weights)(float *planes, int64_t plane, const float *taps, int64_t tap,
+    void (*winograd_weights)(float *planes, int64_t plane, int row, const float *taps, int64_t tap,
                              int64_t count);
     void (*winograd_output)(const sn_winograd_tile *tile);
 

@@ -82,22 +82,25 @@ void SN_FOR_ISA(sn_winograd_input)(float *planes, int64_t plane, const float *co
                        transform_input_vector(planes + at, plane, pixels, first + at, lanes););
 }
 
-void SN_FOR_ISA(sn_winograd_weights)(float *planes, int64_t plane, const float *taps, int64_t tap,
-                                     int64_t count) {
+void SN_FOR_ISA(sn_winograd_weights)(float *planes, int64_t plane, int row, const float *taps,
+                                     int64_t tap, int64_t count) {
+    static const float points[SIDE] = {0, A, -A, B, -B, 0};
+    static const float squares[SIDE] = {0, A_SQUARED, A_SQUARED, B_SQUARED, B_SQUARED, 0};
+    const float *top = taps + (row == SIDE - 1 ? 6 * tap : 0);
+    bool mixes_rows = row > 0 && row < SIDE - 1;
     for (int64_t at = 0; at < count; at += SN_LANES) {
-        sn_lanes columns[3][SIDE];
+        sn_lanes line[3];
         SN_UNROLL for (int x = 0; x < 3; x++) {
-            const float *first = taps + x * tap + at;
-            sn_lanes line[3] = {sn_load(first), sn_load(first + 3 * tap), sn_load(first + 6 * tap)};
-            spread_taps(line, columns[x]);
+            const float *first = top + x * tap + at;
+            line[x] = sn_load(first);
+            if (mixes_rows) {
+                line[x] += points[row] * sn_load(first + 3 * tap);
+                line[x] += squares[row] * sn_load(first + 6 * tap);
+            }
         }
-        float *row = planes + at;
-        SN_UNROLL for (int y = 0; y < SIDE; y++, row += SIDE * plane) {
-            sn_lanes line[3] = {columns[0][y], columns[1][y], columns[2][y]};
-            sn_lanes spread[SIDE];
-            spread_taps(line, spread);
-            store_planes(row, plane, spread);
-        }
+        sn_lanes spread[SIDE];
+        spread_taps(line, spread);
+        store_planes(planes + at, plane, spread);
     }
 }
 
