@@ -9,6 +9,9 @@
 /* A lane with this many handles grows by an eighth at least, where there is room. */
 #define MANY_HANDLES 16
 
+/* How much to free for a driver that does not say how much it lacked. */
+#define PAGES_OF_RELIEF 32
+
 static bool fits_better(const sn_lane *lane, const sn_lane *best, size_t size) {
     if (best == NULL) {
         return true;
@@ -173,26 +176,52 @@ static slack find_slack(snug_runtime *runtime, const sn_claim *claim, const sn_l
     return found;
 }
 
+/* Relocks if it frees something: the cheapest to do without. A lane keeps `kept` bytes. */
+static snug_status free_slack(snug_runtime *runtime, const slack *found, size_t kept, bool *freed) {
+    *freed = true;
+    if (found->lane != NULL) {
+        sn_lane_shrink(runtime, found->lane, kept);
+        return SNUG_OK;
+    }
+    if (sn_buffers_release_one(runtime, 0)) {
+        return SNUG_OK;
+    }
+    if (found->weights != NULL) {
+        return sn_residency_evict(runtime, found->weights);
+    }
+    *freed = sn_replays_release_one(runtime);
+    return SNUG_OK;
+}
+
 /* Relocks if it frees something. Frees nothing if the claim would have to wait all the same. */
 static snug_status reclaim(snug_runtime *runtime, const sn_claim *claim, const sn_lane *chosen,
                            bool *freed) {
-    *freed = true;
-    if (sn_return_loans(runtime)) {
+    *freed = sn_return_loans(runtime);
+    if (*freed) {
         return SNUG_OK;
     }
     slack found = find_slack(runtime, claim, chosen);
     if (sn_committed(runtime) + bytes_to_add(claim, chosen) > claim->ceiling + found.bytes) {
-        *freed = false;
-    } else if (found.lane != NULL) {
-        sn_lane_shrink(runtime, found.lane, found.lane == chosen ? claim->scratch : 0);
-    } else if (sn_buffers_release_one(runtime, 0)) {
         return SNUG_OK;
-    } else if (found.weights != NULL) {
-        return sn_residency_evict(runtime, found.weights);
-    } else {
-        *freed = sn_replays_release_one(runtime);
     }
-    return SNUG_OK;
+    return free_slack(runtime, &found, found.lane == chosen ? claim->scratch : 0, freed);
+}
+
+bool sn_budget_relieve(snug_runtime *runtime, snug_status status) {
+    if (status != SNUG_OUT_OF_MEMORY || runtime->device->is_host) {
+        return false;
+    }
+    sn_lock(runtime);
+    size_t before = sn_committed(runtime);
+    size_t wanted = PAGES_OF_RELIEF * runtime->device->granularity;
+    bool relieved = false;
+    for (bool freed = true; freed && sn_committed(runtime) + wanted > before;) {
+        slack found = find_slack(runtime, &(sn_claim){0}, NULL);
+        freed = free_slack(runtime, &found, 0, &freed) == SNUG_OK && freed;
+        relieved |= freed;
+    }
+    sn_unlock(runtime);
+    return relieved;
 }
 
 /* One turn at the front of the queue. `stuck` tells that only others can help. */

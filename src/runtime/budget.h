@@ -47,3 +47,7 @@ SNUG_MUST_CHECK snug_status sn_budget_claim(snug_runtime *runtime, sn_claim *cla
 /* Call after undoing a granted claim that failed with `status`. True if the device was full, in
  * which case the claim is ready to be made again, and will free more this time. */
 bool sn_budget_retry(sn_claim *claim, snug_status status);
+
+/* For a failure outside any claim: the driver also takes memory, as when it loads a kernel. True
+ * if the device was full and something idle has been freed, so that trying again may work. */
+bool sn_budget_relieve(snug_runtime *runtime, snug_status status);

@@ -251,6 +251,13 @@ static snug_status new_block(snug_runtime *runtime, size_t size, sn_block **bloc
     return claim_block(runtime, NULL, size, block);
 }
 
+/* An output of snug_context_run is written on a lane's stream, which the caller cannot name. */
+static snug_status follow_last_use(sn_device *device, const sn_block *block, snug_stream stream) {
+    bool for_a_lane = sn_lease_in_callback != NULL && !sn_lease_in_callback->enqueued;
+    return for_a_lane ? device->backend->wait_event(device, block->event)
+                      : device->backend->order_after(device, stream, block->event);
+}
+
 snug_status snug_runtime_allocate(snug_runtime *runtime, size_t bytes, snug_stream stream,
                                   void **memory) {
     SN_REQUIRE(runtime);
@@ -267,8 +274,7 @@ snug_status snug_runtime_allocate(snug_runtime *runtime, size_t bytes, snug_stre
         release_surplus(runtime);
         SN_TRY(new_block(runtime, size, &block));
     }
-    snug_status status =
-        draining ? device->backend->order_after(device, stream, block->event) : SNUG_OK;
+    snug_status status = draining ? follow_last_use(device, block, stream) : SNUG_OK;
     if (status != SNUG_OK) {
         snug_runtime_free(runtime, block->address, stream);
         return status;

@@ -88,10 +88,8 @@ SNUG_MUST_CHECK snug_status sn_context_execute(snug_context *context, bool enque
 /* Fits the lease to the largest of these plans, turning to leaner editions if it must. */
 SNUG_MUST_CHECK snug_status sn_take_scratch(sn_run *run, sn_choice *choices, size_t count);
 
-SNUG_MUST_CHECK snug_status sn_stage_inputs(sn_run *run, const sn_plan *plan);
-
-/* Launches a segment, and after the last one copies the outputs. */
-SNUG_MUST_CHECK snug_status sn_run_segment(sn_run *run, sn_edition *edition);
+/* Stages the inputs, launches the segment, and if it is also the last copies the outputs. */
+SNUG_MUST_CHECK snug_status sn_run_first_segment(sn_run *run, sn_edition *edition);
 
 /* ---- segments.c ---- */
 

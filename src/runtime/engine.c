@@ -58,33 +58,50 @@ static snug_status create(snug_runtime *runtime, sn_source *source, sn_model *mo
     return SNUG_OK;
 }
 
+/* A path, or else bytes. */
+typedef struct origin {
+    const char *path;
+    const void *bytes;
+    size_t size;
+} origin;
+
+static snug_status load_once(snug_runtime *runtime, const origin *from,
+                             const snug_engine_options *options, snug_engine **engine) {
+    sn_source *source = NULL;
+    sn_model *model = NULL;
+    if (from->path == NULL) {
+        SN_TRY(sn_source_open_memory(from->bytes, from->size, &source, &model));
+        return create(runtime, source, model, options, engine);
+    }
+    SN_TRY(sn_source_open(from->path, &source, &model));
+    SN_TRY_IN(create(runtime, source, model, options, engine), "%s", from->path);
+    return SNUG_OK;
+}
+
+static snug_status load(snug_runtime *runtime, const origin *from, const snug_engine_options *given,
+                        snug_engine **engine) {
+    snug_engine_options options;
+    SN_TRY(read_options(given, &options));
+    snug_status status = load_once(runtime, from, &options, engine);
+    return sn_budget_relieve(runtime, status) ? load_once(runtime, from, &options, engine) : status;
+}
+
 snug_status snug_engine_load(snug_runtime *runtime, const char *path,
-                             const snug_engine_options *given, snug_engine **engine) {
+                             const snug_engine_options *options, snug_engine **engine) {
     SN_REQUIRE(engine);
     *engine = NULL;
     SN_REQUIRE(runtime);
     SN_REQUIRE(path);
-    snug_engine_options options;
-    SN_TRY(read_options(given, &options));
-    sn_source *source = NULL;
-    sn_model *model = NULL;
-    SN_TRY(sn_source_open(path, &source, &model));
-    SN_TRY_IN(create(runtime, source, model, &options, engine), "%s", path);
-    return SNUG_OK;
+    return load(runtime, &(origin){.path = path}, options, engine);
 }
 
 snug_status snug_engine_load_memory(snug_runtime *runtime, const void *bytes, size_t size,
-                                    const snug_engine_options *given, snug_engine **engine) {
+                                    const snug_engine_options *options, snug_engine **engine) {
     SN_REQUIRE(engine);
     *engine = NULL;
     SN_REQUIRE(runtime);
     SN_REQUIRE(bytes);
-    snug_engine_options options;
-    SN_TRY(read_options(given, &options));
-    sn_source *source = NULL;
-    sn_model *model = NULL;
-    SN_TRY(sn_source_open_memory(bytes, size, &source, &model));
-    return create(runtime, source, model, &options, engine);
+    return load(runtime, &(origin){.bytes = bytes, .size = size}, options, engine);
 }
 
 snug_status snug_engine_save(snug_engine *engine, const char *path) {

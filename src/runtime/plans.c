@@ -8,6 +8,9 @@
 #define MAX_HOST_BYTES ((size_t)16 << 20)
 #define KEPT_QUOTES 64
 
+/* A tuned entry outlasts this many runs of others, so that passing shapes do not flush it out. */
+#define RUNS_OF_GRACE 4096
+
 static size_t staging_offset(const snug_engine *engine) {
     return SN_KEY_HEADER + engine->input_count * sizeof(snug_shape);
 }
@@ -182,13 +185,17 @@ typedef struct victim_search {
     sn_entry *oldest;
 } victim_search;
 
+static uint64_t claim_to_stay(const sn_entry *entry) {
+    return entry->last_use + (entry->due == SN_SETTLED ? RUNS_OF_GRACE : 0);
+}
+
 static void consider_victim(void *user, const void *key, size_t key_size, void *value) {
     (void)key;
     (void)key_size;
     victim_search *search = user;
     sn_entry *entry = value;
     if (entry != search->spared && !is_quoted(search->cache, entry) &&
-        (search->oldest == NULL || entry->last_use < search->oldest->last_use)) {
+        (search->oldest == NULL || claim_to_stay(entry) < claim_to_stay(search->oldest))) {
         search->oldest = entry;
     }
 }

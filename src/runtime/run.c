@@ -24,7 +24,7 @@ snug_status sn_take_scratch(sn_run *run, sn_choice *choices, size_t count) {
     return sn_lease_fit(&run->lease, largest_need(run, choices, count));
 }
 
-snug_status sn_stage_inputs(sn_run *run, const sn_plan *plan) {
+static snug_status stage_inputs(sn_run *run, const sn_plan *plan) {
     snug_engine *engine = run->engine;
     for (size_t port = 0; port < engine->input_count; port++) {
         const sn_region *region = &plan->inputs[port];
@@ -38,7 +38,7 @@ snug_status sn_stage_inputs(sn_run *run, const sn_plan *plan) {
     return SNUG_OK;
 }
 
-snug_status sn_run_segment(sn_run *run, sn_edition *edition) {
+static snug_status launch_segment(sn_run *run, sn_edition *edition) {
     snug_engine *engine = run->engine;
     const sn_plan *plan = edition->plan;
     char **bases = run->context->bases;
@@ -51,11 +51,23 @@ snug_status sn_run_segment(sn_run *run, sn_edition *edition) {
     run->may_fault |= edition->may_fault;
     if (run->timed) {
         SN_TRY(sn_await_weights(engine, &frame));
-        SN_TRY(sn_stopwatch_launch(&run->context->stopwatch, plan, &frame));
-    } else {
-        SN_TRY(sn_launch(engine, edition, &run->lease, &frame, &run->replayed));
+        return sn_stopwatch_launch(&run->context->stopwatch, plan, &frame);
     }
+    return sn_launch(engine, edition, &run->lease, &frame, &run->replayed);
+}
+
+static snug_status end_segment(sn_run *run, const sn_plan *plan) {
     return plan->read_count == 0 ? sn_deliver_outputs(run, plan) : SNUG_OK;
+}
+
+snug_status sn_run_first_segment(sn_run *run, sn_edition *edition) {
+    snug_status status;
+    /* No step writes to an input, so starting again is not seen. */
+    do {
+        status = stage_inputs(run, edition->plan);
+        status = status == SNUG_OK ? launch_segment(run, edition) : status;
+    } while (sn_budget_relieve(run->engine->runtime, status));
+    return status == SNUG_OK ? end_segment(run, edition->plan) : status;
 }
 
 static sn_choice *latest_segment(const sn_run *run) {
@@ -83,12 +95,15 @@ static snug_status run_segments(sn_run *run) {
     if (splits) {
         return sn_run_split(run);
     }
-    SN_TRY(sn_stage_inputs(run, latest_segment(run)->edition->plan));
-    SN_TRY(sn_run_segment(run, latest_segment(run)->edition));
+    SN_TRY(sn_run_first_segment(run, latest_segment(run)->edition));
     while (latest_segment(run)->edition->plan->read_count > 0) {
         SN_TRY(sn_choose_next(run));
         SN_TRY(prepare_segment(run, &splits));
-        SN_TRY(sn_run_segment(run, latest_segment(run)->edition));
+        snug_status status = launch_segment(run, latest_segment(run)->edition);
+        /* It may have overwritten what the last segment left, so only the next request gains. */
+        (void)sn_budget_relieve(run->engine->runtime, status);
+        SN_TRY(status);
+        SN_TRY(end_segment(run, latest_segment(run)->edition->plan));
     }
     return SNUG_OK;
 }

@@ -79,8 +79,7 @@ static snug_status run_parts(sn_run *run, const sn_key *key, sn_choice *plans) {
     for (int64_t first = 0; first < rows; first += step) {
         sn_edition *edition = plans[first + step < rows ? FULL : LAST].edition;
         select_rows(run, first, SN_MIN(step, rows - first));
-        SN_TRY(sn_stage_inputs(run, edition->plan));
-        SN_TRY(sn_run_segment(run, edition));
+        SN_TRY(sn_run_first_segment(run, edition));
     }
     return SNUG_OK;
 }

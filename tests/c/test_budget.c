@@ -269,6 +269,25 @@ static void a_full_device_takes_the_same_route(void **state) {
     close_all(runtime, models, 4);
 }
 
+static void idle_weights_make_way_for_the_drivers_own_needs(void **state) {
+    snug_runtime *runtime = open_runtime(state, (snug_runtime_options){0});
+    hooks_of(runtime)->limit_memory(device_of(runtime), 10 * PAGE);
+    ladder models[3];
+    load_ladders(runtime, models, 2, 4);
+    hooks_of(runtime)->need_headroom(device_of(runtime), 3 * PAGE);
+    run_ladder(&models[0], 5);
+    assert_false(stats_of(models[1].engine).resident);
+
+    hooks_of(runtime)->need_headroom(device_of(runtime), 7 * PAGE);
+    models[2] = load_ladder(runtime, 2, 2, NULL);
+    assert_false(stats_of(models[0].engine).resident);
+    request one = request_create(&models[0], 1, 1);
+    assert_fails(snug_context_run(one.context), SNUG_OUT_OF_MEMORY, "no room for a kernel");
+    run_ladder(&models[2], 5);
+    request_release(&one);
+    close_all(runtime, models, 3);
+}
+
 static void each_refusal_of_pages_is_survived(void **state) {
     for (int nth = 1; nth <= 8; nth++) {
         snug_runtime *runtime = open_runtime(state, (snug_runtime_options){.budget = 12 * PAGE});
@@ -297,6 +316,7 @@ int main(void) {
         ON_BOTH_DEVICES(requests_that_grow_midway_do_not_deadlock),
         ON_TEST_DEVICE(weights_never_leave_under_a_request),
         ON_TEST_DEVICE(a_full_device_takes_the_same_route),
+        ON_TEST_DEVICE(idle_weights_make_way_for_the_drivers_own_needs),
         ON_TEST_DEVICE(each_refusal_of_pages_is_survived),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -207,6 +207,19 @@ static void tuning_grows_rarer_as_shapes_multiply(void **state) {
     end_scene(&self);
 }
 
+static void passing_shapes_do_not_flush_out_a_tuned_plan(void **state) {
+    scene self = set_scene(state, 0, 0, (snug_engine_options){0});
+    request_run(&self.one, WARM);
+    request_release(&self.one);
+    for (int64_t rows = 4; rows < 600; rows++) {
+        assert_true(need_of(&self.model, rows).complete);
+    }
+    self.one = request_create(&self.model, 3, 1);
+    request_move(&self.one);
+    assert_int_equal(count_run(&self).plays, 1);
+    end_scene(&self);
+}
+
 static void a_tuned_plan_that_outgrows_the_budget_is_passed_over(void **state) {
     scene self = set_scene(state, 22 * PAGE, 8 * PAGE, (snug_engine_options){0});
     request_run(&self.one, WARM);
@@ -255,6 +268,7 @@ int main(void) {
         ON_TEST_DEVICE(tuning_never_touches_the_callers_tensors),
         ON_TEST_DEVICE(tuning_ahead_spares_the_requests),
         ON_TEST_DEVICE(tuning_grows_rarer_as_shapes_multiply),
+        ON_TEST_DEVICE(passing_shapes_do_not_flush_out_a_tuned_plan),
         ON_TEST_DEVICE(a_tuned_plan_that_outgrows_the_budget_is_passed_over),
         ON_TEST_DEVICE(scratch_as_large_as_quoted_stays_enough),
         ON_TEST_DEVICE(kernels_can_be_timed_apart),

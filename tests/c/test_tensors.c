@@ -316,6 +316,55 @@ static void the_allocator_learns_a_size_that_depends_on_data(void **state) {
     close_runtime(runtime);
 }
 
+typedef struct watch {
+    snug_runtime *runtime;
+    snug_stream stream;
+    size_t waits;
+} watch;
+
+/* Lets the stream go only after the run's first wait, and after whatever it had launched. */
+static void *let_go_once_awaited(void *argument) {
+    const watch *self = argument;
+    while (counts_of(self->runtime).waits == self->waits) {
+        pause_briefly();
+    }
+    for (int i = 0; i < 20; i++) {
+        pause_briefly();
+    }
+    let_stream_go(self->runtime, self->stream);
+    return NULL;
+}
+
+static void a_run_does_not_write_to_a_buffer_that_a_stream_still_uses(void **state) {
+    snug_runtime *runtime = open_runtime(state, (snug_runtime_options){0});
+    ladder model = load_ladder(runtime, 2, 1, NULL);
+    request one = request_create(&model, 4, 1);
+    provider source = {.runtime = runtime, .stream = create_held_stream(runtime)};
+    source.memory = upload(runtime, NULL, 4 * ROW_BYTES);
+    char *reused = source.memory;
+    placed stale;
+    place_matrix(&stale, runtime, PINNED, DENSE, 4);
+    write_matrix(&stale, one.y);
+    assert_ok(hooks_of(runtime)->backend.copy(device_of(runtime), source.stream, reused,
+                                              stale.memory, 4 * ROW_BYTES));
+    watch watcher = {runtime, source.stream, counts_of(runtime).waits};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, let_go_once_awaited, &watcher), 0);
+    assert_ok(snug_context_set_output(one.context, "y", NULL));
+    snug_context_set_output_allocator(one.context, provide, &source);
+    assert_ok(snug_context_run(one.context));
+    pthread_join(thread, NULL);
+    finish_stream(runtime, source.stream);
+    assert_ptr_equal(source.memory, reused);
+    assert_ok(snug_runtime_copy(runtime, one.y, reused, 4 * ROW_BYTES, NULL));
+    request_check(&one);
+    snug_runtime_free(runtime, reused, NULL);
+    release_matrix(&stale);
+    request_release(&one);
+    snug_engine_release(model.engine);
+    close_runtime(runtime);
+}
+
 static void a_fault_goes_to_the_request_that_caused_it(void **state) {
     snug_runtime *runtime = open_runtime(state, (snug_runtime_options){.lanes = 1});
     ladder model = load_ladder(runtime, 2, 1, NULL);
@@ -381,6 +430,7 @@ int main(void) {
         ON_TEST_DEVICE(enqueue_reads_pageable_inputs_at_once_and_others_in_order),
         ON_BOTH_DEVICES(the_allocator_is_called_once_before_enqueue_returns),
         ON_BOTH_DEVICES(the_allocator_learns_a_size_that_depends_on_data),
+        ON_TEST_DEVICE(a_run_does_not_write_to_a_buffer_that_a_stream_still_uses),
         ON_TEST_DEVICE(a_fault_goes_to_the_request_that_caused_it),
         ON_TEST_DEVICE(bad_tensors_are_refused_and_the_context_goes_on),
     };

@@ -14,6 +14,7 @@ typedef struct sn_test_device {
     pthread_cond_t progress;
     sn_test_counts counts;
     size_t memory_limit;
+    size_t headroom;
     int pages_until_failure;
     bool captures_fail;
     bool offers_tuning;
@@ -43,6 +44,7 @@ static inline sn_test_device *sn_test_device_of(sn_device *device) {
 snug_status sn_test_ruin(sn_test_device *device, const char *rule);
 snug_status sn_test_health(const sn_test_device *device);
 sn_test_region *sn_test_find_region(const void *pointer);
+snug_status sn_test_check_headroom(const sn_test_device *device);
 bool sn_test_reachable(const sn_test_device *device, const void *pointer, size_t size);
 
 /* Each fills its part of the table. */

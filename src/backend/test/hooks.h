@@ -34,6 +34,9 @@ typedef struct sn_test_backend {
     /* create_pages fails beyond this, as if another process had taken the rest. */
     void (*limit_memory)(sn_device *device, size_t bytes);
 
+    /* Loading and launching kernels fail unless this much of that limit is free. */
+    void (*need_headroom)(sn_device *device, size_t bytes);
+
     /* Fails the nth call from now, counting from 1. */
     void (*fail_create_pages)(sn_device *device, int nth);
     void (*fail_captures)(sn_device *device, bool fail);

@@ -60,6 +60,15 @@ static snug_status tune(const sn_step *step, const sn_frame *frame, void *worksp
     return frame->device->backend->copy_tensor(frame->device, frame->stream, &input, &output);
 }
 
+static snug_status finish_kernels(sn_device *device, sn_kernel *const *kernels, size_t count) {
+    (void)kernels;
+    (void)count;
+    pthread_mutex_lock(&sn_test_lock);
+    snug_status status = sn_test_check_headroom(sn_test_device_of(device));
+    pthread_mutex_unlock(&sn_test_lock);
+    return status;
+}
+
 static void offer_tuning(sn_device *device, size_t workspace) {
     pthread_mutex_lock(&sn_test_lock);
     sn_test_device_of(device)->offers_tuning = true;
@@ -72,5 +81,6 @@ void sn_test_add_kernels(sn_test_backend *table) {
         .name = "tunable", .accepts = accepts, .plan = plan, .launch = launch, .tune = tune};
     static const sn_kernel_class *const kernels[] = {&tunable, NULL};
     table->backend.kernels = kernels;
+    table->backend.finish_kernels = finish_kernels;
     table->offer_tuning = offer_tuning;
 }

@@ -247,6 +247,19 @@ static void limit_memory(sn_device *device, size_t bytes) {
     pthread_mutex_unlock(&sn_test_lock);
 }
 
+static void need_headroom(sn_device *device, size_t bytes) {
+    pthread_mutex_lock(&sn_test_lock);
+    sn_test_device_of(device)->headroom = bytes;
+    pthread_mutex_unlock(&sn_test_lock);
+}
+
+snug_status sn_test_check_headroom(const sn_test_device *device) {
+    if (device->headroom > 0 && device->counts.bytes + device->headroom > device->memory_limit) {
+        return sn_fail(SNUG_OUT_OF_MEMORY, "the test device has no room for a kernel");
+    }
+    return SNUG_OK;
+}
+
 static void fail_create_pages(sn_device *device, int nth) {
     pthread_mutex_lock(&sn_test_lock);
     sn_test_device_of(device)->pages_until_failure = nth;
@@ -264,5 +277,6 @@ void sn_test_add_memory(sn_test_backend *table) {
     table->backend.free_pinned = free_pinned;
     table->backend.locate = locate;
     table->limit_memory = limit_memory;
+    table->need_headroom = need_headroom;
     table->fail_create_pages = fail_create_pages;
 }

@@ -91,7 +91,8 @@ static snug_status launch_elements(sn_device *device, snug_stream handle, int el
         sn_test_ruin(stream->device, "an element function's arguments are too large");
     }
     stream->device->counts.launches += stream->capture == NULL;
-    snug_status status = queue(stream, &header, arguments);
+    snug_status status = sn_test_check_headroom(stream->device);
+    status = status == SNUG_OK ? queue(stream, &header, arguments) : status;
     pthread_mutex_unlock(&sn_test_lock);
     return status;
 }
