@@ -105,17 +105,6 @@ static snug_status pack_constants(compiler *self, const sn_node *node) {
     return SNUG_OK;
 }
 
-static bool waits_for_device(const sn_node *node) {
-    for (int i = 0; i < node->input_count; i++) {
-        const sn_value *value = node->inputs[i];
-        if (value != NULL && sn_op_reads_on_host(node->op, i) && !value->is_constant &&
-            !value->on_host) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static snug_status compile_graph(compiler *self, const sn_graph *graph);
 
 static snug_status compile_node(compiler *self, const sn_node *node) {
@@ -125,7 +114,7 @@ static snug_status compile_node(compiler *self, const sn_node *node) {
         return SNUG_OK;
     }
     program->device_nodes++;
-    program->data_dependent |= waits_for_device(node);
+    program->data_dependent |= sn_node_waits(node);
     if (launches(node)) {
         SN_TRY(prepare_kernel(self, node));
     }

@@ -96,3 +96,14 @@ snug_status sn_mark_host(sn_model *model) {
     keep_needed(model->main);
     return sn_visit_nodes(model, add_small, NULL);
 }
+
+bool sn_node_waits(const sn_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const sn_value *input = node->inputs[i];
+        if (input != NULL && sn_op_reads_on_host(node->op, i) && !input->is_constant &&
+            !input->on_host) {
+            return true;
+        }
+    }
+    return false;
+}

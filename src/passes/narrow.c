@@ -55,9 +55,9 @@ static bool is_large(const sn_value *value, const traits *known) {
     }
     const sn_tensor tensor = sn_constant_tensor(value);
     int64_t count = sn_type_count(&value->type);
-    const float *floats = tensor.dtype == SNUG_FLOAT32 ? tensor.data : NULL;
+    const float *floats = tensor.data;
     for (int64_t i = 0; i < count; i++) {
-        if (is_large_number(floats != NULL ? floats[i] : sn_load_real(&tensor, i))) {
+        if (is_large_number(tensor.dtype == SNUG_FLOAT32 ? floats[i] : sn_load_real(&tensor, i))) {
             return true;
         }
     }

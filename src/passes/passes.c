@@ -13,6 +13,7 @@ typedef struct pass {
 static const pass pipeline[] = {
     {.name = "fold", .run = sn_fold},
     {.name = "simplify", .run = sn_simplify},
+    {.name = "rearrange", .run = sn_rearrange, .fuses = true},
     {.name = "share", .run = sn_share},
     /* Nodes that were merged now have the same unknown sizes, from which more follows. */
     {.name = "fold again", .run = sn_fold},
@@ -21,7 +22,7 @@ static const pass pipeline[] = {
     {.name = "fuse layers", .run = sn_fuse_layers, .fuses = true},
     {.name = "fold new views", .run = sn_fold, .fuses = true},
     {.name = "simplify new views", .run = sn_simplify, .fuses = true},
-    {.name = "rearrange", .run = sn_rearrange, .fuses = true},
+    {.name = "rearrange new views", .run = sn_rearrange, .fuses = true},
     {.name = "share again", .run = sn_share},
     {.name = "mark host", .run = sn_mark_host},
     {.name = "lower to pointwise", .run = sn_lower_to_pointwise},

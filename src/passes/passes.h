@@ -21,3 +21,6 @@ SNUG_MUST_CHECK snug_status sn_run_passes(sn_model *model, const sn_pass_options
 /* After sn_run_passes: true if every input and output has the batch as its first axis, and each
  * row of the outputs provably depends on the same row of the inputs alone. */
 bool sn_rows_independent(const sn_model *model);
+
+/* After sn_run_passes: true if planning the node needs a value that the device computes. */
+bool sn_node_waits(const sn_node *node);

@@ -107,24 +107,13 @@ static bool is_ready(const scheduler *self, const sn_node *node) {
     return true;
 }
 
-static bool waits(const sn_node *node) {
-    for (int i = 0; i < node->input_count; i++) {
-        const sn_value *input = node->inputs[i];
-        if (input != NULL && sn_op_reads_on_host(node->op, i) && !input->is_constant &&
-            !input->on_host) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* `first` is ready, since every node before it is placed. */
 static sn_node *choose(scheduler *self, sn_node *first) {
     sn_node *best = NULL;
     double least = 0;
     int seen = 0;
     for (sn_node *node = first; node != NULL && seen++ < WINDOW; node = node->next) {
-        if (!is_ready(self, node) || waits(node)) {
+        if (!is_ready(self, node) || sn_node_waits(node)) {
             continue;
         }
         double growth = bytes_written(self, node) - release_inputs(self, node, false);
@@ -144,7 +133,7 @@ static snug_status schedule_graph(sn_graph *graph, void *user) {
     size_t waiting = 0;
     SN_FOR_EACH_NODE (node, graph) {
         self->original[count++] = node;
-        waiting += waits(node);
+        waiting += sn_node_waits(node);
         place(self, node);
     }
     double original_peak = self->peak;
