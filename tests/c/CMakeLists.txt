@@ -12,3 +12,16 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE snug_test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# NVRTC needs no GPU, so the generated kernels can be compiled wherever the back end is built.
+if(TARGET snug_cuda)
+  set(sources driver.c loader.c kernels/cubin.c kernels/pointwise_source.c)
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cuda/)
+  add_executable(test_generated_source cuda/test_generated_source.c ${sources})
+  target_include_directories(test_generated_source SYSTEM PRIVATE
+                             $<TARGET_PROPERTY:snug_cuda,INCLUDE_DIRECTORIES>)
+  target_compile_definitions(test_generated_source PRIVATE
+                             $<TARGET_PROPERTY:snug_cuda,COMPILE_DEFINITIONS>)
+  target_link_libraries(test_generated_source PRIVATE snug_test_support ${CMAKE_DL_LIBS})
+  add_test(NAME test_generated_source COMMAND test_generated_source)
+endif()

@@ -5,9 +5,9 @@ import copy
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import Const, load, make_model, node, node_model, random, reference
 
 import snugrt
+from support import Const, load, make_model, node, node_model, random, reference
 
 # The error allowed in any one element, as a share of the largest.
 ERRORS = {"fp32": 2e-5, "fp16": 4e-3, "bf16": 3e-2}

@@ -33,6 +33,7 @@ struct Attention {
     int width; /* of a value */
     float scale;
     bool mask_is_float;
+    bool zero_if_hidden;
 
     explicit Attention(const sn_attend_args &args) {
         const sn_tensor *all[] = {&args.output, &args.queries, &args.keys, &args.values,
@@ -55,6 +56,12 @@ struct Attention {
         query_tiles = sn_divisor_of(sn_divide_up(query_count, attention_tile));
         scale = float(args.scale);
         mask_is_float = args.mask.dtype == SNUG_FLOAT32;
+        zero_if_hidden = args.zero_if_hidden;
+    }
+
+    /* What brings a query's weights to a sum of one. */
+    __device__ float share(float total) const {
+        return total == 0 && zero_if_hidden ? 0 : 1 / total;
     }
 
     int64_t blocks() const {

@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(block_threads, 2)
         __syncthreads();
     }
     EACH_LANE(row, 4) {
-        float share = 1 / sum_among<side_bits>(softmax[row].total);
+        float share = job.share(sum_among<side_bits>(softmax[row].total));
         EACH_LANE(at, 4) {
             int column = first_column + own_column() + at;
             if (query + row < job.query_count && column < job.width) {

@@ -144,7 +144,7 @@ template <typename T, int Size> struct Warp {
 
     __device__ void store_results() const {
         EACH_LANE(half, 2) {
-            float share = 1 / sum_among<2>(softmax[half].total);
+            float share = head.job.share(sum_among<2>(softmax[half].total));
             int row = query + 8 * half;
             EACH_LANE(eighth, Size / 8) {
                 const float *pair = &sums[eighth][2 * half];
