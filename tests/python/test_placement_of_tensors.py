@@ -117,6 +117,15 @@ def test_a_run_executes_exactly_once(runtime):
         assert_close(on_host(counter), start + np.float32(count))
 
 
+def test_an_output_over_its_input_does_not_spoil_what_is_still_to_be_read(runtime):
+    x = random(70, 70)
+    nodes = [node("Transpose", "x", "turned"), node("Sub", "x turned", "y")]
+    engine = load(runtime, make_model(nodes, {"x": x}, ["y"]))
+    both = runtime.to_device(x)
+    engine.run({"x": both}, outputs={"y": both})
+    np.testing.assert_array_equal(on_host(both), x - x.T)
+
+
 def test_large_pageable_tensors_arrive_whole(runtime):
     x = random(3, 300_001)[:, ::-1]
     engine = load(runtime, make_model([node("Neg", "x", "y")], {"x": x}, ["y"]))
