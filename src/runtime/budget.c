@@ -142,7 +142,7 @@ static snug_status refuse(const snug_runtime *runtime, const sn_claim *claim) {
 /* The bytes of a lane that the claim, which would run on `chosen`, has no use for. */
 static size_t spare_bytes(snug_runtime *runtime, const sn_claim *claim, const sn_lane *chosen,
                           sn_lane *lane) {
-    size_t kept = lane == chosen ? claim->scratch : 0;
+    size_t kept = chosen != NULL && lane == chosen ? claim->scratch : 0;
     return lane->counted > kept && sn_lane_idle(runtime, lane) ? lane->counted - kept : 0;
 }
 

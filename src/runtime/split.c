@@ -40,7 +40,7 @@ static snug_status choose_part(sn_run *run, const sn_key *key, int64_t count, in
     select_rows(run, 0, count);
     for (size_t port = 0; port < engine->port_count; port++) {
         const sn_view *whole = &run->context->views[port];
-        size_t step_bytes = whole->size / (size_t)rows_of(whole) * (size_t)step;
+        size_t step_bytes = run->views[port].size / (size_t)count * (size_t)step;
         sn_key_staging(engine, key)[port] =
             !sn_view_usable(whole) || step_bytes % SN_PORT_ALIGNMENT != 0;
         if (port < engine->input_count) {

@@ -176,7 +176,9 @@ static snug_status map(sn_device *device, void *address, size_t size, sn_pages *
     pthread_mutex_lock(&sn_test_lock);
     snug_status status = add_mapping(device, address, size, pages, &shadow);
     pthread_mutex_unlock(&sn_test_lock);
-    SN_TRY(status);
+    if (shadow == NULL) {
+        return status;
+    }
     if (mprotect(shadow, size, PROT_READ | PROT_WRITE) != 0) {
         return break_rule(device, "the host has no memory for a mapping");
     }
@@ -206,7 +208,9 @@ static void unmap(sn_device *base, void *address, size_t size) {
         sn_test_ruin(device, "memory was unmapped under queued work");
     } else {
         char *shadow = region->shadow + ((char *)address - region->address);
-        mmap(shadow, size, PROT_NONE, INACCESSIBLE | MAP_FIXED, -1, 0);
+        if (mmap(shadow, size, PROT_NONE, INACCESSIBLE | MAP_FIXED, -1, 0) == MAP_FAILED) {
+            sn_test_ruin(device, "the host could not undo a mapping");
+        }
     }
     pthread_mutex_unlock(&sn_test_lock);
 }
