@@ -1,5 +1,7 @@
 /* ScaledAttention: two products and a softmax for a block of queries, so that only the scores of
  * one block exist at a time. A thread packs the keys and values of each head that it meets. */
+#include <string.h>
+
 #include "backend/cpu/kernels/panels.h"
 
 #define BLOCK_QUERIES 48
@@ -21,6 +23,7 @@ typedef struct attention_step {
     int64_t tasks;
     double task_cost;
     float scale;
+    bool zero_if_hidden;
     sn_share packed_keys, packed_values, scores;
 } attention_step;
 
@@ -72,6 +75,7 @@ static snug_status plan(sn_step *step) {
     state->keys = sn_cut_panels(sn_cpu_routines(step), keys);
     state->values = sn_cut_panels(sn_cpu_routines(step), output->dims[last]);
     state->scale = sn_node_float(step->node, "scale", 1);
+    state->zero_if_hidden = sn_node_int(step->node, "zero_if_hidden", 0) != 0;
     state->blocks = sn_divide_up(queries, BLOCK_QUERIES);
     state->tasks = sn_dims_product(output->dims, last - 1) * state->blocks;
     int64_t rows = sn_divide_up(queries, state->blocks);
@@ -150,6 +154,9 @@ static void attend_block(const sn_step *step, const head *current, int64_t block
     for (int64_t row = 0; row < rows; row++) {
         routines->softmax(scores[row], scores[row], state->keys.columns, state->scale,
                           row_of(state, current, MASK, first + row));
+        if (state->zero_if_hidden && isnan(scores[row][0])) {
+            memset(scores[row], 0, (size_t)state->keys.columns * sizeof(float));
+        }
     }
     multiply(routines, outputs, scores, rows, state->keys.columns, &state->values,
              current->packed_values);
