@@ -99,7 +99,7 @@ static void release_matrix(placed *self) {
 /* `from` and `to` each number a place and a form. */
 static void check_mix(const ladder *model, int64_t rows, int from, int to, bool enqueues) {
     snug_runtime *runtime = model->runtime;
-    request one = request_create(model, rows, (uint64_t)(from * 100 + to));
+    request one = request_create(model, rows, (uint64_t)from * 100 + (uint64_t)to);
     placed x;
     placed y;
     place_matrix(&x, runtime, from % PLACE_COUNT, from / PLACE_COUNT, rows);
