@@ -10,28 +10,19 @@ import multiprocessing
 import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from threading import Barrier
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 import snugrt
-from bench.fleet import cases, networks
+from bench.fleet import cases
 from bench.timing import median_milliseconds
 
-
-def prepare_peer(name: str, batch: cases.Array, peer: str) -> tuple[Any, Any]:
-    model = networks.on_gpu(networks.build(name))
-    tensor = networks.on_gpu(torch.from_numpy(batch))
-    if peer == "compile":
-        model = torch.compile(model, dynamic=False, options={"freezing": True})
-        # cuDNN's choices are kept per thread. Those made now, on a busy GPU, must not last.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(torch.no_grad()(model), tensor).result()
-    return model, tensor
+if TYPE_CHECKING:
+    from bench.pytorch_peer import Peer
 
 
 def kernel_table(context: snugrt.Context) -> str:
@@ -44,18 +35,10 @@ def kernel_table(context: snugrt.Context) -> str:
 
 
 def compare(
-    arguments: argparse.Namespace, name: str, batch: cases.Array, peer: tuple[Any, Any]
+    arguments: argparse.Namespace, name: str, batch: cases.Array, peer: "Peer | None"
 ) -> tuple[dict[str, float], str]:
     row = cases.reference(arguments.folder, name, cases.usual_shape(name))
     expected = np.repeat(row, len(batch), axis=0)
-
-    torch.backends.cudnn.benchmark = True
-    graph, output = networks.capture(*peer)
-    stream = torch.cuda.current_stream()
-
-    def run_peer() -> None:
-        graph.replay()
-        stream.synchronize()
 
     runtime = snugrt.Runtime("cuda", cache_dir=arguments.cache_dir)
     engine = runtime.load(cases.model_path(arguments.folder, name), precision="fp16")
@@ -63,21 +46,24 @@ def compare(
     logits = runtime.empty(expected.shape)
     context = engine.context({"image": runtime.to_device(batch)}, {"logits": logits})
 
-    times = median_milliseconds({"snug": context.run, "peer": run_peer})
+    contenders = {"snug": context.run} | ({"peer": peer.capture()} if peer else {})
+    times = median_milliseconds(contenders)
     cases.require_close(f"{name} in Snug", logits.numpy(), expected, "fp16")
-    output = output["out"] if isinstance(output, dict) else output
-    cases.require_close(f"{name} in PyTorch", output.float().cpu().numpy(), expected, "fp16")
+    if peer:
+        cases.require_close(f"{name} in PyTorch", peer.answer(), expected, "fp16")
     return times, kernel_table(context) if arguments.kernels else ""
 
 
 def run_case(
     arguments: argparse.Namespace, name: str, rows: int, all_prepared: Barrier
 ) -> tuple[dict[str, float], str]:
-    torch.set_num_threads(2)
-    batch = cases.equal_rows((rows, *cases.usual_shape(name)[1:]))
+    peer = None
     try:
-        peer = prepare_peer(name, batch, arguments.peer)
-        torch.cuda.synchronize()
+        batch = cases.equal_rows((rows, *cases.usual_shape(name)[1:]))
+        if arguments.peer != "none":
+            from bench.pytorch_peer import Peer
+
+            peer = Peer(name, batch, compiled=arguments.peer == "compile")
     finally:
         all_prepared.wait()
     with arguments.lock.open("a") as lock:
@@ -99,7 +85,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", type=parse_case, default=default, metavar="NAME:BATCH")
     parser.add_argument(
         "--peer",
-        choices=("compile", "graph"),
+        choices=("compile", "graph", "none"),
         default="compile",
         help="torch.compile with frozen weights, or the plain model; both replay as a CUDA graph",
     )
@@ -115,26 +101,28 @@ def main() -> None:
 
     spawn = multiprocessing.get_context("spawn")
     failed = False
-    tables = []
+    if arguments.kernels:
+        arguments.kernels.write_text("")
     with spawn.Manager() as manager, ProcessPoolExecutor(len(arguments.cases), spawn) as pool:
         barrier = manager.Barrier(len(arguments.cases))
-        futures = [
-            pool.submit(run_case, arguments, name, rows, barrier) for name, rows in arguments.cases
-        ]
+        labels = {
+            pool.submit(run_case, arguments, name, rows, barrier): f"{name}:{rows}"
+            for name, rows in arguments.cases
+        }
         print(f"{'ms':32}{'Snug':>8}{arguments.peer:>9}  speed-up (target: 1 or more)")
-        for (name, rows), future in zip(arguments.cases, futures, strict=True):
-            label = f"{name}:{rows}"
+        for future in as_completed(labels):
             if error := future.exception():
-                print(f"{label:32}failed: {error}", flush=True)
+                print(f"{labels[future]:32}failed: {error}", flush=True)
                 failed = True
                 continue
             times, table = future.result()
-            ours, theirs = times["snug"], times["peer"]
-            print(f"{label:32}{ours:8.3f}{theirs:9.3f}{theirs / ours:10.2f}", flush=True)
-            tables.append(f"{label}\n{table}\n\n")
-    print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
-    if arguments.kernels:
-        arguments.kernels.write_text("".join(tables))
+            ours, theirs = times["snug"], times.get("peer")
+            against = f"{theirs:9.3f}{theirs / ours:10.2f}" if theirs else ""
+            print(f"{labels[future]:32}{ours:8.3f}{against}", flush=True)
+            if arguments.kernels:
+                with arguments.kernels.open("a") as file:
+                    file.write(f"{labels[future]}\n{table}\n\n")
+    print("on", snugrt.Runtime("cuda").device.description)
     sys.exit(failed)
 
 
