@@ -29,7 +29,7 @@ static void release(sn_kernel *kernel) {
 
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
     bool is_stem = step->kernel->state != NULL;
-    for (int i = is_stem ? SN_ROLE_BIAS : 0; i < step->input_count; i++) {
+    for (int i = is_stem ? SN_ROLE_RESIDUAL : 0; i < step->input_count; i++) {
         inputs[i] = SN_LAYOUT_CHANNELS_LAST;
     }
     outputs[0] = SN_LAYOUT_CHANNELS_LAST;
@@ -158,7 +158,7 @@ static snug_status plan(sn_step *step) {
     if (is_stem) {
         SN_TRY(sn_stem_plan(step, layer));
     }
-    for (sn_role role = is_stem ? SN_ROLE_BIAS : 0; role < SN_ROLE_OUTPUT; role++) {
+    for (sn_role role = is_stem ? SN_ROLE_RESIDUAL : 0; role < SN_ROLE_OUTPUT; role++) {
         SN_TRY(sn_layer_feed_as(step, role, dtype, SN_LAYOUT_CHANNELS_LAST));
     }
     pose_as_product(&layer->problem);

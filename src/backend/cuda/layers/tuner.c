@@ -15,7 +15,6 @@
 
 #define CUBLAS_CANDIDATES 8
 #define CUDNN_CANDIDATES 12
-#define SPLIT_CANDIDATES 4 /* for the split form, where there is a fused one */
 
 /* A graph repeats its candidate until it lasts about this many microseconds. */
 #define GRAPH_DURATION 160.0
@@ -162,21 +161,23 @@ static snug_status enter_all(contest *self, sn_solver solver, sn_form form, size
     return status == SNUG_UNSUPPORTED ? SNUG_OK : status;
 }
 
+/* Only the most fused form that a library has is worth timing. For a product, cuDNN's best engine
+ * is cuBLASLt itself, unless the rows are misaligned. */
 static snug_status enter_rivals(contest *self) {
     const sn_problem *problem = self->trial->problem;
-    bool found = problem->product.batch == 0;
-    for (sn_form form = SN_FORM_WHOLE; form <= SN_FORM_BARE && !found; form++) {
+    const sn_product *product = &problem->product;
+    bool found = false;
+    for (sn_form form = 0; form <= SN_FORM_BARE && product->batch != 0 && !found; form++) {
         SN_TRY(enter_all(self, SN_SOLVER_CUBLAS, form, CUBLAS_CANDIDATES, &found));
     }
-    if (problem->convolution.rank == 0) {
+    int64_t vector = SN_LIBRARY_ALIGNMENT / (int64_t)snug_dtype_size(problem->dtype);
+    bool is_aligned = product->depth % vector == 0 && product->columns % vector == 0;
+    if (problem->convolution.rank == 0 || (found && is_aligned)) {
         return SNUG_OK;
     }
     SN_TRY(enter_all(self, SN_SOLVER_CUDNN, SN_FORM_WHOLE, CUDNN_CANDIDATES, &found));
-    if (!problem->has_bias && !problem->has_residual && problem->activation.code == SN_CODE_NONE) {
-        return SNUG_OK;
-    }
-    size_t count = found || problem->product.batch != 0 ? SPLIT_CANDIDATES : CUDNN_CANDIDATES;
-    return enter_all(self, SN_SOLVER_CUDNN, SN_FORM_BARE, count, &found);
+    return found ? SNUG_OK
+                 : enter_all(self, SN_SOLVER_CUDNN, SN_FORM_BARE, CUDNN_CANDIDATES, &found);
 }
 
 static snug_status hold_contest(contest *self, sn_method *incumbent) {
