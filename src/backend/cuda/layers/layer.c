@@ -50,6 +50,7 @@ static snug_status make_room(sn_layer *layer, sn_role role, sn_feed_kind kind,
     SN_TRY(sn_type_bytes(type, &size));
     layer->feeds[role].kind = kind;
     layer->feeds[role].offset = layer->feeds_size;
+    layer->feeds[role].size = size;
     layer->feeds_size += sn_round_up(size, SN_BUFFER_ALIGNMENT);
     return SNUG_OK;
 }
@@ -179,6 +180,25 @@ snug_status sn_layer_launch(const sn_step *step, const sn_frame *frame) {
                             frame->stream);
 }
 
+/* From the first element to the last, in a tensor with no negative stride. */
+static size_t span_of(const sn_tensor *tensor) {
+    int64_t last = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        last += (tensor->dims[axis] - 1) * tensor->strides[axis];
+    }
+    return (size_t)(last + 1) * snug_dtype_size(tensor->dtype);
+}
+
+static size_t writable_size(const sn_step *step, sn_role role) {
+    const sn_feed *feed = &((const sn_layer *)step->state)->feeds[role];
+    if (feed->kind != SN_FEED_DIRECT) {
+        return feed->size;
+    }
+    bool varies =
+        sn_step_has_input(step, (int)role) && step->inputs[role].space >= SN_SPACE_SCRATCH;
+    return varies ? span_of(&step->inputs[role].tensor) : 0;
+}
+
 snug_status sn_layer_tune(const sn_step *step, const sn_frame *frame, void *workspace,
                           size_t workspace_size) {
     const sn_layer *layer = step->state;
@@ -192,6 +212,10 @@ snug_status sn_layer_tune(const sn_step *step, const sn_frame *frame, void *work
         .addresses = locate(step, frame),
         .workspace_size = layer->method->recipe.workspace_size,
     };
+    for (sn_role role = 0; role < SN_ROLE_OUTPUT; role++) {
+        trial.writable_sizes[role] = writable_size(step, role);
+    }
+    trial.writable_sizes[SN_ROLE_OUTPUT] = span_of(&step->outputs[0].tensor);
     if (workspace_size > trial.workspace_size) {
         trial.addresses.workspace = workspace;
         trial.workspace_size = workspace_size;

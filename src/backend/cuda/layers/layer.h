@@ -15,6 +15,7 @@ typedef enum sn_feed_kind {
 typedef struct sn_feed {
     sn_feed_kind kind;
     size_t offset;
+    size_t size;     /* in the workspace */
     sn_tensor *copy; /* to, then from */
 } sn_feed;
 

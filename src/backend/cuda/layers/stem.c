@@ -172,10 +172,11 @@ snug_status sn_stem_plan(const sn_step *step, sn_layer *layer) {
     }
     layer->image.height = axes[0].input;
     layer->image.width = axes[1].input * joined;
-    layer->feeds[SN_ROLE_WEIGHTS] =
-        (sn_feed){SN_FEED_PRIVATE, self->weights_offsets[joining], NULL};
+    layer->feeds[SN_ROLE_WEIGHTS].kind = SN_FEED_PRIVATE;
+    layer->feeds[SN_ROLE_WEIGHTS].offset = self->weights_offsets[joining];
     if (layer->problem.has_bias) {
-        layer->feeds[SN_ROLE_BIAS] = (sn_feed){SN_FEED_PRIVATE, self->bias_offset, NULL};
+        layer->feeds[SN_ROLE_BIAS].kind = SN_FEED_PRIVATE;
+        layer->feeds[SN_ROLE_BIAS].offset = self->bias_offset;
     }
     return sn_layer_feed_image(layer);
 }

@@ -12,6 +12,7 @@
 #include "backend/cuda/layers/choice.h"
 #include "backend/cuda/layers/libraries.h"
 #include "backend/cuda/layers/records.h"
+#include "backend/cuda/layers/referee.h"
 
 #define CUBLAS_CANDIDATES 8
 #define CUDNN_CANDIDATES 12
@@ -31,6 +32,7 @@ typedef struct contest {
     const sn_trial *trial;
     sn_event *events[SAMPLES + 1];
     int repeats; /* the same for all, so that the cost of starting a graph favours none */
+    sn_referee referee;
     sn_method *best;
     double best_cost;
     FILE *log;
@@ -117,10 +119,16 @@ static void log_method(const contest *self, const sn_method *method, double micr
             failure);
 }
 
-/* A candidate that fails is passed over, unless it has taken the device down with it. */
+/* A candidate that fails or disagrees is passed over, unless it has taken the device down with it.
+ */
 static snug_status enter(contest *self, sn_method *method) {
     double microseconds = 0;
     snug_status status = time_method(self, method, &microseconds);
+    double percent = (double)method->recipe.workspace_size / WORKSPACE_PER_PERCENT;
+    double cost = microseconds * (1 + percent / 100);
+    if (status == SNUG_OK && cost < self->best_cost) {
+        status = sn_referee_check(&self->referee, self->trial, method);
+    }
     if (self->log != NULL) {
         log_method(self, method, microseconds, status == SNUG_OK ? "" : sn_message_buffer());
     }
@@ -129,8 +137,6 @@ static snug_status enter(contest *self, sn_method *method) {
                   sn_name_method(method).chars);
         return SNUG_OK;
     }
-    double percent = (double)method->recipe.workspace_size / WORKSPACE_PER_PERCENT;
-    double cost = microseconds * (1 + percent / 100);
     if (cost < self->best_cost) {
         sn_method_release(self->best);
         self->best = sn_method_retain(method);
@@ -189,6 +195,7 @@ static snug_status hold_contest(contest *self, sn_method *incumbent) {
         clock_gettime(CLOCK_MONOTONIC, &self->start);
         log_problem(self);
     }
+    SN_TRY(sn_referee_start(&self->referee, trial, incumbent));
     SN_TRY(enter(self, incumbent));
     SN_TRY(enter_rivals(self));
     if (self->best != NULL) {
@@ -209,6 +216,7 @@ static snug_status tune(const sn_trial *trial, sn_method *incumbent) {
     for (size_t i = 0; i < SN_COUNT_OF(self.events); i++) {
         sn_cuda_destroy_event(&trial->device->base, self.events[i]);
     }
+    sn_referee_release(&self.referee);
     sn_method_release(self.best);
     if (self.log != NULL) {
         fclose(self.log);

@@ -7,7 +7,8 @@ typedef struct sn_trial {
     sn_cuda_device *device;
     snug_stream stream; /* a created one */
     const sn_problem *problem;
-    sn_addresses addresses; /* the output and the workspace are overwritten */
+    sn_addresses addresses;
+    size_t writable_sizes[SN_ROLE_COUNT]; /* the bytes at each address; 0 for a constant */
     size_t workspace_size;
 } sn_trial;
 
