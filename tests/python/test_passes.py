@@ -411,6 +411,20 @@ def test_positions_between_layers_stay_exact(runtime):
     check_model(runtime, between_layers(nodes, constants), *requests((3, 8)), precision="fp16")
 
 
+def test_layers_inside_a_branch_are_narrow(half_runtime):
+    model = between_layers(
+        [
+            node("Shape", "x", "rows", end=1),
+            node("Equal", "rows one", "single"),
+            choice("single", [node("MatMul", "a w2", "inner")], [node("Relu", "a", "plain")]),
+            node("Identity", "chosen", "b"),
+        ],
+        {"one": ints(1)},
+    )
+    engine = check_model(half_runtime, model, *requests((1, 8), (3, 8)), precision="fp16")
+    assert nodes_of(engine).count(("Linear", "float16")) == 3
+
+
 def test_a_float16_file_is_widened_on_the_cpu(cpu_runtime):
     nodes = [node("MatMul", "x w", "a"), node("Softmax", "a", "y")]
     inputs = {"x": random(3, 8, dtype=np.float16)}
