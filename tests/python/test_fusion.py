@@ -273,6 +273,20 @@ def test_attention_with_filled_scores(net, compiled, fill, fuses):
     assert ("ScaledAttention" in compiled(y)) == fuses
 
 
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_query_with_every_key_hidden(net, compiled, guarded):
+    def hide_first_row(mask):
+        mask[..., 0, :] = -np.inf
+        return mask
+
+    x = net.input("n", 2, 6, 8)
+    scores = net.add("MatMul", x, net.add("Transpose", x, perm=[0, 1, 3, 2]))
+    weights = chain(net, scores, ("Add", net.input(6, 6, fill=hide_first_row)), ("Softmax",))
+    if guarded:
+        weights = net.add("Where", net.add("IsNaN", weights), f32(0), weights)
+    assert compiled(net.add("MatMul", weights, x)) == {"ScaledAttention": 1}
+
+
 def test_attention_in_shifted_windows(net, compiled):
     x = net.add("Reshape", net.input("n", 4, 2, 9, 8), ints(-1, 2, 9, 8))
     scores = net.add("MatMul", x, net.add("Transpose", x, perm=[0, 1, 3, 2]))
@@ -342,6 +356,30 @@ def test_zeros_after_a_relu_fold_into_a_max_pool(net, compiled):
 def test_padding_folds_across_a_transpose(net, compiled):
     x = net.add("Pad", net.input("n", "h", "w", 4), ints(0, 1, 0, 0, 0, 2, 1, 0))
     assert compiled(conv(net, net.add("Transpose", x, perm=[0, 3, 1, 2]), size=3)) == {"Conv": 1}
+
+
+# ---- Channel shuffles ----
+
+
+@table(
+    "widths, groups, fuses",
+    {
+        "halves": ([6, 6], 2, True),
+        "thirds": ([4, 4, 4], 3, True),
+        "uneven": ([4, 8], 2, False),
+        "more_groups": ([6, 6], 4, False),
+    },
+)
+def test_a_channel_shuffle_joins_its_concatenation(runtime, net, compiled, widths, groups, fuses):
+    x = net.input("n", 4, 5, 7)
+    y = net.add("Concat", *(conv(net, x, width) for width in widths), axis=1)
+    y = net.add("Reshape", y, ints(0, groups, 12 // groups, 5, 7))
+    y = net.add("Reshape", net.add("Transpose", y, perm=[0, 2, 1, 3, 4]), ints(0, 12, 5, 7))
+    y = conv(net, y, inputs=12)
+    assert compiled(y) == {"Conv": len(widths) + 1, "Concat": 1}
+    steps = runtime.load(net.model([y])).plan({x: (3, 4, 5, 7)}).steps
+    last = max(index for index, step in enumerate(steps) if step.endswith("(Conv)"))
+    assert steps[last - 1].endswith("(Concat)") == fuses
 
 
 # ---- Layers ----

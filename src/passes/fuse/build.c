@@ -1,6 +1,8 @@
 /* Inserting views and constants. */
 #include "passes/fuse/build.h"
 
+#include <string.h>
+
 #include "ops/element.h"
 #include "ops/evaluate.h"
 #include "passes/fuse/match.h"
@@ -78,6 +80,12 @@ void sn_moving_order(int rank, int from, int to, int64_t order[SN_MAX_RANK]) {
         int among_others = axis - (axis > to);
         order[axis] = axis == to ? from : among_others + (among_others >= from);
     }
+}
+
+bool sn_order_moves(const int64_t *order, int rank, int from, int to) {
+    int64_t moving[SN_MAX_RANK];
+    sn_moving_order(rank, from, to, moving);
+    return memcmp(order, moving, (size_t)rank * sizeof *order) == 0;
 }
 
 snug_status sn_make_scalar(sn_graph *graph, snug_dtype dtype, double number, sn_value **value) {

@@ -22,6 +22,9 @@ void sn_invert_order(const int64_t *order, int rank, int64_t inverse[SN_MAX_RANK
 /* The order that takes axis `from` to the position `to` and keeps the others in sequence. */
 void sn_moving_order(int rank, int from, int to, int64_t order[SN_MAX_RANK]);
 
+/* True if `order` is that one. */
+bool sn_order_moves(const int64_t *order, int rank, int from, int to);
+
 /* A real constant of rank 0. */
 SNUG_MUST_CHECK snug_status sn_make_scalar(sn_graph *graph, snug_dtype dtype, double number,
                                            sn_value **value);

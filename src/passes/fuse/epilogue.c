@@ -34,10 +34,9 @@ static bool is_free_to_undo(const sn_node *layer, const sn_node *view) {
     }
     int last = type->rank - 1;
     int64_t order[SN_MAX_RANK];
-    int64_t usual[SN_MAX_RANK];
     sn_transpose_order(view, order);
-    sn_moving_order(type->rank, is_linear ? last : 1, is_linear ? 1 : last, usual);
-    return type->rank >= 3 && memcmp(order, usual, (size_t)type->rank * sizeof *order) == 0;
+    return type->rank >= 3 &&
+           sn_order_moves(order, type->rank, is_linear ? last : 1, is_linear ? 1 : last);
 }
 
 /* True if the sum has the shape of `value`, and the residual has it too or most likely will. */

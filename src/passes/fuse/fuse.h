@@ -7,7 +7,7 @@
 #include "ir/op.h"
 
 /* Finds what exporters write out in pieces: LayerNormalization, Gelu, Silu, HardSigmoid,
- * HardSwish, ScaledAttention, and the padding of a convolution or a pool. */
+ * HardSwish, ScaledAttention, channel shuffles, and the padding of a convolution or a pool. */
 SNUG_MUST_CHECK snug_status sn_fuse_patterns(sn_model *model);
 
 /* Turns products by constants into Linear. Folds scales and shifts into the weights of Conv,

@@ -3,8 +3,6 @@
  * A value without a hint lies as its producer's largest input does, so channels-last spreads
  * forward from a convolution by itself. Hints serve the places where a layout must change: there
  * the last step before the change writes what the next one reads, and no copy is needed. */
-#include <string.h>
-
 #include "ops/conv/epilogue.h"
 #include "passes/fuse/build.h"
 #include "passes/fuse/fuse.h"
@@ -34,14 +32,6 @@ static bool follows_input(const sn_node *node, int input) {
     return node->op->express != NULL || sn_node_is(node, "Concat");
 }
 
-static void layout_order(sn_layout layout, int rank, int64_t order[SN_MAX_RANK]) {
-    if (layout == SN_LAYOUT_CHANNELS_LAST) {
-        sn_moving_order(rank, 1, rank - 1, order);
-    } else {
-        sn_moving_order(rank, 0, 0, order);
-    }
-}
-
 /* The layout in which a Transpose's input must lie for its output to have the wish. */
 static sn_layout wish_through_transpose(const sn_node *transpose) {
     const sn_value *output = transpose->outputs[0];
@@ -52,18 +42,14 @@ static sn_layout wish_through_transpose(const sn_node *transpose) {
     int64_t sources[SN_MAX_RANK];
     int64_t wanted[SN_MAX_RANK];
     sn_transpose_order(transpose, sources);
-    layout_order(output->layout, rank, wanted);
+    sn_moving_order(rank, 1, output->layout == SN_LAYOUT_CHANNELS_LAST ? rank - 1 : 1, wanted);
     for (int axis = 0; axis < rank; axis++) {
         wanted[axis] = sources[wanted[axis]];
     }
-    for (sn_layout layout = SN_LAYOUT_ROW_MAJOR; layout <= SN_LAYOUT_CHANNELS_LAST; layout++) {
-        int64_t order[SN_MAX_RANK];
-        layout_order(layout, rank, order);
-        if (memcmp(order, wanted, (size_t)rank * sizeof *order) == 0) {
-            return layout;
-        }
+    if (sn_order_moves(wanted, rank, 0, 0)) {
+        return SN_LAYOUT_ROW_MAJOR;
     }
-    return SN_LAYOUT_ANY;
+    return sn_order_moves(wanted, rank, 1, rank - 1) ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_ANY;
 }
 
 static sn_layout wish_of(sn_use use) {
@@ -79,6 +65,9 @@ static sn_layout wish_of(sn_use use) {
         return wish_through_transpose(node);
     }
     const sn_value *output = node->outputs[0];
+    if (sn_made_by_reshape(output) != NULL) {
+        return output->layout == SN_LAYOUT_ROW_MAJOR ? SN_LAYOUT_ROW_MAJOR : SN_LAYOUT_ANY;
+    }
     bool passes = follows_input(node, use.input) && output->layout == SN_LAYOUT_CHANNELS_LAST &&
                   output->type.rank == node->inputs[use.input]->type.rank;
     return passes ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_ANY;
@@ -96,7 +85,7 @@ static bool heads_will_merge(const sn_value *value) {
 }
 
 static sn_layout choose_layout(const sn_value *value) {
-    if (value->type.rank < 3 || value->on_host) {
+    if (value->type.rank < 2 || value->on_host) {
         return SN_LAYOUT_ANY;
     }
     if (sn_node_is(value->producer, "ScaledAttention") && heads_will_merge(value)) {

@@ -21,6 +21,9 @@ SNUG_MUST_CHECK snug_status sn_fuse_padding(sn_node *node);
 /* views.c */
 SNUG_MUST_CHECK snug_status sn_split_before_transposing(sn_node *node);
 
+/* shuffle.c */
+SNUG_MUST_CHECK snug_status sn_fuse_shuffle(sn_node *node);
+
 /* linear.c */
 SNUG_MUST_CHECK snug_status sn_make_linear(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_straighten_rows(sn_node *node);
