@@ -142,6 +142,22 @@ def test_a_near_activation_stays_outside(net, compiled, activation):
     assert compiled(y) == {"Conv": 1, "Pointwise": 1}
 
 
+def test_constants_rounded_to_float16_still_match(net, compiled):
+    x = net.input("n", "h", 8, dtype=np.float16)
+    x = net.add("MatMul", x, net.noise(8, 8).astype(np.float16))
+    gate = chain(net, x, ("Div", np.float16(2**0.5)), ("Erf",), ("Add", np.float16(1)))
+    y = chain(net, x, ("Mul", gate), ("Mul", np.float16(0.5)))
+    y = net.add("MatMul", y, net.noise(8, 8).astype(np.float16))
+    steps = compiled(y)
+    assert steps["Linear"] == 2
+    assert steps["Pointwise"] in (0, 2), "only the conversions of the input and output may remain"
+
+
+def test_float64_is_left_as_written(net, compiled):
+    y = net.add("MatMul", net.input("n", 8, dtype=np.float64), net.noise(8, 8).astype(np.float64))
+    assert compiled(net.add("Relu", y)) == {"MatMul": 1, "Pointwise": 1}
+
+
 def test_a_scalar_of_higher_rank_still_widens_the_result(net, compiled):
     x = linear(net, net.input("n", 8))
     y = chain(net, x, ("Mul", erf_gate(net, x)), ("Mul", np.full((1, 1, 1), 0.5, f32)))

@@ -11,7 +11,7 @@
 #include "passes/fuse/rules.h"
 
 sn_node *sn_open_layer_behind(const sn_value *value) {
-    while (sn_fusable(value) && sn_value_sole_user(value) != NULL) {
+    while (value != NULL && sn_fusable(value) && sn_value_sole_user(value) != NULL) {
         sn_node *node = value->producer;
         if (sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose") ||
             sn_node_is(node, "Linear")) {

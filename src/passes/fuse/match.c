@@ -29,7 +29,7 @@ sn_value *sn_beside_scalar(const sn_node *node, double *number) {
     for (int side = 0; node != NULL && node->input_count == 2 && side < 2; side++) {
         sn_value *other = node->inputs[side];
         const sn_value *scalar = node->inputs[1 - side];
-        if (other != NULL && sn_value_scalar(scalar, number) &&
+        if (other != NULL && scalar != NULL && sn_value_scalar(scalar, number) &&
             scalar->type.rank <= other->type.rank) {
             return other;
         }
