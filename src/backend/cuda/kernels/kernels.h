@@ -39,8 +39,8 @@ snug_status sn_cuda_epilogue(snug_stream stream, const sn_cuda_epilogue_args *ar
 
 /* Writes an image as dense [N, height, width, channels] in `dtype`, for a stem convolution.
  *
- * With a block of 1, pixel (y, x) holds the input's pixel (y - top, x - left). With a block of 2,
- * its channel (2 * i + j) * C + c holds channel c of pixel (2 * y + i - top, 2 * x + j - left).
+ * Channel (block * i + j) * C + c of pixel (y, x) holds channel c of the input's pixel
+ * (block * y + i - top, block * x + j - left).
  * Pixels outside the input, and channels past block * block * C, are zero. */
 typedef struct sn_cuda_pack_image_args {
     sn_tensor input;  /* [N, C, H, W] with any strides; float32, float16 or bfloat16 */
@@ -60,8 +60,9 @@ snug_status sn_cuda_pack_image(snug_stream stream, const sn_cuda_pack_image_args
 #define SN_CUDA_OWN_KERNELS(X)                                                                     \
     X(depthwise)                                                                                   \
     X(pool)                                                                                        \
-    X(reduce) X(layer_norm) X(softmax) X(group_norm) X(resize) X(concat) X(pad) X(gather)          \
-        X(attention) X(pointwise)
+    X(reduce)                                                                                      \
+    X(layer_norm) X(softmax) X(group_norm) X(resize) X(concat) X(pad) X(gather) X(attention)       \
+        X(pointwise)
 
 #define SN_CUDA_DECLARE_KERNEL(name) extern const struct sn_kernel_class sn_cuda_##name##_kernel;
 SN_CUDA_OWN_KERNELS(SN_CUDA_DECLARE_KERNEL)

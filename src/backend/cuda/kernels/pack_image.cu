@@ -17,7 +17,7 @@ struct Packing {
     int input_width;
     int top;
     int left;
-    int block;
+    sn_divisor block;
 };
 
 /* A thread writes N channels of one pixel. */
@@ -29,17 +29,16 @@ __global__ void __launch_bounds__(block_threads) pack_image_kernel(const Packing
         return;
     }
     int first_channel = peel(item, job.packs) * N;
-    int left = peel(item, job.width) * job.block - job.left;
-    int top = peel(item, job.height) * job.block - job.top;
+    int left = peel(item, job.width) * int(job.block.value) - job.left;
+    int top = peel(item, job.height) * int(job.block.value) - job.top;
     const From *image = static_cast<const From *>(job.input) + item * job.strides[0];
     From held[N];
     EACH_LANE(lane, N) {
         uint32_t corner = first_channel + lane;
         int channel = peel(corner, job.input_channels);
-        int y = top + int(corner >> 1);
-        int x = left + int(corner & 1);
-        bool inside = corner < uint32_t(job.block * job.block) &&
-                      uint32_t(y) < uint32_t(job.input_height) &&
+        int x = left + peel(corner, job.block);
+        int y = top + int(corner);
+        bool inside = corner < job.block.value && uint32_t(y) < uint32_t(job.input_height) &&
                       uint32_t(x) < uint32_t(job.input_width);
         held[lane] = From(0.0F);
         if (inside) {
@@ -71,7 +70,7 @@ snug_status pack_images(snug_stream stream, const sn_cuda_pack_image_args &args)
     job.input_width = int(input.dims[3]);
     job.top = int(args.top);
     job.left = int(args.left);
-    job.block = args.block;
+    job.block = sn_divisor_of(args.block);
     int64_t most = SN_CUDA_MAX_ITEMS / per_image;
     for (int64_t first = 0; first < input.dims[0]; first += most) {
         job.input = static_cast<const From *>(input.data) + first * input.strides[0];
