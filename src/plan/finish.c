@@ -3,7 +3,7 @@
 #include "plan/tracer.h"
 
 /* Nearly every plan reaches its lower bound long before this is spent. */
-#define THOROUGH_WORK (SN_WORK_PER_SECOND / 32)
+#define THOROUGH_WORK (SN_WORK_PER_SECOND / 16)
 
 static int operand_count(const sn_step *step) {
     return step->input_count + step->output_count;

@@ -21,8 +21,8 @@ size_t sn_blocks_extent(const sn_block *blocks, size_t count);
 /* Largest first, each into the tightest gap. Takes microseconds. */
 SNUG_MUST_CHECK snug_status sn_place_quickly(sn_block *blocks, size_t count);
 
-/* Work for sn_place_tightly, which does about this much in a second. */
-#define SN_WORK_PER_SECOND ((uint64_t)1000000000)
+/* Work for sn_place_tightly, which does this much within about a second. */
+#define SN_WORK_PER_SECOND ((uint64_t)500000000)
 
 /* Improves a sound placement by search, until it reaches the lower bound or has done `work`.
  * The result depends on the arguments alone. */

@@ -6,7 +6,7 @@
 
 #define MOST_BLOCKS 60
 #define ALIGNMENT 256
-#define SOME_WORK (SN_WORK_PER_SECOND / 2000)
+#define SOME_WORK (SN_WORK_PER_SECOND / 1000)
 
 typedef struct problem {
     sn_block blocks[MOST_BLOCKS];
