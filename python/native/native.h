@@ -50,7 +50,7 @@ PyObject *handle_object(void *pointer, const char *name, PyCapsule_Destructor de
 void release_parent(PyObject *handle);
 
 /* Converters for the format "O&". */
-int to_shape(PyObject *object, void *shape);
+int to_shape(PyObject *object, void *result);
 int to_address(PyObject *object, void *address);
 int to_runtime(PyObject *object, void *runtime);
 int to_engine(PyObject *object, void *engine);
