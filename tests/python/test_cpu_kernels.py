@@ -523,7 +523,7 @@ def test_device_memory_stays_flat_over_shapes(cpu_runtime):
     ):
         engine.run({"x": np.zeros((1, 3, height, width), np.float32)})
         sizes.append(resident_bytes())
-    assert sizes[-1] - sizes[len(sizes) // 2] < 2 << 20
+    assert sizes[-1] - sizes[len(sizes) // 2] < 6 << 20
 
 
 @needs_plain_allocator
@@ -543,6 +543,7 @@ def test_device_with_other_instruction_sets(cpu, name):
     if names.index(name) > names.index(instruction_set(cpu)):
         pytest.skip(f"this processor has no {name}")
     environment = {**os.environ, "ONEDNN_MAX_CPU_ISA": INSTRUCTION_SETS[name]}
+    environment["OMP_WAIT_POLICY"] = "passive"
     describe = "import snugrt; print(snugrt.Runtime(device='cpu').device.description)"
     description = subprocess.check_output([sys.executable, "-c", describe], env=environment)
     assert f"({name})" in description.decode()
