@@ -85,9 +85,7 @@ static bool read_pixels(struct jpeg_decompress_struct *decoder, picture *result)
 /* Apart from its caller, whose variables therefore keep their values across the jump. */
 static bool guard(struct jpeg_decompress_struct *decoder, struct jpeg_progress_mgr *progress,
                   const file_content *content, picture *result) {
-    jmp_buf escape;
-    decoder->client_data = &escape;
-    if (setjmp(escape) != 0) {
+    if (setjmp(*(jmp_buf *)decoder->client_data) != 0) {
         return false;
     }
     jpeg_create_decompress(decoder);
@@ -97,9 +95,11 @@ static bool guard(struct jpeg_decompress_struct *decoder, struct jpeg_progress_m
 }
 
 bool decode_jpeg(const file_content *content, picture *result) {
+    jmp_buf escape;
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress = {.progress_monitor = limit_scans};
-    struct jpeg_decompress_struct decoder = {.err = jpeg_std_error(&errors)};
+    struct jpeg_decompress_struct decoder = {.err = jpeg_std_error(&errors),
+                                             .client_data = &escape};
     errors.error_exit = stop_at_error;
     errors.emit_message = stop_at_damage;
     bool decoded = guard(&decoder, &progress, content, result);
