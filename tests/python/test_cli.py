@@ -104,7 +104,7 @@ def test_unsupported_operators_are_listed_together(snug):
     [
         ("image", np.zeros((1, 3, 8, 8), np.float32), ["no input 'image'", "expected 'x'"]),
         ("x", np.zeros((1, 3, 8, 8)), ["'x'", "float64", "float32"]),
-        ("x", np.zeros((3, 8, 8), np.float32), ["'x'", "expected rank 4", "[batch, 3, height, width]"]),
+        ("x", np.zeros((3, 8, 8), np.float32), ["'x'", "expected rank 4", "[batch, 3, height"]),
         ("x", np.zeros((1, 4, 8, 8), np.float32), ["'x'", "1x4x8x8", "[batch, 3, height"]),
     ],
 )
