@@ -82,6 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--picture", help="a JPEG or PNG file of your own")
     parser.add_argument("--device", default="auto", help="auto (default), cpu or cuda[:N]")
     parser.add_argument("--precision", default="fp16", help="on a GPU (default %(default)s)")
+    parser.add_argument("--repeat", default="20", help="timed runs (default %(default)s)")
     return parser.parse_args()
 
 
@@ -93,7 +94,7 @@ def classify(arguments: argparse.Namespace) -> int:
     for size in SIZES:
         command = [arguments.snug, "run", model, "--input", f"image={picture}", "--size", size]
         command += ["--fit", "crop", "--filter", "bicubic", *IMAGENET_STATISTICS]
-        command += ["--labels", labels, "--repeat", "20"]
+        command += ["--labels", labels, "--repeat", arguments.repeat]
         command += ["--device", arguments.device, "--precision", arguments.precision]
         print(f"\n$ {shlex.join(command)}\n", flush=True)
         if status := subprocess.run(command, check=False).returncode:

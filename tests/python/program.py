@@ -14,12 +14,16 @@ from support import make_model, node
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("SNUG_PROGRAM", ROOT / "build" / "snug")).resolve()
 
+# For tests that no device affects: the CPU, unless $SNUG_DEVICES leaves it out.
+DEVICES = os.environ.get("SNUG_DEVICES", "").replace(",", " ").split() or ["cpu"]
+DEVICE = "cpu" if "cpu" in DEVICES else DEVICES[0]
+
 
 class Program:
     def __init__(self, folder):
         self.folder = folder
 
-    def call(self, *arguments, device="cpu", **options):
+    def call(self, *arguments, device=DEVICE, **options):
         """`device` goes before the other options, so that they can override it."""
         words = [str(argument) for argument in arguments]
         if device is not None:
@@ -69,7 +73,8 @@ class Program:
 
 
 @pytest.fixture
-def snug(tmp_path):
+def snug(tmp_path, open_runtime):
+    open_runtime(DEVICE)
     if "SNUG_PROGRAM" not in os.environ and not PROGRAM.exists():
         pytest.skip(f"{PROGRAM} is not built; set $SNUG_PROGRAM to the snug program")
     return Program(tmp_path)

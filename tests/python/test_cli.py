@@ -122,6 +122,7 @@ def test_missing_and_repeated_inputs(snug):
     assert "twice" in snug.fails("run", model, *["--input", f"a={file}"] * 2, status=2)
 
 
+@pytest.mark.usefixtures("cpu_runtime")
 def test_device_choice_is_explained(snug, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     model = network(snug)
