@@ -1,7 +1,7 @@
 # The CUDA back end. It links no NVIDIA shared library: the runtime is static, and the driver,
 # cuDNN, cuBLASLt and NVRTC are loaded when first needed.
-set(SNUG_CUDA_ARCHITECTURES "80-real;90" CACHE STRING
-    "GPU targets, as in CUDA_ARCHITECTURES: 90-real builds for Hopper alone")
+set(SNUG_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING
+    "GPU targets, as in CUDA_ARCHITECTURES: 90a-real builds for Hopper alone")
 
 find_program(SNUG_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
              PATHS /usr/local/cuda PATH_SUFFIXES bin)

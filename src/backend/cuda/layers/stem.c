@@ -5,7 +5,7 @@
 #include "ops/element.h"
 
 #define MOST_CHANNELS 4
-#define LARGEST_BLOCK 2
+#define LARGEST_BLOCK 64
 
 /* Pixels are joined in ones, twos or fours, whichever divides the output's width, within limits
  * beyond which the zeros cost more than the wider pixels gain. */
