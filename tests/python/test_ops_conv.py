@@ -114,6 +114,8 @@ def test_activation_without_residual(runtime, case, bias, precision):
 @pytest.mark.parametrize("kernel", [1, 3])
 def test_residual_blocks_tuned_and_replayed(runtime, channels, kernel, precision):
     """The first block's residual is its own input, and the second's may be overwritten."""
+    if runtime.device.name == "test" and channels > 8:
+        pytest.skip("the test back end has one slow kernel for all channel counts")
     net = Net()
 
     def layer(x):

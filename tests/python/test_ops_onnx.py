@@ -12,8 +12,14 @@ from onnx.backend.test.case import node as node_cases
 import snugrt
 from support import load, reference
 
-# ONNX's generator counts the overhang of the last window as padding. ONNX Runtime does not.
-DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# Where ONNX's generator and ONNX Runtime disagree, Snug follows ONNX Runtime.
+DISPUTED = {
+    # The generator counts the overhang of the last window as padding.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # Before onnx 1.24 it aligns corners to a fractional output size.
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 REFUSALS = "unsupported operator|element type|only dense tensors|training mode|uses opset [1-6];"
 
