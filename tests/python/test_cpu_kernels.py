@@ -50,7 +50,10 @@ def kernels_of(engine, inputs):
 
 def check(cpu, kernel, model, *requests, tolerance=2e-5):
     engine = check_model(cpu, model, *requests, tolerance=tolerance)
-    if kernel in ("product", "depthwise", "winograd") and instruction_set(cpu) == "baseline":
+    if (
+        kernel in ("product", "depthwise", "winograd", "transposed")
+        and instruction_set(cpu) == "baseline"
+    ):
         kernel = "onednn"
     for inputs in requests:
         used = kernels_of(engine, inputs)
@@ -164,6 +167,29 @@ def test_depthwise(cpu, channels, size, stride, dilation):
     )
 
 
+@pytest.mark.parametrize("columns", [1, 16, 70])
+@pytest.mark.parametrize(
+    "window, attributes",
+    [
+        ((2, 2), {"strides": [2, 2]}),
+        ((3, 3), {"pads": [1, 0, 1, 2]}),
+        ((4, 3), {"strides": [2, 2], "pads": [1] * 4, "output_padding": [0, 1]}),
+        ((2, 3), {"strides": [3, 2], "dilations": [1, 2]}),
+        ((5,), {"strides": [3], "pads": [2, 1]}),
+    ],
+)
+def test_transposed_conv(cpu, columns, window, attributes):
+    nodes = [
+        node("ConvTranspose", "x w b", "c", **attributes),
+        node("ConvTranspose", "x v", "r", **attributes),
+        node("Add", "c r", "s"),
+        node("Tanh", "s", "y"),
+    ]
+    constants = {name: random(9, columns, *window) / 8 for name in "wv"} | {"b": random(columns)}
+    shapes = [(1, 9, 2, 2), (3, 9, 5, 7), (1, 9, 101, 4)]
+    check_shapes(cpu, "transposed", nodes, constants, [size[: 2 + len(window)] for size in shapes])
+
+
 ACTIVATIONS = {
     "relu": [node("Relu", "s", "a")],
     "clip": [node("Clip", "s low high", "a")],
@@ -204,7 +230,7 @@ def test_residual_and_activation_into_a_concatenation(cpu, activation, group, he
 @pytest.mark.parametrize(
     "op, shapes, attributes",
     [
-        ("ConvTranspose", [(2, 6, 5, 7), (6, 9, 2, 2)], {"strides": [2, 2]}),
+        ("ConvTranspose", [(2, 6, 2, 5, 7), (6, 9, 2, 2, 2)], {"strides": [2, 2, 2]}),
         ("ConvTranspose", [(1, 6, 5, 7), (6, 4, 3, 3)], {"pads": [1] * 4, "group": 2}),
         ("Conv", [(1, 5, 4, 6, 7), (17, 5, 3, 3, 3)], {"pads": [1] * 6}),
     ],
@@ -487,10 +513,10 @@ def small_network():
     nodes = [
         node("Conv", "x first", "a", pads=[1] * 4),
         node("Relu", "a", "b"),
-        node("ConvTranspose", "b second", "c", strides=[2, 2]),
+        node("ConvTranspose", "b second", "c", strides=[2, 2], group=2),
         node("Softmax", "c", "y", axis=1),
     ]
-    constants = {"first": random(16, 3, 3, 3) / 5, "second": random(16, 8, 2, 2) / 4}
+    constants = {"first": random(16, 3, 3, 3) / 5, "second": random(16, 4, 2, 2) / 4}
     return make_model(nodes, {"x": (np.float32, [1, 3, "h", "w"])}, ["y"], constants)
 
 

@@ -10,6 +10,7 @@
 #define SN_CPU_KERNELS(X)                                                                          \
     X(depthwise)                                                                                   \
     X(product)                                                                                     \
+    X(transposed)                                                                                  \
     X(pointwise)                                                                                   \
     X(row_norm)                                                                                    \
     X(pool)                                                                                        \

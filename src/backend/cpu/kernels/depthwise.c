@@ -1,5 +1,4 @@
 /* Depthwise Conv in one or two dimensions, an output row to a task. */
-#include "backend/cpu/kernels/image.h"
 #include "backend/cpu/kernels/layer.h"
 #include "ops/elementwise/pointwise.h"
 
@@ -9,8 +8,7 @@ typedef struct depthwise_kernel {
 
 typedef struct depthwise_step {
     sn_depthwise_row row; /* but for the addresses, and with the first row's `top` */
-    sn_image_view source, residual, output;
-    int64_t row_stride;
+    sn_layer_images images;
 } depthwise_step;
 
 static bool accepts(const sn_device *device, const sn_node *node) {
@@ -52,22 +50,15 @@ static snug_status plan(sn_step *step) {
     if (state == NULL) {
         return sn_fail_host_memory();
     }
-    const sn_tensor *source = &step->inputs[SN_LAYER_SOURCE].tensor;
-    sn_window window = sn_node_window(step->node, source, &step->inputs[SN_LAYER_WEIGHTS].tensor);
-    sn_window_axis y = sn_window_vertical(&window);
-    sn_window_axis x = sn_window_horizontal(&window);
-    state->source = sn_view_image(source);
-    state->output = sn_view_image(&step->outputs[0].tensor);
-    if (sn_step_has_input(step, SN_LAYER_RESIDUAL)) {
-        state->residual = sn_view_image(&step->inputs[SN_LAYER_RESIDUAL].tensor);
-    }
-    state->row_stride = y.stride;
+    state->images = sn_layer_view(step);
+    sn_window_axis y = state->images.y;
+    sn_window_axis x = state->images.x;
     state->row = (sn_depthwise_row){
-        .source_row = state->source.row,
-        .source_pixel = state->source.pixel,
-        .height = state->source.height,
-        .width = state->source.width,
-        .channels = state->source.channels,
+        .source_row = state->images.source.row,
+        .source_pixel = state->images.source.pixel,
+        .height = state->images.source.height,
+        .width = state->images.source.width,
+        .channels = state->images.source.channels,
         .kernel_height = y.kernel,
         .kernel_width = x.kernel,
         .row_dilation = y.dilation,
@@ -75,9 +66,9 @@ static snug_status plan(sn_step *step) {
         .stride = x.stride,
         .top = -y.pad_begin,
         .left = -x.pad_begin,
-        .addend_pixel = state->residual.pixel,
-        .output_pixel = state->output.pixel,
-        .output_width = state->output.width,
+        .addend_pixel = state->images.residual.pixel,
+        .output_pixel = state->images.output.pixel,
+        .output_width = state->images.output.width,
         .activation = sn_node_activation(step->node),
     };
     return SNUG_OK;
@@ -94,13 +85,14 @@ static void convolve_rows(const void *context, int64_t begin, int64_t end, int w
     sn_depthwise_row row = state->row;
     row.weights = sn_layer_weights(job->frame, kernel->weights);
     for (int64_t index = begin; index < end; index++) {
-        int64_t image = index / state->output.height;
-        int64_t y = index % state->output.height;
-        row.top = state->row.top + y * state->row_stride;
-        row.source = source + image * state->source.image;
-        row.output = output + image * state->output.image + y * state->output.row;
+        int64_t image = index / state->images.output.height;
+        int64_t y = index % state->images.output.height;
+        row.top = state->row.top + y * state->images.y.stride;
+        row.source = source + image * state->images.source.image;
+        row.output = output + image * state->images.output.image + y * state->images.output.row;
         if (residual != NULL) {
-            row.addend = residual + image * state->residual.image + y * state->residual.row;
+            row.addend =
+                residual + image * state->images.residual.image + y * state->images.residual.row;
         }
         sn_cpu_routines(job->step)->depthwise(&row);
     }
@@ -111,8 +103,8 @@ static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const sn_depthwise_row *row = &state->row;
     double cost = (double)(row->output_width * row->channels) *
                   (double)(4 + row->kernel_height * row->kernel_width) / 8;
-    sn_cpu_parallel(frame->device, step->outputs[0].tensor.dims[0] * state->output.height, cost,
-                    convolve_rows, &(sn_cpu_job){step, frame});
+    sn_cpu_parallel(frame->device, step->outputs[0].tensor.dims[0] * state->images.output.height,
+                    cost, convolve_rows, &(sn_cpu_job){step, frame});
     return SNUG_OK;
 }
 

@@ -27,6 +27,10 @@ static inline int64_t sn_pixel_offset(const sn_image_view *view, int64_t image, 
     return image * view->image + y * view->row + x * view->pixel;
 }
 
+static inline bool sn_pixel_inside(const sn_image_view *view, int64_t y, int64_t x) {
+    return y >= 0 && y < view->height && x >= 0 && x < view->width;
+}
+
 typedef struct sn_window_axis {
     int64_t kernel, stride, dilation, pad_begin, pad_end;
 } sn_window_axis;
@@ -34,13 +38,4 @@ typedef struct sn_window_axis {
 static inline sn_window_axis sn_window_along(const sn_window *window, int axis) {
     return (sn_window_axis){window->kernel[axis], window->strides[axis], window->dilations[axis],
                             window->pads_begin[axis], window->pads_end[axis]};
-}
-
-/* Past its rank, a window has axes of size 1. */
-static inline sn_window_axis sn_window_vertical(const sn_window *window) {
-    return sn_window_along(window, window->rank == 2 ? 0 : 1);
-}
-
-static inline sn_window_axis sn_window_horizontal(const sn_window *window) {
-    return sn_window_along(window, window->rank - 1);
 }

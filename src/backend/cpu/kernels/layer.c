@@ -44,6 +44,29 @@ void sn_layer_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs
     }
 }
 
+sn_layer_images sn_layer_view(const sn_step *step) {
+    const sn_tensor *source = &step->inputs[SN_LAYER_SOURCE].tensor;
+    const sn_tensor *weights =
+        sn_step_has_input(step, SN_LAYER_WEIGHTS) ? &step->inputs[SN_LAYER_WEIGHTS].tensor : NULL;
+    sn_window window = sn_node_window(step->node, source, weights);
+    sn_layer_images images = {
+        .source = sn_view_image(source),
+        .output = sn_view_image(&step->outputs[0].tensor),
+        .y = sn_window_along(&window, window.rank == 2 ? 0 : 1), /* past its rank, the size is 1 */
+        .x = sn_window_along(&window, window.rank - 1),
+    };
+    if (sn_step_has_input(step, SN_LAYER_RESIDUAL)) {
+        images.residual = sn_view_image(&step->inputs[SN_LAYER_RESIDUAL].tensor);
+    }
+    return images;
+}
+
+void sn_grid_run(const sn_grid *grid, sn_cpu_body body, const sn_step *step,
+                 const sn_frame *frame) {
+    sn_cpu_parallel(frame->device, grid->row_parts * grid->column_parts, grid->task_cycles, body,
+                    &(sn_cpu_job){step, frame});
+}
+
 sn_grid sn_layer_choose_grid(const sn_step *step, int64_t rows, int64_t columns,
                              double (*cycles)(const sn_step *step, int64_t rows, int64_t columns)) {
     sn_grid best = {rows, columns, 1, 1, cycles(step, rows, columns)};

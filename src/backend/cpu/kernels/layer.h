@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/image.h"
 
 enum {
     SN_LAYER_SOURCE,
@@ -27,6 +28,14 @@ const float *sn_layer_constant(const sn_node *node, int index);
 /* Takes any strides with contiguous channels, and asks for a dense copy of the rest. */
 void sn_layer_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs);
 
+/* A convolution or a pool in one or two dimensions. Without a residual, that view is zero. */
+typedef struct sn_layer_images {
+    sn_image_view source, residual, output;
+    sn_window_axis y, x;
+} sn_layer_images;
+
+sn_layer_images sn_layer_view(const sn_step *step);
+
 /* The positions [first, end). */
 typedef struct sn_span {
     int64_t first;
@@ -43,6 +52,9 @@ typedef struct sn_grid {
 /* The grid whose largest task takes the fewest cycles. */
 sn_grid sn_layer_choose_grid(const sn_step *step, int64_t rows, int64_t columns,
                              double (*cycles)(const sn_step *step, int64_t rows, int64_t columns));
+
+/* Calls `body` on the tasks, with an sn_cpu_job as its context. */
+void sn_grid_run(const sn_grid *grid, sn_cpu_body body, const sn_step *step, const sn_frame *frame);
 
 static inline sn_span sn_grid_rows(const sn_grid *grid, int64_t task) {
     int64_t part = task / grid->column_parts;

@@ -1,13 +1,11 @@
 /* MaxPool and AveragePool in one or two dimensions, over contiguous channels. */
 #include <math.h>
 
-#include "backend/cpu/kernels/image.h"
 #include "backend/cpu/kernels/layer.h"
 
 typedef struct pool_step {
     sn_reduce_kind kind;
-    sn_image_view source, output;
-    sn_window_axis y, x;
+    sn_layer_images images;
     bool counts_pads;
 } pool_step;
 
@@ -30,14 +28,10 @@ static snug_status plan(sn_step *step) {
     if (state == NULL) {
         return sn_fail_host_memory();
     }
-    sn_window window = sn_node_window(step->node, &step->inputs[0].tensor, NULL);
     *state = (pool_step){
         .kind = sn_node_is(step->node, "MaxPool") ? SN_REDUCE_MAX : SN_REDUCE_SUM,
-        .source = sn_view_image(&step->inputs[0].tensor),
-        .output = sn_view_image(&step->outputs[0].tensor),
-        .y = sn_window_vertical(&window),
-        .x = sn_window_horizontal(&window),
-        .counts_pads = window.count_include_pad,
+        .images = sn_layer_view(step),
+        .counts_pads = sn_node_int(step->node, "count_include_pad", 0) != 0,
     };
     return SNUG_OK;
 }
@@ -67,10 +61,10 @@ static inline reach reach_of(const sn_window_axis *axis, int64_t position, int64
 
 static void pool_row(const sn_step *step, const float *image, int64_t y, float *output) {
     const pool_step *state = step->state;
-    const sn_image_view *source = &state->source;
-    reach rows = reach_of(&state->y, y, source->height, state->counts_pads);
-    for (int64_t x = 0; x < state->output.width; x++, output += state->output.pixel) {
-        reach pixels = reach_of(&state->x, x, source->width, state->counts_pads);
+    const sn_image_view *source = &state->images.source;
+    reach rows = reach_of(&state->images.y, y, source->height, state->counts_pads);
+    for (int64_t x = 0; x < state->images.output.width; x++, output += state->images.output.pixel) {
+        reach pixels = reach_of(&state->images.x, x, source->width, state->counts_pads);
         if (rows.count == 0 || pixels.count == 0) {
             for (int64_t channel = 0; channel < source->channels; channel++) {
                 output[channel] = state->kind == SN_REDUCE_MAX ? -INFINITY : 0;
@@ -80,9 +74,9 @@ static void pool_row(const sn_step *step, const float *image, int64_t y, float *
         sn_patch patch = {
             .start = image + rows.first * source->row + pixels.first * source->pixel,
             .rows = rows.count,
-            .row_step = rows.count > 1 ? source->row * state->y.dilation : 0,
+            .row_step = rows.count > 1 ? source->row * state->images.y.dilation : 0,
             .pixels = pixels.count,
-            .pixel_step = pixels.count > 1 ? source->pixel * state->x.dilation : 0,
+            .pixel_step = pixels.count > 1 ? source->pixel * state->images.x.dilation : 0,
             .channels = source->channels,
         };
         float divisor =
@@ -98,17 +92,17 @@ static void pool_rows(const void *context, int64_t begin, int64_t end, int worke
     const float *source = sn_input_address(job->frame, job->step, 0);
     float *output = sn_address(job->frame, &job->step->outputs[0]);
     for (int64_t index = begin; index < end; index++) {
-        int64_t image = index / state->output.height;
-        int64_t y = index % state->output.height;
-        pool_row(job->step, source + image * state->source.image, y,
-                 output + image * state->output.image + y * state->output.row);
+        int64_t image = index / state->images.output.height;
+        int64_t y = index % state->images.output.height;
+        pool_row(job->step, source + image * state->images.source.image, y,
+                 output + image * state->images.output.image + y * state->images.output.row);
     }
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const pool_step *state = step->state;
-    const sn_image_view *output = &state->output;
-    double taps = (double)state->y.kernel * (double)state->x.kernel;
+    const sn_image_view *output = &state->images.output;
+    double taps = (double)state->images.y.kernel * (double)state->images.x.kernel;
     sn_cpu_parallel(frame->device, output->count * output->height,
                     (double)output->width * (30 + taps * (double)output->channels / 6), pool_rows,
                     &(sn_cpu_job){step, frame});

@@ -24,9 +24,11 @@ static bool accepts(const sn_device *device, const sn_node *node) {
            groups > 0 && weights->dims[0] % groups == 0;
 }
 
-/* ONNX's weights are [column][channel][tap]; a panel is [tap][channel][column]. */
-static void pack_group(const sn_device *device, const sn_product_kernel *kernel, float *packed,
-                       const float *weights) {
+/* ONNX's weights are [column][channel][tap], with the first two swapped for ConvTranspose. A panel
+ * is [tap][channel][column]. */
+static void pack_group(const sn_kernel *owner, float *packed, const float *weights) {
+    const sn_product_kernel *kernel = owner->state;
+    bool transposed = sn_node_is(owner->node, "ConvTranspose");
     int64_t depth = kernel->taps * kernel->channels;
     for (int64_t panel = 0; panel < kernel->panels.count; panel++) {
         int64_t start = panel * kernel->panels.width * depth;
@@ -38,9 +40,12 @@ static void pack_group(const sn_device *device, const sn_product_kernel *kernel,
             .dims = {sn_panel_columns(&kernel->panels, panel), kernel->channels, kernel->taps},
             .strides = {1, width, width * kernel->channels},
         };
-        sn_type type = sn_tensor_type(&to);
-        sn_tensor from = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, (void *)(weights + start));
-        sn_cpu_copy(device, &to, &from);
+        sn_tensor from = to;
+        from.strides[0] = transposed ? kernel->taps : depth;
+        from.strides[1] = transposed ? kernel->taps * kernel->panels.columns : kernel->taps;
+        from.strides[2] = 1;
+        from.data = (void *)(weights + panel * kernel->panels.width * from.strides[0]);
+        sn_cpu_copy(owner->device, &to, &from);
     }
 }
 
@@ -58,13 +63,12 @@ static snug_status pack(sn_kernel *kernel, sn_weights *image) {
     }
     SN_TRY(sn_layer_add_floats(image, state->groups * padded, depth, &state->weights, &floats));
     for (int64_t group = 0; group < state->groups; group++) {
-        pack_group(kernel->device, state, floats + group * padded * depth,
-                   weights + group * columns * depth);
+        pack_group(kernel, floats + group * padded * depth, weights + group * columns * depth);
     }
     return SNUG_OK;
 }
 
-static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
+snug_status sn_product_prepare(sn_kernel *kernel, sn_weights *image) {
     sn_product_kernel *state = kernel->state = sn_alloc(1, sizeof *state);
     if (state == NULL) {
         return sn_fail_host_memory();
@@ -72,9 +76,11 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     sn_layer_declare(kernel);
     const sn_type *type = &kernel->node->inputs[SN_LAYER_WEIGHTS]->type;
     state->groups = sn_node_int(kernel->node, "group", 1);
-    state->channels = type->dims[1];
+    bool transposed = sn_node_is(kernel->node, "ConvTranspose");
+    state->channels = type->dims[transposed ? 0 : 1];
     state->taps = sn_dims_product(type->dims + 2, type->rank - 2);
-    state->panels = sn_cut_panels(sn_cpu(kernel->device)->routines, type->dims[0] / state->groups);
+    state->panels = sn_cut_panels(sn_cpu(kernel->device)->routines,
+                                  type->dims[transposed ? 1 : 0] / state->groups);
     if (type->rank > 2) {
         float *zeros = NULL;
         SN_TRY(sn_layer_add_floats(image, SN_MAX(state->groups, type->dims[type->rank - 1]),
@@ -210,7 +216,7 @@ static snug_status plan(sn_step *step) {
 const sn_kernel_class sn_cpu_product = {
     .name = "product",
     .accepts = accepts,
-    .prepare = prepare,
+    .prepare = sn_product_prepare,
     .release = sn_cpu_release_kernel,
     .arrange = sn_layer_arrange,
     .plan = plan,

@@ -56,4 +56,6 @@ typedef struct sn_product_addresses {
 
 sn_product_addresses sn_product_bind(const sn_cpu_job *job);
 
+/* Also for a ConvTranspose with one group. */
+snug_status sn_product_prepare(sn_kernel *kernel, sn_weights *image);
 snug_status sn_product_launch(const sn_step *step, const sn_frame *frame);

@@ -214,8 +214,7 @@ snug_status sn_product_launch(const sn_step *step, const sn_frame *frame) {
     if (plan->winograd.block_tiles > 0) {
         sn_winograd_launch(step, frame);
     } else {
-        sn_cpu_parallel(frame->device, plan->grid.row_parts * plan->grid.column_parts,
-                        plan->grid.task_cycles, run_tasks, &(sn_cpu_job){step, frame});
+        sn_grid_run(&plan->grid, run_tasks, step, frame);
     }
     return SNUG_OK;
 }

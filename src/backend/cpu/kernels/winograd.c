@@ -50,29 +50,21 @@ static double task_cycles(const sn_step *step, int64_t tiles, int64_t panels) {
            (double)tiles * (channels * INPUT_CYCLES + columns * OUTPUT_CYCLES);
 }
 
-static bool applies(const sn_product_kernel *kernel, const sn_window *window) {
-    return window->rank == 2 && window->kernel[0] == 3 && window->kernel[1] == 3 &&
-           window->strides[0] == 1 && window->strides[1] == 1 && kernel->groups == 1 &&
+static bool applies(const sn_product_kernel *kernel, const sn_layer_images *images) {
+    return images->y.kernel == 3 && images->x.kernel == 3 && images->y.stride == 1 &&
+           images->x.stride == 1 && kernel->groups == 1 &&
            SN_MIN(kernel->channels, kernel->panels.columns) >= LEAST_CHANNELS;
 }
 
 snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *plan) {
     const sn_product_kernel *kernel = step->kernel->state;
-    const sn_tensor *source = &step->inputs[SN_LAYER_SOURCE].tensor;
-    sn_window window = sn_node_window(step->node, source, &step->inputs[SN_LAYER_WEIGHTS].tensor);
-    if (!applies(kernel, &window)) {
+    plan->images = sn_layer_view(step);
+    if (!applies(kernel, &plan->images)) {
         return SNUG_OK;
     }
-    plan->source = sn_view_image(source);
-    plan->output = sn_view_image(&step->outputs[0].tensor);
-    if (sn_step_has_input(step, SN_LAYER_RESIDUAL)) {
-        plan->residual = sn_view_image(&step->inputs[SN_LAYER_RESIDUAL].tensor);
-    }
-    plan->y = sn_window_vertical(&window);
-    plan->x = sn_window_horizontal(&window);
-    plan->tiles[0] = plan->output.count;
-    plan->tiles[1] = tiles_along(plan->output.height, plan->y.dilation);
-    plan->tiles[2] = tiles_along(plan->output.width, plan->x.dilation);
+    plan->tiles[0] = plan->images.output.count;
+    plan->tiles[1] = tiles_along(plan->images.output.height, plan->images.y.dilation);
+    plan->tiles[2] = tiles_along(plan->images.output.width, plan->images.x.dilation);
     int64_t tiles = sn_dims_product(plan->tiles, 3);
     plan->grid = sn_layer_choose_grid(step, tiles, kernel->panels.count, task_cycles);
     if (plan->grid.task_cycles >= cycles) {
@@ -114,15 +106,15 @@ typedef struct task {
 
 static void transform_input(const task *work, int64_t tile) {
     const sn_winograd_step *plan = work->plan;
-    const sn_image_view *source = &plan->source;
+    const sn_image_view *source = &plan->images.source;
     corner at = work->corners[tile];
     const float *image = work->addresses.source + at.image * source->image;
     const float *pixels[PLANES];
     for (int row = 0; row < SIDE; row++) {
-        int64_t y = at.y + row * plan->y.dilation - plan->y.pad_begin;
+        int64_t y = at.y + row * plan->images.y.dilation - plan->images.y.pad_begin;
         for (int column = 0; column < SIDE; column++) {
-            int64_t x = at.x + column * plan->x.dilation - plan->x.pad_begin;
-            bool inside = y >= 0 && y < source->height && x >= 0 && x < source->width;
+            int64_t x = at.x + column * plan->images.x.dilation - plan->images.x.pad_begin;
+            bool inside = sn_pixel_inside(source, y, x);
             pixels[row * SIDE + column] =
                 inside ? image + y * source->row + x * source->pixel : work->addresses.zeros;
         }
@@ -183,25 +175,27 @@ static void finish_panel(const task *work, int64_t panel) {
         .plane = plane_size(plan->block_tiles * panels->width),
         .bias = work->addresses.bias + column,
         .columns = sn_panel_columns(panels, panel),
-        .addend_row = plan->residual.row * plan->y.dilation,
-        .addend_pixel = plan->residual.pixel * plan->x.dilation,
-        .output_row = plan->output.row * plan->y.dilation,
-        .output_pixel = plan->output.pixel * plan->x.dilation,
+        .addend_row = plan->images.residual.row * plan->images.y.dilation,
+        .addend_pixel = plan->images.residual.pixel * plan->images.x.dilation,
+        .output_row = plan->images.output.row * plan->images.y.dilation,
+        .output_pixel = plan->images.output.pixel * plan->images.x.dilation,
         .activation = work->activation,
     };
     for (int64_t index = 0; index < work->tile_count; index++) {
         corner at = work->corners[index];
-        tile.height = SN_MIN(OUTPUTS, sn_divide_up(plan->output.height - at.y, plan->y.dilation));
-        tile.width = SN_MIN(OUTPUTS, sn_divide_up(plan->output.width - at.x, plan->x.dilation));
+        tile.height = SN_MIN(
+            OUTPUTS, sn_divide_up(plan->images.output.height - at.y, plan->images.y.dilation));
+        tile.width = SN_MIN(
+            OUTPUTS, sn_divide_up(plan->images.output.width - at.x, plan->images.x.dilation));
         if (tile.height <= 0 || tile.width <= 0) {
             continue;
         }
         tile.planes = work->sum_rows[index];
-        tile.output =
-            work->addresses.output + sn_pixel_offset(&plan->output, at.image, at.y, at.x) + column;
+        tile.output = work->addresses.output +
+                      sn_pixel_offset(&plan->images.output, at.image, at.y, at.x) + column;
         if (work->addresses.residual != NULL) {
             tile.addend = work->addresses.residual +
-                          sn_pixel_offset(&plan->residual, at.image, at.y, at.x) + column;
+                          sn_pixel_offset(&plan->images.residual, at.image, at.y, at.x) + column;
         }
         work->routines->winograd_output(&tile);
     }
@@ -214,8 +208,8 @@ static void enter_block(task *work, int64_t first, int64_t count) {
     for (int64_t tile = 0; tile < count; tile++, sn_cursor_advance(&cursor)) {
         work->corners[tile] = (corner){
             cursor.at[0],
-            tile_start(cursor.at[1], plan->output.height, plan->y.dilation),
-            tile_start(cursor.at[2], plan->output.width, plan->x.dilation),
+            tile_start(cursor.at[1], plan->images.output.height, plan->images.y.dilation),
+            tile_start(cursor.at[2], plan->images.output.width, plan->images.x.dilation),
         };
         work->input_rows[tile] = work->inputs + tile * plan->block_channels;
         work->sum_rows[tile] = work->sums + tile * work->kernel->panels.width;
@@ -251,7 +245,5 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
 }
 
 void sn_winograd_launch(const sn_step *step, const sn_frame *frame) {
-    const sn_grid *grid = &((const sn_product_step *)step->state)->winograd.grid;
-    sn_cpu_parallel(frame->device, grid->row_parts * grid->column_parts, grid->task_cycles,
-                    run_tasks, &(sn_cpu_job){step, frame});
+    sn_grid_run(&((const sn_product_step *)step->state)->winograd.grid, run_tasks, step, frame);
 }

@@ -6,12 +6,10 @@
  * choice between the two methods to each plan. */
 #pragma once
 
-#include "backend/cpu/kernels/image.h"
 #include "backend/cpu/kernels/layer.h"
 
 typedef struct sn_winograd_step {
-    sn_image_view source, residual, output;
-    sn_window_axis y, x;
+    sn_layer_images images;
     int64_t tiles[3]; /* images, down and across; a dilation interleaves that many grids */
     int64_t block_tiles;
     int64_t block_channels;
