@@ -228,6 +228,8 @@ typedef struct snug_profile {
     size_t range_count;
 } snug_profile;
 
+#define SNUG_DEFAULT_LOOP_LIMIT 100000
+
 typedef struct snug_engine_options {
     size_t size;
     snug_precision precision; /* default for a .snug file: the one it was built with */
@@ -236,6 +238,15 @@ typedef struct snug_engine_options {
     bool no_tuning; /* keep the first choice of kernels when a shape recurs */
     bool no_replay; /* launch kernels one by one, never as a CUDA graph */
     bool no_fusion; /* run the graph as written; for finding faults */
+
+    /* Nodes that keep their declared types under fp16 and bf16, by their names in the file. A node
+     * without a name goes by its first output. A name that no node has is an error. */
+    const char *const *fp32_nodes;
+    size_t fp32_node_count;
+
+    /* The most iterations of all Loop and Scan nodes together in one request, beyond which it
+     * fails. 0 means SNUG_DEFAULT_LOOP_LIMIT. */
+    uint64_t loop_limit;
 } snug_engine_options;
 
 /* Loads an .onnx or a .snug file, told apart by content. */

@@ -175,6 +175,8 @@ static snug_status compile(sn_program *program, const sn_program_options *option
         .has_half = program->device->has_half,
         .fuse = !options->no_fusion,
         .verify = true,
+        .fp32_nodes = options->fp32_nodes,
+        .fp32_node_count = options->fp32_node_count,
     };
     SN_TRY(sn_run_passes(program->model, &pass_options));
     SN_TRY(sn_dims_status(program->model->dims));
@@ -201,6 +203,7 @@ snug_status sn_program_compile(sn_device *device, sn_model *model,
     **program = (sn_program){
         .device = device,
         .model = model,
+        .loop_limit = options->loop_limit > 0 ? options->loop_limit : SNUG_DEFAULT_LOOP_LIMIT,
         .imported_nodes = model->nodes.count,
     };
     snug_status status = compile(*program, options);

@@ -7,12 +7,16 @@
 typedef struct sn_program_options {
     snug_precision precision;
     bool no_fusion;
+    const char *const *fp32_nodes;
+    size_t fp32_node_count;
+    uint64_t loop_limit; /* 0 for the default */
 } sn_program_options;
 
 typedef struct sn_program {
     sn_device *device;
     sn_model *model;
     snug_precision precision; /* the one in use */
+    uint64_t loop_limit;
     size_t imported_nodes;
     size_t device_nodes;
     size_t host_nodes;
