@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import snugrt
-from bench.fleet import cases
+from bench.fleet import answers, cases, rounds
 from bench.timing import median_milliseconds
 
 if TYPE_CHECKING:
@@ -36,27 +36,37 @@ def kernel_table(context: snugrt.Context) -> str:
 
 def compare(
     arguments: argparse.Namespace, name: str, batch: cases.Array, peer: "Peer | None"
-) -> tuple[dict[str, float], str]:
-    row = cases.reference(arguments.folder, name, cases.usual_shape(name))
-    expected = np.repeat(row, len(batch), axis=0)
+) -> tuple[str, str]:
+    """Gives the case's cells of the table, and its time per kernel."""
+    expected = answers.reference(arguments.folder, name, cases.usual_shape(name))
+    expected = {key: np.repeat(array, len(batch), axis=0) for key, array in expected.items()}
 
     runtime = snugrt.Runtime("cuda", cache_dir=arguments.cache_dir)
     engine = runtime.load(cases.model_path(arguments.folder, name), precision="fp16")
     engine.tune({"image": batch.shape})
-    logits = runtime.empty(expected.shape)
-    context = engine.context({"image": runtime.to_device(batch)}, {"logits": logits})
+    context = rounds.device_context(runtime, engine, batch)
+    for _ in range(rounds.USUAL_REPEATS):
+        context.run()
 
-    contenders = {"snug": context.run} | ({"peer": peer.capture()} if peer else {})
-    times = median_milliseconds(contenders)
-    cases.require_close(f"{name} in Snug", logits.numpy(), expected, "fp16")
+    times = median_milliseconds({"Snug": context.run} | ({"PyTorch": peer.ready()} if peer else {}))
+    found = {"Snug": answers.on_host(context.run())} | ({"PyTorch": peer.answer()} if peer else {})
+    cells = "".join(f"{time:9.3f}" for time in times.values())
     if peer:
-        cases.require_close(f"{name} in PyTorch", peer.answer(), expected, "fp16")
-    return times, kernel_table(context) if arguments.kernels else ""
+        cells += f"{times['PyTorch'] / times['Snug']:10.2f}"
+    if name in cases.DETECTORS:
+        stats = engine.stats()
+        recalls = ", ".join(
+            f"{who} {answers.recall(it, expected):.0%}" for who, it in found.items()
+        )
+        cells += f"  {stats.size_waits / stats.runs:.0f} waits; fp32's boxes found by {recalls}"
+    for who, answer in found.items():
+        answers.require_close(f"{who} ({cells.strip()})", answer, expected, "fp16")
+    return cells, kernel_table(context) if arguments.kernels else ""
 
 
 def run_case(
     arguments: argparse.Namespace, name: str, rows: int, all_prepared: Barrier
-) -> tuple[dict[str, float], str]:
+) -> tuple[str, str]:
     peer = None
     try:
         batch = cases.equal_rows((rows, *cases.usual_shape(name)[1:]))
@@ -75,6 +85,8 @@ def parse_case(text: str) -> tuple[str, int]:
     name, _, rows = text.partition(":")
     if name not in cases.FLEET or not rows.isdecimal() or int(rows) == 0:
         raise argparse.ArgumentTypeError(f"'{text}' is not a fleet model and a batch: resnet50:8")
+    if name in cases.DETECTORS and int(rows) != 1:
+        raise argparse.ArgumentTypeError(f"{name} takes one picture at a time")
     return name, int(rows)
 
 
@@ -87,7 +99,8 @@ def main() -> None:
         "--peer",
         choices=("compile", "graph", "none"),
         default="compile",
-        help="torch.compile with frozen weights, or the plain model; both replay as a CUDA graph",
+        help="torch.compile with frozen weights, or the plain model; both replay as a CUDA graph. "
+        "Detectors cannot, and run eagerly.",
     )
     parser.add_argument("--kernels", type=Path, help="a file for Snug's time per kernel")
     parser.add_argument("--cache-dir")
@@ -109,16 +122,14 @@ def main() -> None:
             pool.submit(run_case, arguments, name, rows, barrier): f"{name}:{rows}"
             for name, rows in arguments.cases
         }
-        print(f"{'ms':32}{'Snug':>8}{arguments.peer:>9}  speed-up (target: 1 or more)")
+        print(f"{'ms':36}{'Snug':>9}{'PyTorch':>9}  speed-up (targets: 1; for detectors 1.5)")
         for future in as_completed(labels):
             if error := future.exception():
-                print(f"{labels[future]:32}failed: {error}", flush=True)
+                print(f"{labels[future]:36}failed: {error}", flush=True)
                 failed = True
                 continue
-            times, table = future.result()
-            ours, theirs = times["snug"], times.get("peer")
-            against = f"{theirs:9.3f}{theirs / ours:10.2f}" if theirs else ""
-            print(f"{labels[future]:32}{ours:8.3f}{against}", flush=True)
+            cells, table = future.result()
+            print(f"{labels[future]:36}{cells}", flush=True)
             if arguments.kernels:
                 with arguments.kernels.open("a") as file:
                     file.write(f"{labels[future]}\n{table}\n\n")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from bench.fleet import cases, networks
+from bench.fleet import answers, cases, networks
 
 
 class Peer:
@@ -16,16 +16,25 @@ class Peer:
         self._model = networks.on_gpu(networks.build(name))
         self._batch = networks.on_gpu(torch.from_numpy(batch))
         self._output: Any = None
-        if compiled:
+        self._eager = name in cases.DETECTORS
+        if compiled and not self._eager:
             self._model = torch.compile(self._model, dynamic=False, options={"freezing": True})
         # cuDNN's choices are kept per thread. Those made now, on a busy GPU, must not last.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(torch.no_grad()(self._model), self._batch).result()
         torch.cuda.synchronize()
 
-    def capture(self) -> Callable[[], object]:
-        """Lets cuDNN time its kernels, and gives a function that replays the model and waits."""
+    def _run_eagerly(self) -> None:
+        with torch.no_grad():
+            self._output = self._model(self._batch)[0]
+        torch.cuda.synchronize()
+
+    def ready(self) -> Callable[[], object]:
+        """Lets cuDNN time its kernels, and gives a function that runs the model and waits."""
         torch.backends.cudnn.benchmark = True
+        if self._eager:
+            self._run_eagerly()
+            return self._run_eagerly
         graph, self._output = networks.capture(self._model, self._batch)
         stream = torch.cuda.current_stream()
 
@@ -35,7 +44,8 @@ class Peer:
 
         return run
 
-    def answer(self) -> cases.Array:
-        output = self._output["out"] if isinstance(self._output, dict) else self._output
-        answer: cases.Array = output.float().cpu().numpy()
-        return answer
+    def answer(self) -> answers.Answer:
+        outputs = self._output
+        if not self._eager:
+            outputs = {"logits": outputs["out"] if isinstance(outputs, dict) else outputs}
+        return {name: tensor.float().cpu().numpy() for name, tensor in outputs.items()}

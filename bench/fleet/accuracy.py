@@ -8,15 +8,16 @@ from functools import partial
 from pathlib import Path
 
 import snugrt
-from bench.fleet import cases
+from bench.fleet import answers, cases
 
 
 def worst_distance(runtime: snugrt.Runtime, folder: Path, name: str, precision: str) -> float:
     engine = runtime.load(cases.model_path(folder, name), precision=precision)
     return max(
-        cases.distance(
-            engine.run({"image": cases.pictures(shape)})["logits"],
-            cases.reference(folder, name, shape),
+        answers.distance(
+            engine.run({"image": cases.pictures(shape)}),
+            answers.reference(folder, name, shape),
+            precision,
         )
         for shape in cases.checked_shapes(name)
     )
@@ -32,7 +33,7 @@ def check(arguments: argparse.Namespace, name: str) -> tuple[bool, str]:
             found = worst_distance(runtime, arguments.folder, name, precision)
         except snugrt.Error as error:
             return False, f"{precision}: {error}"
-        within = found <= cases.TOLERANCES[precision]
+        within = found <= answers.TOLERANCES[precision]
         agrees &= within
         cells.append(f"{precision} {found:8.1e}{'' if within else ' WRONG'}")
     return agrees, "   ".join(cells)
@@ -50,7 +51,7 @@ def check_apart(arguments: argparse.Namespace, name: str) -> tuple[bool, str]:
 def main() -> None:
     parser = cases.fleet_parser(__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--precisions", nargs="+", choices=cases.TOLERANCES, default=["fp32"])
+    parser.add_argument("--precisions", nargs="+", choices=answers.TOLERANCES, default=["fp32"])
     parser.add_argument("--cache-dir")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()

@@ -1,7 +1,6 @@
-"""The fleet's models, their requests, and ONNX Runtime's answers to them."""
+"""The fleet's models and their requests."""
 
 import argparse
-import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,6 @@ Array = NDArray[Any]
 
 MIB = 1 << 20
 
-# Relative L2 distance from ONNX Runtime in fp32.
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1.5e-2, "bf16": 1e-1}
-
 ANY_SIZE = """resnet18 resnet34 resnet50 resnet101 resnet152 resnext50_32x4d wide_resnet50_2
 densenet121 densenet169 googlenet inception_v3 squeezenet1_1 mobilenet_v2 mobilenet_v3_small
 mobilenet_v3_large mnasnet1_0 shufflenet_v2_x1_0 shufflenet_v2_x2_0 efficientnet_b0
@@ -25,10 +21,14 @@ regnet_y_3_2gf convnext_tiny convnext_small""".split()
 FIXED_SIZE = "vgg11 vit_b_16 vit_b_32 swin_t".split()
 SEGMENTERS = """fcn_resnet50 deeplabv3_resnet50 deeplabv3_mobilenet_v3_large
 lraspp_mobilenet_v3_large""".split()
-FLEET = ANY_SIZE + FIXED_SIZE + SEGMENTERS
+DETECTORS = """ssdlite320_mobilenet_v3_large retinanet_resnet50_fpn
+fasterrcnn_mobilenet_v3_large_fpn maskrcnn_resnet50_fpn""".split()
+FLEET = ANY_SIZE + FIXED_SIZE + SEGMENTERS + DETECTORS
 
 
 def usual_shape(name: str) -> Shape:
+    if name in DETECTORS:
+        return (1, 3, 480, 640)
     return (1, 3, 512, 512) if name in SEGMENTERS else (1, 3, 224, 224)
 
 
@@ -36,6 +36,8 @@ def large_shape(name: str) -> Shape:
     """The rare request that a worst-case reservation is sized for."""
     if name in FIXED_SIZE:
         return (32, 3, 224, 224)
+    if name in DETECTORS:
+        return (1, 3, 1080, 1920)
     return (4, 3, 1080, 1920) if name in SEGMENTERS else (8, 3, 1024, 1024)
 
 
@@ -43,6 +45,8 @@ def checked_shapes(name: str) -> list[Shape]:
     """The shapes at which answers are compared: the usual one, batch 3 and odd sizes."""
     if name in FIXED_SIZE:
         return [usual_shape(name), (3, 3, 224, 224), (2, 3, 224, 224)]
+    if name in DETECTORS:
+        return [usual_shape(name), (1, 3, 333, 331), (1, 3, 257, 183)]
     return [usual_shape(name), (3, 3, 97, 131), (1, 3, 257, 183)]
 
 
@@ -74,38 +78,6 @@ def equal_rows(shape: Shape) -> Array:
 
 def model_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.onnx"
-
-
-def reference(folder: Path, name: str, shape: Shape) -> Array:
-    """ONNX Runtime's answer to `pictures(shape)`, which is kept beside the model."""
-    model = model_path(folder, name)
-    path = folder / f"{name}.{'x'.join(map(str, shape))}.npy"
-    if not path.exists() or path.stat().st_mtime < model.stat().st_mtime:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        partial = path.with_suffix(f".{os.getpid()}.npy")
-        np.save(partial, session.run(None, {"image": pictures(shape)})[0])
-        partial.replace(path)
-    answer: Array = np.load(path)
-    return answer
-
-
-def distance(actual: Array, expected: Array) -> float:
-    """Relative L2; infinite for another shape or a NaN."""
-    if actual.shape != expected.shape:
-        return float("inf")
-    value = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
-    return value if np.isfinite(value) else float("inf")
-
-
-def require_close(what: str, actual: Array, expected: Array, precision: str) -> None:
-    found = distance(actual, expected)
-    if found > TOLERANCES[precision]:
-        raise ValueError(f"{what}: the answer is wrong, at a relative L2 of {found:.3g}")
 
 
 def _fleet_name(text: str) -> str:

@@ -8,15 +8,19 @@ from pathlib import Path
 
 import torch
 
-from bench.fleet import cases, networks
+from bench.fleet import answers, cases, networks
 
 
 def write_model(name: str, path: Path) -> None:
     model = networks.build(name)
     axes = {0: "batch"} if name in cases.FIXED_SIZE else {0: "batch", 2: "height", 3: "width"}
-    output_axes = axes if name in cases.SEGMENTERS else {0: "batch"}
+    outputs = {"logits": axes if name in cases.SEGMENTERS else {0: "batch"}}
     # A batch of one would be taken for a constant.
-    example = torch.rand(2, *cases.usual_shape(name)[1:])
+    example = networks.calibration_pictures(2, *cases.usual_shape(name)[2:])
+    if name in cases.DETECTORS:
+        example, axes = example[:1], {2: "height", 3: "width"}
+        with torch.no_grad():
+            outputs = {key: {0: "detections"} for key in model(example)[0]}
     partial = path.with_suffix(".partial")
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
@@ -26,8 +30,8 @@ def write_model(name: str, path: Path) -> None:
             dynamo=False,
             opset_version=17,
             input_names=["image"],
-            output_names=["logits"],
-            dynamic_axes={"image": axes, "logits": output_axes},
+            output_names=list(outputs),
+            dynamic_axes={"image": axes, **outputs},
         )
     partial.replace(path)
 
@@ -38,7 +42,7 @@ def export(folder: Path, name: str) -> None:
     if not path.exists():
         write_model(name, path)
     for shape in cases.checked_shapes(name):
-        cases.reference(folder, name, shape)
+        answers.reference(folder, name, shape)
 
 
 def main() -> None:

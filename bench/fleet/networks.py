@@ -9,25 +9,38 @@ from typing import Any
 import torch
 import torchvision
 
-from bench.fleet.cases import SEGMENTERS
+from bench.fleet.cases import DETECTORS, SEGMENTERS
 
 
 def skeleton(name: str) -> Any:
     """The model with torchvision's own initial weights."""
     options: dict[str, object] = {}
-    if name in SEGMENTERS:
+    if name in SEGMENTERS + DETECTORS:
         options["weights_backbone"] = None
+    if name in DETECTORS:
+        options["num_classes"] = 4
     if name in ("googlenet", "inception_v3"):
         options.update(aux_logits=False, init_weights=False)
     return torchvision.models.get_model(name, weights=None, **options).eval()
 
 
-def _calibration_pictures(batch: int, side: int) -> Any:
+def calibration_pictures(batch: int, *size: int) -> Any:
     layers = [
-        torch.nn.functional.interpolate(torch.rand(batch, 3, n, n), (side, side), mode="bilinear")
+        torch.nn.functional.interpolate(torch.rand(batch, 3, n, n), size, mode="bilinear")
         for n in (2, 8, 32, 128)
     ]
     return sum(layers) / len(layers)
+
+
+def _calibrate_detections(model: Any) -> None:
+    """Spreads the scores and sets their threshold, so that the count depends on the picture."""
+    for key, parameter in model.named_parameters():
+        if key.endswith("cls_logits.weight") and "rpn" not in key:
+            parameter.data *= 30
+    head = getattr(model, "roi_heads", model)
+    head.score_thresh = 0.0
+    with torch.no_grad():
+        head.score_thresh = model(calibration_pictures(1, 480, 640))[0]["scores"][40].item()
 
 
 def build(name: str) -> Any:
@@ -49,10 +62,13 @@ def build(name: str) -> Any:
         norm.train()
     if norms:
         with torch.no_grad():
-            model(_calibration_pictures(8, 224))
+            model(calibration_pictures(2 if name in DETECTORS else 8, 224, 224))
         for norm in norms:
             norm.running_var.clamp_(min=0.1 * norm.running_var.mean().item())
-    return model.eval()
+    model.eval()
+    if name in DETECTORS:
+        _calibrate_detections(model)
+    return model
 
 
 def on_gpu(model: Any) -> Any:

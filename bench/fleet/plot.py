@@ -35,6 +35,7 @@ def draw(traces: dict[str, Trace], measure: str, title: str, path: Path) -> None
     from matplotlib.figure import Figure
 
     edges = [0.0, *np.cumsum([width for _, _, width in PHASES]).tolist()]
+    lowest = min(getattr(trace.marks["loaded"], measure) for trace in traces.values())
     figure = Figure(figsize=(8, 3.8), layout="constrained")
     axes = figure.subplots()
     for (name, trace), colour in zip(traces.items(), COLOURS, strict=False):
@@ -46,7 +47,7 @@ def draw(traces: dict[str, Trace], measure: str, title: str, path: Path) -> None
     axes.tick_params(axis="x", length=0)
     axes.set_yscale("log", base=2)
     axes.yaxis.set_major_formatter("{x:g}")
-    axes.set(xlim=(0, edges[-1]), ylim=(0.5, None), title=title)
+    axes.set(xlim=(0, edges[-1]), ylim=(lowest / 2048, None), title=title)
     axes.set_ylabel("GiB held by the process (log scale)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper left")

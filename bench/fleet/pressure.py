@@ -12,7 +12,7 @@ from statistics import median
 import numpy as np
 
 import snugrt
-from bench.fleet import cases, rounds
+from bench.fleet import answers, cases, rounds
 from bench.fleet.cases import MIB
 from bench.fleet.monitor import Mark, Trace, observe
 from bench.timing import median_milliseconds
@@ -49,15 +49,13 @@ class WarmRequest:
     ) -> None:
         shape = cases.usual_shape(name)
         self._name = name
-        self._expected = cases.reference(arguments.folder, name, shape)
-        self._logits = runtime.empty(self._expected.shape)
-        image = runtime.to_device(cases.pictures(shape))
-        self.run = engine.context({"image": image}, {"logits": self._logits}).run
+        self._expected = answers.reference(arguments.folder, name, shape)
+        self.run = rounds.device_context(runtime, engine, cases.pictures(shape)).run
         for _ in range(rounds.USUAL_REPEATS):
             self.run()
 
     def check(self) -> None:
-        cases.require_close(self._name, self._logits.numpy(), self._expected, "fp16")
+        answers.require_close(self._name, answers.on_host(self.run()), self._expected, "fp16")
 
 
 def budget(mark: Mark, arguments: argparse.Namespace) -> str:
@@ -65,13 +63,13 @@ def budget(mark: Mark, arguments: argparse.Namespace) -> str:
     mark("start")
     engines = rounds.load_fleet(runtime, arguments, "fp16")
     shapes = {name: cases.usual_shape(name) for name in engines}
-    expected = {name: cases.reference(arguments.folder, name, shapes[name]) for name in engines}
+    expected = {name: answers.reference(arguments.folder, name, shapes[name]) for name in engines}
 
     def client(seed: int) -> int:
         names = random.Random(seed).sample(2 * list(engines), 2 * len(engines))
         for name in names:
-            answer = engines[name].run({"image": cases.equal_rows(shapes[name])})["logits"]
-            cases.require_close(name, answer, expected[name], "fp16")
+            answer = engines[name].run({"image": cases.equal_rows(shapes[name])})
+            answers.require_close(name, answer, expected[name], "fp16")
         return len(names)
 
     with ThreadPoolExecutor(8) as pool:

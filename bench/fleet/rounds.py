@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import snugrt
-from bench.fleet import cases
+from bench.fleet import answers, cases
 from bench.fleet.monitor import Mark
 
 # Enough for Snug to tune a shape and replay it as a graph.
@@ -31,6 +31,19 @@ def load_fleet(
         return dict(zip(arguments.names, pool.map(load, arguments.names), strict=True))
 
 
+def device_context(
+    runtime: snugrt.Runtime, engine: snugrt.Engine, batch: cases.Array
+) -> snugrt.Context:
+    """A request with its tensors on the device. Outputs whose size is known are bound."""
+    shapes = engine.plan({"image": batch.shape}).output_shapes
+    outputs = {
+        port.name: runtime.empty(shapes[port.name], port.dtype)
+        for port in engine.outputs
+        if port.name in shapes
+    }
+    return engine.context({"image": runtime.to_device(batch)}, outputs)
+
+
 def snug(mark: Mark, arguments: argparse.Namespace) -> dict[str, Any]:
     """Requests come from host arrays, so their staging counts too."""
     precision = "fp32" if arguments.device == "cpu" else "fp16"
@@ -42,13 +55,16 @@ def snug(mark: Mark, arguments: argparse.Namespace) -> dict[str, Any]:
     for name, engine in engines.items():
         shape = cases.usual_shape(name)
         for _ in range(1 if arguments.device == "cpu" else USUAL_REPEATS):
-            answer = engine.run({"image": cases.equal_rows(shape)})["logits"]
-        cases.require_close(name, answer, cases.reference(arguments.folder, name, shape), precision)
+            answer = engine.run({"image": cases.equal_rows(shape)})
+        expected = answers.reference(arguments.folder, name, shape)
+        answers.require_close(name, answer, expected, precision)
     mark("usual")
     for name, engine in engines.items():
-        answer = engine.run({"image": cases.equal_rows(large_shape(arguments, name))})["logits"]
-        cases.require_close(f"{name}'s last row", answer[-1], answer[0], precision)
-        del answer
+        answer = engine.run({"image": cases.equal_rows(large_shape(arguments, name))})
+        if "logits" in answer:
+            last, first = ({"logits": answer["logits"][row]} for row in (-1, 0))
+            answers.require_close(f"{name}'s last row", last, first, precision)
+    answer.clear()
     mark("large")
     runtime.trim()
     mark("trimmed")
@@ -57,6 +73,7 @@ def snug(mark: Mark, arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _pytorch(mark: Mark, arguments: argparse.Namespace, graphs: bool) -> None:
+    """Detectors cannot be captured, so they always run eagerly."""
     import torch
 
     from bench.fleet import networks
@@ -70,7 +87,7 @@ def _pytorch(mark: Mark, arguments: argparse.Namespace, graphs: bool) -> None:
         for name, model in models.items():
             shape = cases.usual_shape(name) if phase == "usual" else large_shape(arguments, name)
             batch = networks.on_gpu(torch.from_numpy(cases.equal_rows(shape)))
-            if graphs:
+            if graphs and name not in cases.DETECTORS:
                 graph, output = networks.capture(model, batch)
                 graph.replay()
                 captured.append((graph, batch, output))

@@ -4,7 +4,7 @@ import pytest
 
 pytest.importorskip("torchvision", reason="the fleet is exported from torchvision")
 
-from bench.fleet import accuracy, cases, export  # noqa: E402
+from bench.fleet import accuracy, answers, export  # noqa: E402
 
 SUBSET = [
     "resnet18",
@@ -21,11 +21,11 @@ SUBSET = [
 def test_model_agrees_at_three_shapes(name, open_runtime, tmp_path):
     runtime = open_runtime("cpu")
     export.export(tmp_path, name)
-    assert accuracy.worst_distance(runtime, tmp_path, name, "fp32") <= cases.TOLERANCES["fp32"]
+    assert accuracy.worst_distance(runtime, tmp_path, name, "fp32") <= answers.TOLERANCES["fp32"]
 
 
 @pytest.mark.parametrize("name", SUBSET)
 def test_model_agrees_on_the_gpu(name, cuda_runtime, tmp_path):
     export.export(tmp_path, name)
-    for precision, tolerance in cases.TOLERANCES.items():
+    for precision, tolerance in answers.TOLERANCES.items():
         assert accuracy.worst_distance(cuda_runtime, tmp_path, name, precision) <= tolerance
