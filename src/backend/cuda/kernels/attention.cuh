@@ -126,12 +126,6 @@ struct RunningSoftmax {
         total += weight;
         return weight;
     }
-
-    __device__ static float exponential(float value) {
-        float result;
-        asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value * 1.4426950408889634F));
-        return result;
-    }
 };
 
 /* Over the 2^Bits neighbouring threads that share a query. */

@@ -1,4 +1,5 @@
 /* Depthwise convolution with channels innermost, and its epilogue. */
+#include "backend/cuda/kernels/activation.cuh"
 #include "backend/cuda/kernels/picture.cuh"
 #include "backend/cuda/kernels/windows.h"
 
@@ -21,30 +22,6 @@ struct Depthwise {
     sn_activation activation;
 };
 
-/* Out of line, since every kernel would otherwise hold the rare activations once per lane. */
-__device__ __noinline__ float activate_one(float value, sn_activation activation) {
-    Floats<1> values = {{value}};
-    activate(values, activation);
-    return values[0];
-}
-
-template <int N> __device__ void activate_compactly(Floats<N> &values, sn_activation activation) {
-    auto [code, b, c] = activation;
-    if (code == SN_CODE_RELU) {
-        activate(values, {SN_CODE_RELU, b, c});
-    } else if (code == SN_CODE_CLIP) {
-        activate(values, {SN_CODE_CLIP, b, c});
-    } else if (code == SN_CODE_SILU) {
-        activate(values, {SN_CODE_SILU, b, c});
-    } else if (code == SN_CODE_HARD_SWISH) {
-        activate(values, {SN_CODE_HARD_SWISH, b, c});
-    } else if (code != SN_CODE_NONE) {
-        EACH_LANE(lane, N) {
-            values[lane] = activate_one(values[lane], activation);
-        }
-    }
-}
-
 template <typename T, int N>
 __device__ void finish(const Depthwise &job, const Place &place, int x, Floats<N> sums) {
     if (job.residual.data != nullptr) {
@@ -53,7 +30,7 @@ __device__ void finish(const Depthwise &job, const Place &place, int x, Floats<N
             sums[lane] += addend[lane];
         }
     }
-    activate_compactly(sums, job.activation);
+    activate_compactly<T>(sums, job.activation);
     store(job.output.pixel<T>(place.image, place.y, x) + place.channel, sums);
 }
 

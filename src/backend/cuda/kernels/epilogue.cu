@@ -1,6 +1,6 @@
 /* Bias, residual and activation in one pass, for products whose library call cannot apply them. */
+#include "backend/cuda/kernels/activation.cuh"
 #include "backend/cuda/kernels/kernels.h"
-#include "backend/cuda/kernels/lanes.cuh"
 
 namespace {
 
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(block_threads)
     EACH_LANE(lane, N) {
         values[lane] = values[lane] + bias[lane] + addend[lane];
     }
-    activate(values, args.activation);
+    activate<T>(values, args.activation);
     store(data, values);
 }
 

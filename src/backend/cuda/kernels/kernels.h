@@ -61,8 +61,8 @@ snug_status sn_cuda_pack_image(snug_stream stream, const sn_cuda_pack_image_args
     X(depthwise)                                                                                   \
     X(pool)                                                                                        \
     X(reduce)                                                                                      \
-    X(layer_norm) X(softmax) X(group_norm) X(resize) X(concat) X(pad) X(gather) X(attention)       \
-        X(pointwise)
+    X(layer_norm)                                                                                  \
+    X(softmax) X(group_norm) X(resize) X(concat) X(pad) X(gather) X(attention) X(pointwise)
 
 #define SN_CUDA_DECLARE_KERNEL(name) extern const struct sn_kernel_class sn_cuda_##name##_kernel;
 SN_CUDA_OWN_KERNELS(SN_CUDA_DECLARE_KERNEL)

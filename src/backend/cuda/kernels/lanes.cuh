@@ -7,7 +7,6 @@
 #include <type_traits>
 
 #include "backend/cuda/kernels/launch.cuh"
-#include "ops/elementwise/scalar.h"
 
 /* The elements of T in 16 bytes. */
 template <typename T> constexpr int full_lanes = 16 / sizeof(T);
@@ -107,45 +106,6 @@ template <int N, typename T> __device__ inline void store(T *to, const Floats<N>
     }
 }
 
-__host__ __device__ constexpr bool is_activation(sn_code code) {
-    return code == SN_CODE_RELU || code == SN_CODE_CLIP || code == SN_CODE_LEAKY_RELU ||
-           code == SN_CODE_SIGMOID || code == SN_CODE_TANH || code == SN_CODE_SILU ||
-           code == SN_CODE_HARD_SIGMOID || code == SN_CODE_HARD_SWISH || code == SN_CODE_GELU ||
-           code == SN_CODE_GELU_TANH;
-}
-
-#define F(name) name##f
-#define ACTIVATION_CASE(name, arity, expression)                                                   \
-    case SN_CODE_##name:                                                                           \
-        if constexpr (is_activation(SN_CODE_##name)) {                                             \
-            EACH_LANE(lane, N) {                                                                   \
-                T a = values[lane];                                                                \
-                values[lane] = expression;                                                         \
-            }                                                                                      \
-        }                                                                                          \
-        break;
-
-template <int N> __device__ inline void activate(Floats<N> &values, sn_activation activation) {
-    using T = float;
-    T b = activation.b;
-    T c = activation.c;
-    if (activation.code == SN_CODE_SILU) {
-        /* Exact division would cost more than the memory traffic around it. */
-        EACH_LANE(lane, N) {
-            values[lane] = __fdividef(values[lane], 1 + __expf(-values[lane]));
-        }
-        return;
-    }
-    switch (activation.code) {
-        SN_REAL_FUNCTIONS(ACTIVATION_CASE)
-    default:
-        break;
-    }
-}
-
-#undef ACTIVATION_CASE
-#undef F
-
 /* Calls `body` with a value of the C++ type of float32, float16 or bfloat16. */
 template <typename Body> snug_status with_real(snug_dtype dtype, Body body) {
     switch (dtype) {
@@ -194,5 +154,23 @@ inline bool is_wide(const sn_tensor &tensor, int axis) {
 __device__ inline float larger(float a, float b) {
     float result;
     asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
+}
+
+/* These three take an instruction or two, and are good to about 22 bits. */
+
+__device__ inline float power_of_two(float value) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    return result;
+}
+
+__device__ inline float exponential(float value) {
+    return power_of_two(value * 1.4426950408889634F);
+}
+
+__device__ inline float reciprocal(float value) {
+    float result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
     return result;
 }

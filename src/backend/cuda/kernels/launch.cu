@@ -26,15 +26,19 @@ Chip current_chip() {
     if (cudaGetDevice(&ordinal) == cudaSuccess && ordinal == known_ordinal) {
         return known;
     }
-    int multiprocessors = 0;
+    auto ask = [&](cudaDeviceAttr attribute, int &value) {
+        return cudaDeviceGetAttribute(&value, attribute, ordinal) == cudaSuccess;
+    };
+    Chip chip = {};
     cudaFuncAttributes probe;
-    if (cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, ordinal) !=
-            cudaSuccess ||
+    if (!ask(cudaDevAttrMultiProcessorCount, chip.multiprocessors) ||
+        !ask(cudaDevAttrMaxSharedMemoryPerBlockOptin, chip.shared_bytes) ||
         cudaFuncGetAttributes(&probe, probe_kernel) != cudaSuccess) {
-        return {1, false}; /* the launch that follows reports the cause */
+        return {1, 0, false}; /* the launch that follows reports the cause */
     }
+    chip.is_hopper = probe.ptxVersion >= 90;
     known_ordinal = ordinal;
-    known = {multiprocessors, probe.ptxVersion >= 90};
+    known = chip;
     return known;
 }
 
@@ -45,20 +49,24 @@ Grid grid_over(int64_t items) {
 
 snug_status launch_kernel(const void *kernel, const Grid &grid, snug_stream stream,
                           const void **arguments) {
+    const Chip chip = current_chip();
     constexpr size_t shared_without_asking = 48 << 10;
     if (grid.shared_bytes > shared_without_asking) {
+        /* Always the most, since another thread may be launching this kernel with another size. */
         SN_TRY(status_of(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                              int(grid.shared_bytes))));
+                                              chip.shared_bytes)));
     }
-    cudaLaunchAttribute overlap = {};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {1, grid.blocks.y, 1};
     cudaLaunchConfig_t config = {};
     config.gridDim = grid.blocks;
     config.blockDim = grid.threads;
     config.dynamicSmemBytes = grid.shared_bytes;
     config.stream = static_cast<cudaStream_t>(stream);
-    config.attrs = &overlap;
-    config.numAttrs = current_chip().overlaps_launches ? 1 : 0;
+    config.attrs = attributes;
+    config.numAttrs = chip.is_hopper ? 1 + grid.is_clustered : 0;
     return status_of(cudaLaunchKernelExC(&config, kernel, const_cast<void **>(arguments)));
 }

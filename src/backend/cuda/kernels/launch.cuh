@@ -2,7 +2,8 @@
  *
  * From Hopper on, a kernel is started while the one before it still runs. So each calls
  * await_inputs before it touches memory, and none marks a pointer __restrict__ or reads with
- * __ldg, which would let the assembler move a load above that wait. */
+ * __ldg, which would let the assembler move a load above that wait. Only weights, which no kernel
+ * writes, may be read earlier. */
 #pragma once
 
 #include <cuda_runtime.h>
@@ -20,13 +21,15 @@ constexpr int warp_threads = 32;
 struct Grid {
     dim3 blocks;
     dim3 threads;
-    size_t shared_bytes = 0;
+    size_t shared_bytes = 0;   /* for a kernel that has no static shared memory */
+    bool is_clustered = false; /* blocks that differ only in y run together */
 };
 
 /* The device whose context is current. */
 struct Chip {
     int multiprocessors;
-    bool overlaps_launches;
+    int shared_bytes; /* the most that a block may have */
+    bool is_hopper;   /* or later, and runs code built for that: launches overlap, blocks cluster */
 };
 
 Chip current_chip();

@@ -106,13 +106,13 @@ __global__ void __launch_bounds__(block_threads)
     softmax_kernel(const __grid_constant__ Normalization job) {
     const Share<T, N> row(job);
     float highest = row.template fold<Largest>([](float value) { return value; });
-    float total = row.template fold<Sum>([&](float value) { return __expf(value - highest); });
+    float total = row.template fold<Sum>([&](float value) { return exponential(value - highest); });
     bool is_log = job.kind == SN_CUDA_LOG_SOFTMAX;
     float last = is_log ? logf(total) : 1 / total;
     row.visit([&](Floats<N> values, int pack) {
         EACH_LANE(lane, N) {
             float below = values[lane] - highest;
-            values[lane] = is_log ? below - last : __expf(below) * last;
+            values[lane] = is_log ? below - last : exponential(below) * last;
         }
         store(row.output + pack * job.output_stride, values);
     });

@@ -7,22 +7,31 @@
 #include "backend/cuda/kernels/lanes.cuh"
 
 /* sums (16 x 8; upper half, lower half) += left (16 x 16; upper left, lower left, upper right,
- * lower right) times the transpose of right (8 x 16; left, right). */
+ * lower right) times the transpose of right (8 x 16; left, right). For float, a word is one
+ * element, of which the low 13 bits are ignored, and the depth is 8. */
 template <typename T>
 __device__ inline void multiply_tiles(float (&sums)[4], const uint32_t (&left)[4],
                                       uint32_t right_first, uint32_t right_second) {
-#define MULTIPLY(type)                                                                             \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
+#define MULTIPLY(depth, type)                                                                      \
+    asm("mma.sync.aligned.m16n8" depth ".row.col.f32." type "." type ".f32 "                       \
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_first),                \
           "r"(right_second))
     if constexpr (std::is_same_v<T, __half>) {
-        MULTIPLY("f16");
+        MULTIPLY("k16", "f16");
+    } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+        MULTIPLY("k16", "bf16");
     } else {
-        MULTIPLY("bf16");
+        MULTIPLY("k8", "tf32");
     }
 #undef MULTIPLY
+}
+
+__device__ inline uint32_t round_to_tf32(uint32_t bits) {
+    uint32_t rounded;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
+    return rounded;
 }
 
 __device__ inline uint32_t shared_address(const void *pointer) {
@@ -58,8 +67,22 @@ __device__ inline void finish_copies() {
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+/* Closes a batch of this thread's copies. */
+__device__ inline void batch_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits for all batches but the latest few. */
+template <int Pending> __device__ inline void finish_batches() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+__device__ inline void prefetch_to_l2(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /* The block's dynamic shared memory. */
 template <typename T> __device__ inline T *shared_memory() {
-    extern __shared__ uint4 vectors[];
+    extern __shared__ __align__(1024) uint4 vectors[];
     return reinterpret_cast<T *>(vectors);
 }

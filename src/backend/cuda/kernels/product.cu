@@ -1,0 +1,163 @@
+/* The kernel of convolutions and matrix products: a pipeline of steps, then the epilogue. */
+#include <utility>
+
+#include "backend/cuda/kernels/product_results.cuh"
+#include "backend/cuda/kernels/product_sums.cuh"
+
+namespace {
+
+template <int Index> struct Tile {
+    static constexpr int rows = tile_shapes[Index].rows;
+    static constexpr int columns = tile_shapes[Index].columns;
+    static constexpr int stages = tile_shapes[Index].stages;
+    static constexpr int residents = tile_shapes[Index].residents;
+    static constexpr bool is_ragged = tile_shapes[Index].is_ragged;
+
+    struct Stage {
+        StepRow windows[rows];
+        StepRow filters[columns];
+    };
+
+    __device__ static TilePlace place(const Product &job) {
+        uint32_t row_tile = blockIdx.x;
+        int column_tile = peel(row_tile, job.column_tiles);
+        int first = job.steps * int(blockIdx.y) >> job.split_bits;
+        int end = job.steps * int(blockIdx.y + 1) >> job.split_bits;
+        return {int(row_tile) * rows, column_tile * columns, int(blockIdx.z), first, end - first};
+    }
+};
+
+/* Fills all stages but one, a batch of copies for each. The filters go first, so that constant ones
+ * arrive while the kernel before this one still runs. */
+template <typename Tile, typename Windows, typename Filters>
+__device__ void fill_pipeline(const Product &job, const TilePlace &place, const Windows &windows,
+                              const Filters &filters) {
+    auto *stages = shared_memory<typename Tile::Stage>();
+    int ahead = min(Tile::stages - 1, place.steps);
+    if (!job.tensors.has_constant_weights) {
+        await_inputs();
+    }
+#pragma unroll 1
+    for (int step = 0; step < ahead; step++) {
+        filters.start(stages[step].filters, place.first_step + step);
+    }
+    if (place.row == 0) {
+        filters.prefetch(place.first_step + ahead, place.first_step + place.steps);
+    }
+    await_inputs();
+#pragma unroll 1
+    for (int step = 0; step < Tile::stages - 1; step++) {
+        if (step < ahead) {
+            windows.start(stages[step].windows, place.first_step + step);
+        }
+        batch_copies();
+    }
+}
+
+template <typename T, typename Tile>
+__global__ void __launch_bounds__(block_threads, sizeof(T) == 2 ? Tile::residents : 2)
+    product_kernel(const __grid_constant__ Product job) {
+    const TilePlace place = Tile::place(job);
+    const Windows<T, Tile::rows, Tile::is_ragged> windows(job, place);
+    const Filters<T, Tile::columns, Tile::is_ragged> filters(job, place);
+    Results<T, Tile::rows, Tile::columns, Tile::is_ragged> results(job, place);
+    Sums<T, Tile::rows, Tile::columns> sums;
+    fill_pipeline<Tile>(job, place, windows, filters);
+
+    /* A small tile has registers to spare for what the epilogue adds. */
+    constexpr bool is_small = Tile::rows * Tile::columns <= 64 * 64;
+    Floats<full_lanes<T>> bias;
+    if constexpr (is_small) {
+        results.start_residuals();
+        bias = results.bias();
+    }
+    auto *stages = shared_memory<typename Tile::Stage>();
+    int current = 0;
+    int vacant = Tile::stages - 1;
+#pragma unroll 1
+    for (int step = 0; step < place.steps; step++) {
+        /* Past the barrier, this step has arrived and nobody reads the one before it any more. */
+        finish_batches<Tile::stages - 2>();
+        sums.publish();
+        __syncthreads();
+        sums.add(stages[current].windows, stages[current].filters, [&] {
+            int coming = step + Tile::stages - 1;
+            if (coming < place.steps) {
+                windows.start(stages[vacant].windows, place.first_step + coming);
+                filters.start(stages[vacant].filters, place.first_step + coming);
+            }
+            batch_copies();
+        });
+        vacant = current;
+        current = current + 1 < Tile::stages ? current + 1 : 0;
+    }
+    if constexpr (!is_small) {
+        results.start_residuals();
+        bias = results.bias();
+    }
+    auto *shared = shared_memory<typename decltype(results)::SharedRow>();
+    results.exchange(sums, shared);
+    results.finish(shared, bias);
+}
+
+using Kernel = void (*)(Product);
+
+template <typename T, int... Index>
+Kernel kernel_for(int shape, std::integer_sequence<int, Index...>) {
+    const Kernel kernels[] = {product_kernel<T, Tile<Index>>...};
+    return kernels[shape];
+}
+
+Product describe(const sn_cuda_product &product, Configuration configuration) {
+    const ProductSize size(product);
+    const sn_cuda_product_axis *axes = product.axes;
+    Product job = {};
+    job.activation = product.activation;
+    job.is_float_result = product.dtype != product.factor_dtype;
+    job.has_wide_factors = size.has_wide_factors;
+    job.rows = int(size.rows);
+    job.columns = int(size.columns);
+    job.depth = int(size.depth);
+    job.steps = int(size.steps);
+    job.split_bits = configuration.split_bits;
+    job.column_tiles =
+        sn_divisor_of(sn_divide_up(size.columns, tile_shapes[configuration.shape].columns));
+    job.channels = sn_divisor_of(size.channels);
+    job.kernel_width = sn_divisor_of(axes[1].kernel);
+    job.output_width = sn_divisor_of(axes[1].output);
+    job.output_height = sn_divisor_of(axes[0].output);
+    job.height = int(axes[0].input);
+    job.width = int(axes[1].input);
+    for (int i = 0; i < 2; i++) {
+        job.strides[i] = int(axes[i].stride);
+        job.dilations[i] = int(axes[i].dilation);
+        job.pads[i] = int(axes[i].pad_begin);
+    }
+    job.input_pitch = int(product.input_pitch);
+    job.output_pitch = product.output_pitch;
+    job.residual_pitch = product.residual_pitch;
+    return job;
+}
+
+} // namespace
+
+snug_status sn_cuda_product_launch(snug_stream stream, const sn_cuda_product *product, int number,
+                                   const sn_cuda_product_tensors *tensors) {
+    const Configuration configuration = Configuration::from_number(number);
+    if (!can_solve(*product, configuration)) {
+        return sn_fail(SNUG_UNSUPPORTED, "tiles of %s cannot compute this product",
+                       sn_cuda_name_product(number).chars);
+    }
+    const TileShape &shape = tile_shapes[configuration.shape];
+    Product job = describe(*product, configuration);
+    job.tensors = *tensors;
+    job.tensors.residual = product->has_residual ? tensors->residual : nullptr;
+    int split = 1 << configuration.split_bits;
+    int64_t tiles = sn_divide_up(job.rows, shape.rows) * job.column_tiles.value;
+    const Grid grid = {dim3(unsigned(tiles), split, unsigned(product->groups)), dim3(block_threads),
+                       shape.shared_bytes(sn_divide_up(job.steps, split)), split > 1};
+    return with_real(product->factor_dtype, [&](auto real) {
+        auto shapes = std::make_integer_sequence<int, tile_shape_count>();
+        return launch(kernel_for<decltype(real)>(configuration.shape, shapes), grid, stream, job);
+    });
+}

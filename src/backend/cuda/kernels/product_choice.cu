@@ -1,0 +1,104 @@
+/* Which tiles can solve a product, and how long each is likely to take. */
+#include <stdio.h>
+
+#include <algorithm>
+
+#include "backend/cuda/kernels/product_tile.cuh"
+
+namespace {
+
+constexpr int configuration_count = tile_shape_count * (most_split_bits + 1);
+constexpr int64_t most_groups = 65535;
+
+/* Leaves room in an int for coordinates and offsets that overhang. */
+constexpr int64_t largest_size = SN_CUDA_MAX_ITEMS / 2;
+
+bool has_known_dtypes(const sn_cuda_product &product) {
+    bool is_widened = product.dtype == SNUG_FLOAT32 && !product.has_residual;
+    return (product.factor_dtype == SNUG_FLOAT32 || sn_dtype_is_half(product.factor_dtype)) &&
+           (product.dtype == product.factor_dtype || is_widened);
+}
+
+/* Sizes are multiplied as reals, which cannot overflow. */
+bool is_small_enough(const sn_cuda_product &product, const ProductSize &size) {
+    double reach[2];
+    for (int i = 0; i < 2; i++) {
+        const sn_cuda_product_axis &axis = product.axes[i];
+        reach[i] = double(axis.input) + double(llabs(axis.pad_begin)) +
+                   double(axis.kernel + 1) * double(axis.dilation) + double(axis.stride);
+        if (double(axis.output) * double(axis.stride) > largest_size / 2 ||
+            reach[i] > largest_size / 2) {
+            return false;
+        }
+    }
+    double pixels = double(product.batch) * double(product.axes[0].input * product.axes[1].input);
+    return pixels * double(product.input_pitch) < 2 * largest_size && size.rows < largest_size &&
+           double(size.depth) * double(product.output_channels) < largest_size &&
+           double(size.rows) * double(size.columns + 32) < 1024.0 * largest_size &&
+           product.groups <= most_groups;
+}
+
+/* In nanoseconds, from rates measured on an H100. Only the order of the results matters. */
+double estimate(const sn_cuda_product &product, Configuration configuration) {
+    const ProductSize size(product);
+    const TileShape &shape = tile_shapes[configuration.shape];
+    const Chip chip = current_chip();
+    int split = 1 << configuration.split_bits;
+    int64_t steps = sn_divide_up(size.steps, split);
+    int64_t blocks = sn_divide_up(size.rows, shape.rows) *
+                     sn_divide_up(size.columns, shape.columns) * product.groups * split;
+    int64_t turns = sn_divide_up(blocks, chip.multiprocessors);
+    int64_t fitting = chip.shared_bytes / int64_t(shape.shared_bytes(steps) + 1024);
+    int64_t waves = sn_divide_up(turns, std::clamp<int64_t>(fitting, 1, shape.residents));
+    double area = shape.rows * shape.columns;
+    double step = 60 + 1.6 * (shape.rows + shape.columns) + 0.004 * area;
+    double ending = 100 + 0.05 * area;
+    return double(turns) * (double(steps) * step + ending) + 900.0 * double(waves) +
+           (split > 1 ? 500 + 30 * split : 0);
+}
+
+} // namespace
+
+bool can_solve(const sn_cuda_product &product, Configuration configuration) {
+    if (configuration.number() < 0 || configuration.shape >= tile_shape_count ||
+        !has_known_dtypes(product)) {
+        return false;
+    }
+    const ProductSize size(product);
+    const TileShape &shape = tile_shapes[configuration.shape];
+    const Chip chip = current_chip();
+    int split = 1 << configuration.split_bits;
+    return size.rows > 0 && size.columns > 0 && size.steps >= split &&
+           (split == 1 || chip.is_hopper) && is_small_enough(product, size) &&
+           shape.is_ragged != (size.has_wide_factors && size.has_wide_results) &&
+           shape.shared_bytes(sn_divide_up(size.steps, split)) <= size_t(chip.shared_bytes);
+}
+
+int sn_cuda_product_configurations(const sn_cuda_product *product, int *configurations,
+                                   int capacity) {
+    std::pair<double, int> ranked[configuration_count];
+    int count = 0;
+    for (int number = 0; number < configuration_count; number++) {
+        const Configuration configuration = Configuration::from_number(number);
+        if (can_solve(*product, configuration)) {
+            ranked[count++] = {estimate(*product, configuration), number};
+        }
+    }
+    std::sort(ranked, ranked + count);
+    count = SN_MIN(count, capacity);
+    for (int i = 0; i < count; i++) {
+        configurations[i] = ranked[i].second;
+    }
+    return count;
+}
+
+sn_cuda_product_name sn_cuda_name_product(int number) {
+    sn_cuda_product_name name = {"unknown"};
+    if (number >= 0 && number < configuration_count) {
+        const Configuration configuration = Configuration::from_number(number);
+        const TileShape &shape = tile_shapes[configuration.shape];
+        snprintf(name.chars, sizeof name.chars, "%dx%d/%d%s", shape.rows, shape.columns,
+                 1 << configuration.split_bits, shape.is_ragged ? " ragged" : "");
+    }
+    return name;
+}

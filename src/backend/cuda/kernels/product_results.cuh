@@ -1,0 +1,132 @@
+/* The epilogue of a tile. The sums pass through shared memory, where the blocks that shared the
+ * depth each collect some of the rows, and from where threads take whole vectors. */
+#pragma once
+
+#include "backend/cuda/kernels/activation.cuh"
+#include "backend/cuda/kernels/hopper.cuh"
+#include "backend/cuda/kernels/product_tile.cuh"
+
+template <typename T, int Rows, int Columns, bool IsRagged> struct Results {
+    static constexpr int N = full_lanes<T>;
+    static constexpr int rows_per_turn = block_threads / (Columns / N);
+    static constexpr int turns = Rows / rows_per_turn;
+    using SharedRow = float[Columns + 8];
+
+    const Product &job;
+    int share;     /* rows that this block collects */
+    int first_row; /* the first of them in the output */
+    int rows;      /* those of them that exist, or 0 if this thread's columns do not */
+    int lanes;     /* that exist */
+    int channel;
+    Words<T, N> residuals[turns] = {};
+
+    __device__ Results(const Product &work, const TilePlace &place) : job(work) {
+        share = Rows >> job.split_bits;
+        first_row = place.row + int(blockIdx.y) * share;
+        lanes = job.columns - place.column - own_column();
+        rows = lanes > 0 ? min(share, job.rows - first_row) : 0;
+        channel = place.group * job.columns + place.column + own_column();
+    }
+
+    __device__ static int own_column() {
+        return int(threadIdx.x) % (Columns / N) * N;
+    }
+
+    __device__ static int row_at(int turn) {
+        return int(threadIdx.x) / (Columns / N) + turn * rows_per_turn;
+    }
+
+    template <typename Element> __device__ Words<Element, N> read(const Element *from) const {
+        if constexpr (IsRagged) {
+            Pack<Element, N> pack;
+            EACH_LANE(lane, N) {
+                pack.lanes[lane] = from[min(lane, lanes - 1)];
+            }
+            Words<Element, N> words;
+            memcpy(&words, &pack, sizeof words);
+            return words;
+        } else {
+            return load_words<N>(from);
+        }
+    }
+
+    template <typename Element> __device__ void write(int row, const Floats<N> &values) const {
+        Element *to = static_cast<Element *>(job.tensors.output) +
+                      (first_row + row) * job.output_pitch + channel;
+        if constexpr (IsRagged) {
+            EACH_LANE(lane, N) {
+                if (lane < lanes) {
+                    to[lane] = Element(values[lane]);
+                }
+            }
+        } else {
+            store(to, values);
+        }
+    }
+
+    __device__ void start_residuals() {
+        const T *residual = static_cast<const T *>(job.tensors.residual);
+        EACH_LANE(turn, turns) {
+            if (residual != nullptr && row_at(turn) < rows) {
+                residuals[turn] =
+                    read(residual + (first_row + row_at(turn)) * job.residual_pitch + channel);
+            }
+        }
+    }
+
+    __device__ Floats<N> bias() const {
+        const void *all = job.tensors.bias;
+        if (all == nullptr || rows <= 0) {
+            return {};
+        }
+        return job.is_float_result
+                   ? widen<float, N>(read(static_cast<const float *>(all) + channel))
+                   : widen<T, N>(read(static_cast<const T *>(all) + channel));
+    }
+
+    /* Row r of block b's sums becomes row b * share + r % share of block r / share. */
+    template <typename Sums> __device__ void exchange(const Sums &sums, SharedRow *shared) const {
+        if (job.split_bits == 0) {
+            __syncthreads();
+            sums.visit([&](int row, int column, float first, float second) {
+                store(&shared[row][column], Floats<2>{{first, second}});
+            });
+            __syncthreads();
+            return;
+        }
+        sync_cluster();
+        sums.visit([&](int row, int column, float first, float second) {
+            store_in_block((row << job.split_bits) / Rows,
+                           &shared[int(blockIdx.y) * share + (row & (share - 1))][column], first,
+                           second);
+        });
+        sync_cluster();
+    }
+
+    /* The loop stays rolled, so that the activations are there only once. */
+    __device__ void finish(const SharedRow *shared, const Floats<N> &offsets) {
+#pragma unroll 1
+        for (int row = row_at(0); row < rows; row += rows_per_turn) {
+            Floats<N> values = widen<T, N>(residuals[0]);
+            EACH_LANE(turn, turns - 1) {
+                residuals[turn] = residuals[turn + 1];
+            }
+            EACH_LANE(lane, N) {
+                values[lane] += offsets[lane];
+            }
+#pragma unroll 2
+            for (int part = row; part < Rows; part += share) {
+                Floats<N> sums = load<N>(&shared[part][own_column()]);
+                EACH_LANE(lane, N) {
+                    values[lane] += sums[lane];
+                }
+            }
+            activate<T>(values, job.activation);
+            if (job.is_float_result) {
+                write<float>(row, values);
+            } else {
+                write<T>(row, values);
+            }
+        }
+    }
+};

@@ -1,0 +1,112 @@
+/* How a convolution becomes a matrix product, and how that is cut into tiles.
+ *
+ * A row of the left factor is the window of one output pixel, tap after tap, and a row of the right
+ * factor is a filter. A block computes a tile of the output, and takes both factors through shared
+ * memory in steps of 128 bytes a row. Up to eight blocks of a cluster may share a tile's depth. */
+#pragma once
+
+#include "backend/cuda/kernels/launch.cuh"
+#include "backend/cuda/kernels/product.h"
+
+constexpr int step_bytes = 128;
+constexpr int step_vectors = step_bytes / 16;
+constexpr int most_split_bits = 3;
+
+struct TileShape {
+    int rows;
+    int columns;
+    int stages;     /* steps that shared memory holds */
+    int residents;  /* blocks for which a multiprocessor is to have registers */
+    bool is_ragged; /* takes channels that make no whole vectors */
+
+    constexpr size_t stage_bytes() const {
+        return size_t(rows + columns) * step_bytes;
+    }
+
+    /* The sums pass through the same memory afterwards, in rows with a margin. */
+    constexpr size_t shared_bytes(int64_t steps) const {
+        return SN_MAX(SN_MIN(steps, stages) * stage_bytes(), rows * (columns + 8) * sizeof(float));
+    }
+};
+
+constexpr TileShape tile_shapes[] = {
+    {64, 32, 8, 4, false},  {64, 64, 6, 3, false},   {64, 128, 4, 2, false}, {128, 32, 4, 3, false},
+    {128, 64, 4, 3, false}, {128, 128, 3, 2, false}, {64, 32, 4, 3, true},
+};
+constexpr int tile_shape_count = SN_COUNT_OF(tile_shapes);
+
+/* A configuration's number, taken apart. */
+struct Configuration {
+    int shape;
+    int split_bits;
+
+    static Configuration from_number(int number) {
+        return {number / (most_split_bits + 1), number % (most_split_bits + 1)};
+    }
+
+    int number() const {
+        return shape * (most_split_bits + 1) + split_bits;
+    }
+};
+
+/* The product of one group. */
+struct ProductSize {
+    int64_t rows;
+    int64_t columns;
+    int64_t channels; /* of a tap */
+    int64_t depth;
+    int64_t steps;
+    bool has_wide_factors;
+    bool has_wide_results;
+
+    explicit ProductSize(const sn_cuda_product &product) {
+        const sn_cuda_product_axis *axes = product.axes;
+        auto lanes = int64_t(16 / snug_dtype_size(product.factor_dtype));
+        int64_t residual_pitch = product.has_residual ? product.residual_pitch : 0;
+        rows = product.batch * axes[0].output * axes[1].output;
+        columns = product.output_channels / product.groups;
+        channels = product.input_channels / product.groups;
+        depth = channels * axes[0].kernel * axes[1].kernel;
+        steps = sn_divide_up(depth, lanes * step_vectors);
+        has_wide_factors = (channels | product.input_pitch) % lanes == 0;
+        has_wide_results = (columns | product.output_pitch | residual_pitch) % lanes == 0;
+    }
+};
+
+/* False if the configuration does not exist, or cannot solve this on the current device. */
+bool can_solve(const sn_cuda_product &product, Configuration configuration);
+
+/* What the kernel is given. Offsets in the input and the weights fit in an int. */
+struct Product {
+    sn_cuda_product_tensors tensors;
+    sn_activation activation;
+    bool is_float_result;
+    bool has_wide_factors;
+    int rows;
+    int columns;
+    int depth;
+    int steps;
+    int split_bits;
+    sn_divisor column_tiles;
+    sn_divisor channels;
+    sn_divisor kernel_width;
+    sn_divisor output_width;
+    sn_divisor output_height;
+    int height;
+    int width;
+    int strides[2];
+    int dilations[2];
+    int pads[2];
+    int input_pitch;
+    int64_t output_pitch;
+    int64_t residual_pitch;
+};
+
+/* A block's part of the work. */
+struct TilePlace {
+    int row;
+    int column;
+    int group;
+    int first_step;
+    int steps;
+};
