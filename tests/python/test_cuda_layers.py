@@ -1,4 +1,4 @@
-"""Convolutions and matrix products through cuDNN and cuBLASLt, before and after tuning."""
+"""Convolutions and matrix products by our tiles, cuDNN and cuBLASLt, before and after tuning."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +21,17 @@ def fresh_runtime(cuda_runtime, tmp_path):
     return snugrt.Runtime(device=cuda_runtime.device.name, cache_dir=tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def tuning_log(tmp_path, monkeypatch):
+    """Fails a test in which the tuner met a candidate that failed or gave another answer."""
+    log = tmp_path / "log"
+    log.touch()
+    monkeypatch.setenv("SNUG_TUNING_LOG", str(log))
+    yield log
+    candidates = [line.strip() for line in log.read_text().splitlines() if " us " in line]
+    assert [line for line in candidates if not line.endswith(" ms")] == []
+
+
 def weights(*shape):
     return random(*shape) / np.float32(np.sqrt(np.prod(shape[1:])))
 
@@ -31,7 +42,7 @@ def layer_kernels(engine, inputs):
 
 
 def check(runtime, model, inputs, precision="fp16", *, tunes=False):
-    """Compares with ONNX Runtime, and returns the layers' kernels, which must be the libraries'."""
+    """Compares with ONNX Runtime, and returns the layers' kernels, which must be fast ones."""
     expected = reference(model, inputs)
     engine = load(runtime, model, precision, tuning=tunes)
     poison = {name: np.full_like(array, np.nan) for name, array in inputs.items()}
@@ -43,7 +54,6 @@ def check(runtime, model, inputs, precision="fp16", *, tunes=False):
         assert_outputs_close(engine.run(inputs), expected, tolerance=TOLERANCES[precision])
         kernels = layer_kernels(engine, inputs)
         assert kernels
-        assert all("cudnn" in name or "cublaslt" in name for name in kernels), kernels
         assert not any("elements" in name for name in kernels), kernels
     return kernels
 
@@ -105,7 +115,8 @@ TRANSPOSED = {
 @pytest.mark.parametrize("case", CONVOLUTIONS)
 def test_convolution(cuda_runtime, case, precision):
     shape, filters, attributes = CONVOLUTIONS[case]
-    check(cuda_runtime, *convolution(shape, filters, **attributes), precision)
+    model, inputs = convolution(shape, filters, **attributes)
+    check(cuda_runtime, model, inputs, precision, tunes=precision == "fp16")
 
 
 @pytest.mark.parametrize("precision", ["tf32", "fp16"])
@@ -113,7 +124,7 @@ def test_convolution(cuda_runtime, case, precision):
 def test_stem(cuda_runtime, case, precision):
     shape, filters, attributes = STEMS[case]
     (kernel,) = check(cuda_runtime, *convolution(shape, filters, **attributes), precision)
-    assert kernel.startswith("pack+")
+    assert kernel.startswith("pack+") or (precision == "fp16" and "stem" in kernel)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -181,7 +192,8 @@ def test_perceptron_before_and_after_tuning(fresh_runtime, precision, approximat
     ]
     model = make_model(nodes, inputs, "y", constants)
     kernels = check(fresh_runtime, model, inputs, precision, tunes=True)
-    assert ["+" in name for name in kernels] == [approximate == "none", False]
+    assert len(kernels) == 2
+    assert not any("+" in name for name in kernels[approximate == "none" :])
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -225,15 +237,13 @@ def test_matmul_reads_an_unaligned_slice(cuda_runtime):
     check(cuda_runtime, make_model(nodes, inputs, "y", bounds), inputs)
 
 
-def test_tuning_is_kept_on_disk_and_survives_damage(cuda_runtime, tmp_path, monkeypatch):
+def test_tuning_is_kept_on_disk_and_survives_damage(cuda_runtime, tmp_path, tuning_log):
     model, inputs = convolution((2, 16, 9, 11), (24, 16, 3, 3))
-    log = tmp_path / "log"
-    monkeypatch.setenv("SNUG_TUNING_LOG", str(log))
 
     def tune_afresh():
-        log.write_text("")
+        tuning_log.write_text("")
         runtime = snugrt.Runtime(device=cuda_runtime.device.name, cache_dir=tmp_path)
-        return check(runtime, model, inputs, tunes=True), log.read_text() != ""
+        return check(runtime, model, inputs, tunes=True), tuning_log.read_text() != ""
 
     kernels, timed = tune_afresh()
     assert timed
@@ -256,3 +266,30 @@ def test_threads_plan_tune_and_replay_together(fresh_runtime):
 
     with ThreadPoolExecutor(len(cases)) as pool:
         list(pool.map(serve, cases, expected))
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
+def test_a_new_shape_runs_on_our_tiles(fresh_runtime, precision):
+    kernels = check(fresh_runtime, *bottleneck("HardSwish"), precision)
+    assert all(name.startswith("tile:") for name in kernels), kernels
+
+
+def test_tiles_and_libraries_compete(fresh_runtime, tuning_log):
+    check(fresh_runtime, *convolution((2, 256, 28, 28), (256, 256, 3, 3)), tunes=True)
+    check(fresh_runtime, *convolution((8, 256, 28, 28), (256, 256, 1, 1)), tunes=True)
+    assert all(name in tuning_log.read_text() for name in ("tile:", "cudnn:", "cublaslt:"))
+
+
+@pytest.mark.parametrize(("axis", "is_copied"), [(1, False), (3, True)])
+def test_convolutions_write_into_their_concatenation(cuda_runtime, axis, is_copied):
+    inputs = {"x": random(2, 32, 9, 10)}
+    constants = {"last": weights(8, 64 if axis == 1 else 32, 1, 1)}
+    nodes = []
+    for size in (1, 3):
+        constants |= {f"w{size}": weights(32, 32, size, size), f"b{size}": random(32)}
+        nodes.append(node("Conv", f"x w{size} b{size}", f"c{size}", pads=[size // 2] * 4))
+        nodes.append(node("Relu", f"c{size}", f"r{size}"))
+    nodes += [node("Concat", "r1 r3", "both", axis=axis), node("Conv", "both last", "y")]
+    model = make_model(nodes, inputs, "y", constants)
+    kernels = check(cuda_runtime, model, inputs, tunes=True)
+    assert [name.endswith("+copy") for name in kernels] == [is_copied, is_copied, False]

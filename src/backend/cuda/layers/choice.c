@@ -88,8 +88,8 @@ static sn_method *look_up(sn_cuda_libraries *libraries, const sn_problem *proble
     return method;
 }
 
-sn_method *sn_known_method(sn_cuda_device *device, const sn_problem *problem, bool only_tuned) {
-    sn_method *method = look_up(device->libraries, problem, only_tuned);
+sn_method *sn_tuned_method(sn_cuda_device *device, const sn_problem *problem) {
+    sn_method *method = look_up(device->libraries, problem, true);
     sn_recipe recipe;
     if (method == NULL && sn_read_record(device, problem, &recipe)) {
         method = sn_method_from_recipe(device, problem, &recipe);
@@ -146,9 +146,9 @@ static snug_status guess_convolution(sn_cuda_device *device, const sn_problem *p
     return find_first(device, problem, searches, SN_COUNT_OF(searches), found);
 }
 
-snug_status sn_choose_method(sn_cuda_device *device, const sn_problem *problem,
-                             sn_method **method) {
-    *method = sn_known_method(device, problem, false);
+static snug_status choose_library(sn_cuda_device *device, const sn_problem *problem,
+                                  sn_method **method) {
+    *method = sn_tuned_method(device, problem);
     if (*method != NULL) {
         return SNUG_OK;
     }
@@ -163,4 +163,20 @@ snug_status sn_choose_method(sn_cuda_device *device, const sn_problem *problem,
     }
     sn_methods_release(&found);
     return status;
+}
+
+snug_status sn_choose_method(sn_cuda_device *device, const sn_problem *problem,
+                             sn_method **method) {
+    *method = look_up(device->libraries, problem, false);
+    if (*method != NULL) {
+        return SNUG_OK;
+    }
+    const sn_search search = {.solver = SN_SOLVER_TILES, .count = 1};
+    sn_methods found = {0};
+    snug_status status = sn_find_methods(device, problem, &search, &found);
+    if (status == SNUG_OK) {
+        *method = sn_method_retain(found.items[0]);
+    }
+    sn_methods_release(&found);
+    return status == SNUG_UNSUPPORTED ? choose_library(device, problem, method) : status;
 }

@@ -1,7 +1,4 @@
 /* The kernel class of Conv and ConvTranspose. It computes in the output's dtype. */
-#include "backend/cuda/layers/choice.h"
-#include "backend/cuda/layers/cublas.h"
-#include "backend/cuda/layers/cudnn.h"
 #include "backend/cuda/layers/layers.h"
 #include "backend/cuda/layers/stem.h"
 #include "ops/conv/window.h"
@@ -15,12 +12,20 @@ static bool accepts(const sn_device *device, const sn_node *node) {
     return (sn_node_is(node, "Conv") || is_transposed(node)) && sn_layer_dtypes_suit(node);
 }
 
+/* True if our tiles will write a slice of a concatenation unaided. */
+static bool can_leave_gaps(const sn_kernel *kernel) {
+    const sn_node *node = kernel->node;
+    const sn_type *output = &node->outputs[0]->type;
+    return output->rank == 4 && !is_transposed(node) && kernel->state == NULL &&
+           (output->dtype != SNUG_FLOAT32 || kernel->precision != SNUG_PRECISION_FP32) &&
+           sn_node_input(node, SN_ROLE_RESIDUAL) == NULL;
+}
+
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
-    /* In this order, cuDNN finds the same cuBLASLt as we do. */
-    SN_TRY(sn_cublas_open(sn_cuda(kernel->device)));
-    SN_TRY(sn_cudnn_open(sn_cuda(kernel->device)));
     sn_layer_prepare(kernel, kernel->node->outputs[0]->type.dtype, SN_LAYOUT_CHANNELS_LAST);
-    return is_transposed(kernel->node) ? SNUG_OK : sn_stem_prepare(kernel, weights);
+    SN_TRY(is_transposed(kernel->node) ? SNUG_OK : sn_stem_prepare(kernel, weights));
+    kernel->strided_output = can_leave_gaps(kernel);
+    return SNUG_OK;
 }
 
 static void release(sn_kernel *kernel) {
@@ -146,6 +151,38 @@ static snug_status end_with_elements(sn_step *step, sn_layer *layer) {
     return status;
 }
 
+/* False unless the output's pixels lie evenly apart, each aligned. */
+static bool pose_gaps(sn_problem *problem, const sn_tensor *output) {
+    int64_t pitch = output->strides[output->rank - 1];
+    problem->output_gap = SN_MAX(pitch - output->dims[1], 0);
+    const sn_tensor posed = sn_convolution_tensor(problem, SN_ROLE_OUTPUT);
+    bool fits = (size_t)pitch * snug_dtype_size(output->dtype) % SN_LIBRARY_ALIGNMENT == 0;
+    for (int axis = 0; axis < output->rank && fits; axis++) {
+        fits = output->dims[axis] == 1 || output->strides[axis] == posed.strides[axis];
+    }
+    return fits;
+}
+
+static snug_status choose(const sn_step *step, sn_layer *layer) {
+    const sn_tensor *output = &step->outputs[0].tensor;
+    if (!sn_tensor_has_layout(output, SN_LAYOUT_CHANNELS_LAST)) {
+        snug_status status =
+            pose_gaps(&layer->problem, output) ? sn_layer_choose(step) : SNUG_UNSUPPORTED;
+        if (status != SNUG_UNSUPPORTED) {
+            return status;
+        }
+        layer->problem.output_gap = 0;
+        SN_TRY(sn_layer_feed_copy(layer, SN_ROLE_OUTPUT, output, output->dtype,
+                                  SN_LAYOUT_CHANNELS_LAST));
+    }
+    snug_status status = sn_layer_choose(step);
+    if (status != SNUG_UNSUPPORTED || !can_pad_by_copy(layer)) {
+        return status;
+    }
+    SN_TRY(pad_by_copy(layer));
+    return sn_layer_choose(step);
+}
+
 static snug_status plan(sn_step *step) {
     if (step->outputs[0].tensor.rank > 2 + SN_LIBRARY_SPATIAL_RANK) {
         return sn_fail(SNUG_UNSUPPORTED, "cuDNN takes at most three spatial axes");
@@ -163,12 +200,7 @@ static snug_status plan(sn_step *step) {
     }
     pose_as_product(&layer->problem);
 
-    sn_cuda_device *device = sn_cuda(step->kernel->device);
-    snug_status status = sn_choose_method(device, &layer->problem, &layer->method);
-    if (status == SNUG_UNSUPPORTED && can_pad_by_copy(layer)) {
-        SN_TRY(pad_by_copy(layer));
-        status = sn_choose_method(device, &layer->problem, &layer->method);
-    }
+    snug_status status = choose(step, layer);
     if (status == SNUG_UNSUPPORTED) {
         return end_with_elements(step, layer);
     }
@@ -176,7 +208,7 @@ static snug_status plan(sn_step *step) {
 }
 
 const sn_kernel_class sn_cuda_convolution_layer = {
-    .name = "cudnn",
+    .name = "convolution",
     .accepts = accepts,
     .prepare = prepare,
     .release = release,

@@ -76,8 +76,8 @@ void sn_cublas_close(sn_cuda_device *device) {
     }
 }
 
-size_t sn_cublas_version(void) {
-    return cublas.cublasLtGetVersion();
+bool sn_cublas_knows(sn_cuda_device *device, const sn_recipe *recipe) {
+    return sn_cublas_open(device) == SNUG_OK && recipe->version == cublas.cublasLtGetVersion();
 }
 
 typedef struct description {
@@ -145,7 +145,7 @@ static snug_status describe_operation(const sn_problem *problem, const void *bia
 static snug_status describe(const sn_problem *problem, const void *bias, description *described) {
     const sn_product *product = &problem->product;
     const sn_factor output = {
-        .pitch = product->columns,
+        .pitch = product->columns + problem->output_gap,
         .batch_stride = product->rows * product->columns,
     };
     SN_TRY(describe_operation(problem, bias, &described->operation));
@@ -195,6 +195,7 @@ static snug_status add_result(const cublasLtMatmulHeuristicResult_t *result, sn_
         .solver = SN_SOLVER_CUBLAS,
         .form = form,
         .rank = rank,
+        .version = cublas.cublasLtGetVersion(),
         .workspace_size = result->workspaceSize,
     };
     size_t written = 0;
@@ -211,6 +212,7 @@ snug_status sn_cublas_find(sn_cuda_device *device, const sn_problem *problem,
     if (product->batch == 0 || SN_MAX(longest, product->batch) > INT32_MAX) {
         return sn_fail(SNUG_UNSUPPORTED, "this is no product that cuBLASLt can take");
     }
+    SN_TRY(sn_cublas_open(device));
     cublasLtMatmulHeuristicResult_t *results = sn_alloc(search->count, sizeof *results);
     if (results == NULL) {
         return sn_fail_host_memory();

@@ -3,10 +3,12 @@
 
 #include "backend/cuda/layers/method.h"
 
-/* Loads the library and makes the device's handle, once. The rest needs this first. */
+/* Loads the library and makes the device's handle, once. */
 SNUG_MUST_CHECK snug_status sn_cublas_open(sn_cuda_device *device);
 void sn_cublas_close(sn_cuda_device *device);
-size_t sn_cublas_version(void);
+
+/* True if the recipe is from the version that is installed, and so can be launched. */
+bool sn_cublas_knows(sn_cuda_device *device, const sn_recipe *recipe);
 
 snug_status sn_cublas_find(sn_cuda_device *device, const sn_problem *problem,
                            const sn_search *search, sn_methods *methods);

@@ -1,4 +1,5 @@
 /* Loads cuDNN, keeps its handles, makes its descriptors, and runs its plans. */
+#include "backend/cuda/layers/cublas.h"
 #include "backend/cuda/layers/descriptors.h"
 #include "backend/cuda/layers/libraries.h"
 #include "backend/cuda/loader.h"
@@ -50,6 +51,8 @@ static snug_status check(cudnnStatus_t result, const char *call) {
 #define CUDNN(name, ...) check(cudnn.name(__VA_ARGS__), #name)
 
 snug_status sn_cudnn_open(sn_cuda_device *device) {
+    /* In this order, cuDNN finds the same cuBLASLt as we do. */
+    SN_TRY(sn_cublas_open(device));
     SN_TRY(sn_load_library(&library));
     sn_cuda_libraries *libraries = device->libraries;
     snug_status status = SNUG_OK;

@@ -3,9 +3,11 @@
 
 #include "backend/cuda/layers/method.h"
 
-/* Loads the library and makes the device's handles, once. The rest needs this first. */
+/* Loads the library and makes the device's handles, once. */
 SNUG_MUST_CHECK snug_status sn_cudnn_open(sn_cuda_device *device);
 void sn_cudnn_close(sn_cuda_device *device);
+
+/* Of the library that has been loaded. */
 size_t sn_cudnn_version(void);
 
 /* Takes any descriptor, or NULL. */

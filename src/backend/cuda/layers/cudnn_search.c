@@ -75,6 +75,7 @@ static snug_status try_configuration(seeker *self, void *configuration) {
         .form = self->search->form,
         .rank = self->rank,
         .engine = (int32_t)index,
+        .version = sn_cudnn_version(),
         .workspace_size = (uint64_t)size,
     };
     return sn_methods_add(self->methods, &recipe, plan);
@@ -134,6 +135,7 @@ snug_status sn_cudnn_find(sn_cuda_device *device, const sn_problem *problem,
     if (problem->convolution.rank == 0) {
         return sn_fail(SNUG_UNSUPPORTED, "this is no convolution");
     }
+    SN_TRY(sn_cudnn_open(device));
     sn_cuda_libraries *libraries = device->libraries;
     pthread_mutex_lock(&libraries->planning);
     seeker self = {

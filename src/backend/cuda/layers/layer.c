@@ -1,6 +1,7 @@
 /* Feeds a layer's inputs to its method. */
 #include "backend/cuda/layers/layer.h"
 
+#include "backend/cuda/layers/choice.h"
 #include "backend/cuda/layers/tuner.h"
 #include "base/text.h"
 #include "ops/elements.h"
@@ -93,6 +94,19 @@ snug_status sn_layer_feed_image(sn_layer *layer) {
     return make_room(layer, SN_ROLE_INPUT, SN_FEED_IMAGE, &type);
 }
 
+static bool is_constant(const sn_step *step, sn_role role) {
+    const sn_layer *layer = step->state;
+    return !sn_step_has_input(step, (int)role) || (layer->feeds[role].kind != SN_FEED_COPY &&
+                                                   step->inputs[role].space == SN_SPACE_WEIGHTS);
+}
+
+snug_status sn_layer_choose(const sn_step *step) {
+    sn_layer *layer = step->state;
+    layer->problem.has_constant_weights =
+        is_constant(step, SN_ROLE_WEIGHTS) && is_constant(step, SN_ROLE_BIAS);
+    return sn_choose_method(sn_cuda(step->kernel->device), &layer->problem, &layer->method);
+}
+
 snug_status sn_layer_end(sn_step *step, const char *remark) {
     sn_layer *layer = step->state;
     if (layer->method->recipe.form == SN_FORM_BARE) {
@@ -106,6 +120,9 @@ snug_status sn_layer_end(sn_step *step, const char *remark) {
         sn_text_append(&variant, "%s", prefixes[layer->feeds[role].kind]);
     }
     sn_text_append(&variant, "%s", sn_name_method(layer->method).chars);
+    if (layer->feeds[SN_ROLE_OUTPUT].kind == SN_FEED_COPY) {
+        sn_text_append(&variant, "+copy");
+    }
     if (remark != NULL) {
         sn_text_append(&variant, " (%s)", remark);
     }
@@ -119,7 +136,7 @@ void sn_layer_release_step(sn_step *step) {
     if (layer == NULL) {
         return;
     }
-    for (sn_role role = 0; role < SN_ROLE_OUTPUT; role++) {
+    for (sn_role role = 0; role < SN_ROLE_COUNT; role++) {
         sn_free(layer->feeds[role].copy);
     }
     sn_method_release(layer->method);
@@ -128,17 +145,21 @@ void sn_layer_release_step(sn_step *step) {
     step->state = NULL;
 }
 
+static void *step_address(const sn_step *step, const sn_frame *frame, sn_role role) {
+    return role == SN_ROLE_OUTPUT ? sn_address(frame, &step->outputs[0])
+                                  : sn_input_address(frame, step, (int)role);
+}
+
 static sn_addresses locate(const sn_step *step, const sn_frame *frame) {
     const sn_layer *layer = step->state;
-    char *workspace = step->workspace_size > 0 ? sn_workspace(frame, step) : NULL;
-    sn_addresses addresses = {
-        .of[SN_ROLE_OUTPUT] = sn_address(frame, &step->outputs[0]),
-        .workspace = workspace != NULL ? workspace + layer->feeds_size : NULL,
-    };
-    for (sn_role role = 0; role < SN_ROLE_OUTPUT; role++) {
+    sn_addresses addresses = {0};
+    if (step->workspace_size > 0) {
+        addresses.workspace = (char *)sn_workspace(frame, step) + layer->feeds_size;
+    }
+    for (sn_role role = 0; role < SN_ROLE_COUNT; role++) {
         const sn_feed *feed = &layer->feeds[role];
         if (feed->kind == SN_FEED_DIRECT) {
-            addresses.of[role] = sn_input_address(frame, step, (int)role);
+            addresses.of[role] = step_address(step, frame, role);
         } else if (feed->kind == SN_FEED_PRIVATE) {
             addresses.of[role] = frame->bases[SN_SPACE_WEIGHTS] + feed->offset;
         } else {
@@ -148,36 +169,45 @@ static sn_addresses locate(const sn_step *step, const sn_frame *frame) {
     return addresses;
 }
 
-static snug_status launch_feed(const sn_step *step, const sn_frame *frame, sn_role role, void *to) {
+static snug_status launch_copy(const sn_frame *frame, const sn_tensor *to, const sn_tensor *from) {
+    if (to->dtype == from->dtype) {
+        return sn_cuda_copy_tensor(frame->device, frame->stream, to, from);
+    }
+    const sn_copy_args args = {.output = *to, .input = *from};
+    return sn_cuda_launch_elements(frame->device, frame->stream, SN_ELEMENT_copy, &args,
+                                   sizeof args, sn_tensor_count(to));
+}
+
+static snug_status launch_feed(const sn_step *step, const sn_frame *frame, sn_role role,
+                               const sn_addresses *addresses) {
     const sn_layer *layer = step->state;
     const sn_feed *feed = &layer->feeds[role];
     if (feed->kind == SN_FEED_IMAGE) {
         sn_cuda_pack_image_args image = layer->image;
-        image.input.data = sn_address(frame, &step->inputs[role]);
-        image.output = to;
+        image.input.data = step_address(step, frame, role);
+        image.output = addresses->of[role];
         return sn_cuda_pack_image(frame->stream, &image);
     }
     if (feed->kind != SN_FEED_COPY) {
         return SNUG_OK;
     }
-    sn_copy_args args = {.output = feed->copy[0], .input = feed->copy[1]};
-    args.input.data = sn_address(frame, &step->inputs[role]);
-    args.output.data = to;
-    if (args.input.dtype == args.output.dtype) {
-        return sn_cuda_copy_tensor(frame->device, frame->stream, &args.output, &args.input);
-    }
-    return sn_cuda_launch_elements(frame->device, frame->stream, SN_ELEMENT_copy, &args,
-                                   sizeof args, sn_tensor_count(&args.output));
+    sn_tensor ours = feed->copy[0];
+    sn_tensor theirs = feed->copy[1];
+    ours.data = addresses->of[role];
+    theirs.data = step_address(step, frame, role);
+    return role == SN_ROLE_OUTPUT ? launch_copy(frame, &theirs, &ours)
+                                  : launch_copy(frame, &ours, &theirs);
 }
 
 snug_status sn_layer_launch(const sn_step *step, const sn_frame *frame) {
     const sn_layer *layer = step->state;
     const sn_addresses addresses = locate(step, frame);
     for (sn_role role = 0; role < SN_ROLE_OUTPUT; role++) {
-        SN_TRY(launch_feed(step, frame, role, addresses.of[role]));
+        SN_TRY(launch_feed(step, frame, role, &addresses));
     }
-    return sn_method_launch(sn_cuda(frame->device), &layer->problem, layer->method, &addresses,
-                            frame->stream);
+    SN_TRY(sn_method_launch(sn_cuda(frame->device), &layer->problem, layer->method, &addresses,
+                            frame->stream));
+    return launch_feed(step, frame, SN_ROLE_OUTPUT, &addresses);
 }
 
 /* From the first element to the last, in a tensor with no negative stride. */
@@ -193,6 +223,9 @@ static size_t writable_size(const sn_step *step, sn_role role) {
     const sn_feed *feed = &((const sn_layer *)step->state)->feeds[role];
     if (feed->kind != SN_FEED_DIRECT) {
         return feed->size;
+    }
+    if (role == SN_ROLE_OUTPUT) {
+        return span_of(&step->outputs[0].tensor);
     }
     bool varies =
         sn_step_has_input(step, (int)role) && step->inputs[role].space >= SN_SPACE_SCRATCH;
@@ -212,10 +245,9 @@ snug_status sn_layer_tune(const sn_step *step, const sn_frame *frame, void *work
         .addresses = locate(step, frame),
         .workspace_size = layer->method->recipe.workspace_size,
     };
-    for (sn_role role = 0; role < SN_ROLE_OUTPUT; role++) {
+    for (sn_role role = 0; role < SN_ROLE_COUNT; role++) {
         trial.writable_sizes[role] = writable_size(step, role);
     }
-    trial.writable_sizes[SN_ROLE_OUTPUT] = span_of(&step->outputs[0].tensor);
     if (workspace_size > trial.workspace_size) {
         trial.addresses.workspace = workspace;
         trial.workspace_size = workspace_size;

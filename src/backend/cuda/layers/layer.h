@@ -11,18 +11,18 @@ typedef enum sn_feed_kind {
     SN_FEED_IMAGE,   /* the same, by sn_cuda_pack_image */
 } sn_feed_kind;
 
-/* How an input reaches the library. */
+/* How an input reaches the method. The copy of an output goes the other way, afterwards. */
 typedef struct sn_feed {
     sn_feed_kind kind;
     size_t offset;
     size_t size;     /* in the workspace */
-    sn_tensor *copy; /* to, then from */
+    sn_tensor *copy; /* the tensor in the workspace, then the step's */
 } sn_feed;
 
 typedef struct sn_layer {
     sn_problem problem;
     sn_method *method;
-    sn_feed feeds[SN_ROLE_OUTPUT];
+    sn_feed feeds[SN_ROLE_COUNT];
     sn_cuda_pack_image_args image;
     size_t feeds_size; /* the method's workspace lies behind theirs */
     char *variant;
@@ -48,6 +48,9 @@ SNUG_MUST_CHECK snug_status sn_layer_feed_as(const sn_step *step, sn_role role, 
 
 /* Feeds the input through `layer->image`, given the rest of that. */
 SNUG_MUST_CHECK snug_status sn_layer_feed_image(sn_layer *layer);
+
+/* Once the inputs are fed, chooses the method. */
+SNUG_MUST_CHECK snug_status sn_layer_choose(const sn_step *step);
 
 /* Given a method, settles the step's workspace and variant. `remark` may be NULL. */
 SNUG_MUST_CHECK snug_status sn_layer_end(sn_step *step, const char *remark);

@@ -1,7 +1,5 @@
 /* The kernel class of Linear and MatMul. A factor is used as it lies if strides can describe it as
  * a stack of matrices, and is copied otherwise. */
-#include "backend/cuda/layers/choice.h"
-#include "backend/cuda/layers/cublas.h"
 #include "backend/cuda/layers/layer.h"
 #include "backend/cuda/layers/layers.h"
 
@@ -26,7 +24,7 @@ static snug_dtype factor_dtype(const sn_node *node) {
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
     (void)weights;
     sn_layer_prepare(kernel, factor_dtype(kernel->node), SN_LAYOUT_ROW_MAJOR);
-    return sn_cublas_open(sn_cuda(kernel->device));
+    return SNUG_OK;
 }
 
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
@@ -137,12 +135,12 @@ static snug_status plan(sn_step *step) {
     SN_TRY(pose(step, &layer->problem));
     SN_TRY(sn_layer_feed_as(step, SN_ROLE_BIAS, layer->problem.dtype, SN_LAYOUT_ROW_MAJOR));
     SN_TRY(sn_layer_feed_as(step, SN_ROLE_RESIDUAL, layer->problem.dtype, SN_LAYOUT_ROW_MAJOR));
-    SN_TRY(sn_choose_method(sn_cuda(step->kernel->device), &layer->problem, &layer->method));
+    SN_TRY(sn_layer_choose(step));
     return sn_layer_end(step, NULL);
 }
 
 const sn_kernel_class sn_cuda_matrix_layer = {
-    .name = "cublaslt",
+    .name = "matrix",
     .accepts = accepts,
     .prepare = prepare,
     .arrange = arrange,

@@ -2,10 +2,13 @@
 #include "backend/cuda/layers/method.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/kernels/product.h"
 #include "backend/cuda/layers/cublas.h"
 #include "backend/cuda/layers/cudnn.h"
+#include "backend/cuda/layers/tiles.h"
 #include "ops/elements.h"
 
 snug_status sn_methods_add(sn_methods *methods, const sn_recipe *recipe, void *plan) {
@@ -65,6 +68,12 @@ snug_status sn_find_methods(sn_cuda_device *device, const sn_problem *problem,
                             const sn_search *search, sn_methods *methods) {
     sn_search settled = *search;
     settled.form = simplest_form(problem, search->form);
+    if (settled.form != SN_FORM_WHOLE && problem->output_gap != 0) {
+        return sn_fail(SNUG_UNSUPPORTED, "the epilogue needs a dense output");
+    }
+    if (search->solver == SN_SOLVER_TILES) {
+        return sn_tiles_find(problem, search, methods);
+    }
     const sn_problem part = in_form(problem, settled.form);
     if (search->solver == SN_SOLVER_ELEMENTS) {
         return sn_methods_add(methods, &(sn_recipe){.solver = SN_SOLVER_ELEMENTS}, NULL);
@@ -83,12 +92,15 @@ sn_method *sn_method_from_recipe(sn_cuda_device *device, const sn_problem *probl
         .first_rank = recipe->rank,
         .takes_anything = true,
     };
+    if (recipe->solver == SN_SOLVER_CUBLAS && !sn_cublas_knows(device, recipe)) {
+        return NULL;
+    }
     sn_methods found = {0};
     snug_status status = recipe->solver == SN_SOLVER_CUBLAS
                              ? sn_methods_add(&found, recipe, NULL)
                              : sn_find_methods(device, problem, &search, &found);
-    bool is_same = status == SNUG_OK && found.items[0]->recipe.rank == recipe->rank &&
-                   found.items[0]->recipe.engine == recipe->engine;
+    bool is_same =
+        status == SNUG_OK && memcmp(&found.items[0]->recipe, recipe, sizeof *recipe) == 0;
     sn_method *method = is_same ? sn_method_retain(found.items[0]) : NULL;
     sn_methods_release(&found);
     return method;
@@ -150,6 +162,9 @@ snug_status sn_method_launch(sn_cuda_device *device, const sn_problem *problem,
     if (recipe->solver == SN_SOLVER_ELEMENTS) {
         return launch_elements(device, problem, addresses, stream);
     }
+    if (recipe->solver == SN_SOLVER_TILES) {
+        return sn_tiles_launch(problem, recipe, addresses, stream);
+    }
     const sn_problem part = in_form(problem, recipe->form);
     SN_TRY_IN(recipe->solver == SN_SOLVER_CUBLAS
                   ? sn_cublas_launch(device, &part, recipe, addresses, stream)
@@ -162,11 +177,14 @@ snug_status sn_method_launch(sn_cuda_device *device, const sn_problem *problem,
 }
 
 sn_method_name sn_name_method(const sn_method *method) {
-    static const char *const solvers[] = {"cublaslt", "cudnn", "cudnn-fallback"};
+    static const char *const solvers[] = {"tile", "cublaslt", "cudnn", "cudnn-fallback"};
     static const char *const forms[] = {"", "+activation", "+epilogue"};
     const sn_recipe *recipe = &method->recipe;
     sn_method_name name = {"elements"};
-    if (recipe->solver != SN_SOLVER_ELEMENTS) {
+    if (recipe->solver == SN_SOLVER_TILES) {
+        snprintf(name.chars, sizeof name.chars, "%s:%s", solvers[recipe->solver],
+                 sn_cuda_name_product(recipe->engine).chars);
+    } else if (recipe->solver != SN_SOLVER_ELEMENTS) {
         snprintf(name.chars, sizeof name.chars, "%s:%d.%d%s", solvers[recipe->solver],
                  recipe->engine, recipe->rank, forms[recipe->form]);
     }

@@ -8,6 +8,7 @@
 #include "base/vector.h"
 
 typedef enum sn_solver {
+    SN_SOLVER_TILES, /* our own kernels */
     SN_SOLVER_CUBLAS,
     SN_SOLVER_CUDNN,
     SN_SOLVER_CUDNN_FALLBACK, /* the engines that cuDNN offers for what its heuristics decline */
@@ -21,12 +22,13 @@ typedef enum sn_form {
     SN_FORM_BARE, /* the product alone, so the output must not lie over the residual */
 } sn_form;
 
-/* Enough to make a method again with the same GPU and libraries. It has no padding. */
+/* Enough to make a method again on the same GPU. It has no padding. */
 typedef struct sn_recipe {
     sn_solver solver;
     sn_form form;
-    int32_t rank;   /* its place in the heuristics' list */
-    int32_t engine; /* cuDNN's engine or cuBLASLt's algorithm */
+    int32_t rank;     /* its place in the heuristics' list */
+    int32_t engine;   /* our configuration, cuBLASLt's algorithm or cuDNN's engine */
+    uint64_t version; /* of the library */
     uint64_t workspace_size;
     uint64_t algorithm[8]; /* a cublasLtMatmulAlgo_t */
 } sn_recipe;
@@ -49,7 +51,8 @@ typedef struct sn_search {
     bool takes_anything; /* even engines that compile at run time, or whose results vary */
 } sn_search;
 
-/* Appends what it finds. SNUG_UNSUPPORTED says why there was nothing. */
+/* Appends what it finds, loading the library if need be. SNUG_UNSUPPORTED says why there was
+ * nothing, and SNUG_DEVICE_UNAVAILABLE that the library is missing. */
 snug_status sn_find_methods(sn_cuda_device *device, const sn_problem *problem,
                             const sn_search *search, sn_methods *methods);
 
@@ -69,7 +72,7 @@ SNUG_MUST_CHECK snug_status sn_method_launch(sn_cuda_device *device, const sn_pr
                                              const sn_method *method, const sn_addresses *addresses,
                                              snug_stream stream);
 
-/* Such as "cudnn:34.2+epilogue": the solver, its engine and rank, and what follows it. */
+/* Such as "cudnn:34.2+epilogue" (the engine, its rank, and what follows) or "tile:64x32/4". */
 typedef struct sn_method_name {
     char chars[48];
 } sn_method_name;

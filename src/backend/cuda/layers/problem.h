@@ -1,4 +1,4 @@
-/* What a library is asked to compute: output = act(product + bias + residual). */
+/* What a solver is asked to compute: output = act(product + bias + residual). */
 #pragma once
 
 #include "ir/type.h"
@@ -29,7 +29,7 @@ typedef struct sn_convolution_axis {
     int64_t pad_end;
 } sn_convolution_axis;
 
-/* All tensors are dense with their channels last, the weights (in ONNX's order of axes) too. */
+/* All tensors have their channels last, the weights (in ONNX's order of axes) too. */
 typedef struct sn_convolution {
     int32_t rank; /* 2 or 3 spatial axes; 0 if the problem is no convolution */
     int32_t is_transposed;
@@ -48,7 +48,7 @@ typedef struct sn_factor {
     int64_t batch_stride;
 } sn_factor;
 
-/* [rows, depth] times [depth, columns], into a dense row-major output. */
+/* [rows, depth] times [depth, columns], into a row-major output. */
 typedef struct sn_product {
     int64_t batch; /* 0 if the problem is no matrix product */
     int64_t rows;
@@ -66,13 +66,14 @@ typedef struct sn_problem {
     sn_activation activation;
     bool has_bias;
     bool has_residual;
-    bool is_strict; /* float32 throughout, with no tensor cores */
-    bool unused;
+    bool is_strict;            /* float32 throughout, with no tensor cores */
+    bool has_constant_weights; /* and bias */
     sn_convolution convolution;
     sn_product product;
+    int64_t output_gap; /* elements between the rows of a slice of a concatenation */
 } sn_problem;
 
-_Static_assert(offsetof(sn_problem, convolution) == offsetof(sn_problem, unused) + 1,
+_Static_assert(offsetof(sn_problem, convolution) == offsetof(sn_problem, has_constant_weights) + 1,
                "a problem must have no padding");
 
 /* Where one launch finds its tensors. */
@@ -84,6 +85,6 @@ typedef struct sn_addresses {
 /* A tensor of a convolution, with no data. The bias is [1, channels, 1, ...]. */
 sn_tensor sn_convolution_tensor(const sn_problem *problem, sn_role role);
 
-/* The output as a dense matrix, with a column for each element of the bias. */
+/* The output as a matrix, with a column for each element of the bias. */
 int64_t sn_problem_rows(const sn_problem *problem);
 int64_t sn_problem_columns(const sn_problem *problem);

@@ -1,4 +1,4 @@
-/* A record is named after the digest of all that its result depends on. It repeats that digest and
+/* A record is named after the digest of its problem and its GPU. It repeats that digest and
  * ends with one of its own content, so that a misplaced or damaged file is a miss. */
 #include "backend/cuda/layers/records.h"
 
@@ -6,14 +6,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "backend/cuda/layers/cublas.h"
-#include "backend/cuda/layers/cudnn.h"
 #include "base/file.h"
 #include "base/map.h"
 #include "base/text.h"
 
 /* Rises whenever a recipe changes its meaning, or the tuner its candidates. */
-#define RECORD_FORMAT 1
+#define RECORD_FORMAT 2
 
 typedef struct record {
     sn_digest key;
@@ -26,9 +24,8 @@ static sn_digest key_of(const sn_cuda_device *device, const sn_problem *problem)
         sn_problem problem;
         char setting[256];
     } key = {.problem = *problem};
-    snprintf(key.setting, sizeof key.setting, "%d %s %s %d %d %zu %zu", RECORD_FORMAT, SNUG_VERSION,
-             device->base.description, device->capability, device->multiprocessors,
-             sn_cublas_version(), problem->convolution.rank > 0 ? sn_cudnn_version() : 0);
+    snprintf(key.setting, sizeof key.setting, "%d %s %s %d %d", RECORD_FORMAT, SNUG_VERSION,
+             device->base.description, device->capability, device->multiprocessors);
     return sn_digest_of(&key, sizeof key);
 }
 

@@ -3,7 +3,7 @@
 
 #include "backend/cuda/layers/method.h"
 
-/* False if there is none for this GPU and these libraries, or if it is damaged. */
+/* False if there is none for this GPU, or if it is damaged. */
 bool sn_read_record(const sn_cuda_device *device, const sn_problem *problem, sn_recipe *recipe);
 
 /* A failure only means that another process will tune the problem again. */

@@ -42,10 +42,6 @@ static snug_status fill(sn_referee *self, const sn_trial *trial, sn_role role) {
     return SNUG_OK;
 }
 
-static int64_t output_count(const sn_problem *problem) {
-    return sn_problem_rows(problem) * sn_problem_columns(problem);
-}
-
 /* The output is filled first, so that a method cannot pass by writing nothing. That also restores
  * a residual which it lies over. */
 static snug_status answer(sn_referee *self, const sn_trial *trial, const sn_method *method,
@@ -55,7 +51,7 @@ static snug_status answer(sn_referee *self, const sn_trial *trial, const sn_meth
     SN_TRY(
         sn_method_launch(trial->device, trial->problem, method, &trial->addresses, trial->stream));
     size_t element = snug_dtype_size(trial->problem->dtype);
-    size_t whole = (size_t)output_count(trial->problem) * element;
+    size_t whole = trial->writable_sizes[SN_ROLE_OUTPUT];
     size_t size = SN_MIN(whole, END_COUNT * element);
     const char *output = trial->addresses.of[SN_ROLE_OUTPUT];
     SN_TRY(sn_cuda_copy(device, trial->stream, ends, output, size));
@@ -86,7 +82,8 @@ snug_status sn_referee_check(sn_referee *referee, const sn_trial *trial, const s
     SN_TRY(answer(referee, trial, rival, referee->actual));
     const sn_tensor expected = {.data = referee->expected, .dtype = trial->problem->dtype};
     const sn_tensor actual = {.data = referee->actual, .dtype = trial->problem->dtype};
-    int64_t count = 2 * SN_MIN(output_count(trial->problem), END_COUNT);
+    size_t whole = trial->writable_sizes[SN_ROLE_OUTPUT] / snug_dtype_size(actual.dtype);
+    int64_t count = 2 * (int64_t)SN_MIN(whole, END_COUNT);
     double error = 0;
     double norm = 0;
     for (int64_t i = 0; i < count; i++) {

@@ -13,6 +13,7 @@
 #include "backend/cuda/layers/libraries.h"
 #include "backend/cuda/layers/records.h"
 #include "backend/cuda/layers/referee.h"
+#include "backend/cuda/layers/tiles.h"
 
 #define CUBLAS_CANDIDATES 8
 #define CUDNN_CANDIDATES 12
@@ -27,6 +28,13 @@
 
 /* A candidate must be one percent faster for each such amount of workspace. */
 #define WORKSPACE_PER_PERCENT (4.0 * 1024 * 1024)
+
+/* So must a library's, by this much. It holds device memory, and it suffers more than our tiles
+ * from weights that have left the cache, which a repeated launch does not show. */
+#define LIBRARY_PERCENT 3.0
+
+/* No library kernel in a graph takes fewer microseconds. */
+#define LIBRARY_FLOOR 2.8
 
 typedef struct contest {
     const sn_trial *trial;
@@ -125,6 +133,7 @@ static snug_status enter(contest *self, sn_method *method) {
     double microseconds = 0;
     snug_status status = time_method(self, method, &microseconds);
     double percent = (double)method->recipe.workspace_size / WORKSPACE_PER_PERCENT;
+    percent += method->recipe.solver == SN_SOLVER_TILES ? 0 : LIBRARY_PERCENT;
     double cost = microseconds * (1 + percent / 100);
     if (status == SNUG_OK && cost < self->best_cost) {
         status = sn_referee_check(&self->referee, self->trial, method);
@@ -164,7 +173,7 @@ static snug_status enter_all(contest *self, sn_solver solver, sn_form form, size
         status = enter(self, methods.items[i]);
     }
     sn_methods_release(&methods);
-    return status == SNUG_UNSUPPORTED ? SNUG_OK : status;
+    return status == SNUG_UNSUPPORTED || status == SNUG_DEVICE_UNAVAILABLE ? SNUG_OK : status;
 }
 
 /* Only the most fused form that a library has is worth timing. For a product, cuDNN's best engine
@@ -173,6 +182,11 @@ static snug_status enter_rivals(contest *self) {
     const sn_problem *problem = self->trial->problem;
     const sn_product *product = &problem->product;
     bool found = false;
+    SN_TRY(enter_all(self, SN_SOLVER_TILES, SN_FORM_WHOLE, SN_MOST_TILES, &found));
+    if (found && self->best_cost < LIBRARY_FLOOR) {
+        return SNUG_OK;
+    }
+    found = false;
     for (sn_form form = 0; form <= SN_FORM_BARE && product->batch != 0 && !found; form++) {
         SN_TRY(enter_all(self, SN_SOLVER_CUBLAS, form, CUBLAS_CANDIDATES, &found));
     }
@@ -227,7 +241,7 @@ static snug_status tune(const sn_trial *trial, sn_method *incumbent) {
 snug_status sn_tune_problem(const sn_trial *trial, sn_method *incumbent) {
     sn_cuda_libraries *libraries = trial->device->libraries;
     pthread_mutex_lock(&libraries->tuning);
-    sn_method *known = sn_known_method(trial->device, trial->problem, true);
+    sn_method *known = sn_tuned_method(trial->device, trial->problem);
     snug_status status = known == NULL ? tune(trial, incumbent) : SNUG_OK;
     pthread_mutex_unlock(&libraries->tuning);
     sn_method_release(known);
