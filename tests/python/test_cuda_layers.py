@@ -293,3 +293,15 @@ def test_convolutions_write_into_their_concatenation(cuda_runtime, axis, is_copi
     model = make_model(nodes, inputs, "y", constants)
     kernels = check(cuda_runtime, model, inputs, tunes=True)
     assert [name.endswith("+copy") for name in kernels] == [is_copied, is_copied, False]
+
+
+def test_linear_reads_swapped_rows_in_place(cuda_runtime):
+    inputs = {"x": random(3, 5, 16)}
+    nodes = [
+        node("Transpose", "x", "swapped", perm=[1, 0, 2]),
+        node("MatMul", "swapped w", "product"),
+        node("Softmax", "product", "y", axis=0),
+    ]
+    model = make_model(nodes, inputs, "y", {"w": weights(24, 16).T})
+    (kernel,) = check(cuda_runtime, model, inputs, "fp32")
+    assert "copy" not in kernel

@@ -27,18 +27,26 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
     return SNUG_OK;
 }
 
+/* A Linear treats each row alone, so where its input has two outer axes swapped, as PyTorch's
+ * attention leaves them, the output may have too, and no copy is needed. */
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
+    const sn_tensor *input = &step->inputs[SN_ROLE_INPUT].tensor;
+    bool is_swapped = is_linear(step->node) && !sn_step_has_input(step, SN_ROLE_RESIDUAL) &&
+                      step->node->outputs[0]->output_uses == 0 &&
+                      !sn_tensor_has_layout(input, SN_LAYOUT_ROW_MAJOR) &&
+                      sn_tensor_has_layout(input, SN_LAYOUT_HEADS_INNER);
     for (int i = SN_ROLE_BIAS; i < step->input_count; i++) {
         inputs[i] = SN_LAYOUT_ROW_MAJOR;
     }
-    outputs[0] = SN_LAYOUT_ROW_MAJOR;
+    outputs[0] = is_swapped ? SN_LAYOUT_HEADS_INNER : SN_LAYOUT_ROW_MAJOR;
 }
 
-static void swap_last_axes(sn_tensor *tensor) {
+/* Swaps `axis` with the one after it. */
+static void swap_axes(sn_tensor *tensor, int axis) {
     const sn_tensor before = *tensor;
-    for (int i = 1; i <= 2; i++) {
-        tensor->dims[tensor->rank - i] = before.dims[tensor->rank - 3 + i];
-        tensor->strides[tensor->rank - i] = before.strides[tensor->rank - 3 + i];
+    for (int i = 0; i < 2; i++) {
+        tensor->dims[axis + i] = before.dims[axis + 1 - i];
+        tensor->strides[axis + i] = before.strides[axis + 1 - i];
     }
 }
 
@@ -51,7 +59,11 @@ static sn_tensor as_matrices(const sn_step *step, sn_role role) {
         tensor = sn_tensor_broadcast(&tensor, &row);
     }
     if (role == SN_ROLE_WEIGHTS && (is_vector || is_linear(step->node))) {
-        swap_last_axes(&tensor);
+        swap_axes(&tensor, tensor.rank - 2);
+    }
+    if (role == SN_ROLE_INPUT &&
+        !sn_tensor_has_layout(&step->outputs[0].tensor, SN_LAYOUT_ROW_MAJOR)) {
+        swap_axes(&tensor, tensor.rank - 3);
     }
     return tensor;
 }
