@@ -45,6 +45,7 @@ typedef enum snug_status {
     SNUG_DEVICE_ERROR = 8,
     SNUG_BUFFER_TOO_SMALL = 9,
     SNUG_INTERNAL_ERROR = 10,
+    SNUG_CANCELLED = 11,
 } snug_status;
 
 /* The cause of this thread's latest failure: one line, valid until its next call into Snug. */
@@ -133,8 +134,14 @@ typedef struct snug_runtime_options {
     int32_t lanes;           /* requests that may run at once */
     uint64_t budget;         /* cap on the device bytes that Snug takes; default: none */
     int64_t idle_timeout_ms; /* idle scratch goes back after this long; negative: only on trim */
-    const char *cache_dir;   /* where compiled kernels and tuning results are kept */
+    const char *cache_dir;   /* default: $SNUG_CACHE_DIR, else "snug" in the user's cache folder */
     snug_allocator scratch_allocator;
+    bool no_cache;        /* keep nothing on disk */
+    uint64_t cache_limit; /* bytes; the least recently used files go beyond it; default: 16 GiB */
+    /* Told of what went wrong without failing a call, such as a cache folder that is full. It is
+     * called on the thread that loads or builds, and the message is one line. */
+    void (*warn)(void *user, const char *message);
+    void *warn_user;
 } snug_runtime_options;
 
 SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_create(const snug_runtime_options *options,
@@ -194,6 +201,46 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_order(snug_runtime *runtime, s
 /* Reads a size as people write it: "512MiB", "4 GB", "1.5G", "1048576". */
 SNUG_API SNUG_MUST_CHECK snug_status snug_parse_size(const char *text, uint64_t *bytes);
 
+/* ---- The cache: compiled engines, generated kernels and tuning results, kept on disk ----
+ *
+ * The cache never lies. An engine's key covers the model's content, external data included, the
+ * options, the device and Snug's own code; kernels and tuning results add the libraries' versions.
+ * Threads or processes that want one engine build it once, and other engines build alongside. An
+ * entry appears whole or not at all, a damaged one is a miss, and a builder that dies blocks
+ * nobody.
+ *
+ * These calls need no runtime, and are safe beside any. A NULL `folder` is the default one. */
+
+typedef enum snug_cache_kind {
+    SNUG_CACHE_ENGINE = 0,
+    SNUG_CACHE_KERNEL = 1,
+    SNUG_CACHE_TUNING = 2,
+} snug_cache_kind;
+
+typedef struct snug_cache_entry {
+    snug_cache_kind kind;
+    const char *path;
+    const char *label; /* an engine's file name, device and precision when it was built; else "" */
+    uint64_t bytes;
+    int64_t last_use; /* seconds since 1970 */
+} snug_cache_entry;
+
+typedef struct snug_cache_listing {
+    const char *folder;
+    uint64_t bytes;
+    size_t count;
+    const snug_cache_entry *entries; /* the most recently used first */
+} snug_cache_listing;
+
+/* Free the listing with snug_free. A folder that does not exist is empty. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_cache_list(const char *folder,
+                                                     snug_cache_listing **listing);
+
+/* Removes what dead builders left, then the least recently used entries until at most `limit`
+ * bytes remain; 0 removes all. Files that are not Snug's stay. `freed` may be NULL. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_cache_prune(const char *folder, uint64_t limit,
+                                                      uint64_t *freed);
+
 /* ---- Engine: a compiled model ---- */
 
 typedef struct snug_engine snug_engine;
@@ -230,6 +277,11 @@ typedef struct snug_profile {
 
 #define SNUG_DEFAULT_LOOP_LIMIT 100000
 
+/* Called on the thread that builds. `stage` is "reading", "waiting" (for another builder),
+ * "compiling", "packing", "storing", "tuning" or "done", and `fraction` rises from 0 to 1 over the
+ * whole build. Returning false makes the call that is building fail with SNUG_CANCELLED. */
+typedef bool (*snug_progress)(void *user, const char *stage, double fraction);
+
 typedef struct snug_engine_options {
     size_t size;
     snug_precision precision; /* default for a .snug file: the one it was built with */
@@ -247,6 +299,13 @@ typedef struct snug_engine_options {
     /* The most iterations of all Loop and Scan nodes together in one request, beyond which it
      * fails. 0 means SNUG_DEFAULT_LOOP_LIMIT. */
     uint64_t loop_limit;
+    /* Building can wait: loading only reads and checks the model, and takes no device memory. The
+     * first call that needs a plan builds, and a run then tunes for its own shapes. If that build
+     * fails or is cancelled, the next such call tries again. A new shape never rebuilds an engine.
+     */
+    bool deferred;
+    snug_progress progress; /* must stay valid until the engine is built */
+    void *progress_user;
 } snug_engine_options;
 
 /* Loads an .onnx or a .snug file, told apart by content. */
@@ -260,6 +319,9 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_engine_load_memory(snug_runtime *runti
                                                              const snug_engine_options *options,
                                                              snug_engine **engine);
 
+/* Builds a deferred engine now. Does nothing to one that is built. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_build(snug_engine *engine);
+
 /* Writes a self-contained .snug file, which appears whole or not at all. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_save(snug_engine *engine, const char *path);
 
@@ -269,6 +331,7 @@ typedef enum snug_origin {
     SNUG_ORIGIN_BUILT = 0,
     SNUG_ORIGIN_CACHE = 1,
     SNUG_ORIGIN_FILE = 2,
+    SNUG_ORIGIN_DEFERRED = 3, /* not yet built; the fields after `origin` are zero until it is */
 } snug_origin;
 
 typedef struct snug_engine_info {
@@ -330,6 +393,14 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_engine_memory_for_profile(snug_engine 
                                                                     size_t profile,
                                                                     snug_need *need);
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_memory(snug_engine *engine, snug_need *need);
+
+/* The largest shape that an output can have at these input shapes, whatever the inputs' values.
+ * It is exact if the shape does not depend on data. An axis with no known bound is -1, and so is
+ * an unknown rank. Runs nothing. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_output_bound(snug_engine *engine,
+                                                              const snug_named_shape *shapes,
+                                                              size_t count, size_t output,
+                                                              snug_shape *bound);
 
 /* A buffer of a plan. It is alive from first_step to last_step, both included. */
 typedef struct snug_plan_buffer {
@@ -444,11 +515,34 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_context_run(snug_context *context);
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_enqueue(snug_context *context,
                                                           snug_stream stream);
 
-/* Waits for the latest enqueue and reports a fault that its kernels found, such as a bad index. */
+/* Called once, on a thread of the runtime's, when a submitted request has ended; snug_last_error
+ * there gives the cause of a failure. It may read the outputs, submit again or release anything. */
+typedef void (*snug_completion)(void *user, snug_status status);
+
+/* Returns at once, and has a thread of the runtime's do snug_context_run, output allocator
+ * included. Requests start in order of submission. Until the end, the tensors must stay as they
+ * are, and the context takes only snug_context_wait, _done, _inputs_consumed and _release, which
+ * waits. `completion` may be NULL, and is not called if this call fails. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_submit(snug_context *context,
+                                                         snug_completion completion, void *user);
+
+/* Waits for the latest enqueue and reports a fault that its kernels found, such as a bad index; or
+ * waits for the latest submit, its completion included, and reports how it ended. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_wait(snug_context *context);
 
-/* True once the latest enqueue has finished, so that its tensors may be reused. Never waits. */
+/* True once the latest enqueue or submit has ended, so that its tensors may be reused. Never waits.
+ */
 SNUG_API bool snug_context_done(snug_context *context);
+
+/* An event tells when the latest enqueue has read its inputs, so that they may be written again.
+ * The first asks without waiting, the second waits, and the third makes later work on `stream`
+ * wait. Once a context has been asked, its enqueues mark the event right after the last reader;
+ * before that, and for a split batch or a size that depends on data, it may be as late as the run's
+ * end. */
+SNUG_API bool snug_context_inputs_consumed(snug_context *context);
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_wait_for_inputs(snug_context *context);
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_order_after_inputs(snug_context *context,
+                                                                     snug_stream stream);
 
 /* Describes an output of the latest run. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_output(const snug_context *context, size_t index,
