@@ -302,6 +302,22 @@ def test_functions_are_accurate_everywhere(cpu, op):
     assert "pointwise" in kernels_of(engine, inputs)
 
 
+@pytest.mark.parametrize("activation", ["silu", "hard_swish"])
+def test_fused_activations_are_accurate_everywhere(cpu, activation):
+    if instruction_set(cpu) == "baseline":
+        pytest.skip("on the baseline, the activations of layers are oneDNN's")
+    x = np.concatenate([np.linspace(-120, 120, 4001), [-1e30, 1e30, np.inf, np.nan]])
+    inputs = {"x": x.astype(np.float32)[:, None]}
+    nodes = [node("MatMul", "x one", "s"), *ACTIVATIONS[activation]]
+    engine = load(cpu, make_model(nodes, inputs, ["a"], {"one": floats([1])}))
+    x = inputs["x"].astype(np.float64)
+    with np.errstate(all="ignore"):
+        gate = 1 / (1 + np.exp(-x)) if activation == "silu" else np.clip(x / 6 + 0.5, 0, 1)
+    slack = 1e-35 if activation == "silu" else 2e-7
+    np.testing.assert_allclose(engine.run(inputs)["a"], x * gate, rtol=3e-6, atol=slack)
+    assert kernels_of(engine, inputs) == ["product"]
+
+
 def test_chain_with_every_kind_of_broadcast(cpu):
     nodes = [
         node("Mul", "a b", "product"),

@@ -139,7 +139,6 @@ static void set_up(workbench *bench, const sn_cpu_job *job, char *memory) {
             slot == 0 ? &job->step->outputs[0] : &job->step->inputs[program->inputs[slot - 1]];
         bench->bases[slot] = sn_address(job->frame, operand);
         bench->sizes[slot] = (int64_t)snug_dtype_size(operand->tensor.dtype);
-        bench->staged[slot].from = NULL;
     }
     for (int index = 0; index < program->constant_count; index++) {
         const sn_slot_constant *constant = &program->constants[index];
@@ -194,7 +193,7 @@ static void run_tile(workbench *bench, const sn_cursor *corner, int64_t rows, in
 static void run_tiles(const void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     _Alignas(64) char memory[SLOT_BYTES];
-    workbench bench;
+    workbench bench = {0};
     set_up(&bench, context, memory);
     const pointwise_step *state = bench.plan;
     const int64_t *dims = state->tensors[0].dims;

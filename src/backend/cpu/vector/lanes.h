@@ -162,7 +162,7 @@ void SN_FOR_ISA(sn_winograd_input)(float *planes, int64_t plane, const float *co
                                    int64_t first, int64_t count);
 void SN_FOR_ISA(sn_winograd_weights)(float *planes, int64_t plane, int row, const float *taps,
                                      int64_t tap, int64_t count);
-void SN_FOR_ISA(sn_winograd_output)(const sn_winograd_tile *tile);
+void SN_FOR_ISA(sn_winograd_output)(const sn_winograd_tile *shared);
 extern const sn_map SN_FOR_ISA(sn_real_maps)[SN_CODE_COUNT];
 extern const sn_map SN_FOR_ISA(sn_integer_maps)[SN_CODE_COUNT];
 sn_map SN_FOR_ISA(sn_widener)(snug_dtype dtype);

@@ -13,7 +13,7 @@ SN_INLINE sn_lanes identity(sn_reduce_kind kind) {
 
 /* A lane with all bits set is a NaN. */
 SN_INLINE sn_lanes or_nan(sn_lanes result, sn_lanes value) {
-    return (sn_lanes)((sn_lane_mask)result | (value != value));
+    return (sn_lanes)((sn_lane_mask)result | (value != value)); /* NOLINT: finds NaN */
 }
 
 SN_INLINE sn_lanes combine(sn_reduce_kind kind, sn_lanes total, sn_lanes value) {
