@@ -1,4 +1,7 @@
-"""Compares each model with ONNX Runtime at three shapes, from one engine per precision."""
+"""Compares each model with ONNX Runtime at three shapes, from one engine per precision.
+
+In fp32, a detector must also agree when it detects nothing.
+"""
 
 import argparse
 import multiprocessing
@@ -12,15 +15,17 @@ from bench.fleet import answers, cases
 
 
 def worst_distance(runtime: snugrt.Runtime, folder: Path, name: str, precision: str) -> float:
-    engine = runtime.load(cases.model_path(folder, name), precision=precision)
-    return max(
-        answers.distance(
-            engine.run({"image": cases.pictures(shape)}),
-            answers.reference(folder, name, shape),
-            precision,
-        )
-        for shape in cases.checked_shapes(name)
-    )
+    requests = {name: cases.checked_shapes(name)}
+    if name in cases.DETECTORS and precision == "fp32":
+        requests[cases.blind_twin(name)] = [cases.BLIND_SHAPE]
+    distances = []
+    for model, shapes in requests.items():
+        engine = runtime.load(cases.model_path(folder, model), precision=precision)
+        for shape in shapes:
+            answer = engine.run({"image": cases.pictures(shape)})
+            expected = answers.reference(folder, model, shape)
+            distances.append(answers.distance(answer, expected, precision))
+    return max(distances)
 
 
 def check(arguments: argparse.Namespace, name: str) -> tuple[bool, str]:

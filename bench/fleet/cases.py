@@ -25,6 +25,9 @@ DETECTORS = """ssdlite320_mobilenet_v3_large retinanet_resnet50_fpn
 fasterrcnn_mobilenet_v3_large_fpn maskrcnn_resnet50_fpn""".split()
 FLEET = ANY_SIZE + FIXED_SIZE + SEGMENTERS + DETECTORS
 
+# Detectors scale pictures up, and a narrow one stays cheap.
+BLIND_SHAPE = (1, 3, 64, 640)
+
 
 def usual_shape(name: str) -> Shape:
     if name in DETECTORS:
@@ -74,6 +77,11 @@ def pictures(shape: Shape) -> Array:
 def equal_rows(shape: Shape) -> Array:
     """A batch that repeats one picture, so that one row of reference checks it all."""
     return np.repeat(pictures((1, *shape[1:])), shape[0], axis=0)
+
+
+def blind_twin(name: str) -> str:
+    """The name of a detector's copy whose threshold no score can pass."""
+    return f"{name}.blind"
 
 
 def model_path(folder: Path, name: str) -> Path:

@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 from pathlib import Path
 
+import onnx
 import torch
 
 from bench.fleet import answers, cases, networks
@@ -36,6 +37,18 @@ def write_model(name: str, path: Path) -> None:
     partial.replace(path)
 
 
+def write_blind_twin(source: Path, path: Path) -> None:
+    model = onnx.load(source)
+    thresholds = {node.input[1] for node in model.graph.node if node.op_type == "Greater"}
+    for node in model.graph.node:
+        if node.op_type == "Constant" and node.output[0] in thresholds:
+            tensor = node.attribute[0].t
+            value = onnx.numpy_helper.to_array(tensor)
+            if value.size == 1 and 0 < value.item() < 1:
+                tensor.CopyFrom(onnx.numpy_helper.from_array(value + 1))
+    onnx.save(model, path)
+
+
 def export(folder: Path, name: str) -> None:
     torch.set_num_threads(1)
     path = cases.model_path(folder, name)
@@ -43,6 +56,12 @@ def export(folder: Path, name: str) -> None:
         write_model(name, path)
     for shape in cases.checked_shapes(name):
         answers.reference(folder, name, shape)
+    if name in cases.DETECTORS:
+        twin = cases.blind_twin(name)
+        if not cases.model_path(folder, twin).exists():
+            write_blind_twin(path, cases.model_path(folder, twin))
+        if len(answers.reference(folder, twin, cases.BLIND_SHAPE)["scores"]) != 0:
+            raise ValueError(f"{twin} detects something")
 
 
 def main() -> None:
