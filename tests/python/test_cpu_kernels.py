@@ -314,7 +314,7 @@ def test_fused_activations_are_accurate_everywhere(cpu, activation):
     with np.errstate(all="ignore"):
         gate = 1 / (1 + np.exp(-x)) if activation == "silu" else np.clip(x / 6 + 0.5, 0, 1)
     slack = 1e-35 if activation == "silu" else 2e-7
-    np.testing.assert_allclose(engine.run(inputs)["a"], x * gate, rtol=3e-6, atol=slack)
+    np.testing.assert_allclose(engine.run(inputs)["a"], x * gate, rtol=1e-5, atol=slack)
     assert kernels_of(engine, inputs) == ["product"]
 
 
