@@ -57,3 +57,9 @@ snug_status sn_lower_dropout(sn_onnx_draft *draft);
 snug_status sn_lower_chain(sn_onnx_draft *draft);
 snug_status sn_lower_mean(sn_onnx_draft *draft);
 snug_status sn_lower_batch_norm_per_element(sn_onnx_draft *draft);
+
+/* Operators whose result has a size that depends on data (counted.c). */
+snug_status sn_lower_nonzero(sn_onnx_draft *draft);
+snug_status sn_lower_compress(sn_onnx_draft *draft);
+snug_status sn_lower_suppression(sn_onnx_draft *draft);
+snug_status sn_lower_unique(sn_onnx_draft *draft);

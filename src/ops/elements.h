@@ -10,6 +10,8 @@
 #include "ops/pool/elements.h"
 #include "ops/reduce/elements.h"
 #include "ops/resize/elements.h"
+#include "ops/sample/elements.h"
+#include "ops/select/elements.h"
 #include "ops/shape/elements.h"
 
 #define SN_ELEMENTS(X)                                                                             \
@@ -24,6 +26,8 @@
     SN_POOL_ELEMENTS(X)                                                                            \
     SN_REDUCE_ELEMENTS(X)                                                                          \
     SN_RESIZE_ELEMENTS(X)                                                                          \
+    SN_SAMPLE_ELEMENTS(X)                                                                          \
+    SN_SELECT_ELEMENTS(X)                                                                          \
     SN_SHAPE_ELEMENTS(X)
 
 #define SN_ELEMENT_ID(name) SN_ELEMENT_##name,

@@ -15,6 +15,8 @@
     X(pool)                                                                                        \
     X(reduce)                                                                                      \
     X(resize)                                                                                      \
+    X(sample)                                                                                      \
+    X(select)                                                                                      \
     X(shape)
 
 /* Each list ends with NULL. */

@@ -1,0 +1,172 @@
+/* RoiAlign and GridSample. */
+#include <inttypes.h>
+
+#include "ops/elements.h"
+#include "ops/movement/operands.h"
+#include "ops/registry.h"
+#include "ops/sample/sample.h"
+
+/* The work for one result grows with the square of this, whatever the tensors' sizes. */
+#define MOST_SAMPLES 256
+
+/* The place of an attribute's value among `names`, or -1. The first is the default. */
+static int choice_of(const sn_node *node, const char *attribute, const char *const *names) {
+    const char *given = sn_node_string(node, attribute, names[0]);
+    for (int i = 0; names[i] != NULL; i++) {
+        if (strcmp(given, names[i]) == 0) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+static snug_status check_choice(const sn_node *node, const char *attribute,
+                                const char *const *names) {
+    if (choice_of(node, attribute, names) < 0) {
+        return sn_reject("'%s' has the unknown value \"%.100s\"", attribute,
+                         sn_node_string(node, attribute, ""));
+    }
+    return SNUG_OK;
+}
+
+/* ---- RoiAlign ---- */
+
+static const char *const pooling_modes[] = {"avg", "max", NULL};
+static const char *const corner_modes[] = {"half_pixel", "output_half_pixel", NULL};
+
+static snug_status roi_align_dtypes(const sn_infer *infer) {
+    for (int i = 0; i < 2; i++) {
+        if (!sn_dtype_is_real(infer->inputs[i].type.dtype)) {
+            return sn_reject("input %d is %s, expected a floating-point type", i,
+                             snug_dtype_name(infer->inputs[i].type.dtype));
+        }
+    }
+    return sn_check_integers(infer, 2, "batch_indices");
+}
+
+static snug_status read_bins(const sn_node *node, const char *name, sn_dim *bins) {
+    int64_t given = sn_node_int(node, name, 1);
+    if (given < 1) {
+        return sn_reject("'%s' is %" PRId64 ", expected 1 or more", name, given);
+    }
+    *bins = given;
+    return SNUG_OK;
+}
+
+static snug_status roi_align_shapes(const sn_infer *infer) {
+    const sn_node *node = infer->node;
+    const sn_type *input = &infer->inputs[0].type;
+    const sn_type *corners = &infer->inputs[1].type;
+    const sn_type *batches = &infer->inputs[2].type;
+    if (input->rank != 4 || corners->rank != 2 || batches->rank != 1 ||
+        sn_dim_conflict(corners->dims[1], 4) ||
+        sn_dim_conflict(corners->dims[0], batches->dims[0])) {
+        return sn_reject("the inputs are %s, %s and %s, expected [N, C, H, W], [region, 4] and "
+                         "[region]",
+                         SN_SHAPE_OF(input), SN_SHAPE_OF(corners), SN_SHAPE_OF(batches));
+    }
+    if (input->dims[2] > INT32_MAX || input->dims[3] > INT32_MAX) {
+        return sn_reject("a side of the picture %s is over %d", SN_SHAPE_OF(input), INT32_MAX);
+    }
+    SN_TRY(check_choice(node, "mode", pooling_modes));
+    SN_TRY(check_choice(node, "coordinate_transformation_mode", corner_modes));
+    int64_t samples = sn_node_int(node, "sampling_ratio", 0);
+    if (samples < 0 || samples > MOST_SAMPLES) {
+        return sn_reject("'sampling_ratio' is %" PRId64 ", expected 0 to %d", samples,
+                         MOST_SAMPLES);
+    }
+    sn_type *output = &infer->outputs[0];
+    *output = (sn_type){output->dtype, 4, {corners->dims[0], input->dims[1]}};
+    SN_TRY(read_bins(node, "output_height", &output->dims[2]));
+    return read_bins(node, "output_width", &output->dims[3]);
+}
+
+sn_regions sn_read_regions(const sn_node *node, const sn_tensor *inputs) {
+    return (sn_regions){
+        .corners = inputs[1],
+        .batches = inputs[2],
+        .batch_count = inputs[0].dims[0],
+        .sizes = {inputs[0].dims[2], inputs[0].dims[3]},
+        .bins = {sn_node_int(node, "output_height", 1), sn_node_int(node, "output_width", 1)},
+        .scale = sn_node_float(node, "spatial_scale", 1),
+        .samples = (int32_t)sn_node_int(node, "sampling_ratio", 0),
+        .half_pixel = choice_of(node, "coordinate_transformation_mode", corner_modes) == 0,
+        .takes_max = choice_of(node, "mode", pooling_modes) == 1,
+    };
+}
+
+static snug_status roi_align_run(const sn_call *call) {
+    sn_roi_align_args args = {call->outputs[0], call->inputs[0],
+                              sn_read_regions(call->node, call->inputs)};
+    args.regions.fault = call->fault;
+    return SN_LAUNCH(call, roi_align, &args, sn_tensor_count(&args.output));
+}
+
+static const sn_op roi_align_op = {
+    .name = "RoiAlign",
+    .attributes = "coordinate_transformation_mode:s mode:s output_height:i output_width:i "
+                  "sampling_ratio:i spatial_scale:f",
+    .min_inputs = 3,
+    .max_inputs = 3,
+    .max_outputs = 1,
+    .infer_dtypes = roi_align_dtypes,
+    .infer_shapes = roi_align_shapes,
+    .run = roi_align_run,
+};
+
+/* ---- GridSample ---- */
+
+static const char *const grid_modes[] = {"linear", "nearest", "cubic", NULL};
+static const char *const paddings[] = {"zeros", "border", "reflection", NULL};
+
+static snug_status grid_sample_dtypes(const sn_infer *infer) {
+    if (!sn_dtype_is_real(infer->inputs[1].type.dtype)) {
+        return sn_reject("'grid' is %s, expected a floating-point type",
+                         snug_dtype_name(infer->inputs[1].type.dtype));
+    }
+    return SNUG_OK;
+}
+
+static snug_status grid_sample_shapes(const sn_infer *infer) {
+    const sn_type *input = &infer->inputs[0].type;
+    const sn_type *grid = &infer->inputs[1].type;
+    SN_TRY(sn_check_least_rank(infer, 0, 3));
+    if (grid->rank != input->rank || sn_dim_conflict(grid->dims[0], input->dims[0]) ||
+        sn_dim_conflict(grid->dims[grid->rank - 1], input->rank - 2)) {
+        return sn_reject("a grid of the shape %s does not suit an input of the shape %s",
+                         SN_SHAPE_OF(grid), SN_SHAPE_OF(input));
+    }
+    SN_TRY(check_choice(infer->node, "mode", grid_modes));
+    SN_TRY(check_choice(infer->node, "padding_mode", paddings));
+    sn_copy_shape(&infer->outputs[0], input);
+    for (int axis = 2; axis < input->rank; axis++) {
+        infer->outputs[0].dims[axis] = grid->dims[axis - 1];
+    }
+    return SNUG_OK;
+}
+
+static snug_status grid_sample_run(const sn_call *call) {
+    int mode = choice_of(call->node, "mode", grid_modes);
+    sn_grid_sample_args args = {
+        .output = call->outputs[0],
+        .input = call->inputs[0],
+        .grid = call->inputs[1],
+        .tap_bits = mode == 2 ? 2 : mode == 0,
+        .padding = (sn_grid_padding)choice_of(call->node, "padding_mode", paddings),
+        .align_corners = sn_node_int(call->node, "align_corners", 0) != 0,
+    };
+    return SN_LAUNCH(call, grid_sample, &args, sn_tensor_count(&args.output));
+}
+
+static const sn_op grid_sample_op = {
+    .name = "GridSample",
+    .attributes = "align_corners:i mode:s padding_mode:s",
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .max_outputs = 1,
+    .infer_dtypes = grid_sample_dtypes,
+    .infer_shapes = grid_sample_shapes,
+    .run = grid_sample_run,
+};
+
+const sn_op *const sn_sample_ops[] = {&grid_sample_op, &roi_align_op, NULL};
