@@ -26,11 +26,12 @@
 #define INTEGER_MAP(code, arity, expression)                                                       \
     DEFINE_MAP(integer_##code, int64_t, int64_t, int64_t, arity, expression)
 
-SN_REAL_FUNCTIONS(REAL_MAP) /* NOLINT(misc-redundant-expression): a != a finds NaN */
+SN_REAL_FUNCTIONS(REAL_MAP)
 SN_COMPARISONS(REAL_COMPARISON)
 DEFINE_MAP(real_SELECT, float, int64_t, float, 3, a ? b : c)
 DEFINE_MAP(real_CAST, int64_t, float, float, 1, sn_int_from_real(a))
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the table also serves unsigned types */
 SN_SHARED_INTEGER_FUNCTIONS(INTEGER_MAP)
 SN_BITWISE_FUNCTIONS(INTEGER_MAP)
 SN_COMPARISONS(INTEGER_MAP)
