@@ -2,9 +2,16 @@
 #include "engine/file_kind.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "engine/file.h"
+#include "onnx/import.h"
 
 #define TEXT_SAMPLE 512
+#define MAX_ENGINE_FILE_BYTES ((size_t)1 << 40)
 
 #define TENSORRT_PLAN "a TensorRT plan", "use the ONNX file that it was built from"
 #define EXPORT_IT "export the model to ONNX first"
@@ -107,4 +114,34 @@ snug_status sn_refuse_foreign_file(const sn_blob *content) {
     }
     return sn_fail(SNUG_INVALID_MODEL, "this is %s; " SN_EXPECTED_FILE "%s%s", kind.description,
                    kind.advice != NULL ? ": " : "", kind.advice != NULL ? kind.advice : "");
+}
+
+static snug_status refuse_large(const sn_blob *start, size_t size) {
+    if (!sn_is_engine_file(start)) {
+        SN_TRY(sn_refuse_foreign_file(start));
+        return sn_onnx_check_file_size(size);
+    }
+    if (size > MAX_ENGINE_FILE_BYTES) {
+        return sn_fail(SNUG_UNSUPPORTED,
+                       "the file has %zu bytes, above the limit of 1 TiB for an engine file", size);
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_refuse_oversized_file(const char *path) {
+    struct stat facts;
+    if (stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) ||
+        (size_t)facts.st_size <= SN_ONNX_MAX_FILE_BYTES) {
+        return SNUG_OK;
+    }
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) {
+        return SNUG_OK;
+    }
+    char start[TEXT_SAMPLE];
+    ssize_t count = read(file, start, sizeof start);
+    close(file);
+    return count > 0 ? refuse_large(&(sn_blob){.data = start, .size = (size_t)count},
+                                    (size_t)facts.st_size)
+                     : SNUG_OK;
 }

@@ -3,6 +3,9 @@
 
 #include "onnx/scope.h"
 
+/* Sparse tensors are made dense, which a small file must not turn into a large demand. */
+#define BASE_SPARSE_BYTES ((size_t)32 << 20)
+#define SPARSE_PER_FILE_BYTE 1024
 #define MAX_SPARSE_BYTES ((size_t)1 << 30)
 
 /* A file with no functions stays well within this; the rest is room for their expansion. */
@@ -128,13 +131,25 @@ static snug_status import(sn_importer *importer, sn_bytes file) {
     return status;
 }
 
+snug_status sn_onnx_check_file_size(size_t size) {
+    if (size > SN_ONNX_MAX_FILE_BYTES) {
+        return sn_fail(SNUG_UNSUPPORTED,
+                       "the file has %zu bytes, above the limit of 2 GiB for an ONNX file; "
+                       "larger weights belong in external data",
+                       size);
+    }
+    return SNUG_OK;
+}
+
 snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *external,
                            sn_model **model) {
+    SN_TRY(sn_onnx_check_file_size(file->size));
     sn_importer importer = {
         .external = external,
         .work_left =
             BASE_WORK + SN_MIN(file->size, MAX_WORK / WORK_PER_FILE_BYTE) * WORK_PER_FILE_BYTE,
-        .sparse_left = MAX_SPARSE_BYTES,
+        .sparse_left =
+            SN_MIN(BASE_SPARSE_BYTES + file->size * SPARSE_PER_FILE_BYTE, MAX_SPARSE_BYTES),
     };
     snug_status status = import(&importer, (sn_bytes){file->data, file->size});
     for (size_t i = 0; i < importer.decoded.count; i++) {

@@ -3,6 +3,11 @@
 
 #include "ir/graph.h"
 
+/* Protobuf's own limit. External data does not count. */
+#define SN_ONNX_MAX_FILE_BYTES ((size_t)2 << 30)
+
+SNUG_MUST_CHECK snug_status sn_onnx_check_file_size(size_t size);
+
 /* Supplies external data. `length` is SIZE_MAX for "to the end". Hands over the blob. */
 typedef struct sn_external_reader {
     snug_status (*read)(void *user, const char *location, size_t offset, size_t length,
