@@ -3,6 +3,20 @@
 
 #include <string.h>
 
+/* Under ASan, a poisoned gap after each allocation makes an overrun as visible as on the heap. */
+#if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
+#if __has_feature(address_sanitizer)
+#define WITH_ASAN
+#endif
+#endif
+#if defined(WITH_ASAN) || defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#define GAP 16
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define GAP 0
+#endif
+
 #define SMALLEST_BLOCK ((size_t)2 << 10)
 #define LARGEST_SHARED_BLOCK ((size_t)64 << 10)
 
@@ -34,16 +48,18 @@ void *sn_arena_alloc(sn_arena *arena, size_t count, size_t item_size) {
     if (!sn_mul_size(count, item_size, &size) || size > SN_MAX_BYTES) {
         return NULL;
     }
-    size = sn_round_up(size, 16);
+    size_t padded = sn_round_up(size + GAP, 16);
     block *current = arena->block;
-    if (current == NULL || current->capacity - current->used < size) {
-        current = add_block(arena, size);
+    if (current == NULL || current->capacity - current->used < padded) {
+        current = add_block(arena, padded);
         if (current == NULL) {
             return NULL;
         }
     }
-    current->used += size;
-    return current->bytes + current->used - size;
+    char *memory = current->bytes + current->used;
+    current->used += padded;
+    ASAN_POISON_MEMORY_REGION(memory + size, padded - size);
+    return memory;
 }
 
 void *sn_arena_copy(sn_arena *arena, const void *items, size_t count, size_t item_size) {
