@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import assert_close, check_model, check_node, load, node_model, random, reference
 
 import snugrt
+from support import assert_close, check_model, check_node, load, node_model, random, reference
 
 WILD = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e9, -1e9, 0, 2]
 

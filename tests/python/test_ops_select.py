@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import Const, check_model, check_node, load, make_model, node, node_model, random
 
 import snugrt
+from support import Const, check_model, check_node, load, make_model, node, node_model, random
 
 DTYPES = [np.float16, np.float32, np.float64, np.int8, np.uint8, np.int16, np.uint16, np.int32]
 DTYPES += [np.uint32, np.int64, np.uint64]

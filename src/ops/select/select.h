@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ops/rules.h"
-#include "ops/select/order.h"
+#include "ops/select/elements.h"
 
 enum {
     SN_NONZERO_COUNT,
@@ -36,8 +36,12 @@ enum {
 /* `inputs` has all of the node's; those on the host have data. */
 sn_suppression sn_read_suppression(const sn_node *node, const sn_tensor *inputs);
 
+/* TopK's tensors with its axis last. `indices` may be NULL or absent. */
+sn_top_k_args sn_top_k_tensors(const sn_node *node, const sn_tensor *input, const sn_tensor *values,
+                               const sn_tensor *indices);
+
 /* The same elements, with one axis moved to the place `to` and the others in order. */
-sn_tensor sn_tensor_move_axis(const sn_tensor *tensor, int axis, int to);
+sn_tensor sn_tensor_with_axis_at(const sn_tensor *tensor, int axis, int to);
 
 /* A stable sort of `input`, seen in row-major order as [rows, length, width]. */
 typedef struct sn_sort {

@@ -3,7 +3,7 @@
 #include "ops/movement/walk.h"
 #include "ops/select/select.h"
 
-sn_tensor sn_tensor_move_axis(const sn_tensor *tensor, int axis, int to) {
+sn_tensor sn_tensor_with_axis_at(const sn_tensor *tensor, int axis, int to) {
     int order[SN_MAX_RANK] = {0};
     for (int place = 0; place < tensor->rank; place++) {
         int other = place - (place > to);

@@ -7,6 +7,9 @@
 
 static snug_status suppression_dtypes(const sn_infer *infer) {
     SN_TRY(sn_dtypes_real(infer));
+    if (infer->inputs[SN_NMS_SCORES].type.dtype == SNUG_FLOAT64) {
+        return sn_reject("'scores' is float64, expected float32");
+    }
     SN_TRY(sn_check_integers(infer, SN_NMS_LIMIT, "max_output_boxes_per_class"));
     return sn_dtypes_int64(infer);
 }

@@ -34,14 +34,23 @@ static snug_status top_k_shapes(const sn_infer *infer) {
     return SNUG_OK;
 }
 
-static sn_tensor with_axis_last(const sn_call *call, const sn_tensor *tensor) {
-    return sn_tensor_move_axis(tensor, sn_node_axis(call->node, -1, tensor->rank),
-                               tensor->rank - 1);
+static sn_tensor with_axis_last(const sn_node *node, const sn_tensor *tensor) {
+    return sn_tensor_with_axis_at(tensor, sn_node_axis(node, -1, tensor->rank), tensor->rank - 1);
+}
+
+sn_top_k_args sn_top_k_tensors(const sn_node *node, const sn_tensor *input, const sn_tensor *values,
+                               const sn_tensor *indices) {
+    sn_top_k_args args = {.values = with_axis_last(node, values),
+                          .input = with_axis_last(node, input)};
+    if (indices != NULL && indices->dtype != SNUG_DTYPE_NONE) {
+        args.indices = with_axis_last(node, indices);
+    }
+    return args;
 }
 
 static sn_sort sort_of(const sn_call *call) {
     sn_sort sort = {
-        .input = with_axis_last(call, &call->inputs[0]),
+        .input = with_axis_last(call->node, &call->inputs[0]),
         .width = 1,
         .descending = sn_node_int(call->node, "largest", 1) != 0,
     };
@@ -58,14 +67,9 @@ static size_t top_k_workspace(const sn_call *call) {
 static snug_status top_k_run(const sn_call *call) {
     sn_sort sort = sort_of(call);
     SN_TRY(sn_launch_sort(call, &sort));
-    sn_top_k_args args = {
-        .values = with_axis_last(call, &call->outputs[0]),
-        .input = sort.input,
-        .order = sort.order,
-    };
-    if (sn_call_output(call, 1) != NULL) {
-        args.indices = with_axis_last(call, &call->outputs[1]);
-    }
+    sn_top_k_args args =
+        sn_top_k_tensors(call->node, call->inputs, call->outputs, sn_call_output(call, 1));
+    args.order = sort.order;
     return SN_LAUNCH(call, top_k, &args, sn_tensor_count(&args.values));
 }
 

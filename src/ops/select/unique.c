@@ -16,7 +16,7 @@ static snug_status unique_shapes(const sn_infer *infer) {
 static sn_sort sort_of(const sn_call *call) {
     const sn_tensor *input = &call->inputs[0];
     sn_sort sort = {.rows = 1};
-    sort.input = sn_tensor_move_axis(input, sn_node_axis(call->node, 0, input->rank), 0);
+    sort.input = sn_tensor_with_axis_at(input, sn_node_axis(call->node, 0, input->rank), 0);
     sort.length = sort.input.dims[0];
     sort.width = sort.length > 0 ? sn_tensor_count(input) / sort.length : 0;
     return sort;

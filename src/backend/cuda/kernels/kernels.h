@@ -60,6 +60,10 @@ snug_status sn_cuda_pack_image(snug_stream stream, const sn_cuda_pack_image_args
 #define SN_CUDA_OWN_KERNELS(X)                                                                     \
     X(depthwise)                                                                                   \
     X(pool)                                                                                        \
+    X(nonzero)                                                                                     \
+    X(top_k)                                                                                       \
+    X(suppression)                                                                                 \
+    X(roi_align)                                                                                   \
     X(reduce)                                                                                      \
     X(layer_norm)                                                                                  \
     X(softmax) X(group_norm) X(resize) X(concat) X(pad) X(gather) X(attention) X(pointwise)
