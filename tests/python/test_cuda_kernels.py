@@ -42,9 +42,11 @@ def narrowed(model, precision):
     return result
 
 
-def check(runtime, kernel, model, requests, precision="fp32", *, expect=reference):
+def check(runtime, kernel, model, requests, precision="fp32", *, expect=reference, by_option=False):
     """Compares every element of each request's outputs, and sees that `kernel` ran."""
-    engine = load(runtime, narrowed(model, precision))
+    engine = (
+        load(runtime, model, precision) if by_option else load(runtime, narrowed(model, precision))
+    )
     for inputs in requests:
         case = str({name: array.shape for name, array in inputs.items()})
         outputs = engine.run(inputs)
@@ -187,6 +189,7 @@ def test_windows_along_one_axis(cuda_runtime):
         (64, (5, 5), 1, 1, "Tanh"),
         (64, (5, 5), 2, 1, "Relu"),
         (64, (7, 7), 1, 1, "Identity"),
+        (40, (7, 7), 2, 1, "Relu"),
         (12, (3, 3), 1, 2, "Relu"),
         (8, (2, 4), 3, 1, "Sigmoid"),
         (7, (3, 3), 2, 1, "Relu"),
@@ -207,10 +210,30 @@ def test_depthwise(cuda_runtime, precision, channels, kernel, stride, dilation, 
     ]
     constants = {"w": random(channels, 1, *kernel) / 8, "b": random(channels)}
     model = make_model(nodes, {"x": (np.float32, ["n", channels, "h", "w"])}, "y", constants)
-    # Only the last is large enough for a thread to take several pixels.
-    sizes = [(1, 1, 1), (3, 6, 9), (2, 67 * stride, 71 * stride)]
+    # Only the last is large enough for a float32 thread to take several pixels.
+    sizes = [(1, 1, 1), (3, 6, 9), (1, 8, 16 * stride), (2, 67 * stride, 71 * stride)]
     requests = [{"x": random(n, channels, height, width)} for n, height, width in sizes]
     check(cuda_runtime, "depthwise", model, requests, precision)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(
+    ("filters", "attributes", "activation"),
+    [
+        ((64, 3, 7, 7), {"strides": [2, 2], "pads": [3] * 4}, "Relu"),
+        ((16, 3, 3, 3), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}, "HardSwish"),
+        ((96, 4, 4, 4), {"strides": [4, 4]}, "Identity"),
+        ((104, 1, 2, 3), {"strides": [3, 1], "dilations": [1, 2], "pads": [0, 1, 2, 3]}, "Tanh"),
+    ],
+)
+def test_stem(cuda_runtime, precision, filters, attributes, activation):
+    nodes = [node("Conv", "x w b", "sum", **attributes), node(activation, "sum", "y")]
+    constants = {"w": random(*filters) / 8, "b": random(filters[0])}
+    model = make_model(nodes, {"x": (np.float32, ["n", filters[1], "h", "w"])}, "y", constants)
+    sizes = [(1, 4, 4), (1, 32, 32), (2, 37, 67), (140, 5, 4)]
+    requests = [{"x": random(n, filters[1], height, width)} for n, height, width in sizes]
+    check(cuda_runtime, "stem", model, requests[:2], precision)
+    check(cuda_runtime, "stem", model, requests[2:], precision, by_option=True)
 
 
 # Folds.
@@ -264,7 +287,7 @@ def test_softmax(cuda_runtime, precision, op, axis):
 
 @pytest.mark.parametrize(("channels", "groups"), [(3, 3), (6, 2), (32, 32), (80, 2)])
 def test_group_norm(cuda_runtime, precision, channels, groups):
-    shapes = [(1, channels, 2, 3), (3, channels, 9, 5), (2, channels, 20, 2000 // channels + 1)]
+    shapes = [(1, channels, 2, 3), (3, channels, 9, 5), (2, channels, 70, 2000 // channels + 1)]
     parameters = [Const(random(channels)), Const(random(channels))]
     op = "InstanceNormalization" if groups == channels else "GroupNormalization"
     attributes = {} if groups == channels else {"num_groups": groups}

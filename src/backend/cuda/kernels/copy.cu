@@ -8,7 +8,7 @@ namespace {
 /* Strides count units. */
 template <typename Unit>
 __global__ void __launch_bounds__(block_threads)
-    copy_kernel(Unit *to, const Unit *from, const Walk<2> walk) {
+    copy_kernel(Unit *to, const Unit *from, const __grid_constant__ Walk<2> walk) {
     int64_t at[2] = {};
     walk.locate(thread_item(), at);
     await_inputs();
@@ -64,7 +64,7 @@ struct Transposition {
 
 template <typename Unit>
 __global__ void __launch_bounds__(block_threads)
-    transpose_kernel(Unit *to, const Unit *from, const Transposition job) {
+    transpose_kernel(Unit *to, const Unit *from, const __grid_constant__ Transposition job) {
     __shared__ Unit tile[tile_elements * 3 / 2];
     await_inputs();
     int row_bits = tile_bits - job.column_bits;

@@ -1,7 +1,5 @@
-/* Depthwise convolution with channels innermost, and its epilogue. */
-#include "backend/cuda/kernels/activation.cuh"
-#include "backend/cuda/kernels/picture.cuh"
-#include "backend/cuda/kernels/windows.h"
+/* Depthwise convolution with channels innermost, in float32 arithmetic. */
+#include "backend/cuda/kernels/depthwise.cuh"
 
 namespace {
 
@@ -10,29 +8,6 @@ constexpr int tile_columns = 4;
 
 /* With fewer tiles than this for each multiprocessor, a thread per pixel finishes sooner. */
 constexpr int tiles_to_fill = 128;
-
-struct Depthwise {
-    Picture output;
-    Picture input;
-    Picture residual;
-    const void *weights;
-    const float *bias;
-    int64_t channels;
-    sn_cuda_window window;
-    sn_activation activation;
-};
-
-template <typename T, int N>
-__device__ void finish(const Depthwise &job, const Place &place, int x, Floats<N> sums) {
-    if (job.residual.data != nullptr) {
-        Floats<N> addend = load<N>(job.residual.pixel<T>(place.image, place.y, x) + place.channel);
-        EACH_LANE(lane, N) {
-            sums[lane] += addend[lane];
-        }
-    }
-    activate_compactly<T>(sums, job.activation);
-    store(job.output.pixel<T>(place.image, place.y, x) + place.channel, sums);
-}
 
 template <int N, typename T> __device__ Words<T, N> load_if(bool inside, const T *from) {
     Words<T, N> words = {};
@@ -87,7 +62,7 @@ __global__ void __launch_bounds__(block_threads, 2)
     }
     EACH_LANE(column, tile_columns) {
         if (job.output.has_column(place.x + column)) {
-            finish<T>(job, place, place.x + column, sums[column]);
+            job.finish<T>({place.image, place.y, place.x + column, place.channel}, sums[column]);
         }
     }
 }
@@ -121,7 +96,7 @@ __global__ void __launch_bounds__(block_threads)
             taps += job.channels;
         }
     }
-    finish<T>(job, place, place.x, sums);
+    job.finish<T>(place, sums);
 }
 
 using Kernel = void (*)(Tiling, Depthwise);
@@ -159,14 +134,15 @@ template <typename T> Kernel four_lane_kernel_for(const sn_cuda_window &window) 
 
 template <typename T> snug_status convolve(snug_stream stream, const sn_cuda_depthwise_job &job) {
     const sn_tensor &output = job.output;
-    const Depthwise arguments = {Picture(output), Picture(job.input), Picture(job.residual),
-                                 job.weights,     job.bias,           output.dims[1],
-                                 job.window,      job.activation};
+    const Depthwise arguments(job);
     auto all_have_packs = [&](int lanes) {
         return has_packs(output, 1, lanes) && has_packs(job.input, 1, lanes) &&
                has_packs(job.residual, 1, lanes);
     };
-    Kernel tiled = tile_kernel_for<T>(job.window);
+    Kernel tiled = nullptr;
+    if constexpr (sizeof(T) == 4) {
+        tiled = tile_kernel_for<T>(job.window);
+    }
     int64_t tiles = sn_tensor_count(&output) / (full_lanes<T> * tile_columns);
     if (tiled != nullptr && all_have_packs(full_lanes<T>) &&
         tiles >= int64_t(tiles_to_fill) * current_chip().multiprocessors) {
@@ -183,6 +159,9 @@ template <typename T> snug_status convolve(snug_stream stream, const sn_cuda_dep
 } // namespace
 
 snug_status sn_cuda_depthwise(snug_stream stream, const sn_cuda_depthwise_job *job) {
+    if (sn_cuda_tensor_cores_take_depthwise(job)) {
+        return sn_cuda_depthwise_on_tensor_cores(stream, job);
+    }
     return with_real(job->output.dtype,
                      [&](auto real) { return convolve<decltype(real)>(stream, *job); });
 }

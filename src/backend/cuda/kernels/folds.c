@@ -6,6 +6,10 @@
 
 #define MOST_PARTS 256
 
+/* Roughly, the fewest rows that a block takes, and what it reads in one trip to memory. */
+#define ROWS_PER_BLOCK 16
+#define ELEMENTS_PER_TURN ((int64_t)1 << 14)
+
 static sn_tensor keep_axes(sn_tensor tensor, unsigned axes) {
     for (int axis = 0; axis < tensor.rank; axis++) {
         tensor.dims[axis] = (axes >> axis & 1) != 0 ? tensor.dims[axis] : 1;
@@ -37,10 +41,10 @@ static bool find_rows(const sn_tensor *output, const sn_tensor *input, unsigned 
 
 /* Rows are split when they are too few to fill the chip, and so long that a second launch pays. */
 static int parts_for(const sn_step *step, int64_t rows, int64_t length) {
-    int64_t blocks = sn_divide_up(rows, 64);
+    int64_t blocks = sn_divide_up(rows, ROWS_PER_BLOCK);
     int64_t wanted = 4 * (int64_t)sn_cuda(step->kernel->device)->multiprocessors / blocks;
-    int64_t per_block = length * SN_MIN(rows, 64);
-    int64_t worthwhile = per_block >= (1 << 16) ? per_block >> 13 : 1;
+    int64_t per_block = length * SN_MIN(rows, ROWS_PER_BLOCK);
+    int64_t worthwhile = per_block > 4 * ELEMENTS_PER_TURN ? per_block / ELEMENTS_PER_TURN : 1;
     return (int)SN_MAX(SN_MIN(SN_MIN(wanted, worthwhile), MOST_PARTS), 1);
 }
 

@@ -127,8 +127,8 @@ snug_status sn_cuda_group_norm(snug_stream stream, const sn_cuda_group_norm_job 
         using T = decltype(real);
         const sn_divisor packs = sn_divisor_of(job->channels / lanes);
         int64_t columns = int64_t(job->images) * packs.value;
-        const Teams teams =
-            teams_for_columns(columns, job->parts, sn_divide_up(job->pixels, job->parts));
+        const Teams teams = teams_for_columns(columns, lanes * sizeof(T), job->parts,
+                                              sn_divide_up(job->pixels, job->parts));
         SN_TRY(launch(measure_kernel<T, lanes>, teams.grid(columns, job->parts), stream, *job,
                       teams, packs));
         SN_TRY(launch(statistics_kernel,

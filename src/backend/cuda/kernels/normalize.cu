@@ -74,9 +74,20 @@ template <typename T, int N> struct Share {
     }
 };
 
+/* One block asks for the start of it, which is wanted only after two passes. */
+template <typename T> __device__ void prefetch_parameter(sn_cuda_parameter parameter, int count) {
+    int at = int(threadIdx.x) * 32;
+    if (blockIdx.x == 0 && parameter.data != nullptr && at < count) {
+        prefetch_to_l2(static_cast<const char *>(parameter.data) +
+                       at * (parameter.is_float ? sizeof(float) : sizeof(T)));
+    }
+}
+
 template <typename T, int N>
 __global__ void __launch_bounds__(block_threads)
     layer_norm_kernel(const __grid_constant__ Normalization job) {
+    prefetch_parameter<T>(job.scale, job.packs * N);
+    prefetch_parameter<T>(job.bias, job.packs * N);
     const Share<T, N> row(job);
     float mean = 0;
     if (job.kind == SN_CUDA_LAYER_NORM) {
@@ -135,9 +146,10 @@ Normalization arrange(const sn_cuda_norm_job &job, int lanes) {
     plan.share = 1 / float(job.rows.length);
     plan.epsilon = job.epsilon;
     int least = bits_to_hold(sn_divide_up(plan.packs, held_packs));
-    plan.teams = input.strides[last] == 1
-                     ? Teams::along_memory(team_bits(job.rows.count, plan.packs, least, block_bits))
-                     : teams_for_columns(job.rows.count, 1, plan.packs);
+    plan.teams =
+        input.strides[last] == 1
+            ? Teams::along_memory(team_bits(job.rows.count, plan.packs, least, block_bits))
+            : teams_for_columns(job.rows.count, snug_dtype_size(input.dtype), 1, plan.packs);
     return plan;
 }
 

@@ -6,7 +6,7 @@
 
 namespace {
 
-constexpr int loads_in_flight = 4;
+constexpr int loads_in_flight = 8;
 
 struct Reduction {
     void *output;
@@ -23,46 +23,56 @@ struct Reduction {
     float share; /* of an element in the result */
 };
 
-/* What is folded in place of an element. A minimum is the opposite of a maximum. */
-template <typename Fold> __device__ float term(sn_reduce_kind kind, float value) {
-    if constexpr (std::is_same_v<Fold, Largest>) {
-        return kind == SN_REDUCE_MIN ? -value : value;
+/* Folds in one element. A minimum is the opposite of a maximum. */
+template <typename Fold, bool IsPlain>
+__device__ float include(sn_reduce_kind kind, float folded, float value) {
+    if constexpr (IsPlain) {
+        return Fold::combine(folded, value);
+    } else if constexpr (std::is_same_v<Fold, Largest>) {
+        return larger(folded, kind == SN_REDUCE_MIN ? -value : value);
     } else {
-        value = kind == SN_REDUCE_L1 ? fabsf(value) : value;
-        return kind == SN_REDUCE_L2 || kind == SN_REDUCE_SUM_SQUARE ? value * value : value;
+        return folded + (kind == SN_REDUCE_L1 ? fabsf(value) : value * value);
     }
 }
 
-template <typename T> __device__ void finish(const Reduction &job, int64_t at, float folded) {
+template <typename T, bool IsPlain>
+__device__ void finish(const Reduction &job, int64_t at, float folded) {
     static_cast<T *>(job.output)[at] =
-        T(job.kind == SN_REDUCE_L2 ? sqrtf(folded) : folded * job.share);
+        T(!IsPlain && job.kind == SN_REDUCE_L2 ? sqrtf(folded) : folded * job.share);
 }
 
-template <typename T, int N, typename Fold>
+template <typename T, int N, typename Fold, bool IsPlain>
 __device__ Floats<N> fold_own_steps(const Reduction &job, const T *row) {
     Floats<N> folded = filled<N>(Fold::neutral);
     int first = int(blockIdx.y) * job.steps_per_part;
     int end = min(first + job.steps_per_part, job.steps);
     int apart = job.teams.size();
+    float padding = !IsPlain && job.kind == SN_REDUCE_MIN ? INFINITY : Fold::neutral;
+    int64_t leap = apart * job.step_stride;
+    const T *from = row + (first + job.teams.member()) * job.step_stride;
+#pragma unroll 1
     for (int step = first + job.teams.member(); step < end; step += loads_in_flight * apart) {
         Words<T, N> held[loads_in_flight];
         EACH_LANE(turn, loads_in_flight) {
-            held[turn] = load_words<N>(row + min(step + turn * apart, end - 1) * job.step_stride);
+            held[turn] = repeated<T, N>(padding);
+            if (step + turn * apart < end) {
+                held[turn] = load_words<N>(from);
+            }
+            from += leap;
         }
         EACH_LANE(turn, loads_in_flight) {
             Floats<N> values = widen<T, N>(held[turn]);
-            bool exists = step + turn * apart < end;
             EACH_LANE(lane, N) {
-                float value = exists ? term<Fold>(job.kind, values[lane]) : Fold::neutral;
-                folded[lane] = Fold::combine(folded[lane], value);
+                folded[lane] = include<Fold, IsPlain>(job.kind, folded[lane], values[lane]);
             }
         }
     }
     return folded;
 }
 
-template <typename T, int N, typename Fold>
-__global__ void __launch_bounds__(block_threads) reduce_kernel(const Reduction job) {
+template <typename T, int N, typename Fold, bool IsPlain>
+__global__ void __launch_bounds__(block_threads)
+    reduce_kernel(const __grid_constant__ Reduction job) {
     uint32_t item = job.teams.item();
     bool exists = item < job.walk.items;
     int64_t at[2] = {};
@@ -70,7 +80,8 @@ __global__ void __launch_bounds__(block_threads) reduce_kernel(const Reduction j
     await_inputs();
     Floats<N> folded = filled<N>(Fold::neutral);
     if (exists) {
-        folded = fold_own_steps<T, N, Fold>(job, static_cast<const T *>(job.input) + at[1]);
+        folded =
+            fold_own_steps<T, N, Fold, IsPlain>(job, static_cast<const T *>(job.input) + at[1]);
     }
     if (job.rows_per_item == 1) {
         float whole = Fold::neutral;
@@ -84,19 +95,24 @@ __global__ void __launch_bounds__(block_threads) reduce_kernel(const Reduction j
     if (!exists || job.teams.member() != 0) {
         return;
     }
-    EACH_LANE(lane, N) {
-        if (lane < job.rows_per_item && job.partials != nullptr) {
+#pragma unroll 1
+    for (int lane = 0; lane < job.rows_per_item; lane++) {
+        if (job.partials != nullptr) {
             int64_t row = int64_t(item) * job.rows_per_item + lane;
-            job.partials[row * gridDim.y + blockIdx.y] = folded[lane];
-        } else if (lane < job.rows_per_item) {
-            finish<T>(job, at[0] + lane * job.output_stride, folded[lane]);
+            job.partials[row * gridDim.y + blockIdx.y] = folded[0];
+        } else {
+            finish<T, IsPlain>(job, at[0] + lane * job.output_stride, folded[0]);
+        }
+        EACH_LANE(next, N - 1) {
+            folded[next] = folded[next + 1];
         }
     }
 }
 
 /* A warp per row. */
 template <typename T, typename Fold>
-__global__ void __launch_bounds__(block_threads) join_parts_kernel(const Reduction job, int parts) {
+__global__ void __launch_bounds__(block_threads)
+    join_parts_kernel(const __grid_constant__ Reduction job, int parts) {
     const Teams warps = {warp_bits, 0};
     uint32_t row = warps.item();
     bool exists = row < job.walk.items * job.rows_per_item;
@@ -109,7 +125,7 @@ __global__ void __launch_bounds__(block_threads) join_parts_kernel(const Reducti
     }
     folded = warps.fold<Fold>(folded);
     if (exists && warps.member() == 0) {
-        finish<T>(job, at[0], folded);
+        finish<T, false>(job, at[0], folded);
     }
 }
 
@@ -131,21 +147,23 @@ Reduction arrange(const sn_cuda_reduce_job &job, bool along, int lanes) {
     plan.steps = int(job.rows.length / (along ? lanes : 1));
     plan.steps_per_part = int(sn_divide_up(plan.steps, job.parts));
     plan.step_stride = input.strides[last] * (along ? lanes : 1);
+    int64_t turns = sn_divide_up(plan.steps_per_part, loads_in_flight);
     if (along) {
         int least = SN_MIN(bits_to_hold(sn_divide_up(plan.steps, loads_in_flight)), warp_bits);
-        plan.teams = Teams::along_memory(
-            team_bits(plan.walk.items * job.parts, plan.steps_per_part, least, block_bits));
+        plan.teams =
+            Teams::along_memory(team_bits(plan.walk.items * job.parts, turns, least, block_bits));
     } else {
-        plan.teams = teams_for_columns(plan.walk.items, job.parts, plan.steps_per_part);
+        plan.teams = teams_for_columns(plan.walk.items, lanes * snug_dtype_size(input.dtype),
+                                       job.parts, turns);
     }
     return plan;
 }
 
-template <typename T, int N, typename Fold>
+template <typename T, int N, typename Fold, bool IsPlain>
 snug_status reduce(snug_stream stream, const sn_cuda_reduce_job &job, bool along) {
     const Reduction plan = arrange(job, along, N);
-    SN_TRY(launch(reduce_kernel<T, N, Fold>, plan.teams.grid(plan.walk.items, job.parts), stream,
-                  plan));
+    SN_TRY(launch(reduce_kernel<T, N, Fold, IsPlain>, plan.teams.grid(plan.walk.items, job.parts),
+                  stream, plan));
     if (job.parts == 1) {
         return SNUG_OK;
     }
@@ -163,7 +181,10 @@ snug_status sn_cuda_reduce(snug_stream stream, const sn_cuda_reduce_job *job) {
     return with_lanes(input.dtype, is_wide(input, along ? last : last - 1),
                       [&](auto real, auto lanes) {
                           using T = decltype(real);
-                          return is_extreme ? reduce<T, lanes, Largest>(stream, *job, along)
-                                            : reduce<T, lanes, Sum>(stream, *job, along);
+                          if (job->kind == SN_REDUCE_SUM || job->kind == SN_REDUCE_MEAN) {
+                              return reduce<T, lanes, Sum, true>(stream, *job, along);
+                          }
+                          return is_extreme ? reduce<T, lanes, Largest, false>(stream, *job, along)
+                                            : reduce<T, lanes, Sum, false>(stream, *job, along);
                       });
 }

@@ -58,6 +58,7 @@ struct Teams {
     template <typename Fold, int N> __device__ void fold(Floats<N> &values) const {
         __shared__ float exchange[N][block_threads];
         int end_bit = first_bit + bits;
+#pragma unroll 1
         for (int bit = first_bit; bit < min(end_bit, warp_bits); bit++) {
             EACH_LANE(lane, N) {
                 float other = __shfl_xor_sync(~0U, values[lane], 1 << bit);
@@ -75,6 +76,7 @@ struct Teams {
         }
         __syncthreads();
         int first = int(threadIdx.x) & ~(end - step);
+#pragma unroll 2
         for (int other = first; other < first + end; other += step) {
             EACH_LANE(lane, N) {
                 values[lane] = Fold::combine(values[lane], exchange[lane][other]);
@@ -100,8 +102,9 @@ inline int team_bits(int64_t items, int64_t steps, int least, int most) {
     return bits;
 }
 
-/* For items that are neighbours in memory: a block keeps eight side by side, if there are eight. */
-inline Teams teams_for_columns(int64_t items, int64_t parts, int64_t steps) {
-    int most = block_bits - SN_MIN(bits_to_hold(items), 3);
+/* For items that are neighbours in memory. A block keeps enough of them side by side to use whole
+ * sectors of 32 bytes. */
+inline Teams teams_for_columns(int64_t items, size_t item_bytes, int64_t parts, int64_t steps) {
+    int most = block_bits - bits_to_hold(SN_MIN(items, int64_t(32 / item_bytes)));
     return Teams::across_memory(team_bits(items * parts, steps, 0, most));
 }

@@ -77,10 +77,6 @@ template <int Pending> __device__ inline void finish_batches() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-__device__ inline void prefetch_to_l2(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 /* The block's dynamic shared memory. */
 template <typename T> __device__ inline T *shared_memory() {
     extern __shared__ __align__(1024) uint4 vectors[];

@@ -19,13 +19,10 @@ template <int Tensors, int Axes = SN_MAX_RANK> struct Walk {
         items *= size;
     }
 
-    /* Adds the offset of an item in each tensor. */
+    /* Adds the offset of an item in each tensor. The walk is best part of a __grid_constant__. */
     __device__ void locate(uint32_t item, int64_t (&offsets)[Tensors]) const {
-#pragma unroll
-        for (int axis = 0; axis < Axes; axis++) {
-            if (axis >= rank) {
-                break;
-            }
+#pragma unroll 1
+        for (int axis = 0; axis < rank; axis++) {
             int coordinate = peel(item, sizes[axis]);
 #pragma unroll
             for (int tensor = 0; tensor < Tensors; tensor++) {

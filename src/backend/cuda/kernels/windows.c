@@ -1,4 +1,4 @@
-/* The kernel classes of pools and depthwise convolutions, along one or two axes. */
+/* The kernel classes of pools, depthwise convolutions and stems. */
 #include "backend/cuda/kernels/windows.h"
 
 #include "backend/cuda/kernels/operands.h"
@@ -113,23 +113,32 @@ const sn_kernel_class sn_cuda_pool_kernel = {
 /* Depthwise convolutions. */
 
 /* Offsets in the weight image. */
-typedef struct depthwise {
+typedef struct packed {
     size_t weights;
     size_t bias;
-} depthwise;
+} packed;
 
-static bool depthwise_accepts(const sn_device *device, const sn_node *node) {
-    (void)device;
-    if (!sn_node_is(node, "Conv") || !sn_cuda_takes_reals(node)) {
+static bool has_constant_filters(const sn_node *node) {
+    if (!sn_node_is(node, "Conv")) {
         return false;
     }
     const sn_value *filters = node->inputs[1];
     const sn_value *bias = sn_node_input(node, SN_BIAS_INPUT);
+    return filters->is_constant && is_picture(filters->type.rank) &&
+           sn_type_count(&filters->type) > 0 &&
+           (bias == NULL ||
+            (bias->is_constant && sn_type_count(&bias->type) == filters->type.dims[0]));
+}
+
+static bool depthwise_accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    if (!has_constant_filters(node) || !sn_cuda_takes_reals(node)) {
+        return false;
+    }
+    const sn_value *filters = node->inputs[1];
     const sn_value *residual = sn_node_input(node, SN_RESIDUAL_INPUT);
     int64_t groups = sn_node_int(node, "group", 1);
-    return filters->is_constant && is_picture(filters->type.rank) && groups > 1 &&
-           filters->type.dims[0] == groups && filters->type.dims[1] == 1 &&
-           (bias == NULL || (bias->is_constant && sn_type_count(&bias->type) == groups)) &&
+    return groups > 1 && filters->type.dims[0] == groups && filters->type.dims[1] == 1 &&
            (residual == NULL || residual->type.dtype == node->outputs[0]->type.dtype);
 }
 
@@ -152,25 +161,30 @@ static snug_status pack_transposed(sn_weights *weights, const sn_value *value, i
     return SNUG_OK;
 }
 
-static snug_status depthwise_prepare(sn_kernel *kernel, sn_weights *weights) {
-    depthwise *self = sn_alloc(1, sizeof *self);
+/* Sets the state, and leaves the weights for the caller to pack. */
+static snug_status pack_bias(sn_kernel *kernel, sn_weights *weights) {
+    packed *self = sn_alloc(1, sizeof *self);
     if (self == NULL) {
         return sn_fail_host_memory();
     }
-    const sn_node *node = kernel->node;
-    int64_t channels = node->inputs[1]->type.dims[0];
     kernel->state = self;
     kernel->packing[1].is_private = true;
     kernel->packing[SN_BIAS_INPUT].is_private = true;
-    kernel->overwritable = SN_INPUT(SN_RESIDUAL_INPUT);
-    kernel->strided_output = true;
-    SN_TRY(pack_transposed(weights, node->inputs[1], channels, node->outputs[0]->type.dtype,
-                           &self->weights));
-    return pack_transposed(weights, sn_node_input(node, SN_BIAS_INPUT), channels, SNUG_FLOAT32,
-                           &self->bias);
+    return pack_transposed(weights, sn_node_input(kernel->node, SN_BIAS_INPUT),
+                           kernel->node->inputs[1]->type.dims[0], SNUG_FLOAT32, &self->bias);
 }
 
-static void depthwise_release(sn_kernel *kernel) {
+static snug_status depthwise_prepare(sn_kernel *kernel, sn_weights *weights) {
+    SN_TRY(pack_bias(kernel, weights));
+    const sn_value *filters = kernel->node->inputs[1];
+    kernel->overwritable = SN_INPUT(SN_RESIDUAL_INPUT);
+    kernel->strided_output = true;
+    return pack_transposed(weights, filters, filters->type.dims[0],
+                           kernel->node->outputs[0]->type.dtype,
+                           &((packed *)kernel->state)->weights);
+}
+
+static void release_packed(sn_kernel *kernel) {
     sn_free(kernel->state);
 }
 
@@ -193,7 +207,7 @@ static snug_status depthwise_plan(sn_step *step) {
 }
 
 static snug_status depthwise_launch(const sn_step *step, const sn_frame *frame) {
-    const depthwise *self = step->kernel->state;
+    const packed *self = step->kernel->state;
     const char *image = frame->bases[SN_SPACE_WEIGHTS];
     sn_cuda_depthwise_job job;
     SN_TRY(sn_cuda_verdict(depthwise_describe(step, frame, &job)));
@@ -206,8 +220,90 @@ const sn_kernel_class sn_cuda_depthwise_kernel = {
     .name = "depthwise",
     .accepts = depthwise_accepts,
     .prepare = depthwise_prepare,
-    .release = depthwise_release,
+    .release = release_packed,
     .arrange = arrange,
     .plan = depthwise_plan,
     .launch = depthwise_launch,
+};
+
+/* Stems. */
+
+static bool stem_accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    if (!has_constant_filters(node)) {
+        return false;
+    }
+    const sn_type *input = &node->inputs[0]->type;
+    const sn_tensor filters = sn_tensor_dense(&node->inputs[1]->type, SN_LAYOUT_ROW_MAJOR, NULL);
+    snug_dtype dtype = node->outputs[0]->type.dtype;
+    if (!sn_dtype_is_half(dtype) || (input->dtype != dtype && input->dtype != SNUG_FLOAT32) ||
+        input->rank != 4 || filters.rank != 4 || filters.dims[0] % 8 != 0 ||
+        filters.dims[1] > SN_CUDA_STEM_CHANNELS || sn_node_int(node, "group", 1) != 1 ||
+        sn_node_input(node, SN_RESIDUAL_INPUT) != NULL) {
+        return false;
+    }
+    /* Only the pads depend on the input, so the weights can stand in for it. */
+    const sn_window window = sn_node_window(node, &filters, &filters);
+    sn_cuda_window narrow;
+    return narrow_window(&window, &filters, &filters, &narrow) &&
+           sn_cuda_stem_fits(&narrow, filters.dims[0]);
+}
+
+static snug_status stem_prepare(sn_kernel *kernel, sn_weights *weights) {
+    SN_TRY(pack_bias(kernel, weights));
+    const sn_value *filters = kernel->node->inputs[1];
+    const sn_dim *dims = filters->type.dims;
+    int64_t taps = dims[2] * dims[3];
+    sn_tensor to = {.dtype = kernel->node->outputs[0]->type.dtype};
+    size_t size = (size_t)sn_cuda_stem_weight_count(dims[0], taps) * snug_dtype_size(to.dtype);
+    SN_TRY(weights->add(weights, size, &((packed *)kernel->state)->weights, &to.data));
+    const sn_tensor from = {.data = filters->data->data, .dtype = filters->type.dtype};
+    for (int64_t index = 0; index < dims[0] * dims[1] * taps; index++) {
+        int64_t plane = index / taps;
+        sn_move(&to, sn_cuda_stem_weight_at(taps, plane / dims[1], index % taps, plane % dims[1]),
+                &from, index);
+    }
+    return SNUG_OK;
+}
+
+static void stem_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
+    (void)step;
+    inputs[0] = SN_LAYOUT_ANY;
+    outputs[0] = SN_LAYOUT_CHANNELS_LAST;
+}
+
+static bool stem_describe(const sn_step *step, const sn_frame *frame, sn_cuda_stem_job *job) {
+    *job = (sn_cuda_stem_job){
+        .output = sn_cuda_output(step, frame),
+        .input = sn_cuda_input(step, frame, 0),
+        .activation = sn_node_activation(step->node),
+    };
+    const sn_window window = sn_node_window(step->node, &job->input, &step->inputs[1].tensor);
+    return narrow_window(&window, &job->input, &job->output, &job->window) &&
+           sn_tensor_count(&job->output) / job->output.dims[1] < SN_CUDA_MAX_ITEMS;
+}
+
+static snug_status stem_plan(sn_step *step) {
+    sn_cuda_stem_job job;
+    return sn_cuda_verdict(stem_describe(step, NULL, &job));
+}
+
+static snug_status stem_launch(const sn_step *step, const sn_frame *frame) {
+    const packed *self = step->kernel->state;
+    const char *image = frame->bases[SN_SPACE_WEIGHTS];
+    sn_cuda_stem_job job;
+    SN_TRY(sn_cuda_verdict(stem_describe(step, frame, &job)));
+    job.weights = image + self->weights;
+    job.bias = (const float *)(image + self->bias);
+    return sn_cuda_stem(frame->stream, &job);
+}
+
+const sn_kernel_class sn_cuda_stem_kernel = {
+    .name = "stem",
+    .accepts = stem_accepts,
+    .prepare = stem_prepare,
+    .release = release_packed,
+    .arrange = stem_arrange,
+    .plan = stem_plan,
+    .launch = stem_launch,
 };
