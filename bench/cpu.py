@@ -1,72 +1,69 @@
-"""Times Snug against ONNX Runtime on the CPU, in fp32 and on the same number of threads.
+"""Times Snug on the CPU beside ONNX Runtime and any OpenVINO, in fp32 on the same threads.
 
-    python -m bench.cpu FOLDER resnet50 vit_b_32 --threads 1 2
-
-The two take turns in one process, so a busy machine slows both. Every timed answer is checked.
+They take turns in one process, so a busy machine slows them all. Every timed answer is checked.
 """
 
 import argparse
 import statistics
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 
 import snugrt
-from bench.fleet.cases import pictures
+from bench.fleet import answers, cases
 
-TOLERANCE = 1e-4
+MODELS = "resnet50 mobilenet_v3_large efficientnet_b0 convnext_tiny vit_b_32 densenet121".split()
 RUNS_PER_TURN = 3
-# Both runtimes' threads spin for a while after a run, which must not count against the other.
+# A runtime's threads spin for a while after a run, which must not count against the next.
 PAUSE_SECONDS = 0.06
 
-Array = NDArray[np.float32]
-Runner = Callable[[], list[Array]]
+Runner = Callable[[], answers.Answer]
 
 
-def peer_runner(path: Path, inputs: dict[str, Array], threads: int) -> Runner:
+def onnx_runtime(path: Path, request: cases.Request, threads: int) -> Runner:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    return lambda: list(session.run(None, inputs))
+    names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, session.run(names, request), strict=True))
 
 
-def check(name: str, actual: list[Array], expected: list[Array]) -> None:
-    for ours, theirs in zip(actual, expected, strict=True):
-        if ours.shape != theirs.shape:
-            sys.exit(f"{name}: an output is {ours.shape}, not {theirs.shape}")
-        difference = np.sqrt(np.square(ours - theirs, dtype=np.float64).sum())
-        size = np.sqrt(np.square(theirs, dtype=np.float64).sum())
-        if not difference <= TOLERANCE * size:
-            sys.exit(f"{name}: relative L2 {difference / size:.3g} is above {TOLERANCE:g}")
+def open_vino(path: Path, request: cases.Request, threads: int) -> Runner:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: list(array.shape) for name, array in request.items()})
+    options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    options |= {"ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False}
+    compiled = core.compile_model(model, "CPU", options)
+    return lambda: {port.any_name: array for port, array in compiled(request).items()}
 
 
-def race(name: str, ours: Runner, peer: Runner, seconds: float, threads: int) -> list[float]:
+def race(runners: dict[str, Runner], seconds: float, threads: int) -> dict[str, float]:
     """The median milliseconds of each runner. The first run of a turn only warms the caches."""
-    expected = peer()
-    times: dict[Runner, list[float]] = {ours: [], peer: []}
+    expected = runners["ONNX Runtime"]()
+    times: dict[str, list[float]] = {who: [] for who in runners}
     deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or not times[peer]:
-        for runner, samples in times.items():
+    while time.perf_counter() < deadline or not times["Snug"]:
+        for who, runner in runners.items():
             time.sleep(PAUSE_SECONDS if threads > 1 else 0)
             runner()
             for _ in range(RUNS_PER_TURN):
                 start = time.perf_counter()
-                outputs = runner()
-                samples.append((time.perf_counter() - start) * 1e3)
-                check(name, outputs, expected)
-    return [statistics.median(samples) for samples in times.values()]
+                answer = runner()
+                times[who].append((time.perf_counter() - start) * 1e3)
+                answers.require_close(who, answer, expected, "fp32")
+    return {who: statistics.median(samples) for who, samples in times.items()}
 
 
-def print_kernels(engine: snugrt.Engine, inputs: dict[str, Array]) -> None:
-    context = engine.context(inputs)
+def print_kernels(engine: snugrt.Engine, request: cases.Request) -> None:
+    context = engine.context(request)
     totals: Counter[str] = Counter()
     for samples in zip(*(context.time_kernels() for _ in range(5)), strict=True):
         median = statistics.median(sample.microseconds for sample in samples)
@@ -75,43 +72,41 @@ def print_kernels(engine: snugrt.Engine, inputs: dict[str, Array]) -> None:
         print(f"    {kernel:<40}{microseconds / 1e3:9.2f}")
 
 
-def measure(runtime: snugrt.Runtime, name: str, arguments: argparse.Namespace) -> None:
-    path = arguments.folder / f"{name}.onnx"
+def measure(runtime: snugrt.Runtime, name: str, arguments: argparse.Namespace) -> dict[str, float]:
+    """Prints the model's row, and gives the speed-up over each peer."""
+    path = cases.model_path(arguments.folder, name)
     threads = runtime.device.threads
     engine = runtime.load(path, precision="fp32")
-    shape = (arguments.batch, 3, arguments.size, arguments.size)
-    inputs = {engine.inputs[0].name: pictures(shape)}
-    ours, peer = race(
-        name,
-        lambda: [np.asarray(output) for output in engine.run(inputs).values()],
-        peer_runner(path, inputs, threads),
-        arguments.seconds,
-        threads,
-    )
-    print(f"{name:<30}{ours:10.2f}{peer:10.2f}{peer / ours:9.2f}x", flush=True)
+    request = cases.request((arguments.batch, *cases.usual_shape(name)[1:]))
+    runners: dict[str, Runner] = {"Snug": lambda: engine.run(request)}
+    runners["ONNX Runtime"] = onnx_runtime(path, request, threads)
+    if find_spec("openvino") and not arguments.no_openvino:
+        runners["OpenVINO"] = open_vino(path, request, threads)
+    times = race(runners, arguments.seconds, threads)
+    ours = times.pop("Snug")
+    peers = "".join(f"   {who} {time:7.2f} {time / ours:5.2f}x" for who, time in times.items())
+    print(f"{name:30}Snug {ours:7.2f} ms{peers}", flush=True)
     if arguments.kernels:
-        print_kernels(engine, inputs)
+        print_kernels(engine, request)
+    return {who: time / ours for who, time in times.items()}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Time Snug against ONNX Runtime on the CPU.")
-    parser.add_argument("folder", type=Path, help="holds NAME.onnx for each name")
-    parser.add_argument("names", nargs="+", help="models that take one batch of pictures")
+    parser = cases.fleet_parser(__doc__, MODELS)
+    parser.epilog = "Target against ONNX Runtime: 1.15x in the geometric mean, none below 0.9x."
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--size", type=int, default=224, help="height and width")
     parser.add_argument("--seconds", type=float, default=5, help="for each model and thread count")
     parser.add_argument("--kernels", action="store_true", help="also list Snug's time by kernel")
+    parser.add_argument("--no-openvino", action="store_true", help="even if it is installed")
     arguments = parser.parse_args()
-    for name in arguments.names:
-        if not (arguments.folder / f"{name}.onnx").is_file():
-            parser.error(f"there is no {name}.onnx in {arguments.folder}")
     for threads in arguments.threads:
         runtime = snugrt.Runtime(device="cpu", threads=threads)
         print(f"{runtime.device.description}; ONNX Runtime {onnxruntime.__version__}")
-        print(f"{'median ms':<30}{'Snug':>10}{'peer':>10}{'speed':>10}")
-        for name in arguments.names:
-            measure(runtime, name, arguments)
+        rows = [measure(runtime, name, arguments) for name in arguments.names]
+        for who in rows[0]:
+            mean = statistics.geometric_mean(row[who] for row in rows)
+            print(f"against {who}: {mean:.2f}x in the geometric mean")
 
 
 if __name__ == "__main__":

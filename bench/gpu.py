@@ -1,4 +1,4 @@
-"""Snug's fp16 latency on the GPU beside PyTorch, from launch to synchronisation.
+"""Snug's fp16 latency on the GPU, from launch to synchronisation, beside PyTorch and any TensorRT.
 
 Inputs are on the device. Snug takes the model's own float32 NCHW; PyTorch is handed fp16, channels
 last. Cases are prepared side by side in processes of their own, then timed one at a time.
@@ -9,11 +9,14 @@ import fcntl
 import multiprocessing
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import geometric_mean
 from threading import Barrier
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -21,80 +24,145 @@ import snugrt
 from bench.fleet import answers, cases, rounds
 from bench.timing import median_milliseconds
 
-if TYPE_CHECKING:
-    from bench.pytorch_peer import Peer
+HEADLINE = "resnet50 mobilenet_v3_large efficientnet_b0 convnext_tiny vit_b_16 bert_base".split()
+
+Case = tuple[str, int]
+
+
+@dataclass
+class Result:
+    milliseconds: dict[str, float]
+    floor: float | None
+    remark: str
+    kernels: str
+
+    def speed_up(self, peer: str) -> float:
+        return self.milliseconds[peer] / self.milliseconds["Snug"]
+
+    def __str__(self) -> str:
+        ours = self.milliseconds["Snug"]
+        cells = [f"Snug {ours:7.3f} ms"]
+        for peer, time in list(self.milliseconds.items())[1:]:
+            cells.append(f"{peer} {time:7.3f} {self.speed_up(peer):5.2f}x")
+        if self.floor is not None:
+            cells.append(f"{self.floor / ours:4.0%} of the roofline")
+        return "   ".join([*cells, self.remark])
 
 
 def kernel_table(context: snugrt.Context) -> str:
     totals: Counter[str] = Counter()
     lines = []
+    context.time_kernels()
     for kernel in context.time_kernels():
         totals[kernel.op] += round(kernel.microseconds)
-        lines.append(f"{kernel.microseconds:9.1f}  {kernel.op:18}{kernel.kernel:44}{kernel.node}")
+        lines.append(f"{kernel.microseconds:9.1f}  {kernel.op:20}{kernel.kernel:36}{kernel.node}")
     return "\n".join([f"microseconds by operator: {dict(totals.most_common())}", *lines])
 
 
+def prepare_peers(
+    arguments: argparse.Namespace, name: str, request: cases.Request
+) -> dict[str, Any]:
+    peers: dict[str, Any] = {}
+    if arguments.peer != "none":
+        from bench.pytorch_peer import PyTorch
+
+        peers["PyTorch"] = PyTorch(name, request, compiled=arguments.peer == "compile")
+        if find_spec("tensorrt") and not arguments.no_tensorrt and name not in cases.DETECTORS:
+            from bench.tensorrt_peer import TensorRT
+
+            peers["TensorRT"] = TensorRT(cases.model_path(arguments.folder, name), request)
+    return peers
+
+
 def compare(
-    arguments: argparse.Namespace, name: str, batch: cases.Array, peer: "Peer | None"
-) -> tuple[str, str]:
-    """Gives the case's cells of the table, and its time per kernel."""
+    arguments: argparse.Namespace, name: str, request: cases.Request, peers: dict[str, Any]
+) -> Result:
+    rows = len(next(iter(request.values())))
     expected = answers.reference(arguments.folder, name, cases.usual_shape(name))
-    expected = {key: np.repeat(array, len(batch), axis=0) for key, array in expected.items()}
+    expected = {key: np.repeat(array, rows, axis=0) for key, array in expected.items()}
 
     runtime = snugrt.Runtime("cuda", cache_dir=arguments.cache_dir)
     engine = runtime.load(cases.model_path(arguments.folder, name), precision="fp16")
-    engine.tune({"image": batch.shape})
-    context = rounds.device_context(runtime, engine, batch)
-    for _ in range(rounds.USUAL_REPEATS):
-        context.run()
+    context = rounds.device_context(runtime, engine, request)
+    rounds.warm_up(engine, context.run)
 
-    times = median_milliseconds({"Snug": context.run} | ({"PyTorch": peer.ready()} if peer else {}))
-    found = {"Snug": answers.on_host(context.run())} | ({"PyTorch": peer.answer()} if peer else {})
-    cells = "".join(f"{time:9.3f}" for time in times.values())
-    if peer:
-        cells += f"{times['PyTorch'] / times['Snug']:10.2f}"
+    times = median_milliseconds({"Snug": context.run} | {who: peers[who].ready() for who in peers})
+    found = {"Snug": answers.on_host(context.run())} | {who: peers[who].answer() for who in peers}
+    floor = peers["PyTorch"].floor_milliseconds() if peers else None
+    result = Result(times, floor, "", kernel_table(context) if arguments.kernels else "")
     if name in cases.DETECTORS:
         stats = engine.stats()
-        recalls = ", ".join(
-            f"{who} {answers.recall(it, expected):.0%}" for who, it in found.items()
-        )
-        cells += f"  {stats.size_waits / stats.runs:.0f} waits; fp32's boxes found by {recalls}"
+        shares = ", ".join(f"{who} {answers.recall(found[who], expected):.0%}" for who in found)
+        result.remark = f"{stats.size_waits / stats.runs:.0f} waits; fp32's boxes found: {shares}"
     for who, answer in found.items():
-        answers.require_close(f"{who} ({cells.strip()})", answer, expected, "fp16")
-    return cells, kernel_table(context) if arguments.kernels else ""
+        answers.require_close(f"{who} ({result})", answer, expected, "fp16")
+    return result
 
 
-def run_case(
-    arguments: argparse.Namespace, name: str, rows: int, all_prepared: Barrier
-) -> tuple[str, str]:
-    peer = None
+def run_case(arguments: argparse.Namespace, case: Case, all_prepared: Barrier) -> Result:
+    name, rows = case
     try:
-        batch = cases.equal_rows((rows, *cases.usual_shape(name)[1:]))
-        if arguments.peer != "none":
-            from bench.pytorch_peer import Peer
-
-            peer = Peer(name, batch, compiled=arguments.peer == "compile")
+        request = cases.equal_rows((rows, *cases.usual_shape(name)[1:]))
+        peers = prepare_peers(arguments, name, request)
     finally:
         all_prepared.wait()
     with arguments.lock.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        return compare(arguments, name, batch, peer)
+        return compare(arguments, name, request, peers)
 
 
-def parse_case(text: str) -> tuple[str, int]:
+def run_side_by_side(arguments: argparse.Namespace, group: list[Case]) -> dict[Case, Result]:
+    """Prints each case as it ends, and gives those that succeeded."""
+    spawn = multiprocessing.get_context("spawn")
+    results = {}
+    with spawn.Manager() as manager, ProcessPoolExecutor(len(group), spawn) as pool:
+        barrier = manager.Barrier(len(group))
+        futures = {pool.submit(run_case, arguments, case, barrier): case for case in group}
+        for future in as_completed(futures):
+            label = "{}:{}".format(*futures[future])
+            if error := future.exception():
+                print(f"{label:36}failed: {error}", flush=True)
+                continue
+            result = results[futures[future]] = future.result()
+            print(f"{label:36}{result}", flush=True)
+            if arguments.kernels:
+                with arguments.kernels.open("a") as file:
+                    file.write(f"{label}\n{result.kernels}\n\n")
+    return results
+
+
+def print_means(results: dict[Case, Result]) -> None:
+    speed_ups = defaultdict(list)
+    for (name, rows), result in results.items():
+        for peer in list(result.milliseconds)[1:]:
+            kind = "detectors" if name in cases.DETECTORS else f"batch {rows}"
+            speed_ups[f"{kind} against {peer}"].append(result.speed_up(peer))
+    for title, found in sorted(speed_ups.items()):
+        mean = geometric_mean(found)
+        print(
+            f"{title}: {mean:.2f}x in the geometric mean of {len(found)}, least {min(found):.2f}x"
+        )
+
+
+def parse_case(text: str) -> Case:
     name, _, rows = text.partition(":")
-    if name not in cases.FLEET or not rows.isdecimal() or int(rows) == 0:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a fleet model and a batch: resnet50:8")
+    if name not in cases.MODELS or not rows.isdecimal() or int(rows) == 0:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a model and a batch, like resnet50:8")
     if name in cases.DETECTORS and int(rows) != 1:
         raise argparse.ArgumentTypeError(f"{name} takes one picture at a time")
     return name, int(rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="Targets against torch.compile: 1.4x at batch 1, 1.2x at batch 32, none below 1x. "
+        "For detectors, 1.5x against eager PyTorch.",
+    )
     parser.add_argument("folder", type=Path, help="where bench.fleet.export puts the models")
-    default = [("resnet50", rows) for rows in (1, 8, 32, 128)]
+    default = [(name, rows) for name in HEADLINE for rows in (1, 32)]
     parser.add_argument("cases", nargs="*", type=parse_case, default=default, metavar="NAME:BATCH")
+    parser.add_argument("--fleet", action="store_true", help="the whole fleet at batch 1 instead")
     parser.add_argument(
         "--peer",
         choices=("compile", "graph", "none"),
@@ -102,6 +170,8 @@ def main() -> None:
         help="torch.compile with frozen weights, or the plain model; both replay as a CUDA graph. "
         "Detectors cannot, and run eagerly.",
     )
+    parser.add_argument("--no-tensorrt", action="store_true", help="even if it is installed")
+    parser.add_argument("--jobs", type=int, default=14, help="cases prepared at once")
     parser.add_argument("--kernels", type=Path, help="a file for Snug's time per kernel")
     parser.add_argument("--cache-dir")
     parser.add_argument(
@@ -110,31 +180,20 @@ def main() -> None:
         default=Path(tempfile.gettempdir(), "snug-bench.lock"),
         help="timing waits for flock on this file",
     )
-    arguments = parser.parse_args()
+    return parser.parse_args()
 
-    spawn = multiprocessing.get_context("spawn")
-    failed = False
+
+def main() -> None:
+    arguments = parse_arguments()
+    wanted = [(name, 1) for name in cases.FLEET] if arguments.fleet else arguments.cases
     if arguments.kernels:
         arguments.kernels.write_text("")
-    with spawn.Manager() as manager, ProcessPoolExecutor(len(arguments.cases), spawn) as pool:
-        barrier = manager.Barrier(len(arguments.cases))
-        labels = {
-            pool.submit(run_case, arguments, name, rows, barrier): f"{name}:{rows}"
-            for name, rows in arguments.cases
-        }
-        print(f"{'ms':36}{'Snug':>9}{'PyTorch':>9}  speed-up (targets: 1; for detectors 1.5)")
-        for future in as_completed(labels):
-            if error := future.exception():
-                print(f"{labels[future]:36}failed: {error}", flush=True)
-                failed = True
-                continue
-            cells, table = future.result()
-            print(f"{labels[future]:36}{cells}", flush=True)
-            if arguments.kernels:
-                with arguments.kernels.open("a") as file:
-                    file.write(f"{labels[future]}\n{table}\n\n")
+    results: dict[Case, Result] = {}
+    for first in range(0, len(wanted), arguments.jobs):
+        results |= run_side_by_side(arguments, wanted[first : first + arguments.jobs])
+    print_means(results)
     print("on", snugrt.Runtime("cuda").device.description)
-    sys.exit(failed)
+    sys.exit(len(results) != len(set(wanted)))
 
 
 if __name__ == "__main__":

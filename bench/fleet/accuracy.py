@@ -22,7 +22,7 @@ def worst_distance(runtime: snugrt.Runtime, folder: Path, name: str, precision: 
     for model, shapes in requests.items():
         engine = runtime.load(cases.model_path(folder, model), precision=precision)
         for shape in shapes:
-            answer = engine.run({"image": cases.pictures(shape)})
+            answer = engine.run(cases.request(shape))
             expected = answers.reference(folder, model, shape)
             distances.append(answers.distance(answer, expected, precision))
     return max(distances)

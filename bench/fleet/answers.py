@@ -17,7 +17,7 @@ TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1.5e-2, "bf16": 1e-1}
 
 
 def reference(folder: Path, name: str, shape: cases.Shape) -> Answer:
-    """The answer to `cases.pictures(shape)`, which is kept beside the model."""
+    """The answer to `cases.request(shape)`, which is kept beside the model."""
     model = cases.model_path(folder, name)
     path = folder / f"{name}.{'x'.join(map(str, shape))}.npz"
     if not path.exists() or path.stat().st_mtime < model.stat().st_mtime:
@@ -28,7 +28,7 @@ def reference(folder: Path, name: str, shape: cases.Shape) -> Answer:
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        outputs = session.run(None, {"image": cases.pictures(shape)})
+        outputs = session.run(None, cases.request(shape))
         names = [output.name for output in session.get_outputs()]
         partial = path.with_suffix(f".{os.getpid()}.npz")
         np.savez(partial, **dict(zip(names, outputs, strict=True)))
@@ -48,7 +48,7 @@ def relative_l2(actual: Array, expected: Array) -> float:
     """Infinite for another shape or a NaN."""
     if actual.shape != expected.shape:
         return float("inf")
-    value = float(np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30))
+    value = float(np.linalg.norm(actual - expected)) / max(float(np.linalg.norm(expected)), 1e-30)
     return value if np.isfinite(value) else float("inf")
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Shape = tuple[int, int, int, int]
+Shape = tuple[int, ...]
 Array = NDArray[Any]
+Request = dict[str, Array]
 
 MIB = 1 << 20
 
@@ -25,11 +26,17 @@ DETECTORS = """ssdlite320_mobilenet_v3_large retinanet_resnet50_fpn
 fasterrcnn_mobilenet_v3_large_fpn maskrcnn_resnet50_fpn""".split()
 FLEET = ANY_SIZE + FIXED_SIZE + SEGMENTERS + DETECTORS
 
+# Not of the fleet: the speed benchmark's one text model.
+BERT = "bert_base"
+MODELS = [*FLEET, BERT]
+
 # Detectors scale pictures up, and a narrow one stays cheap.
 BLIND_SHAPE = (1, 3, 64, 640)
 
 
 def usual_shape(name: str) -> Shape:
+    if name == BERT:
+        return (1, 128)
     if name in DETECTORS:
         return (1, 3, 480, 640)
     return (1, 3, 512, 512) if name in SEGMENTERS else (1, 3, 224, 224)
@@ -46,6 +53,8 @@ def large_shape(name: str) -> Shape:
 
 def checked_shapes(name: str) -> list[Shape]:
     """The shapes at which answers are compared: the usual one, batch 3 and odd sizes."""
+    if name == BERT:
+        return [usual_shape(name), (3, 37), (2, 130)]
     if name in FIXED_SIZE:
         return [usual_shape(name), (3, 3, 224, 224), (2, 3, 224, 224)]
     if name in DETECTORS:
@@ -73,10 +82,23 @@ def pictures(shape: Shape) -> Array:
     return total
 
 
+def request(shape: Shape) -> Request:
+    """Pictures, or for a shape of two axes BERT's tokens, of which the last few are padding."""
+    if len(shape) == 4:
+        return {"image": pictures(shape)}
+    mask = np.ones(shape, np.int64)
+    mask[:, -5:] = 0
+    return {
+        "input_ids": np.random.default_rng(shape).integers(1000, 30000, shape),
+        "attention_mask": mask,
+    }
+
+
 @cache
-def equal_rows(shape: Shape) -> Array:
-    """A batch that repeats one picture, so that one row of reference checks it all."""
-    return np.repeat(pictures((1, *shape[1:])), shape[0], axis=0)
+def equal_rows(shape: Shape) -> Request:
+    """A batch that repeats one row, so that one row of reference checks it all."""
+    row = request((1, *shape[1:]))
+    return {name: np.repeat(array, shape[0], axis=0) for name, array in row.items()}
 
 
 def blind_twin(name: str) -> str:
@@ -89,14 +111,16 @@ def model_path(folder: Path, name: str) -> Path:
 
 
 def _fleet_name(text: str) -> str:
-    if text not in FLEET:
-        raise argparse.ArgumentTypeError(f"'{text}' is not one of {', '.join(FLEET)}")
+    if text not in MODELS:
+        raise argparse.ArgumentTypeError(f"'{text}' is not one of {', '.join(MODELS)}")
     return text
 
 
-def fleet_parser(description: str | None) -> argparse.ArgumentParser:
+def fleet_parser(description: str | None, names: list[str] = FLEET) -> argparse.ArgumentParser:
     """A parser of the models' folder and, as `names`, a choice among them."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="where bench.fleet.export puts the models")
-    parser.add_argument("names", nargs="*", type=_fleet_name, default=FLEET, help="default: all")
+    parser.add_argument(
+        "names", nargs="*", type=_fleet_name, default=names, help=f"default: {len(names)} models"
+    )
     return parser

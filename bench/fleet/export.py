@@ -5,34 +5,45 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
 
 from bench.fleet import answers, cases, networks
 
+Axes = dict[int, str]
+
+
+def interface(name: str, model: Any) -> tuple[dict[str, Any], Axes, dict[str, Axes]]:
+    """Example inputs, their varying axes, and each output's. A batch of one would be frozen."""
+    if name == cases.BERT:
+        axes = {0: "batch", 1: "tokens"}
+        request = cases.request((2, 128))
+        return {key: torch.from_numpy(it) for key, it in request.items()}, axes, {"logits": axes}
+    image = networks.calibration_pictures(2, *cases.usual_shape(name)[2:])
+    if name in cases.DETECTORS:
+        with torch.no_grad():
+            outputs = {key: {0: "detections"} for key in model(image[:1])[0]}
+        return {"image": image[:1]}, {2: "height", 3: "width"}, outputs
+    axes = {0: "batch"} if name in cases.FIXED_SIZE else {0: "batch", 2: "height", 3: "width"}
+    return {"image": image}, axes, {"logits": axes if name in cases.SEGMENTERS else {0: "batch"}}
+
 
 def write_model(name: str, path: Path) -> None:
     model = networks.build(name)
-    axes = {0: "batch"} if name in cases.FIXED_SIZE else {0: "batch", 2: "height", 3: "width"}
-    outputs = {"logits": axes if name in cases.SEGMENTERS else {0: "batch"}}
-    # A batch of one would be taken for a constant.
-    example = networks.calibration_pictures(2, *cases.usual_shape(name)[2:])
-    if name in cases.DETECTORS:
-        example, axes = example[:1], {2: "height", 3: "width"}
-        with torch.no_grad():
-            outputs = {key: {0: "detections"} for key in model(example)[0]}
+    inputs, axes, outputs = interface(name, model)
     partial = path.with_suffix(".partial")
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             model,
-            (example,),
+            tuple(inputs.values()),
             str(partial),
             dynamo=False,
             opset_version=17,
-            input_names=["image"],
+            input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={"image": axes, **outputs},
+            dynamic_axes=dict.fromkeys(inputs, axes) | outputs,
         )
     partial.replace(path)
 

@@ -9,11 +9,26 @@ from typing import Any
 import torch
 import torchvision
 
-from bench.fleet.cases import DETECTORS, SEGMENTERS
+from bench.fleet.cases import BERT, DETECTORS, SEGMENTERS
+
+
+class Bert(torch.nn.Module):  # type: ignore[misc]
+    """BERT-base with its head for masked tokens left off: "logits" are the last hidden states."""
+
+    def __init__(self) -> None:
+        import transformers
+
+        super().__init__()
+        self.encoder = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
+
+    def forward(self, input_ids: Any, attention_mask: Any) -> Any:
+        return self.encoder(input_ids, attention_mask=attention_mask).last_hidden_state
 
 
 def skeleton(name: str) -> Any:
-    """The model with torchvision's own initial weights."""
+    """The model with its library's own initial weights."""
+    if name == BERT:
+        return Bert().eval()
     options: dict[str, object] = {}
     if name in SEGMENTERS + DETECTORS:
         options["weights_backbone"] = None
@@ -73,15 +88,17 @@ def build(name: str) -> Any:
 
 def on_gpu(model: Any) -> Any:
     """A model or a batch as PyTorch runs it fastest: fp16, channels last."""
+    if isinstance(model, torch.Tensor) and not model.is_floating_point():
+        return model.cuda()
     return model.to("cuda", torch.float16, memory_format=torch.channels_last)
 
 
-def capture(model: Any, batch: Any) -> tuple[Any, Any]:
-    """A CUDA graph of the model on this batch, and the output that it fills."""
+def capture(model: Any, inputs: list[Any]) -> tuple[Any, Any]:
+    """A CUDA graph of the model on these inputs, and the output that it fills."""
     with torch.no_grad():
-        model(batch)
+        model(*inputs)
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            output = model(batch)
+            output = model(*inputs)
     return graph, output

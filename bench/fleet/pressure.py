@@ -50,9 +50,8 @@ class WarmRequest:
         shape = cases.usual_shape(name)
         self._name = name
         self._expected = answers.reference(arguments.folder, name, shape)
-        self.run = rounds.device_context(runtime, engine, cases.pictures(shape)).run
-        for _ in range(rounds.USUAL_REPEATS):
-            self.run()
+        self.run = rounds.device_context(runtime, engine, cases.request(shape)).run
+        rounds.warm_up(engine, self.run)
 
     def check(self) -> None:
         answers.require_close(self._name, answers.on_host(self.run()), self._expected, "fp16")
@@ -68,7 +67,7 @@ def budget(mark: Mark, arguments: argparse.Namespace) -> str:
     def client(seed: int) -> int:
         names = random.Random(seed).sample(2 * list(engines), 2 * len(engines))
         for name in names:
-            answer = engines[name].run({"image": cases.equal_rows(shapes[name])})
+            answer = engines[name].run(cases.equal_rows(shapes[name]))
             answers.require_close(name, answer, expected[name], "fp16")
         return len(names)
 
@@ -140,11 +139,17 @@ def sharing(mark: Mark, arguments: argparse.Namespace) -> str:
 
 
 def profiles(mark: Mark, arguments: argparse.Namespace) -> str:
-    usual, middle, huge = (1, 3, 224, 224), (4, 3, 512, 512), (64, 3, 4096, 4096)
-    two = [{"image": [(1, 3, 64, 64), usual, usual]}, {"image": [usual, usual, middle]}]
+    usual: cases.Shape = (1, 3, 224, 224)
+    middle: cases.Shape = (4, 3, 512, 512)
+    huge: cases.Shape = (64, 3, 4096, 4096)
+    two: list[dict[str, list[cases.Shape]]] = [
+        {"image": [(1, 3, 64, 64), usual, usual]},
+        {"image": [usual, usual, middle]},
+    ]
+    three = [*two, {"image": [middle, middle, huge]}]
     requests = {}
     held = {}
-    for label, given in (("two", two), ("three", [*two, {"image": [middle, middle, huge]}])):
+    for label, given in (("two", two), ("three", three)):
         runtime = open_runtime(arguments)
         engine = load(runtime, arguments, "resnet50", given)
         requests[label] = WarmRequest(runtime, engine, arguments, "resnet50")

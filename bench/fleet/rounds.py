@@ -5,20 +5,22 @@ Each sets the marks "loaded", "usual", "large" and "trimmed".
 
 import argparse
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import snugrt
 from bench.fleet import answers, cases
 from bench.fleet.monitor import Mark
 
-# Enough for Snug to tune a shape and replay it as a graph.
-USUAL_REPEATS = 8
+# Enough for Snug to take a shape as recurring.
+USUAL_REPEATS = 5
 
 
 def large_shape(arguments: argparse.Namespace, name: str) -> cases.Shape:
     batch, *rest = cases.large_shape(name)
-    return min(batch, arguments.largest_batch), rest[0], rest[1], rest[2]
+    return min(batch, arguments.largest_batch), *rest
 
 
 def load_fleet(
@@ -32,16 +34,26 @@ def load_fleet(
 
 
 def device_context(
-    runtime: snugrt.Runtime, engine: snugrt.Engine, batch: cases.Array
+    runtime: snugrt.Runtime, engine: snugrt.Engine, request: cases.Request
 ) -> snugrt.Context:
     """A request with its tensors on the device. Outputs whose size is known are bound."""
-    shapes = engine.plan({"image": batch.shape}).output_shapes
+    shapes = engine.plan({name: array.shape for name, array in request.items()}).output_shapes
     outputs = {
         port.name: runtime.empty(shapes[port.name], port.dtype)
         for port in engine.outputs
         if port.name in shapes
     }
-    return engine.context({"image": runtime.to_device(batch)}, outputs)
+    return engine.context(
+        {name: runtime.to_device(array) for name, array in request.items()}, outputs
+    )
+
+
+def warm_up(engine: snugrt.Engine, run: Callable[[], object]) -> None:
+    """Repeats a request until it is tuned and replays as a graph."""
+    for _ in range(2):
+        for _ in range(USUAL_REPEATS):
+            run()
+        getattr(engine, "wait_tuned", lambda: None)()
 
 
 def snug(mark: Mark, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -54,13 +66,15 @@ def snug(mark: Mark, arguments: argparse.Namespace) -> dict[str, Any]:
     mark("loaded")
     for name, engine in engines.items():
         shape = cases.usual_shape(name)
-        for _ in range(1 if arguments.device == "cpu" else USUAL_REPEATS):
-            answer = engine.run({"image": cases.equal_rows(shape)})
+        run = partial(engine.run, cases.equal_rows(shape))
+        if arguments.device != "cpu":
+            warm_up(engine, run)
+        answer = run()
         expected = answers.reference(arguments.folder, name, shape)
         answers.require_close(name, answer, expected, precision)
     mark("usual")
     for name, engine in engines.items():
-        answer = engine.run({"image": cases.equal_rows(large_shape(arguments, name))})
+        answer = engine.run(cases.equal_rows(large_shape(arguments, name)))
         if "logits" in answer:
             last, first = ({"logits": answer["logits"][row]} for row in (-1, 0))
             answers.require_close(f"{name}'s last row", last, first, precision)
@@ -86,9 +100,9 @@ def _pytorch(mark: Mark, arguments: argparse.Namespace, graphs: bool) -> None:
     for phase in ("usual", "large"):
         for name, model in models.items():
             shape = cases.usual_shape(name) if phase == "usual" else large_shape(arguments, name)
-            batch = networks.on_gpu(torch.from_numpy(cases.equal_rows(shape)))
+            batch = networks.on_gpu(torch.from_numpy(cases.equal_rows(shape)["image"]))
             if graphs and name not in cases.DETECTORS:
-                graph, output = networks.capture(model, batch)
+                graph, output = networks.capture(model, [batch])
                 graph.replay()
                 captured.append((graph, batch, output))
             else:
@@ -120,9 +134,9 @@ def onnx_runtime(mark: Mark, arguments: argparse.Namespace) -> None:
     }
     mark("loaded")
     for name, session in sessions.items():
-        session.run(None, {"image": cases.equal_rows(cases.usual_shape(name))})
+        session.run(None, cases.equal_rows(cases.usual_shape(name)))
     mark("usual")
     for name, session in sessions.items():
-        session.run(None, {"image": cases.equal_rows(large_shape(arguments, name))})
+        session.run(None, cases.equal_rows(large_shape(arguments, name)))
     mark("large")
     mark("trimmed")
