@@ -35,6 +35,7 @@ enum {
     ATTRIBUTE_GRAPH = 6,
     ATTRIBUTE_FLOATS = 7,
     ATTRIBUTE_INTS = 8,
+    ATTRIBUTE_STRINGS = 9,
     ATTRIBUTE_TYPE = 20,
     ATTRIBUTE_REFERENCE = 21,
     ATTRIBUTE_SPARSE_TENSOR = 22,
@@ -121,10 +122,11 @@ static const struct {
     sn_onnx_kind kind;
     uint32_t field;
 } attribute_fields[] = {
-    {SN_ONNX_FLOAT, ATTRIBUTE_FLOAT},   {SN_ONNX_INT, ATTRIBUTE_INT},
-    {SN_ONNX_STRING, ATTRIBUTE_STRING}, {SN_ONNX_TENSOR, ATTRIBUTE_TENSOR},
-    {SN_ONNX_GRAPH, ATTRIBUTE_GRAPH},   {SN_ONNX_FLOATS, ATTRIBUTE_FLOATS},
-    {SN_ONNX_INTS, ATTRIBUTE_INTS},     {SN_ONNX_SPARSE_TENSOR, ATTRIBUTE_SPARSE_TENSOR},
+    {SN_ONNX_FLOAT, ATTRIBUTE_FLOAT},     {SN_ONNX_INT, ATTRIBUTE_INT},
+    {SN_ONNX_STRING, ATTRIBUTE_STRING},   {SN_ONNX_TENSOR, ATTRIBUTE_TENSOR},
+    {SN_ONNX_GRAPH, ATTRIBUTE_GRAPH},     {SN_ONNX_FLOATS, ATTRIBUTE_FLOATS},
+    {SN_ONNX_INTS, ATTRIBUTE_INTS},       {SN_ONNX_SPARSE_TENSOR, ATTRIBUTE_SPARSE_TENSOR},
+    {SN_ONNX_STRINGS, ATTRIBUTE_STRINGS},
 };
 
 /* Early exporters state no type, which then follows from the field that is present. */
@@ -158,6 +160,26 @@ static snug_status parse_numbers(sn_onnx_document *document, sn_numbers numbers,
     return SNUG_OK;
 }
 
+/* Each string's tag in the message leaves room for its comma. */
+static snug_status parse_strings(sn_onnx_document *document, sn_bytes message,
+                                 sn_onnx_attribute *attribute) {
+    char *chars = sn_arena_alloc(&document->arena, message.size + 1, 1);
+    if (chars == NULL) {
+        return sn_fail_host_memory();
+    }
+    size_t length = 0;
+    sn_wire wire = {.rest = message};
+    for (sn_field field; sn_wire_seek(&wire, ATTRIBUTE_STRINGS, &field);) {
+        memcpy(chars + length, sn_bytes_chars(field.bytes), field.bytes.size);
+        length += field.bytes.size;
+        chars[length++] = ',';
+    }
+    attribute->kind = SN_ONNX_STRING;
+    attribute->items = chars;
+    attribute->count = length > 0 ? length - 1 : 0;
+    return SNUG_OK;
+}
+
 static snug_status parse_attribute(sn_onnx_document *document, sn_bytes message, int depth,
                                    sn_onnx_attribute *attribute) {
     SN_TRY(sn_message_check(message));
@@ -182,6 +204,8 @@ static snug_status parse_attribute(sn_onnx_document *document, sn_bytes message,
         attribute->items = sn_bytes_chars(content);
         attribute->count = content.size;
         return SNUG_OK;
+    case SN_ONNX_STRINGS:
+        return parse_strings(document, message, attribute);
     case SN_ONNX_TENSOR:
     case SN_ONNX_SPARSE_TENSOR:
         SN_TRY(allocate(document, 1, sizeof(sn_onnx_tensor), &attribute->tensor));

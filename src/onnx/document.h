@@ -39,6 +39,7 @@ typedef enum sn_onnx_kind {
     SN_ONNX_GRAPH = 5,
     SN_ONNX_FLOATS = 6,
     SN_ONNX_INTS = 7,
+    SN_ONNX_STRINGS = 8, /* parsed into one SN_ONNX_STRING, with commas between */
     SN_ONNX_SPARSE_TENSOR = 11,
 } sn_onnx_kind;
 

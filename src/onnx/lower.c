@@ -1,5 +1,5 @@
 /* Operators that Snug spells with simpler ones, which the passes then fuse as they would anyway. */
-#include "onnx/rewrite.h"
+#include "onnx/compose.h"
 #include "ops/element.h"
 
 static sn_value *transposed_if(sn_onnx_draft *draft, sn_value *matrix, const char *flag) {
@@ -7,41 +7,23 @@ static sn_value *transposed_if(sn_onnx_draft *draft, sn_value *matrix, const cha
     if (sn_draft_take_int(draft, flag, 0) == 0) {
         return matrix;
     }
-    return sn_draft_with(draft, sn_draft_apply(draft, "Transpose", matrix, NULL), "perm",
-                         SN_ATTRIBUTE_INTS, swapped, SN_COUNT_OF(swapped));
-}
-
-static sn_value *sizes_between(sn_onnx_draft *draft, sn_value *value, int64_t start, int64_t end) {
-    sn_value *sizes = sn_draft_apply(draft, "Shape", value, NULL);
-    sn_draft_with(draft, sizes, "start", SN_ATTRIBUTE_INT, &start, 1);
-    return sn_draft_with(draft, sizes, "end", SN_ATTRIBUTE_INT, &end, 1);
-}
-
-static sn_value *joined(sn_onnx_draft *draft, sn_value *first, sn_value *second) {
-    static const int64_t axis = 0;
-    return sn_draft_with(draft, sn_draft_apply(draft, "Concat", first, second), "axis",
-                         SN_ATTRIBUTE_INT, &axis, 1);
-}
-
-static sn_value *reshaped(sn_onnx_draft *draft, sn_value *value, sn_value *shape) {
-    static const int64_t yes = 1;
-    return sn_draft_with(draft, sn_draft_apply(draft, "Reshape", value, shape), "allowzero",
-                         SN_ATTRIBUTE_INT, &yes, 1);
+    return sn_draft_transpose(draft, matrix, swapped, SN_COUNT_OF(swapped));
 }
 
 /* For any rank, which is not known yet: the value passes through a stack of matrices. A vector
  * comes out as it went in. */
 static sn_value *last_axes_swapped(sn_onnx_draft *draft, sn_value *value) {
     static const int64_t swapped[] = {0, 2, 1};
-    sn_value *leading = sizes_between(draft, value, 0, -2);
-    sn_value *rows = sizes_between(draft, value, -2, -1);
-    sn_value *columns = sizes_between(draft, value, -1, SN_MAX_RANK);
-    sn_value *matrix = joined(draft, sn_draft_apply(draft, "ReduceProd", rows, NULL), columns);
+    sn_value *leading = sn_draft_sizes(draft, value, 0, -2);
+    sn_value *rows = sn_draft_sizes(draft, value, -2, -1);
+    sn_value *columns = sn_draft_sizes(draft, value, -1, SN_MAX_RANK);
+    sn_value *matrix =
+        sn_draft_join(draft, sn_draft_apply(draft, "ReduceProd", rows, NULL), columns);
     sn_value *count = sn_draft_apply(draft, "ReduceProd", leading, NULL);
-    sn_value *stack = reshaped(draft, value, joined(draft, count, matrix));
-    sn_value *turned = sn_draft_with(draft, sn_draft_apply(draft, "Transpose", stack, NULL), "perm",
-                                     SN_ATTRIBUTE_INTS, swapped, SN_COUNT_OF(swapped));
-    return reshaped(draft, turned, joined(draft, leading, joined(draft, columns, rows)));
+    sn_value *stack = sn_draft_reshape(draft, value, sn_draft_join(draft, count, matrix));
+    sn_value *turned = sn_draft_transpose(draft, stack, swapped, SN_COUNT_OF(swapped));
+    return sn_draft_reshape(draft, turned,
+                            sn_draft_join(draft, leading, sn_draft_join(draft, columns, rows)));
 }
 
 /* From opset 29, A may have any rank. */

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "onnx/compose.h"
 #include "onnx/document.h"
 #include "ops/registry.h"
 
@@ -276,21 +277,32 @@ static const rule rules[] = {
     {"Compress", ALWAYS, sn_lower_compress, "Gather"},
     {"ConstantOfShape", ALWAYS, move_fill_value, NULL},
     {"Conv", ALWAYS, refuse_residual, NULL},
+    {"ConvInteger", ALWAYS, sn_lower_conv_integer, "Conv"},
     {"ConvTranspose", ALWAYS, refuse_residual, NULL},
+    {"DequantizeLinear", ALWAYS, sn_lower_quantization, NULL},
     {"DFT", 20, upgrade_dft, NULL},
     {"Dropout", ALWAYS, sn_lower_dropout, "Identity"},
+    {"DynamicQuantizeLinear", ALWAYS, sn_lower_dynamic_quantize, "QuantizeLinear"},
     {"Gemm", ALWAYS, sn_lower_gemm, "MatMul"},
     {"GridSample", 20, upgrade_grid_sample, NULL},
     {"GroupNormalization", 21, upgrade_group_norm, NULL},
+    {"GRU", ALWAYS, sn_lower_gru, "Recurrence"},
     {"Hardmax", 13, upgrade_softmax, NULL},
     {"LayerNormalization", ALWAYS, require_scale, NULL},
     {"LogSoftmax", 13, upgrade_softmax, NULL},
+    {"LSTM", ALWAYS, sn_lower_lstm, "Recurrence"},
+    {"MatMulInteger", ALWAYS, sn_lower_matmul_integer, "MatMul"},
     {"Max", ALWAYS, sn_lower_chain, NULL},
+    {"MaxUnpool", ALWAYS, sn_lower_max_unpool, "ScatterElements"},
     {"Mean", ALWAYS, sn_lower_mean, "Add"},
     {"Min", ALWAYS, sn_lower_chain, NULL},
+    {"NegativeLogLikelihoodLoss", ALWAYS, sn_lower_likelihood_loss, "GatherElements"},
     {"NonMaxSuppression", ALWAYS, sn_lower_suppression, NULL},
     {"NonZero", ALWAYS, sn_lower_nonzero, NULL},
     {"Pad", 11, upgrade_pad, NULL},
+    {"QLinearConv", ALWAYS, sn_lower_qlinear_conv, "Conv"},
+    {"QLinearMatMul", ALWAYS, sn_lower_qlinear_matmul, "MatMul"},
+    {"QuantizeLinear", ALWAYS, sn_lower_quantization, NULL},
     {"ReduceL1", 18, upgrade_axes, NULL},
     {"ReduceL2", 18, upgrade_axes, NULL},
     {"ReduceLogSum", 18, upgrade_axes, NULL},
@@ -303,10 +315,12 @@ static const rule rules[] = {
     {"ReduceSumSquare", 18, upgrade_axes, NULL},
     {"Resize", 11, upgrade_resize_10, NULL},
     {"Resize", ALWAYS, omit_empty_resize_inputs, NULL},
+    {"RNN", ALWAYS, sn_lower_rnn, "Recurrence"},
     {"RoiAlign", 16, upgrade_roi_align, NULL},
     {"Scatter", ALWAYS, NULL, "ScatterElements"},
     {"Slice", 10, upgrade_slice, NULL},
     {"Softmax", 13, upgrade_softmax, NULL},
+    {"SoftmaxCrossEntropyLoss", ALWAYS, sn_lower_cross_entropy, "LogSoftmax"},
     {"Split", 18, upgrade_split, NULL},
     {"Squeeze", 13, upgrade_axes, NULL},
     {"Sum", ALWAYS, sn_lower_chain, "Add"},

@@ -8,6 +8,8 @@
 #include "ops/movement/elements.h"
 #include "ops/norm/elements.h"
 #include "ops/pool/elements.h"
+#include "ops/quantize/elements.h"
+#include "ops/recurrent/elements.h"
 #include "ops/reduce/elements.h"
 #include "ops/resize/elements.h"
 #include "ops/sample/elements.h"
@@ -24,6 +26,8 @@
     SN_MOVEMENT_ELEMENTS(X)                                                                        \
     SN_NORM_ELEMENTS(X)                                                                            \
     SN_POOL_ELEMENTS(X)                                                                            \
+    SN_QUANTIZE_ELEMENTS(X)                                                                        \
+    SN_RECURRENT_ELEMENTS(X)                                                                       \
     SN_REDUCE_ELEMENTS(X)                                                                          \
     SN_RESIZE_ELEMENTS(X)                                                                          \
     SN_SAMPLE_ELEMENTS(X)                                                                          \

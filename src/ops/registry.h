@@ -13,6 +13,8 @@
     X(movement)                                                                                    \
     X(norm)                                                                                        \
     X(pool)                                                                                        \
+    X(quantize)                                                                                    \
+    X(recurrent)                                                                                   \
     X(reduce)                                                                                      \
     X(resize)                                                                                      \
     X(sample)                                                                                      \

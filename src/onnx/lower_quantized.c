@@ -1,0 +1,163 @@
+/* Quantised operators, spelled with elementwise operators and exact sums. */
+#include "onnx/compose.h"
+#include "onnx/tensor.h"
+
+/* A scale or zero point, shaped to broadcast against `data`. NULL stays NULL. */
+static sn_value *along_axis(sn_onnx_draft *draft, sn_value *parameter, sn_value *data,
+                            int64_t axis) {
+    if (parameter == NULL || (parameter->is_constant && parameter->type.rank != 1)) {
+        return parameter;
+    }
+    if (parameter->is_constant && sn_type_count(&parameter->type) == 1) {
+        return sn_draft_constant(draft, parameter->type.dtype, 0, parameter->data->data, 1);
+    }
+    sn_value *shaped = SN_APPLY(draft, "AlongAxis", parameter, SN_APPLY(draft, "Shape", data));
+    return sn_draft_with_int(draft, shaped, "axis", axis);
+}
+
+/* Repeats each entry along the axis for a block of `data`. */
+static sn_value *by_blocks(sn_onnx_draft *draft, sn_value *parameter, sn_value *data, int64_t axis,
+                           int64_t block) {
+    if (parameter == NULL) {
+        return NULL;
+    }
+    sn_value *size =
+        SN_APPLY(draft, "Gather", SN_APPLY(draft, "Shape", data), sn_draft_scalar(draft, axis));
+    sn_value *places =
+        SN_APPLY(draft, "Range", sn_draft_scalar(draft, 0), size, sn_draft_scalar(draft, 1));
+    sn_value *blocks = SN_APPLY(draft, "Div", places, sn_draft_scalar(draft, block));
+    return sn_draft_with_int(draft, SN_APPLY(draft, "Gather", parameter, blocks), "axis", axis);
+}
+
+snug_status sn_lower_quantization(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 2, 3));
+    sn_node *node = draft->node;
+    int64_t axis = sn_draft_take_int(draft, "axis", 1);
+    int64_t block = sn_draft_take_int(draft, "block_size", 0);
+    if (block < 0) {
+        return sn_fail(SNUG_INVALID_MODEL, "attribute 'block_size' must not be negative");
+    }
+    const sn_attribute *wanted = sn_node_attribute(node, "output_dtype");
+    if (wanted != NULL && wanted->kind == SN_ATTRIBUTE_INT && *(const int64_t *)wanted->data != 0) {
+        snug_dtype dtype;
+        SN_TRY(sn_onnx_dtype(*(const uint64_t *)wanted->data, &dtype));
+    }
+    for (int i = 1; i < node->input_count; i++) {
+        sn_value *data = node->inputs[0];
+        sn_draft_set_input(draft, i,
+                           block > 0 ? by_blocks(draft, node->inputs[i], data, axis, block)
+                                     : along_axis(draft, node->inputs[i], data, axis));
+    }
+    return draft->status;
+}
+
+snug_status sn_lower_dynamic_quantize(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 1, 1));
+    sn_value *data = draft->node->inputs[0];
+    sn_value *zero = sn_draft_float(draft, 0);
+    sn_value *low = SN_APPLY(draft, "Min", sn_draft_total(draft, "ReduceMin", data), zero);
+    sn_value *high = SN_APPLY(draft, "Max", sn_draft_total(draft, "ReduceMax", data), zero);
+    sn_value *step =
+        SN_APPLY(draft, "Div", SN_APPLY(draft, "Sub", high, low), sn_draft_float(draft, 255));
+    sn_value *is_flat = SN_APPLY(draft, "Equal", high, low);
+    sn_value *scale = SN_APPLY(draft, "Where", is_flat, sn_draft_float(draft, 1), step);
+    sn_value *zero_point = SN_APPLY(draft, "QuantizeLinear", SN_APPLY(draft, "Neg", low), scale);
+    sn_value *results[] = {SN_APPLY(draft, "QuantizeLinear", data, scale, zero_point), scale,
+                           zero_point};
+    for (int i = 0; i < SN_MIN(draft->result_count, 3); i++) {
+        draft->results[i] = results[i];
+    }
+    return sn_draft_discard(draft, 3);
+}
+
+static sn_value *centred(sn_onnx_draft *draft, sn_value *data, sn_value *zero_point, int64_t axis,
+                         snug_dtype dtype) {
+    sn_value *wide = sn_draft_cast(draft, data, dtype);
+    if (zero_point == NULL) {
+        return wide;
+    }
+    sn_value *shaped = along_axis(draft, zero_point, data, axis);
+    return SN_APPLY(draft, "Sub", wide, sn_draft_cast(draft, shaped, dtype));
+}
+
+/* The operands of a product: each factor, and its zero point or NULL. */
+typedef struct factors {
+    sn_value *left, *left_zero, *right, *right_zero;
+} factors;
+
+static sn_value *integer_product(sn_onnx_draft *draft, factors given) {
+    sn_value *left = centred(draft, given.left, given.left_zero, -2, SNUG_INT32);
+    return SN_APPLY(draft, "MatMul", left,
+                    centred(draft, given.right, given.right_zero, -1, SNUG_INT32));
+}
+
+/* Conv takes reals, of which only float64 holds every sum of 32 bits. */
+static sn_value *integer_convolution(sn_onnx_draft *draft, factors given, sn_value *bias) {
+    sn_value *input = centred(draft, given.left, given.left_zero, 1, SNUG_FLOAT64);
+    sn_value *weights = centred(draft, given.right, given.right_zero, 0, SNUG_FLOAT64);
+    bias = bias != NULL ? sn_draft_cast(draft, bias, SNUG_FLOAT64) : NULL;
+    sn_value *sums = sn_draft_with_rest(draft, SN_APPLY(draft, "Conv", input, weights, bias));
+    return sn_draft_cast(draft, sums, SNUG_INT32);
+}
+
+static factors integer_factors(const sn_node *node) {
+    return (factors){node->inputs[0], sn_node_input(node, 2), node->inputs[1],
+                     sn_node_input(node, 3)};
+}
+
+snug_status sn_lower_matmul_integer(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 2, 4));
+    draft->results[0] = integer_product(draft, integer_factors(draft->node));
+    return sn_draft_discard(draft, 1);
+}
+
+snug_status sn_lower_conv_integer(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 2, 4));
+    draft->results[0] = integer_convolution(draft, integer_factors(draft->node), NULL);
+    return sn_draft_discard(draft, 1);
+}
+
+enum {
+    LEFT,
+    LEFT_SCALE,
+    LEFT_ZERO,
+    RIGHT,
+    RIGHT_SCALE,
+    RIGHT_ZERO,
+    SCALE,
+    ZERO,
+    BIAS
+};
+
+static factors qlinear_factors(const sn_node *node) {
+    sn_value *const *inputs = node->inputs;
+    return (factors){inputs[LEFT], inputs[LEFT_ZERO], inputs[RIGHT], inputs[RIGHT_ZERO]};
+}
+
+static sn_value *scale_of(sn_onnx_draft *draft, int input, sn_value *sums, int64_t axis) {
+    sn_value *shaped = along_axis(draft, draft->node->inputs[input], sums, axis);
+    return sn_draft_cast(draft, shaped, SNUG_FLOAT32);
+}
+
+/* The axes are those of `sums` along which each factor's scale may vary. */
+static snug_status requantize(sn_onnx_draft *draft, sn_value *sums, int64_t left_axis,
+                              int64_t right_axis) {
+    sn_value *left = scale_of(draft, LEFT_SCALE, sums, left_axis);
+    sn_value *both = SN_APPLY(draft, "Mul", left, scale_of(draft, RIGHT_SCALE, sums, right_axis));
+    sn_value *factor = SN_APPLY(draft, "Div", both, scale_of(draft, SCALE, sums, left_axis));
+    sn_value *steps = SN_APPLY(draft, "Mul", sn_draft_cast(draft, sums, SNUG_FLOAT32), factor);
+    sn_value *zero = along_axis(draft, draft->node->inputs[ZERO], sums, left_axis);
+    draft->results[0] = SN_APPLY(draft, "QuantizeLinear", steps, sn_draft_float(draft, 1), zero);
+    return sn_draft_discard(draft, 1);
+}
+
+snug_status sn_lower_qlinear_matmul(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, BIAS, BIAS));
+    return requantize(draft, integer_product(draft, qlinear_factors(draft->node)), -2, -1);
+}
+
+snug_status sn_lower_qlinear_conv(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, BIAS, BIAS + 1));
+    sn_value *bias = sn_node_input(draft->node, BIAS);
+    return requantize(draft, integer_convolution(draft, qlinear_factors(draft->node), bias), 1, 1);
+}

@@ -1,0 +1,19 @@
+/* The operators of quantised models. Import spells the rest with these. */
+#include "ops/registry.h"
+
+extern const sn_op sn_along_axis_op;
+extern const sn_op sn_bit_cast_op;
+extern const sn_op sn_dequantize_op;
+extern const sn_op sn_pack_op;
+extern const sn_op sn_quantize_op;
+extern const sn_op sn_unpack_op;
+
+const sn_op *const sn_quantize_ops[] = {
+    &sn_along_axis_op,
+    &sn_bit_cast_op,
+    &sn_dequantize_op,
+    &sn_pack_op,
+    &sn_quantize_op,
+    &sn_unpack_op,
+    NULL,
+};
