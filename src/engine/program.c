@@ -8,6 +8,9 @@
  * this size it stays there; a larger one would be read back from the device. */
 #define LARGEST_BORDER_CONSTANT 4096
 
+/* Any constant up to this size stays too, so that the planner can evaluate small nodes. */
+#define LARGEST_KEPT_CONSTANT 64
+
 typedef struct compiler {
     sn_program *program;
     sn_image image;
@@ -63,7 +66,7 @@ static snug_status prepare_kernel(compiler *self, const sn_node *node) {
 
 /* Frees a constant's data as soon as the image has it for every use, which keeps the peak low. */
 static void count_packed_use(compiler *self, sn_value *value, bool at_border) {
-    if (at_border && value->data->size <= LARGEST_BORDER_CONSTANT) {
+    if (value->data->size <= (at_border ? LARGEST_BORDER_CONSTANT : LARGEST_KEPT_CONSTANT)) {
         return;
     }
     if (++self->packed_uses[value->id] == value->uses.count + (size_t)value->output_uses) {

@@ -21,9 +21,17 @@ typedef struct sn_use {
     int input;
 } sn_use;
 
+/* The type of a sequence describes its elements, and its unknown sizes may differ among them. */
+typedef enum sn_value_kind {
+    SN_VALUE_TENSOR = 0,
+    SN_VALUE_SEQUENCE,
+    SN_VALUE_EMPTY_SEQUENCE, /* its type says nothing */
+} sn_value_kind;
+
 typedef struct sn_value {
     const char *name;
     uint32_t id; /* index into model->values */
+    sn_value_kind kind;
     sn_type type;
     sn_graph *graph;
     sn_node *producer; /* NULL for graph inputs and constants */
@@ -71,6 +79,7 @@ struct sn_node {
     bool removed;
     bool on_host;        /* shape arithmetic: the planner evaluates it */
     bool full_precision; /* stays in its declared types under fp16 and bf16 */
+    bool pinned;         /* the user asks for that, of this node or of one merged into it */
 };
 
 struct sn_graph {

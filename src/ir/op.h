@@ -2,7 +2,7 @@
  *
  * Operators carry ONNX's names and the meaning of its newest opset; import rewrites older ones.
  * The elements come from exactly one of: SN_OP_RESHAPES, `view`, `express`, `run`, or (for
- * operators with subgraphs, and Dimensions) the planner itself. */
+ * SN_OP_CONTROL, and Dimensions) the planner itself. */
 #pragma once
 
 #include "ir/graph.h"
@@ -48,7 +48,7 @@ enum {
     SN_OP_MOVES = 1 << 1,      /* outputs copy elements of the inputs that have their dtype */
     SN_OP_SHAPE_ONLY = 1 << 2, /* reads input 0's shape, never its elements */
     SN_OP_INTERNAL = 1 << 3,   /* made by import or passes; a file cannot name it */
-    SN_OP_CONTROL = 1 << 4,    /* has subgraphs */
+    SN_OP_CONTROL = 1 << 4,    /* has subgraphs or handles sequences */
 };
 
 #define SN_INPUT(index) (1u << (index))
@@ -87,6 +87,12 @@ bool sn_node_is(const sn_node *node, const char *op_name);
 
 static inline bool sn_op_reads_on_host(const sn_op *op, int input) {
     return input < 32 && (op->host_inputs & SN_INPUT(input)) != 0;
+}
+
+/* True if the planner needs the input's elements: to steer the node, or to evaluate it. */
+static inline bool sn_needs_on_host(const sn_node *node, int input) {
+    return node->on_host ? !(node->op->flags & SN_OP_SHAPE_ONLY)
+                         : sn_op_reads_on_host(node->op, input);
 }
 
 /* Checks a node's counts of inputs and outputs, and its attributes, against its operator. */

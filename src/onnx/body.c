@@ -1,4 +1,4 @@
-/* Builds bodies: a graph's nodes in turn, a function inlined at its call, the branches of an If. */
+/* Builds bodies: a graph's nodes in turn, and a function inlined at its call. */
 #include "onnx/scope.h"
 
 static snug_status build_function(const sn_scope *scope) {
@@ -85,72 +85,4 @@ snug_status sn_scope_build_graph(const sn_scope *scope) {
         SN_TRY(sn_graph_add_output(scope->region->graph, name, value));
     }
     return SNUG_OK;
-}
-
-static snug_status check_branch(const sn_onnx_body *body, const char *name, const sn_node *node) {
-    if (body == NULL) {
-        return sn_fail(SNUG_INVALID_MODEL, "%s is missing", name);
-    }
-    for (size_t i = 0; i < body->inputs.count; i++) {
-        if (sn_onnx_find(body, body->inputs.items[i])->origin == SN_ONNX_FROM_INPUT) {
-            return sn_fail(SNUG_INVALID_MODEL, "%s may not have inputs", name);
-        }
-    }
-    if (body->outputs.count != (size_t)node->output_count) {
-        return sn_fail(SNUG_INVALID_MODEL, "%s has %zu outputs, but the node has %d", name,
-                       body->outputs.count, node->output_count);
-    }
-    return SNUG_OK;
-}
-
-static snug_status build_branch(const sn_scope *outer, const sn_onnx_node *source, sn_node *node,
-                                const char *name, const sn_region *region) {
-    sn_binding binding = {0};
-    for (size_t i = 0; i < source->attributes.count; i++) {
-        if (sn_bytes_are(source->attributes.items[i].name, name)) {
-            binding = sn_scope_bind(outer, &source->attributes.items[i]);
-        }
-    }
-    SN_TRY(check_branch(binding.attribute ? binding.attribute->graph : NULL, name, node));
-    SN_TRY(sn_node_set_attribute(node, name, SN_ATTRIBUTE_GRAPH, region->graph, 1));
-    sn_scope scope = {
-        .importer = outer->importer,
-        .body = binding.attribute->graph,
-        .region = region,
-        .parent = binding.scope,
-        .opset = binding.scope->opset,
-    };
-    SN_TRY(sn_scope_open(&scope));
-    snug_status status = sn_scope_build_graph(&scope);
-    sn_scope_close(&scope);
-    return status;
-}
-
-static snug_status build_branches(const sn_scope *scope, const sn_onnx_node *source, sn_node *node,
-                                  sn_captures *captures) {
-    static const char *const names[] = {"then_branch", "else_branch"};
-    for (size_t i = 0; i < SN_COUNT_OF(names); i++) {
-        SN_TRY(sn_graph_create(scope->importer->model, &captures->branches[i]));
-    }
-    for (size_t i = 0; i < SN_COUNT_OF(names); i++) {
-        sn_region region = {captures->branches[i], captures};
-        SN_TRY(build_branch(scope, source, node, names[i], &region));
-    }
-    /* From the last, so that the list of inputs grows once. */
-    for (size_t i = captures->values.count; i > 0; i--) {
-        SN_TRY(sn_node_set_input(node, (int)i, captures->values.items[i - 1]));
-    }
-    return SNUG_OK;
-}
-
-snug_status sn_scope_build_branches(const sn_scope *scope, const sn_onnx_node *source,
-                                    sn_node *node) {
-    if (node->input_count != 1) {
-        return sn_fail(SNUG_INVALID_MODEL, "takes 1 input, not %d", node->input_count);
-    }
-    sn_captures captures = {.outer = scope->region};
-    snug_status status = build_branches(scope, source, node, &captures);
-    sn_vector_release(&captures.values);
-    sn_map_release(&captures.stand_ins, NULL);
-    return status;
 }

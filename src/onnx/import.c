@@ -73,6 +73,11 @@ static snug_status read_type(sn_importer *importer, sn_bytes message, sn_type *t
     return shape.number != 0 ? read_shape(importer, shape.bytes, type) : SNUG_OK;
 }
 
+bool sn_onnx_declares_vector(sn_bytes type) {
+    sn_bytes tensor = sn_message_field(type, TYPE_TENSOR).bytes;
+    return sn_message_count(sn_message_field(tensor, TENSOR_SHAPE).bytes, SHAPE_DIM) == 1;
+}
+
 static snug_status build_inputs(const sn_scope *scope) {
     const sn_onnx_body *body = scope->body;
     for (size_t i = 0; i < body->inputs.count; i++) {

@@ -3,6 +3,7 @@
 
 #include "onnx/rewrite.h"
 #include "onnx/scope.h"
+#include "ops/control/control.h"
 
 /* Trailing names that are empty say nothing. */
 static size_t named_count(const sn_onnx_names *names) {
@@ -37,9 +38,10 @@ static snug_status set_attribute(const sn_scope *scope, sn_onnx_draft *draft, co
         return sn_node_set_attribute(draft->node, name, kinds[attribute->kind], attribute->items,
                                      attribute->count);
     }
-    if (attribute->graph != NULL && sn_node_is(draft->node, "If") &&
-        (strcmp(name, "then_branch") == 0 || strcmp(name, "else_branch") == 0)) {
-        return SNUG_OK;
+    for (int i = 0; attribute->graph != NULL && i < sn_body_count(draft->node); i++) {
+        if (strcmp(name, sn_body_name(draft->node, i)) == 0) {
+            return SNUG_OK;
+        }
     }
     if (attribute->tensor != NULL && sn_node_is(draft->node, "ConstantOfShape") &&
         strcmp(name, "value") == 0) {
@@ -80,8 +82,8 @@ static snug_status complete(const sn_scope *scope, const sn_onnx_node *source,
                             sn_onnx_draft *draft) {
     SN_TRY(set_inputs(scope, source, draft->node));
     SN_TRY(set_attributes(scope, source, draft));
-    if (sn_node_is(draft->node, "If")) {
-        SN_TRY(sn_scope_build_branches(scope, source, draft->node));
+    if (sn_body_count(draft->node) > 0) {
+        SN_TRY(sn_scope_build_bodies(scope, source, draft));
     }
     sn_model *model = scope->importer->model;
     size_t nodes_before = model->nodes.count;

@@ -63,3 +63,6 @@ snug_status sn_lower_nonzero(sn_onnx_draft *draft);
 snug_status sn_lower_compress(sn_onnx_draft *draft);
 snug_status sn_lower_suppression(sn_onnx_draft *draft);
 snug_status sn_lower_unique(sn_onnx_draft *draft);
+
+/* control.c */
+snug_status sn_lower_has_element(sn_onnx_draft *draft);

@@ -84,7 +84,7 @@ static snug_status capture(sn_importer *importer, sn_captures *captures, sn_valu
     sn_value *outer;
     SN_TRY(bring_in(importer, captures->outer, value, &outer));
     SN_TRY(sn_vector_push(&captures->values, outer));
-    for (size_t i = 0; i < SN_COUNT_OF(captures->branches); i++) {
+    for (size_t i = 0; i < SN_COUNT_OF(captures->branches) && captures->branches[i] != NULL; i++) {
         stand_in_key key = {captures->branches[i], value};
         sn_value *input;
         SN_TRY(sn_graph_add_input(captures->branches[i], value->name, &value->type, &input));
@@ -114,6 +114,10 @@ static snug_status bring_in(sn_importer *importer, const sn_region *region, sn_v
     SN_TRY(capture(importer, region->captures, value));
     *local = sn_map_get(stand_ins, &key, sizeof key);
     return SNUG_OK;
+}
+
+snug_status sn_scope_capture(const sn_scope *scope, sn_value *value, sn_value **local) {
+    return bring_in(scope->importer, scope->region, value, local);
 }
 
 snug_status sn_scope_value(const sn_scope *scope, sn_bytes name, sn_value **value) {

@@ -18,7 +18,7 @@ typedef struct sn_importer {
 /* What the branches of one node take from the graph around it. */
 typedef struct sn_captures {
     const struct sn_region *outer;
-    sn_graph *branches[2];
+    sn_graph *branches[2];        /* a loop has only the first */
     SN_VECTOR(sn_value *) values; /* in the outer graph, in the order of the branches' inputs */
     sn_map stand_ins;             /* a branch and a value from outside -> its value in the branch */
 } sn_captures;
@@ -66,11 +66,18 @@ void sn_scope_define(const sn_scope *scope, sn_bytes name, sn_value *value);
 /* The value of a name, brought into the scope's own graph. NULL for an omitted input. */
 SNUG_MUST_CHECK snug_status sn_scope_value(const sn_scope *scope, sn_bytes name, sn_value **value);
 
+/* The same for a value of an enclosing graph. */
+SNUG_MUST_CHECK snug_status sn_scope_capture(const sn_scope *scope, sn_value *value,
+                                             sn_value **local);
+
 sn_binding sn_scope_bind(const sn_scope *scope, const sn_onnx_attribute *attribute);
 
 /* Adds a tensor to the scope's graph as a constant. */
 SNUG_MUST_CHECK snug_status sn_scope_constant(const sn_scope *scope, sn_bytes name,
                                               sn_onnx_tensor *tensor, sn_value **value);
+
+/* True if a TypeProto is that of a tensor of rank 1. */
+bool sn_onnx_declares_vector(sn_bytes type);
 
 /* Builds the scheduled nodes of the scope's body. */
 SNUG_MUST_CHECK snug_status sn_scope_build(const sn_scope *scope);
@@ -84,6 +91,7 @@ SNUG_MUST_CHECK snug_status sn_scope_build_operator(const sn_scope *scope,
 SNUG_MUST_CHECK snug_status sn_scope_build_constant(const sn_scope *scope,
                                                     const sn_onnx_node *source);
 
-/* Builds an If node's branches, and gives the node their captures as further inputs. */
-SNUG_MUST_CHECK snug_status sn_scope_build_branches(const sn_scope *scope,
-                                                    const sn_onnx_node *source, sn_node *node);
+/* Builds the subgraphs of an If, Loop or Scan, and gives the node their captures as inputs. */
+struct sn_onnx_draft;
+SNUG_MUST_CHECK snug_status sn_scope_build_bodies(const sn_scope *scope, const sn_onnx_node *source,
+                                                  struct sn_onnx_draft *draft);

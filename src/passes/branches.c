@@ -1,53 +1,128 @@
-/* Rewrites at the border between an If and its branches. */
+/* Rewrites at the border between an If or a Loop and its bodies. */
 #include "passes/branches.h"
 
 #include "passes/infer.h"
 
-sn_graph *sn_branch(const sn_node *node, int index) {
-    return sn_node_graph(node, index == 0 ? "then_branch" : "else_branch");
+/* A carried value's type nearly always settles in two. */
+#define MOST_ROUNDS 4
+
+static void take_outline(sn_value *inner, const sn_value *outer) {
+    inner->kind = outer->kind;
+    inner->type = outer->type;
 }
 
 static snug_status pass_in(sn_value *inner, const sn_value *outer) {
-    sn_graph *branch = inner->graph;
-    inner->type = outer->type;
+    take_outline(inner, outer);
     inner->symbols = outer->symbols;
     if (!outer->is_constant || !sn_value_used(inner)) {
         return SNUG_OK;
     }
     sn_value *copy = NULL;
-    SN_TRY(sn_graph_add_constant(branch, outer->name, &outer->type, outer->data, &copy));
+    SN_TRY(sn_graph_add_constant(inner->graph, outer->name, &outer->type, outer->data, &copy));
     return sn_value_replace(inner, copy);
 }
 
-snug_status sn_enter_branches(sn_node *node) {
-    for (int index = 0; index < SN_BRANCH_COUNT; index++) {
-        const sn_graph *branch = sn_branch(node, index);
-        for (size_t i = 0; i < branch->inputs.count; i++) {
-            SN_TRY(pass_in(branch->inputs.items[i], node->inputs[i + 1]));
+static snug_status enter(sn_node *node, int rounds);
+
+/* Changes no node. Loops within get no rounds of their own, which would multiply with depth. */
+static snug_status infer_graph(sn_graph *graph) {
+    SN_FOR_EACH_NODE (node, graph) {
+        SN_TRY(sn_body_count(node) > 0 ? enter(node, 0) : SNUG_OK);
+        for (int index = 0; node->op == &sn_if_op && index < sn_body_count(node); index++) {
+            SN_TRY(infer_graph(sn_body(node, index)));
         }
+        SN_TRY(sn_node_infer(node));
     }
     return SNUG_OK;
 }
 
-snug_status sn_prune_captures(sn_node *node) {
-    sn_graph *first = sn_branch(node, 0);
-    sn_graph *second = sn_branch(node, 1);
-    size_t kept = 0;
-    for (size_t i = 0; i < first->inputs.count; i++) {
-        sn_value *outer = node->inputs[i + 1];
-        bool read = sn_value_used(first->inputs.items[i]) || sn_value_used(second->inputs.items[i]);
-        SN_TRY(sn_node_set_input(node, (int)i + 1, NULL));
-        if (!read) {
-            sn_remove_if_dead(outer->producer);
-            continue;
-        }
-        first->inputs.items[kept] = first->inputs.items[i];
-        second->inputs.items[kept] = second->inputs.items[i];
-        SN_TRY(sn_node_set_input(node, (int)++kept, outer));
+/* A size that an earlier round has given up on already is no news. */
+static bool claims_less(const sn_outline *joined, const sn_value *inner, const sn_value *first) {
+    bool less = joined->kind != inner->kind || joined->type.rank != inner->type.rank;
+    for (int axis = 0; !less && axis < inner->type.rank; axis++) {
+        sn_dim size = inner->type.dims[axis];
+        bool claimed = sn_dim_computable(inner->graph->model->dims, size) ||
+                       (inner->kind == SN_VALUE_TENSOR && size == first->type.dims[axis]);
+        less = claimed && joined->type.dims[axis] != size;
     }
-    first->inputs.count = kept;
-    second->inputs.count = kept;
-    node->input_count = (int)kept + 1;
+    return less;
+}
+
+static snug_status widen_carried(const sn_node *loop, int index, bool *changed) {
+    const sn_graph *body = sn_body(loop, 0);
+    sn_value *inner = body->inputs.items[SN_LOOP_FIRST_CARRIED + index];
+    sn_outline joined = sn_outline_of(inner);
+    const sn_outline next = sn_outline_of(body->outputs.items[1 + index]);
+    if (sn_outline_join(body->model->dims, &joined, &next) != SNUG_OK) {
+        sn_prefix_message("Loop node \"%s\": carried value %d", loop->name, index);
+        return SNUG_INVALID_MODEL;
+    }
+    if (claims_less(&joined, inner, loop->inputs[SN_LOOP_FIRST_CARRIED + index])) {
+        inner->kind = joined.kind;
+        inner->type = joined.type;
+        *changed = true;
+    }
+    return SNUG_OK;
+}
+
+/* Starts from the first iteration's types, and widens them until the body keeps to them. */
+static snug_status settle_carried(sn_node *loop, int rounds) {
+    sn_graph *body = sn_body(loop, 0);
+    sn_value **carried = body->inputs.items + SN_LOOP_FIRST_CARRIED;
+    for (int i = 0; i < loop->output_count; i++) {
+        take_outline(carried[i], loop->inputs[SN_LOOP_FIRST_CARRIED + i]);
+    }
+    bool changed = true;
+    for (int round = 0; changed && round < SN_MAX(rounds, 1); round++) {
+        changed = false;
+        SN_TRY(infer_graph(body));
+        for (int i = 0; i < loop->output_count; i++) {
+            SN_TRY(widen_carried(loop, i, &changed));
+        }
+    }
+    for (int i = 0; changed && i < loop->output_count; i++) {
+        carried[i]->type.rank = SN_UNKNOWN_RANK;
+        carried[i]->kind =
+            carried[i]->kind == SN_VALUE_TENSOR ? SN_VALUE_TENSOR : SN_VALUE_SEQUENCE;
+    }
+    return SNUG_OK;
+}
+
+static snug_status enter(sn_node *node, int rounds) {
+    for (int index = 0; index < sn_body_count(node); index++) {
+        for (int i = sn_first_capture(node); i < node->input_count; i++) {
+            SN_TRY(pass_in(sn_body_input(node, index, i), node->inputs[i]));
+        }
+    }
+    return node->op == &sn_loop_op ? settle_carried(node, rounds) : SNUG_OK;
+}
+
+snug_status sn_enter_bodies(sn_node *node) {
+    return enter(node, MOST_ROUNDS);
+}
+
+snug_status sn_prune_captures(sn_node *node) {
+    int skipped = node->op == &sn_if_op;
+    int kept = sn_first_capture(node);
+    for (int i = kept; i < node->input_count; i++) {
+        sn_value *outer = node->inputs[i];
+        bool read = false;
+        for (int index = 0; index < sn_body_count(node); index++) {
+            sn_value *inner = sn_body_input(node, index, i);
+            sn_body(node, index)->inputs.items[kept - skipped] = inner;
+            read |= sn_value_used(inner);
+        }
+        SN_TRY(sn_node_set_input(node, i, NULL));
+        if (read) {
+            SN_TRY(sn_node_set_input(node, kept++, outer));
+        } else {
+            sn_remove_if_dead(outer->producer);
+        }
+    }
+    for (int index = 0; index < sn_body_count(node); index++) {
+        sn_body(node, index)->inputs.count = (size_t)(kept - skipped);
+    }
+    node->input_count = kept;
     return SNUG_OK;
 }
 
@@ -77,7 +152,7 @@ static void splice_after(sn_node *node, sn_graph *branch) {
 }
 
 snug_status sn_inline_branch(sn_node *node, int index) {
-    sn_graph *branch = sn_branch(node, index);
+    sn_graph *branch = sn_body(node, index);
     for (size_t i = 0; i < branch->inputs.count; i++) {
         SN_TRY(sn_value_replace(branch->inputs.items[i], node->inputs[i + 1]));
     }

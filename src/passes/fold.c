@@ -107,25 +107,26 @@ static snug_status fold_symbols(sn_node *node) {
 
 static snug_status fold_graph(folder *self, sn_graph *graph);
 
-static snug_status fold_if(folder *self, sn_node *node) {
+static snug_status fold_bodies(folder *self, sn_node *node) {
     double condition = 0;
-    if (node->inputs[0]->type.dtype == SNUG_BOOL && sn_value_scalar(node->inputs[0], &condition)) {
+    if (node->op == &sn_if_op && node->inputs[0]->type.dtype == SNUG_BOOL &&
+        sn_value_scalar(node->inputs[0], &condition)) {
         return sn_inline_branch(node, condition != 0 ? 0 : 1);
     }
-    SN_TRY(sn_enter_branches(node));
-    for (int index = 0; index < SN_BRANCH_COUNT; index++) {
-        SN_TRY(fold_graph(self, sn_branch(node, index)));
+    SN_TRY(sn_enter_bodies(node));
+    for (int index = 0; index < sn_body_count(node); index++) {
+        SN_TRY(fold_graph(self, sn_body(node, index)));
     }
     SN_TRY(sn_prune_captures(node));
     return sn_node_infer(node);
 }
 
 static snug_status fold_node(folder *self, sn_node *node) {
-    if (sn_node_is(node, "If")) {
-        return fold_if(self, node);
+    if (sn_body_count(node) > 0) {
+        return fold_bodies(self, node);
     }
     SN_TRY(sn_node_infer(node));
-    if (sn_node_is(node, "Dimensions")) {
+    if (sn_node_is(node, "Dimensions") || (node->op->flags & SN_OP_CONTROL)) {
         return SNUG_OK;
     }
     size_t bytes = 0;
@@ -153,5 +154,12 @@ snug_status sn_fold(sn_model *model) {
     }
     SN_TRY(fold_graph(&self, model->main));
     sn_remove_dead(model);
+    for (size_t i = 0; i < model->main->outputs.count; i++) {
+        if (model->main->outputs.items[i]->kind != SN_VALUE_TENSOR) {
+            return sn_fail(SNUG_UNSUPPORTED,
+                           "output '%s' is a sequence: only tensors are supported",
+                           model->main->output_names.items[i]);
+        }
+    }
     return SNUG_OK;
 }

@@ -9,7 +9,7 @@
 
 static bool reads_only_host(const sn_node *node) {
     if (node->op->flags & (SN_OP_CONTROL | SN_OP_SHAPE_ONLY)) {
-        return !(node->op->flags & SN_OP_CONTROL);
+        return (node->op->flags & SN_OP_SHAPE_ONLY) != 0;
     }
     for (int i = 0; i < node->input_count; i++) {
         const sn_value *input = node->inputs[i];
@@ -37,13 +37,23 @@ static bool is_small(const sn_node *node) {
     return true;
 }
 
-/* A branch's inputs are on the host if the values that they stand for are. */
+/* A capture is on the host if the value that it stands for is; an iteration's number always is. */
 static void share_places(const sn_node *node) {
-    for (int index = 0; sn_node_is(node, "If") && index < SN_BRANCH_COUNT; index++) {
-        const sn_graph *branch = sn_branch(node, index);
-        for (size_t i = 0; i < branch->inputs.count; i++) {
-            branch->inputs.items[i]->on_host = node->inputs[i + 1]->on_host;
+    for (int index = 0; index < sn_body_count(node); index++) {
+        for (int i = node->op == &sn_if_op; i < node->input_count; i++) {
+            bool captured = i >= sn_first_capture(node);
+            sn_body_input(node, index, i)->on_host =
+                captured ? node->inputs[i]->on_host : i < SN_LOOP_FIRST_CARRIED;
         }
+    }
+}
+
+/* Sizes that a loop works out from a table of integers cost one wait if the table is fetched, and
+ * one in every iteration if they are computed on the device. */
+static void offer_integers(const sn_graph *body) {
+    for (size_t i = 0; i < body->inputs.count; i++) {
+        sn_value *input = body->inputs.items[i];
+        input->on_host |= input->kind == SN_VALUE_TENSOR && !sn_dtype_is_real(input->type.dtype);
     }
 }
 
@@ -51,6 +61,9 @@ static snug_status mark_possible(sn_node *node, void *user) {
     (void)user;
     place(node, reads_only_host(node));
     share_places(node);
+    if (node->op == &sn_loop_op) {
+        offer_integers(sn_body(node, 0));
+    }
     return SNUG_OK;
 }
 
@@ -61,8 +74,8 @@ static bool is_needed(const sn_value *value) {
         if (computes || sn_op_reads_on_host(use.node->op, use.input)) {
             return true;
         }
-        for (int index = 0; sn_node_is(use.node, "If") && index < SN_BRANCH_COUNT; index++) {
-            if (is_needed(sn_branch(use.node, index)->inputs.items[use.input - 1])) {
+        for (int index = 0; index < sn_body_count(use.node); index++) {
+            if (is_needed(sn_body_input(use.node, index, use.input))) {
                 return true;
             }
         }
@@ -70,14 +83,16 @@ static bool is_needed(const sn_value *value) {
     return false;
 }
 
-static void keep_needed(const sn_graph *graph) {
+/* `condition` is a loop body's first output, which the planner needs too. */
+static void keep_needed(const sn_graph *graph, const sn_value *condition) {
     for (sn_node *node = graph->last; node != NULL; node = node->previous) {
-        for (int index = 0; sn_node_is(node, "If") && index < SN_BRANCH_COUNT; index++) {
-            keep_needed(sn_branch(node, index));
+        for (int index = 0; index < sn_body_count(node); index++) {
+            const sn_graph *body = sn_body(node, index);
+            keep_needed(body, node->op == &sn_loop_op ? body->outputs.items[0] : NULL);
         }
         bool needed = false;
         for (int i = 0; node->on_host && i < node->output_count; i++) {
-            needed |= is_needed(node->outputs[i]);
+            needed |= node->outputs[i] == condition || is_needed(node->outputs[i]);
         }
         place(node, needed);
     }
@@ -93,17 +108,34 @@ static snug_status add_small(sn_node *node, void *user) {
 
 snug_status sn_mark_host(sn_model *model) {
     SN_TRY(sn_visit_nodes(model, mark_possible, NULL));
-    keep_needed(model->main);
+    keep_needed(model->main, NULL);
     return sn_visit_nodes(model, add_small, NULL);
+}
+
+static bool is_on_device(const sn_value *value) {
+    return value != NULL && !value->is_constant && !value->on_host;
+}
+
+bool sn_input_waits(const sn_node *node, int input) {
+    return is_on_device(node->inputs[input]) && sn_needs_on_host(node, input);
+}
+
+bool sn_bodies_wait(const sn_node *node) {
+    for (int index = 0; index < sn_body_count(node); index++) {
+        SN_FOR_EACH_NODE (inner, sn_body(node, index)) {
+            if (sn_node_waits(inner)) {
+                return true;
+            }
+        }
+    }
+    return node->op == &sn_loop_op && is_on_device(sn_body(node, 0)->outputs.items[0]);
 }
 
 bool sn_node_waits(const sn_node *node) {
     for (int i = 0; i < node->input_count; i++) {
-        const sn_value *input = node->inputs[i];
-        if (input != NULL && sn_op_reads_on_host(node->op, i) && !input->is_constant &&
-            !input->on_host) {
+        if (sn_input_waits(node, i)) {
             return true;
         }
     }
-    return false;
+    return sn_bodies_wait(node);
 }

@@ -43,7 +43,23 @@ static snug_status run_rules(const sn_node *node, sn_fact *facts, sn_type *types
     return status == SNUG_INVALID_ARGUMENT ? SNUG_INVALID_MODEL : status;
 }
 
+/* Of the operators for tensors, only Identity takes a sequence too. */
+static snug_status check_kinds(const sn_node *node) {
+    if (sn_node_is(node, "Identity")) {
+        node->outputs[0]->kind = node->inputs[0]->kind;
+        return SNUG_OK;
+    }
+    for (int i = 0; !(node->op->flags & SN_OP_CONTROL) && i < node->input_count; i++) {
+        if (node->inputs[i] != NULL && node->inputs[i]->kind != SN_VALUE_TENSOR) {
+            return sn_fail(SNUG_INVALID_MODEL, "%s node \"%s\": input %d is a sequence",
+                           node->op->name, node->name, i);
+        }
+    }
+    return SNUG_OK;
+}
+
 snug_status sn_node_infer(sn_node *node) {
+    SN_TRY(check_kinds(node));
     sn_fact *facts = sn_node_facts(node);
     sn_type *types = sn_alloc((size_t)node->output_count, sizeof *types);
     snug_status status = facts && types ? run_rules(node, facts, types) : sn_fail_host_memory();
@@ -54,7 +70,9 @@ snug_status sn_node_infer(sn_node *node) {
     sn_free(facts);
     sn_free(types);
     SN_TRY(status);
-    SN_TRY(sn_infer_symbols(node));
+    if (!(node->op->flags & SN_OP_CONTROL) && node->outputs[0]->kind == SN_VALUE_TENSOR) {
+        SN_TRY(sn_infer_symbols(node));
+    }
     return sn_dims_status(node->graph->model->dims);
 }
 

@@ -13,6 +13,7 @@ typedef struct pass {
 static const pass pipeline[] = {
     {.name = "fold", .run = sn_fold},
     {.name = "simplify", .run = sn_simplify},
+    {.name = "collect parts", .run = sn_collect_parts, .fuses = true},
     {.name = "rearrange", .run = sn_rearrange, .fuses = true},
     {.name = "share", .run = sn_share},
     /* Nodes that were merged now have the same unknown sizes, from which more follows. */

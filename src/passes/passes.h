@@ -15,7 +15,7 @@ typedef struct sn_pass_options {
 /* Afterwards
  * - every value has a dtype, and the main graph's inputs and outputs have their original ones;
  * - nodes and values of shape arithmetic are marked `on_host`, and such a node has only
- *   constant and host inputs (SN_OP_SHAPE_ONLY aside);
+ *   constant and host inputs (SN_OP_SHAPE_ONLY and the integer inputs of a loop's body aside);
  * - every elementwise node that is not on the host is a Pointwise;
  * - no node is dead, and nodes are in the order in which they will run. */
 SNUG_MUST_CHECK snug_status sn_run_passes(sn_model *model, const sn_pass_options *options);

@@ -11,6 +11,9 @@ SNUG_MUST_CHECK snug_status sn_fold(sn_model *model);
 /* Removes nodes that change nothing, and turns a Gather of one position into a view. */
 SNUG_MUST_CHECK snug_status sn_simplify(sn_model *model);
 
+/* Has a Loop that lengthens a tensor in each iteration keep the parts, and join them once. */
+SNUG_MUST_CHECK snug_status sn_collect_parts(sn_model *model);
+
 /* Merges the reshapes and the transposes that follow one another. */
 SNUG_MUST_CHECK snug_status sn_rearrange(sn_model *model);
 
@@ -19,6 +22,10 @@ SNUG_MUST_CHECK snug_status sn_share(sn_model *model);
 
 /* Sets `on_host` afresh on every node and value. */
 SNUG_MUST_CHECK snug_status sn_mark_host(sn_model *model);
+
+/* The two causes of sn_node_waits. */
+bool sn_input_waits(const sn_node *node, int input);
+bool sn_bodies_wait(const sn_node *node);
 
 /* Turns each elementwise device node, and each BatchNormalization with constant statistics, into
  * a Pointwise. */

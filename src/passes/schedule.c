@@ -1,8 +1,10 @@
 /* Orders the nodes for a low peak of memory and few waits for the device.
  *
  * Sizes are judged on one nominal request. A greedy order, which always takes the ready node that
- * adds the least, replaces the file's if its peak is lower. A node that must wait for a value from
- * the device goes only when nothing else can, so that such waits fall together. */
+ * adds the least, replaces the file's if its peak is lower. Both keep to stages: a node's stage is
+ * the number of waits for the device that must precede it, so independent sizes share a wait. */
+#include <stdlib.h>
+
 #include "passes/pipeline.h"
 
 #define NOMINAL_SIZE 256
@@ -18,10 +20,17 @@ typedef struct usage {
     bool computed;
 } usage;
 
+typedef struct turn {
+    size_t stage;
+    size_t position;
+    sn_node *node;
+} turn;
+
 typedef struct scheduler {
     int64_t *sizes; /* for sn_dim_value */
     usage *values;
-    sn_node **original;
+    size_t *stages; /* by node id */
+    turn *original;
     double live;
     double peak;
 } scheduler;
@@ -112,8 +121,10 @@ static sn_node *choose(scheduler *self, sn_node *first) {
     sn_node *best = NULL;
     double least = 0;
     int seen = 0;
-    for (sn_node *node = first; node != NULL && seen++ < WINDOW; node = node->next) {
-        if (!is_ready(self, node) || sn_node_waits(node)) {
+    size_t stage = self->stages[first->id];
+    for (sn_node *node = first; node != NULL && self->stages[node->id] == stage && seen++ < WINDOW;
+         node = node->next) {
+        if (!is_ready(self, node)) {
             continue;
         }
         double growth = bytes_written(self, node) - release_inputs(self, node, false);
@@ -125,16 +136,39 @@ static sn_node *choose(scheduler *self, sn_node *first) {
     return best != NULL ? best : first;
 }
 
+static size_t stage_of(const scheduler *self, const sn_node *node) {
+    size_t stage = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        const sn_node *producer = node->inputs[i] != NULL ? node->inputs[i]->producer : NULL;
+        size_t earlier = producer != NULL ? self->stages[producer->id] : 0;
+        stage = SN_MAX(stage, earlier + sn_input_waits(node, i));
+    }
+    return stage + sn_bodies_wait(node);
+}
+
+static int compare_turns(const void *left, const void *right) {
+    const turn *a = left;
+    const turn *b = right;
+    if (a->stage != b->stage) {
+        return a->stage < b->stage ? -1 : 1;
+    }
+    return a->position < b->position ? -1 : a->position > b->position;
+}
+
 static snug_status schedule_graph(sn_graph *graph, void *user) {
     scheduler *self = user;
     measure(self, graph);
     start_over(self, graph);
     size_t count = 0;
-    size_t waiting = 0;
     SN_FOR_EACH_NODE (node, graph) {
-        self->original[count++] = node;
-        waiting += sn_node_waits(node);
-        place(self, node);
+        self->stages[node->id] = stage_of(self, node);
+        self->original[count] = (turn){self->stages[node->id], count, node};
+        count++;
+    }
+    qsort(self->original, count, sizeof(turn), compare_turns);
+    for (size_t i = 0; i < count; i++) {
+        sn_node_move_before(self->original[i].node, NULL);
+        place(self, self->original[i].node);
     }
     double original_peak = self->peak;
     start_over(self, graph);
@@ -144,14 +178,14 @@ static snug_status schedule_graph(sn_graph *graph, void *user) {
         place(self, chosen);
         first = chosen->next;
     }
-    for (size_t i = 0; self->peak >= original_peak && waiting < 2 && i < count; i++) {
-        sn_node_move_before(self->original[i], NULL);
+    for (size_t i = 0; self->peak >= original_peak && i < count; i++) {
+        sn_node_move_before(self->original[i].node, NULL);
     }
     return SNUG_OK;
 }
 
 static snug_status schedule(scheduler *self, sn_model *model, snug_shape *shapes) {
-    if (!self->sizes || !self->values || !self->original || !shapes) {
+    if (!self->sizes || !self->values || !self->stages || !self->original || !shapes) {
         return sn_fail_host_memory();
     }
     for (size_t i = 0; i < model->main->inputs.count; i++) {
@@ -170,13 +204,15 @@ snug_status sn_schedule(sn_model *model) {
     scheduler self = {
         .sizes = sn_alloc(sn_dims_count(model->dims), sizeof(int64_t)),
         .values = sn_alloc(model->values.count, sizeof(usage)),
-        .original = sn_alloc(model->nodes.count, sizeof(sn_node *)),
+        .stages = sn_alloc(model->nodes.count, sizeof(size_t)),
+        .original = sn_alloc(model->nodes.count, sizeof(turn)),
     };
     snug_shape *shapes = sn_alloc(model->main->inputs.count, sizeof *shapes);
     snug_status status = schedule(&self, model, shapes);
     sn_free(shapes);
     sn_free(self.sizes);
     sn_free(self.values);
+    sn_free(self.stages);
     sn_free(self.original);
     return status;
 }

@@ -1,4 +1,5 @@
 /* Ending a segment where the planner needs values from the device, and going on from there. */
+#include "ops/control/control.h"
 #include "plan/tracer.h"
 
 typedef struct need {
@@ -23,8 +24,14 @@ static snug_status find_needs(const sn_tracer *tracer, needs *found) {
                 SN_TRY(note_need(tracer, node->inputs[i], sn_needs_on_host(node, i), found));
             }
         }
-        for (size_t i = 0; i < cursor->graph->outputs.count; i++) {
-            SN_TRY(note_need(tracer, cursor->graph->outputs.items[i], false, found));
+        const sn_graph *graph = cursor->graph;
+        bool repeats = cursor->iteration + 1 < cursor->trips;
+        for (size_t i = 0; i < graph->outputs.count; i++) {
+            SN_TRY(note_need(tracer, graph->outputs.items[i], repeats && i == 0, found));
+        }
+        size_t first_capture = repeats ? (size_t)sn_first_capture(cursor->owner) : SIZE_MAX;
+        for (size_t i = first_capture; i < graph->inputs.count; i++) {
+            SN_TRY(note_need(tracer, graph->inputs.items[i], false, found));
         }
     }
     return SNUG_OK;
@@ -46,16 +53,26 @@ static snug_status add_reads(sn_tracer *tracer, const needs *found) {
             status = status == SNUG_OK ? sn_vector_push(&dense, slot) : status;
         }
     }
-    sn_region *reads = sn_arena_alloc(&tracer->segment->arena, dense.count, sizeof *reads);
+    /* A segment that only keeps a long loop's plan small has one read of no bytes. */
+    plan->read_count = SN_MAX(dense.count, 1);
+    sn_region *reads = sn_arena_alloc(&tracer->segment->arena, plan->read_count, sizeof *reads);
     status = reads == NULL ? sn_fail_host_memory() : status;
     for (size_t i = 0; i < dense.count && status == SNUG_OK; i++) {
         sn_keep_alive(tracer, dense.items[i]->buffer);
         status = sn_expose(tracer, dense.items[i], &reads[i]);
     }
     plan->reads = reads;
-    plan->read_count = dense.count;
     sn_vector_release(&dense);
     return status;
+}
+
+static void keep_slot(sn_tracer *tracer, const sn_slot *slot) {
+    for (size_t i = 0; i < slot->length; i++) {
+        keep_slot(tracer, slot->list->items[i]);
+    }
+    if (slot->buffer != NULL) {
+        sn_keep_alive(tracer, slot->buffer);
+    }
 }
 
 /* Notes each live value once, and keeps its buffer to the end of the segment. */
@@ -71,9 +88,7 @@ static snug_status note_survivors(sn_tracer *tracer, const needs *found) {
         }
         noted[id] = true;
         SN_TRY(sn_vector_push(&tracer->survivors, id));
-        if (tracer->slots[id]->buffer != NULL) {
-            sn_keep_alive(tracer, tracer->slots[id]->buffer);
-        }
+        keep_slot(tracer, tracer->slots[id]);
     }
     return SNUG_OK;
 }
@@ -91,6 +106,15 @@ snug_status sn_request_reads(sn_tracer *tracer) {
  * `references`, so that slots which share it still do in the next segment. */
 static snug_status save_slot(sn_segment *segment, sn_slot *slot) {
     slot->copy = NULL;
+    if (slot->list != NULL) {
+        sn_slot *const *items = slot->list->items;
+        SN_TRY(sn_make_sequence(&segment->arena, slot->length, slot->length, slot));
+        for (size_t i = 0; i < slot->length; i++) {
+            sn_slot *item = sn_arena_copy(&segment->arena, items[i], 1, sizeof *item);
+            SN_TRY(item != NULL ? save_slot(segment, item) : sn_fail_host_memory());
+            slot->list->items[i] = item;
+        }
+    }
     if (slot->host != NULL) {
         slot->host = sn_arena_copy(&segment->arena, slot->host, sn_slot_bytes(slot), 1);
         SN_TRY(slot->host != NULL ? SNUG_OK : sn_fail_host_memory());
@@ -128,9 +152,16 @@ snug_status sn_save_state(sn_tracer *tracer) {
     return SNUG_OK;
 }
 
-static snug_status restore_slot(sn_tracer *tracer, const sn_saved_slot *saved, const char *reads,
-                                sn_buffer **buffers) {
-    sn_slot slot = saved->slot;
+static snug_status restore_slot(sn_tracer *tracer, const sn_slot *saved, const char *reads,
+                                sn_buffer **buffers, sn_slot **restored) {
+    sn_slot slot = *saved;
+    if (slot.list != NULL) {
+        SN_TRY(sn_make_sequence(&tracer->arena, slot.length, slot.length + 1, &slot));
+        for (size_t i = 0; i < slot.length; i++) {
+            SN_TRY(
+                restore_slot(tracer, saved->list->items[i], reads, buffers, &slot.list->items[i]));
+        }
+    }
     if (slot.to_read) {
         /* The copy is aligned, which the packed reads are not. */
         slot.host = sn_arena_copy(&tracer->arena, reads + slot.read_at, sn_slot_bytes(&slot), 1);
@@ -145,7 +176,7 @@ static snug_status restore_slot(sn_tracer *tracer, const sn_saved_slot *saved, c
         }
         slot.buffer = *buffer;
     }
-    return sn_add_slot(tracer, &slot, &tracer->slots[saved->value]);
+    return sn_add_slot(tracer, &slot, restored);
 }
 
 snug_status sn_restore_state(sn_tracer *tracer, const sn_segment *previous, const void *reads) {
@@ -155,8 +186,10 @@ snug_status sn_restore_state(sn_tracer *tracer, const sn_segment *previous, cons
         return sn_fail_host_memory();
     }
     for (size_t i = 0; i < previous->saved_count; i++) {
-        SN_TRY(restore_slot(tracer, &previous->saved[i], reads, buffers));
+        const sn_saved_slot *saved = &previous->saved[i];
+        SN_TRY(restore_slot(tracer, &saved->slot, reads, buffers, &tracer->slots[saved->value]));
     }
+    tracer->segment->iterations = previous->iterations;
     for (size_t i = 0; i < previous->cursor_count; i++) {
         SN_TRY(sn_vector_push(&tracer->cursors, previous->cursors[i]));
     }

@@ -60,6 +60,15 @@ int sn_overwritable_input(const sn_draft *draft, int32_t step) {
     return -1;
 }
 
+bool sn_move_into_place(sn_slot *part, const sn_slot *place) {
+    if (!sn_slot_owns_buffer(part) || part->buffer->pinned ||
+        place->offset % SN_PORT_ALIGNMENT != 0 || !lie_alike(&part->tensor, &place->tensor)) {
+        return false;
+    }
+    sn_merge_buffers(part->buffer, place->buffer, place->offset);
+    return true;
+}
+
 /* The operand through which a part's writer could be told to leave gaps, or NULL. */
 static sn_operand *restridable_output(sn_tracer *tracer, const sn_value *value, const sn_slot *part,
                                       const sn_tensor *whole) {

@@ -1,4 +1,5 @@
 /* Turns a device node into a view where strides allow, and otherwise into a step. */
+#include "ops/rules.h"
 #include "plan/tracer.h"
 
 static snug_status add_view(sn_tracer *tracer, const sn_value *value, const sn_slot *source,
@@ -75,6 +76,30 @@ static snug_status lower_views(sn_tracer *tracer, const sn_node *node, sn_slot *
         SN_TRY(add_view(tracer, node->outputs[i], slots[0], &view, offset));
     }
     return SNUG_OK;
+}
+
+/* A Gather of one position that the planner knows, such as a loop's row, is a window. */
+static bool picks_window(const sn_node *node, sn_slot *const *slots, const sn_type *type,
+                         sn_tensor *view, int64_t *offset) {
+    int64_t position = 0;
+    if (!sn_node_is(node, "Gather") || slots[0]->buffer == NULL || slots[1]->host == NULL ||
+        slots[1]->tensor.rank != 0 || slots[1]->buffer != NULL || sn_type_count(type) == 0 ||
+        node->inputs[0]->is_constant || slots[0]->tensor.dtype != type->dtype ||
+        sn_slot_number(slots[1], "index", &position) != SNUG_OK) {
+        return false;
+    }
+    const sn_tensor *whole = &slots[0]->tensor;
+    int axis = sn_node_axis(node, 0, whole->rank);
+    position += position < 0 ? whole->dims[axis] : 0;
+    if (position < 0 || position >= whole->dims[axis]) {
+        return false;
+    }
+    *offset = position * whole->strides[axis];
+    *view = sn_tensor_dense(type, SN_LAYOUT_ROW_MAJOR, NULL);
+    for (int each = 0; each < type->rank; each++) {
+        view->strides[each] = whole->strides[each + (each >= axis)];
+    }
+    return true;
 }
 
 static bool repeats_elements(const sn_tensor *tensor) {
@@ -200,6 +225,11 @@ static snug_status settle_inputs(sn_tracer *tracer, const sn_node *node, sn_slot
 
 snug_status sn_lower_node(sn_tracer *tracer, const sn_node *node, sn_slot **slots,
                           const sn_type *types) {
+    sn_tensor window;
+    int64_t offset = 0;
+    if (picks_window(node, slots, &types[0], &window, &offset)) {
+        return add_view(tracer, node->outputs[0], slots[0], &window, offset);
+    }
     SN_TRY(settle_inputs(tracer, node, slots));
     if (node->op->flags & SN_OP_RESHAPES) {
         return lower_reshape(tracer, node->outputs[0], slots[0], &types[0]);

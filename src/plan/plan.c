@@ -43,7 +43,7 @@ static snug_status bind_inputs(sn_tracer *tracer, const sn_request *request) {
         }
         SN_TRY(sn_expose(tracer, *slot, &regions[i]));
     }
-    return sn_vector_push(&tracer->cursors, (sn_cursor){graph, graph->first, NULL});
+    return sn_vector_push(&tracer->cursors, (sn_cursor){.graph = graph, .next = graph->first});
 }
 
 /* Makes *slot a row-major tensor in `space`: as it lies, by moving its buffer, or by a copy. */

@@ -1,4 +1,5 @@
 /* The walk through the graph with actual sizes. */
+#include "ops/control/control.h"
 #include "ops/element.h"
 #include "ops/evaluate.h"
 #include "ops/rules.h"
@@ -7,19 +8,16 @@
 /* Shape arithmetic is small. This stops a file from making the planner allocate without bound. */
 #define LARGEST_HOST_VALUE ((size_t)256 << 20)
 
+/* A node this small is evaluated here if its inputs happen to be, as a loop's counters are. */
+#define MOST_RESULTS_ON_HOST 64
+#define MOST_OPERANDS_ON_HOST 4096
+
 /* What one node is visited with. The arrays are reused from node to node. */
 typedef struct visit {
     SN_VECTOR(sn_slot *) slots; /* inputs, then room for outputs */
     SN_VECTOR(sn_fact) facts;
     SN_VECTOR(sn_type) types;
 } visit;
-
-bool sn_needs_on_host(const sn_node *node, int input) {
-    if (node->on_host) {
-        return !(node->op->flags & SN_OP_SHAPE_ONLY);
-    }
-    return sn_op_reads_on_host(node->op, input);
-}
 
 static snug_status gather_inputs(sn_tracer *tracer, const sn_node *node, visit *at, bool *ready) {
     SN_TRY(sn_vector_reserve(&at->slots, (size_t)node->input_count + node->output_count));
@@ -32,7 +30,7 @@ static snug_status gather_inputs(sn_tracer *tracer, const sn_node *node, visit *
         at->facts.items[i] = (sn_fact){0};
         if (node->inputs[i] != NULL) {
             SN_TRY(sn_find_slot(tracer, node->inputs[i], packed ? packed[i] : NULL, &slot));
-            if (slot->host == NULL && sn_slot_bytes(slot) == 0) {
+            if (slot->host == NULL && slot->list == NULL && sn_slot_bytes(slot) == 0) {
                 slot->host = "";
             }
             bool needed = sn_needs_on_host(node, i);
@@ -46,21 +44,25 @@ static snug_status gather_inputs(sn_tracer *tracer, const sn_node *node, visit *
     return SNUG_OK;
 }
 
-static snug_status add_host_value(sn_tracer *tracer, const sn_value *value, const sn_type *type,
-                                  void **elements) {
-    sn_slot slot = {.tensor = sn_tensor_dense(type, SN_LAYOUT_ROW_MAJOR, NULL),
-                    .name = value->name};
-    if (sn_slot_bytes(&slot) > LARGEST_HOST_VALUE) {
+snug_status sn_add_host_slot(sn_tracer *tracer, const char *name, const sn_type *type,
+                             sn_slot **slot) {
+    sn_slot model = {.tensor = sn_tensor_dense(type, SN_LAYOUT_ROW_MAJOR, NULL), .name = name};
+    if (sn_slot_bytes(&model) > LARGEST_HOST_VALUE) {
         return sn_fail(SNUG_UNSUPPORTED,
-                       "\"%s\" decides a shape but has %zu bytes; the limit is %zu", value->name,
-                       sn_slot_bytes(&slot), LARGEST_HOST_VALUE);
+                       "\"%s\" decides a shape but has %zu bytes; the limit is %zu", name,
+                       sn_slot_bytes(&model), LARGEST_HOST_VALUE);
     }
-    *elements = sn_arena_alloc(&tracer->arena, sn_slot_bytes(&slot), 1);
-    if (*elements == NULL) {
-        return sn_fail_host_memory();
+    model.host = sn_arena_alloc(&tracer->arena, sn_slot_bytes(&model), 1);
+    return model.host != NULL ? sn_add_slot(tracer, &model, slot) : sn_fail_host_memory();
+}
+
+snug_status sn_slot_number(const sn_slot *slot, const char *role, int64_t *number) {
+    if (sn_tensor_count(&slot->tensor) != 1) {
+        return sn_reject("its %s has the shape %s, expected one element", role,
+                         sn_shape_text(slot->tensor.rank, slot->tensor.dims).chars);
     }
-    slot.host = *elements;
-    return sn_add_slot(tracer, &slot, &tracer->slots[value->id]);
+    *number = sn_load_int(&(sn_tensor){.data = (void *)slot->host, .dtype = slot->tensor.dtype}, 0);
+    return SNUG_OK;
 }
 
 static snug_status evaluate_on_host(sn_tracer *tracer, const sn_node *node, const visit *at) {
@@ -69,7 +71,9 @@ static snug_status evaluate_on_host(sn_tracer *tracer, const sn_node *node, cons
         return sn_fail_host_memory();
     }
     for (int i = 0; i < node->output_count; i++) {
-        SN_TRY(add_host_value(tracer, node->outputs[i], &at->types.items[i], &results[i]));
+        sn_slot **slot = &tracer->slots[node->outputs[i]->id];
+        SN_TRY(sn_add_host_slot(tracer, node->outputs[i]->name, &at->types.items[i], slot));
+        results[i] = (void *)(*slot)->host;
     }
     if (!sn_node_is(node, "Dimensions")) {
         return sn_evaluate(node, at->facts.items, at->types.items, results);
@@ -83,48 +87,48 @@ static snug_status evaluate_on_host(sn_tracer *tracer, const sn_node *node, cons
     return SNUG_OK;
 }
 
-static snug_status enter_branch(sn_tracer *tracer, const sn_node *node, const visit *at) {
-    const sn_slot *condition = at->slots.items[0];
-    if (sn_slot_bytes(condition) != 1) {
-        return sn_reject("If node \"%s\": its condition has the shape %s, expected one element",
-                         node->name,
-                         sn_shape_text(condition->tensor.rank, condition->tensor.dims).chars);
+static bool suits_host(const sn_node *node, const visit *at) {
+    bool moves = (node->op->flags & SN_OP_MOVES) != 0;
+    for (int i = 0; i < node->input_count; i++) {
+        const sn_slot *slot = at->slots.items[i];
+        if (slot != NULL && (slot->host == NULL ||
+                             (!moves && sn_tensor_count(&slot->tensor) > MOST_OPERANDS_ON_HOST))) {
+            return false;
+        }
     }
-    bool taken = *(const uint8_t *)condition->host != 0;
-    const sn_graph *branch = sn_node_graph(node, taken ? "then_branch" : "else_branch");
-    for (size_t i = 0; i < branch->inputs.count; i++) {
-        tracer->slots[branch->inputs.items[i]->id] = at->slots.items[i + 1];
+    for (int i = 0; i < node->output_count; i++) {
+        if (sn_type_count(&at->types.items[i]) > MOST_RESULTS_ON_HOST) {
+            return false;
+        }
     }
-    return sn_vector_push(&tracer->cursors, (sn_cursor){branch, branch->first, node});
-}
-
-static snug_status leave_graph(sn_tracer *tracer) {
-    const sn_cursor cursor = tracer->cursors.items[--tracer->cursors.count];
-    for (int i = 0; cursor.owner != NULL && i < cursor.owner->output_count; i++) {
-        sn_slot **result = &tracer->slots[cursor.owner->outputs[i]->id];
-        SN_TRY(sn_find_slot(tracer, cursor.graph->outputs.items[i], NULL, result));
-    }
-    return SNUG_OK;
+    return true;
 }
 
 static snug_status visit_node(sn_tracer *tracer, const sn_node *node, visit *at) {
     if (node->op->flags & SN_OP_CONTROL) {
-        return enter_branch(tracer, node, at);
+        SN_TRY_IN(sn_body_count(node) > 0 ? sn_enter_body(tracer, node, at->slots.items)
+                                          : sn_trace_sequence(tracer, node, at->slots.items),
+                  "%s node \"%s\"", node->op->name, node->name);
+        return SNUG_OK;
     }
     const sn_infer infer = {.node = node, .inputs = at->facts.items, .outputs = at->types.items};
     SN_TRY(sn_infer_node(&infer));
-    if (node->on_host) {
-        return evaluate_on_host(tracer, node, at);
+    if (!node->on_host && !suits_host(node, at)) {
+        return sn_lower_node(tracer, node, at->slots.items, at->types.items);
     }
-    return sn_lower_node(tracer, node, at->slots.items, at->types.items);
+    for (int i = 0; !node->on_host && i < node->input_count; i++) {
+        at->facts.items[i].data = at->slots.items[i] != NULL ? at->slots.items[i]->host : NULL;
+    }
+    return evaluate_on_host(tracer, node, at);
 }
 
 static snug_status walk(sn_tracer *tracer, visit *at) {
-    while (tracer->cursors.count > 0) {
+    bool cuts = false;
+    while (tracer->cursors.count > 0 && !cuts) {
         sn_cursor *cursor = &tracer->cursors.items[tracer->cursors.count - 1];
         const sn_node *node = cursor->next;
         if (node == NULL) {
-            SN_TRY(leave_graph(tracer));
+            SN_TRY(sn_end_body(tracer, &cuts));
             continue;
         }
         bool ready = false;
@@ -140,6 +144,7 @@ static snug_status walk(sn_tracer *tracer, visit *at) {
 
 snug_status sn_trace(sn_tracer *tracer) {
     visit at = {0};
+    tracer->restored_bytes = tracer->arena.bytes;
     snug_status status = walk(tracer, &at);
     sn_vector_release(&at.slots);
     sn_vector_release(&at.facts);

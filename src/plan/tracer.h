@@ -23,7 +23,16 @@ typedef struct sn_buffer {
     struct sn_buffer *saved; /* its twin in the state handed to the next segment */
 } sn_buffer;
 
-typedef struct sn_slot {
+typedef struct sn_slot sn_slot;
+
+/* The elements of sequences. Each has a prefix, so appending to the longest copies nothing. */
+typedef struct sn_slot_list {
+    sn_slot **items;
+    size_t count;
+    size_t capacity;
+} sn_slot_list;
+
+struct sn_slot {
     sn_tensor tensor;
     sn_buffer *buffer; /* NULL if it is not on the device */
     size_t offset;     /* of its first element, in bytes */
@@ -31,8 +40,10 @@ typedef struct sn_slot {
     const char *name;
     struct sn_slot *copy; /* the same value in another layout */
     bool to_read;
-    size_t read_at; /* where its bytes will be among the plan's reads */
-} sn_slot;
+    size_t read_at;     /* where its bytes will be among the plan's reads */
+    sn_slot_list *list; /* for a sequence, which has no tensor, and this many of these */
+    size_t length;
+};
 
 typedef struct sn_draft {
     sn_step step;        /* its inputs and outputs are one array, inputs first */
@@ -40,11 +51,13 @@ typedef struct sn_draft {
     sn_buffer *workspace;
 } sn_draft;
 
-/* A graph being walked. Every cursor but the first is inside the branch of a node. */
+/* A graph being walked. Every cursor but the first is inside a body of a node. */
 typedef struct sn_cursor {
     const sn_graph *graph;
     const sn_node *next;
     const sn_node *owner;
+    int64_t iteration; /* of a loop, which has at most `trips` */
+    int64_t trips;
 } sn_cursor;
 
 /* A slot that is to appear as one of the plan's regions. */
@@ -71,6 +84,7 @@ typedef struct sn_segment {
     const sn_saved_slot *saved;
     size_t saved_count;
     size_t saved_buffer_count;
+    uint64_t iterations; /* of all loops so far in the request */
 } sn_segment;
 
 typedef struct sn_tracer {
@@ -84,6 +98,7 @@ typedef struct sn_tracer {
     SN_VECTOR(sn_cursor) cursors;
     SN_VECTOR(sn_exposure) exposures;
     SN_VECTOR(uint32_t) survivors; /* ids of the values that the next segment needs */
+    size_t restored_bytes;         /* of the arena, before the walk */
 } sn_tracer;
 
 /* slots.c: making slots, and drafting the steps that move them. */
@@ -131,7 +146,27 @@ void sn_keep_alive(sn_tracer *tracer, sn_buffer *buffer);
 
 /* trace.c: walks on until the model ends, with no cursor left, or the device must be read. */
 SNUG_MUST_CHECK snug_status sn_trace(sn_tracer *tracer);
-bool sn_needs_on_host(const sn_node *node, int input);
+
+/* A dense slot whose elements the caller writes on the host. */
+SNUG_MUST_CHECK snug_status sn_add_host_slot(sn_tracer *tracer, const char *name,
+                                             const sn_type *type, sn_slot **slot);
+
+/* The one integer or truth value that a slot holds on the host. `role` names it in a refusal. */
+SNUG_MUST_CHECK snug_status sn_slot_number(const sn_slot *slot, const char *role, int64_t *number);
+
+/* flow.c: going into the body of an If or a Loop, and on from the end of the innermost graph.
+ * The latter sets *cuts, and does nothing, if the segment has to end first. */
+SNUG_MUST_CHECK snug_status sn_enter_body(sn_tracer *tracer, const sn_node *node,
+                                          sn_slot *const *inputs);
+SNUG_MUST_CHECK snug_status sn_end_body(sn_tracer *tracer, bool *cuts);
+
+/* sequences.c */
+SNUG_MUST_CHECK snug_status sn_trace_sequence(sn_tracer *tracer, const sn_node *node,
+                                              sn_slot *const *inputs);
+
+/* A sequence of `length` elements that the caller sets, with room for `capacity`. */
+SNUG_MUST_CHECK snug_status sn_make_sequence(sn_arena *arena, size_t length, size_t capacity,
+                                             sn_slot *sequence);
 
 /* lower.c: a node that computes on the device, given its inputs' slots and outputs' types. */
 SNUG_MUST_CHECK snug_status sn_lower_node(sn_tracer *tracer, const sn_node *node, sn_slot **slots,
@@ -142,6 +177,9 @@ SNUG_MUST_CHECK snug_status sn_lower_node(sn_tracer *tracer, const sn_node *node
 /* Moves a Concat's inputs inside its output and returns true, if all of them can be. */
 bool sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
                              const sn_slot *output);
+
+/* Has `part` lie in `place`, a window of a new buffer, if that needs no copy. */
+bool sn_move_into_place(sn_slot *part, const sn_slot *place);
 
 /* The input whose buffer a step's output may take over, or -1. */
 int sn_overwritable_input(const sn_draft *draft, int32_t step);

@@ -1,64 +1,80 @@
-/* Operators that the planner carries out itself: If, and Dimensions. */
+/* Operators that the planner carries out itself: If, Loop and Dimensions. */
+#include "ops/control/control.h"
 #include "ops/registry.h"
 #include "ops/rules.h"
 
-static snug_status check_branch(const sn_node *node, const char *name) {
-    const sn_graph *branch = sn_node_graph(node, name);
-    if (branch == NULL) {
-        return sn_reject("it has no %s", name);
+const char *sn_body_name(const sn_node *node, int index) {
+    if (node->op == &sn_loop_op) {
+        return "body";
     }
-    if (branch->outputs.count != (size_t)node->output_count ||
-        branch->inputs.count != (size_t)node->input_count - 1) {
-        return sn_reject("its %s has %zu inputs and %zu outputs, expected %d and %d", name,
-                         branch->inputs.count, branch->outputs.count, node->input_count - 1,
-                         node->output_count);
+    return index == 0 ? "then_branch" : "else_branch";
+}
+
+sn_graph *sn_body(const sn_node *node, int index) {
+    return sn_node_graph(node, sn_body_name(node, index));
+}
+
+sn_value *sn_body_input(const sn_node *node, int index, int input) {
+    int position = node->op == &sn_if_op ? input - 1 : input;
+    return position >= 0 ? sn_body(node, index)->inputs.items[position] : NULL;
+}
+
+snug_status sn_outline_join(sn_dims *dims, sn_outline *outline, const sn_outline *other) {
+    if ((outline->kind == SN_VALUE_TENSOR) != (other->kind == SN_VALUE_TENSOR)) {
+        return sn_reject("a tensor meets a sequence");
+    }
+    if (outline->kind == SN_VALUE_EMPTY_SEQUENCE || other->kind == SN_VALUE_EMPTY_SEQUENCE) {
+        *outline = other->kind == SN_VALUE_EMPTY_SEQUENCE ? *outline : *other;
+        return SNUG_OK;
+    }
+    sn_type *type = &outline->type;
+    if (type->dtype != other->type.dtype) {
+        return sn_reject("%s meets %s", snug_dtype_name(type->dtype),
+                         snug_dtype_name(other->type.dtype));
+    }
+    type->rank = type->rank == other->type.rank ? type->rank : SN_UNKNOWN_RANK;
+    for (int axis = 0; axis < type->rank; axis++) {
+        if (type->dims[axis] != other->type.dims[axis]) {
+            type->dims[axis] = sn_dim_unknown(dims);
+        }
     }
     return SNUG_OK;
 }
 
-static const sn_type *branch_type(const sn_node *node, const char *name, int output) {
-    return &sn_node_graph(node, name)->outputs.items[output]->type;
+void sn_infer_outline(const sn_infer *infer, int output, const sn_outline *outline) {
+    infer->outputs[output] = outline->type;
+    infer->node->outputs[output]->kind = outline->kind;
 }
 
-/* The rules of If merge what has been inferred inside its branches. */
-static snug_status if_dtypes(const sn_infer *infer) {
+snug_status sn_shapes_settled(const sn_infer *infer) {
+    (void)infer;
+    return SNUG_OK;
+}
+
+static snug_status check_control(const sn_value *value, snug_dtype dtype, const char *role) {
+    if (value->kind != SN_VALUE_TENSOR || value->type.dtype != dtype) {
+        return sn_reject("its %s is %s, expected %s", role,
+                         value->kind == SN_VALUE_TENSOR ? snug_dtype_name(value->type.dtype)
+                                                        : "a sequence",
+                         snug_dtype_name(dtype));
+    }
+    return SNUG_OK;
+}
+
+/* Merges what has been inferred inside the branches. */
+static snug_status if_types(const sn_infer *infer) {
     const sn_node *node = infer->node;
-    SN_TRY(check_branch(node, "then_branch"));
-    SN_TRY(check_branch(node, "else_branch"));
-    if (infer->inputs[0].type.dtype != SNUG_BOOL) {
-        return sn_reject("its condition is %s, expected bool",
-                         snug_dtype_name(infer->inputs[0].type.dtype));
-    }
+    SN_TRY(check_control(node->inputs[0], SNUG_BOOL, "condition"));
     for (int i = 0; i < node->output_count; i++) {
-        snug_dtype first = branch_type(node, "then_branch", i)->dtype;
-        snug_dtype second = branch_type(node, "else_branch", i)->dtype;
-        if (first != second) {
-            return sn_reject("output %d is %s in one branch and %s in the other", i,
-                             snug_dtype_name(first), snug_dtype_name(second));
-        }
-        infer->outputs[i].dtype = first;
+        sn_outline first = sn_outline_of(sn_body(node, 0)->outputs.items[i]);
+        const sn_outline second = sn_outline_of(sn_body(node, 1)->outputs.items[i]);
+        SN_TRY_IN(sn_outline_join(infer->dims, &first, &second), "output %d of its branches", i);
+        sn_infer_outline(infer, i, &first);
     }
     return SNUG_OK;
 }
 
-static snug_status if_shapes(const sn_infer *infer) {
-    for (int i = 0; i < infer->node->output_count; i++) {
-        const sn_type *first = branch_type(infer->node, "then_branch", i);
-        const sn_type *second = branch_type(infer->node, "else_branch", i);
-        if (first->rank != second->rank) {
-            continue;
-        }
-        sn_copy_shape(&infer->outputs[i], first);
-        for (int axis = 0; axis < first->rank; axis++) {
-            if (first->dims[axis] != second->dims[axis]) {
-                infer->outputs[i].dims[axis] = sn_dim_unknown(infer->dims);
-            }
-        }
-    }
-    return SNUG_OK;
-}
-
-static const sn_op if_op = {
+const sn_op sn_if_op = {
     .name = "If",
     .attributes = "then_branch:g else_branch:g",
     .min_inputs = 1,
@@ -66,8 +82,34 @@ static const sn_op if_op = {
     .max_outputs = SN_VARIADIC,
     .flags = SN_OP_CONTROL,
     .host_inputs = SN_INPUT(0),
-    .infer_dtypes = if_dtypes,
-    .infer_shapes = if_shapes,
+    .infer_dtypes = if_types,
+    .infer_shapes = sn_shapes_settled,
+};
+
+/* The passes have found types for the carried inputs that hold in every iteration. */
+static snug_status loop_types(const sn_infer *infer) {
+    const sn_node *node = infer->node;
+    const sn_graph *body = sn_body(node, 0);
+    SN_TRY(check_control(node->inputs[SN_LOOP_TRIPS], SNUG_INT64, "trip count"));
+    SN_TRY(check_control(node->inputs[SN_LOOP_CONDITION], SNUG_BOOL, "condition"));
+    SN_TRY(check_control(body->outputs.items[0], SNUG_BOOL, "body's condition"));
+    for (int i = 0; i < node->output_count; i++) {
+        const sn_outline outline = sn_outline_of(body->inputs.items[SN_LOOP_FIRST_CARRIED + i]);
+        sn_infer_outline(infer, i, &outline);
+    }
+    return SNUG_OK;
+}
+
+const sn_op sn_loop_op = {
+    .name = "Loop",
+    .attributes = "body:g",
+    .min_inputs = SN_LOOP_FIRST_CARRIED,
+    .max_inputs = SN_VARIADIC,
+    .max_outputs = SN_VARIADIC,
+    .flags = SN_OP_CONTROL,
+    .host_inputs = SN_INPUT(SN_LOOP_TRIPS) | SN_INPUT(SN_LOOP_CONDITION),
+    .infer_dtypes = loop_types,
+    .infer_shapes = sn_shapes_settled,
 };
 
 static snug_status dimensions_dtypes(const sn_infer *infer) {
@@ -95,4 +137,17 @@ static const sn_op dimensions_op = {
     .infer_shapes = dimensions_shapes,
 };
 
-const sn_op *const sn_control_ops[] = {&if_op, &dimensions_op, NULL};
+const sn_op *const sn_control_ops[] = {
+    &sn_if_op,
+    &sn_loop_op,
+    &sn_sequence_empty_op,
+    &sn_sequence_construct_op,
+    &sn_sequence_insert_op,
+    &sn_sequence_erase_op,
+    &sn_sequence_at_op,
+    &sn_sequence_length_op,
+    &sn_split_to_sequence_op,
+    &sn_concat_from_sequence_op,
+    &dimensions_op,
+    NULL,
+};

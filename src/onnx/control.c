@@ -1,0 +1,325 @@
+/* Builds the subgraphs of If, Loop and Scan, in the forms that ops/control/control.h describes. */
+#include "ops/control/control.h"
+
+#include "onnx/rewrite.h"
+#include "onnx/scope.h"
+#include "ops/registry.h"
+
+/* A Scan's choice of axis and direction for each of its inputs, or of its outputs. */
+typedef struct scan_ways {
+    const sn_attribute *axes;
+    const sn_attribute *directions;
+} scan_ways;
+
+typedef struct builder {
+    const sn_scope *outer;
+    const sn_onnx_node *source;
+    sn_onnx_draft *draft;
+    sn_captures captures;
+    SN_VECTOR(size_t) formals; /* the body's inputs that are not initializers */
+    int states;                /* the values that the file's loop carries */
+    int scanned_count;         /* a Scan's further inputs; 0 for a Loop */
+    sn_value **scanned;
+    scan_ways input_ways;
+    scan_ways output_ways;
+} builder;
+
+static const uint8_t truth = 1;
+
+static int64_t choice_at(const sn_attribute *list, int index) {
+    return list != NULL ? ((const int64_t *)list->data)[index] : 0;
+}
+
+/* Adds a node at the end of `graph`. Like the draft's own helpers, does nothing after a failure. */
+static sn_value *append(builder *self, sn_graph *graph, const char *op_name,
+                        sn_value *const *inputs, int count) {
+    sn_onnx_draft *draft = self->draft;
+    sn_node *node = NULL;
+    if (draft->status == SNUG_OK) {
+        draft->status = sn_graph_add_node(graph, NULL, sn_op_find(op_name), draft->node->name,
+                                          inputs, count, 1, &node);
+    }
+    return draft->status == SNUG_OK ? node->outputs[0] : NULL;
+}
+
+static sn_value *with_int(builder *self, sn_value *value, const char *name, int64_t number) {
+    return sn_draft_with(self->draft, value, name, SN_ATTRIBUTE_INT, &number, 1);
+}
+
+static snug_status add_input(builder *self, sn_graph *graph, snug_dtype dtype, bool is_vector,
+                             sn_value **value) {
+    const sn_type type = {.dtype = dtype, .rank = is_vector, .dims = {is_vector}};
+    return sn_graph_add_input(graph, self->draft->node->name, &type, value);
+}
+
+static snug_status add_truth(sn_graph *graph, bool is_vector, sn_value **value) {
+    const sn_type type = {.dtype = SNUG_BOOL, .rank = is_vector, .dims = {is_vector}};
+    return sn_graph_copy_constant(graph, "true", &type, &truth, value);
+}
+
+static void define_formal(const builder *self, const sn_scope *scope, int index, sn_value *value) {
+    sn_scope_define(scope, scope->body->inputs.items[self->formals.items[index]], value);
+}
+
+static bool formal_is_vector(const builder *self, const sn_scope *scope, int index) {
+    return self->scanned_count == 0 &&
+           sn_onnx_declares_vector(scope->body->input_types[self->formals.items[index]]);
+}
+
+/* Gives a Scan's body its slice of each scanned input. */
+static snug_status define_slices(builder *self, const sn_scope *scope, sn_value *iteration) {
+    sn_graph *graph = scope->region->graph;
+    for (int i = 0; i < self->scanned_count; i++) {
+        sn_value *operands[2] = {NULL, iteration};
+        SN_TRY(sn_scope_capture(scope, self->scanned[i], &operands[0]));
+        if (choice_at(self->input_ways.directions, i) != 0) {
+            sn_value *last = NULL;
+            const int64_t position = -1;
+            SN_TRY(sn_graph_copy_constant(graph, "last", &iteration->type, &position, &last));
+            operands[1] = append(self, graph, "Sub", (sn_value *[]){last, iteration}, 2);
+        }
+        sn_value *slice = append(self, graph, "Gather", operands, 2);
+        define_formal(self, scope, self->states + i,
+                      with_int(self, slice, "axis", choice_at(self->input_ways.axes, i)));
+    }
+    return self->draft->status;
+}
+
+static snug_status define_loop_inputs(builder *self, const sn_scope *scope) {
+    sn_graph *graph = scope->region->graph;
+    bool is_scan = self->scanned_count > 0;
+    sn_value *iteration = NULL;
+    sn_value *value = NULL;
+    SN_TRY(add_input(self, graph, SNUG_INT64, formal_is_vector(self, scope, 0), &iteration));
+    SN_TRY(add_input(self, graph, SNUG_BOOL, false, &value));
+    for (int i = 0; i < self->draft->node->output_count; i++) {
+        SN_TRY(add_input(self, graph, SNUG_DTYPE_NONE, false, &value));
+        if (i < self->states) {
+            define_formal(self, scope, (is_scan ? 0 : SN_LOOP_FIRST_CARRIED) + i, value);
+        }
+    }
+    if (is_scan) {
+        return define_slices(self, scope, iteration);
+    }
+    /* The body runs only while the condition holds. */
+    SN_TRY(add_truth(graph, formal_is_vector(self, scope, SN_LOOP_CONDITION), &value));
+    define_formal(self, scope, SN_LOOP_TRIPS, iteration);
+    define_formal(self, scope, SN_LOOP_CONDITION, value);
+    return SNUG_OK;
+}
+
+static snug_status build_loop_body(builder *self, const sn_scope *scope) {
+    sn_graph *graph = scope->region->graph;
+    SN_TRY(define_loop_inputs(self, scope));
+    if (self->scanned_count > 0) {
+        sn_value *always = NULL;
+        SN_TRY(add_truth(graph, false, &always));
+        SN_TRY(sn_graph_add_output(graph, always->name, always));
+    }
+    SN_TRY(sn_scope_build_graph(scope));
+    for (int i = self->states; i < self->draft->node->output_count; i++) {
+        sn_value *operands[] = {graph->inputs.items[SN_LOOP_FIRST_CARRIED + i],
+                                graph->outputs.items[1 + i]};
+        sn_value *longer = append(self, graph, "SequenceInsert", operands, 2);
+        SN_TRY(self->draft->status);
+        sn_graph_set_output(graph, 1 + (size_t)i, longer);
+    }
+    return SNUG_OK;
+}
+
+static snug_status check_body(builder *self, const sn_onnx_body *body, const char *name) {
+    const sn_node *node = self->draft->node;
+    self->formals.count = 0;
+    for (size_t i = 0; i < body->inputs.count; i++) {
+        const sn_onnx_definition *definition = sn_onnx_find(body, body->inputs.items[i]);
+        if (definition != NULL && definition->origin == SN_ONNX_FROM_INPUT) {
+            SN_TRY(sn_vector_push(&self->formals, i));
+        }
+    }
+    bool is_loop = node->op == &sn_loop_op && self->scanned_count == 0;
+    int inputs = self->states + (is_loop ? SN_LOOP_FIRST_CARRIED : self->scanned_count);
+    int outputs = node->output_count + is_loop;
+    if (self->formals.count != (size_t)inputs) {
+        return inputs == 0 ? sn_fail(SNUG_INVALID_MODEL, "%s may not have inputs", name)
+                           : sn_fail(SNUG_INVALID_MODEL, "%s has %zu inputs, expected %d", name,
+                                     self->formals.count, inputs);
+    }
+    if (body->outputs.count != (size_t)outputs) {
+        return sn_fail(SNUG_INVALID_MODEL, "%s has %zu outputs, but the node needs %d", name,
+                       body->outputs.count, outputs);
+    }
+    return SNUG_OK;
+}
+
+static snug_status build_body(builder *self, int index) {
+    sn_node *node = self->draft->node;
+    const char *name = sn_body_name(node, index);
+    sn_binding binding = {0};
+    for (size_t i = 0; i < self->source->attributes.count; i++) {
+        if (sn_bytes_are(self->source->attributes.items[i].name, name)) {
+            binding = sn_scope_bind(self->outer, &self->source->attributes.items[i]);
+        }
+    }
+    if (binding.attribute == NULL || binding.attribute->graph == NULL) {
+        return sn_fail(SNUG_INVALID_MODEL, "%s is missing", name);
+    }
+    SN_TRY(check_body(self, binding.attribute->graph, name));
+    const sn_region region = {self->captures.branches[index], &self->captures};
+    SN_TRY(sn_node_set_attribute(node, name, SN_ATTRIBUTE_GRAPH, region.graph, 1));
+    sn_scope scope = {
+        .importer = self->outer->importer,
+        .body = binding.attribute->graph,
+        .region = &region,
+        .parent = binding.scope,
+        .opset = binding.scope->opset,
+    };
+    SN_TRY(sn_scope_open(&scope));
+    snug_status status =
+        node->op == &sn_loop_op ? build_loop_body(self, &scope) : sn_scope_build_graph(&scope);
+    sn_scope_close(&scope);
+    return status;
+}
+
+static snug_status build_bodies(builder *self) {
+    sn_node *node = self->draft->node;
+    for (int i = 0; i < sn_body_count(node); i++) {
+        SN_TRY(sn_graph_create(self->outer->importer->model, &self->captures.branches[i]));
+    }
+    for (int i = 0; i < sn_body_count(node); i++) {
+        SN_TRY(build_body(self, i));
+    }
+    /* From the last, so that the list of inputs grows once. */
+    for (size_t i = self->captures.values.count; i-- > 0;) {
+        SN_TRY(sn_node_set_input(node, sn_first_capture(node) + (int)i,
+                                 self->captures.values.items[i]));
+    }
+    return SNUG_OK;
+}
+
+static snug_status take_ways(builder *self, const char *axes, const char *directions, int count,
+                             scan_ways *ways) {
+    ways->axes = sn_draft_take(self->draft, axes, SN_ATTRIBUTE_INTS);
+    ways->directions = sn_draft_take(self->draft, directions, SN_ATTRIBUTE_INTS);
+    if ((ways->axes != NULL && ways->axes->count != (size_t)count) ||
+        (ways->directions != NULL && ways->directions->count != (size_t)count)) {
+        return sn_fail(SNUG_INVALID_MODEL, "%s and %s must have %d items", axes, directions, count);
+    }
+    return self->draft->status;
+}
+
+/* Gives a Scan the inputs of a Loop. A Split into one part refuses an input of another length. */
+static snug_status scan_as_loop(builder *self) {
+    sn_onnx_draft *draft = self->draft;
+    sn_node *node = draft->node;
+    if (draft->opset < 9) {
+        return sn_fail(SNUG_UNSUPPORTED, "the batched Scan of opset 8 is not supported");
+    }
+    int64_t count = sn_draft_take_int(draft, "num_scan_inputs", 0);
+    SN_TRY(sn_draft_expect_inputs(draft, node->input_count, SN_VARIADIC));
+    if (count < 1 || count > node->input_count || node->input_count - count > node->output_count) {
+        return sn_fail(SNUG_INVALID_MODEL, "num_scan_inputs does not suit %d inputs and %d outputs",
+                       node->input_count, node->output_count);
+    }
+    self->scanned_count = (int)count;
+    self->states = node->input_count - self->scanned_count;
+    SN_TRY(take_ways(self, "scan_input_axes", "scan_input_directions", self->scanned_count,
+                     &self->input_ways));
+    SN_TRY(take_ways(self, "scan_output_axes", "scan_output_directions",
+                     node->output_count - self->states, &self->output_ways));
+    self->scanned = sn_arena_copy(&self->outer->importer->document.arena,
+                                  node->inputs + self->states, (size_t)count, sizeof(sn_value *));
+    if (self->scanned == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_value *length =
+        sn_draft_apply(draft, "Gather", sn_draft_apply(draft, "Shape", self->scanned[0], NULL),
+                       sn_draft_int(draft, choice_at(self->input_ways.axes, 0)));
+    for (int i = 1; i < self->scanned_count; i++) {
+        self->scanned[i] = with_int(self, sn_draft_apply(draft, "Split", self->scanned[i], length),
+                                    "axis", choice_at(self->input_ways.axes, i));
+    }
+    for (int i = node->input_count + 1; i >= SN_LOOP_FIRST_CARRIED; i--) {
+        int from = i - SN_LOOP_FIRST_CARRIED;
+        sn_draft_set_input(draft, i, from < self->states ? node->inputs[from] : NULL);
+    }
+    sn_draft_set_input(draft, SN_LOOP_TRIPS, length);
+    sn_draft_set_input(draft, SN_LOOP_CONDITION, NULL);
+    return draft->status;
+}
+
+static snug_status complete_loop_inputs(builder *self) {
+    static const int64_t endless = INT64_MAX;
+    sn_onnx_draft *draft = self->draft;
+    sn_node *node = draft->node;
+    if (sn_node_input(node, SN_LOOP_TRIPS) == NULL) {
+        sn_draft_set_input(draft, SN_LOOP_TRIPS, sn_draft_int(draft, endless));
+    }
+    if (sn_node_input(node, SN_LOOP_CONDITION) == NULL) {
+        sn_draft_set_input(draft, SN_LOOP_CONDITION,
+                           sn_draft_constant(draft, SNUG_BOOL, 0, &truth, 1));
+    }
+    SN_TRY(draft->status);
+    SN_TRY(sn_draft_expect_inputs(draft, node->input_count, sn_first_capture(node)));
+    self->states = node->input_count - SN_LOOP_FIRST_CARRIED;
+    for (int i = node->output_count - 1; i >= self->states; i--) {
+        sn_node *empty = NULL;
+        SN_TRY(sn_graph_add_node(node->graph, node, &sn_sequence_empty_op, node->name, NULL, 0, 1,
+                                 &empty));
+        SN_TRY(sn_node_set_input(node, SN_LOOP_FIRST_CARRIED + i, empty->outputs[0]));
+    }
+    return SNUG_OK;
+}
+
+static snug_status stack_scan_outputs(builder *self) {
+    sn_onnx_draft *draft = self->draft;
+    sn_graph *graph = draft->node->graph;
+    for (int i = self->states; i < draft->node->output_count; i++) {
+        int64_t axis = choice_at(self->output_ways.axes, i - self->states);
+        sn_value *stack = append(self, graph, "ConcatFromSequence", &draft->results[i], 1);
+        stack = with_int(self, with_int(self, stack, "axis", axis), "new_axis", 1);
+        if (choice_at(self->output_ways.directions, i - self->states) != 0) {
+            sn_value *back = sn_draft_int(draft, -1);
+            sn_value *operands[] = {stack, back, sn_draft_int(draft, INT64_MIN),
+                                    sn_draft_int(draft, axis), back};
+            stack = append(self, graph, "Slice", operands, SN_COUNT_OF(operands));
+        }
+        draft->results[i] = stack;
+    }
+    return draft->status;
+}
+
+static snug_status build_control(builder *self) {
+    const sn_node *node = self->draft->node;
+    if (node->op == &sn_if_op) {
+        return node->input_count == 1
+                   ? build_bodies(self)
+                   : sn_fail(SNUG_INVALID_MODEL, "takes 1 input, not %d", node->input_count);
+    }
+    SN_TRY(sn_bytes_are(self->source->callee.name, "Scan") ? scan_as_loop(self) : SNUG_OK);
+    SN_TRY(complete_loop_inputs(self));
+    SN_TRY(build_bodies(self));
+    return stack_scan_outputs(self);
+}
+
+snug_status sn_scope_build_bodies(const sn_scope *scope, const sn_onnx_node *source,
+                                  sn_onnx_draft *draft) {
+    builder self = {
+        .outer = scope,
+        .source = source,
+        .draft = draft,
+        .captures = {.outer = scope->region},
+    };
+    snug_status status = build_control(&self);
+    sn_vector_release(&self.formals);
+    sn_vector_release(&self.captures.values);
+    sn_map_release(&self.captures.stand_ins, NULL);
+    return status;
+}
+
+/* Optional inputs and empty Optional nodes are refused, so every optional value is present. */
+snug_status sn_lower_has_element(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 0, 1));
+    const uint8_t present = sn_node_input(draft->node, 0) != NULL;
+    draft->results[0] = sn_draft_constant(draft, SNUG_BOOL, 0, &present, 1);
+    return sn_draft_discard(draft, 1);
+}

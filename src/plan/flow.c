@@ -1,0 +1,111 @@
+/* Branches and loops. The planner takes the branch and unrolls the loop, so a body costs a wait
+ * only where it needs a value from the device. */
+#include <inttypes.h>
+
+#include "ops/control/control.h"
+#include "ops/rules.h"
+#include "plan/tracer.h"
+
+/* A loop ends its segment on passing either. That bounds a plan, and lets the device begin. */
+#define MOST_STEPS 512
+#define MOST_TRACED_BYTES ((size_t)4 << 20)
+
+/* Forgets the values of an earlier walk, which a cut would otherwise take to be alive. */
+static void rewind_cursor(sn_tracer *tracer, sn_cursor *cursor) {
+    cursor->next = cursor->graph->first;
+    for (const sn_node *node = cursor->next; node != NULL; node = node->next) {
+        for (int i = 0; i < node->output_count; i++) {
+            tracer->slots[node->outputs[i]->id] = NULL;
+        }
+    }
+}
+
+static snug_status begin_iteration(sn_tracer *tracer, sn_cursor *cursor) {
+    if (tracer->segment->iterations++ >= tracer->program->loop_limit) {
+        return sn_reject("the request has reached the loop limit of %" PRIu64
+                         " iterations; raise loop_limit if it needs more",
+                         tracer->program->loop_limit);
+    }
+    const sn_value *number = cursor->graph->inputs.items[SN_LOOP_TRIPS];
+    sn_slot **slot = &tracer->slots[number->id];
+    SN_TRY(sn_add_host_slot(tracer, number->name, &number->type, slot));
+    *(int64_t *)(*slot)->host = cursor->iteration;
+    return SNUG_OK;
+}
+
+static void give_results(sn_tracer *tracer, const sn_node *node, sn_slot *const *results) {
+    for (int i = 0; i < node->output_count; i++) {
+        tracer->slots[node->outputs[i]->id] = results[i];
+    }
+}
+
+snug_status sn_enter_body(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs) {
+    bool loops = node->op == &sn_loop_op;
+    sn_cursor cursor = {.owner = node};
+    int64_t holds = 0;
+    SN_TRY(sn_slot_number(inputs[loops ? SN_LOOP_CONDITION : 0], "condition", &holds));
+    SN_TRY(loops ? sn_slot_number(inputs[SN_LOOP_TRIPS], "trip count", &cursor.trips) : SNUG_OK);
+    if (loops && (holds == 0 || cursor.trips <= 0)) {
+        give_results(tracer, node, inputs + SN_LOOP_FIRST_CARRIED);
+        return SNUG_OK;
+    }
+    cursor.graph = sn_body(node, holds == 0);
+    for (size_t i = 0; i < cursor.graph->inputs.count; i++) {
+        tracer->slots[cursor.graph->inputs.items[i]->id] = inputs[i + !loops];
+    }
+    rewind_cursor(tracer, &cursor);
+    SN_TRY(loops ? begin_iteration(tracer, &cursor) : SNUG_OK);
+    return sn_vector_push(&tracer->cursors, cursor);
+}
+
+static bool is_full(const sn_tracer *tracer) {
+    return tracer->drafts.count > MOST_STEPS ||
+           tracer->arena.bytes - tracer->restored_bytes > MOST_TRACED_BYTES;
+}
+
+static snug_status end_body(sn_tracer *tracer, sn_cursor *cursor, bool *cuts) {
+    const sn_graph *body = cursor->graph;
+    const sn_node *node = cursor->owner;
+    int64_t repeats = 0;
+    if (cursor->iteration + 1 < cursor->trips) {
+        sn_slot *condition = NULL;
+        SN_TRY(sn_find_slot(tracer, body->outputs.items[0], NULL, &condition));
+        *cuts = (condition->host == NULL && sn_slot_bytes(condition) == 1) || is_full(tracer);
+        if (*cuts) {
+            return SNUG_OK;
+        }
+        SN_TRY(sn_slot_number(condition, "body's condition", &repeats));
+    }
+    /* One carried value may become another, so all are found before any is set. */
+    sn_slot **results =
+        sn_arena_alloc(&tracer->arena, (size_t)node->output_count, sizeof(sn_slot *));
+    if (results == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_value *const *outputs = body->outputs.items + (node->op == &sn_loop_op);
+    for (int i = 0; i < node->output_count; i++) {
+        SN_TRY(sn_find_slot(tracer, outputs[i], NULL, &results[i]));
+    }
+    if (repeats == 0) {
+        give_results(tracer, node, results);
+        tracer->cursors.count--;
+        return SNUG_OK;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        tracer->slots[body->inputs.items[SN_LOOP_FIRST_CARRIED + i]->id] = results[i];
+    }
+    cursor->iteration++;
+    rewind_cursor(tracer, cursor);
+    return begin_iteration(tracer, cursor);
+}
+
+snug_status sn_end_body(sn_tracer *tracer, bool *cuts) {
+    sn_cursor *cursor = &tracer->cursors.items[tracer->cursors.count - 1];
+    const sn_node *node = cursor->owner;
+    if (node == NULL) {
+        tracer->cursors.count--;
+        return SNUG_OK;
+    }
+    SN_TRY_IN(end_body(tracer, cursor, cuts), "%s node \"%s\"", node->op->name, node->name);
+    return SNUG_OK;
+}

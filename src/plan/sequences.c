@@ -1,0 +1,236 @@
+/* Sequences, which are lists of slots. Only joining one into a tensor may take any steps. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "ops/control/control.h"
+#include "ops/element.h"
+#include "ops/rules.h"
+#include "plan/tracer.h"
+
+/* Each element costs host memory, though the tensor that is split may take none. */
+#define MOST_PARTS ((int64_t)1 << 20)
+
+snug_status sn_make_sequence(sn_arena *arena, size_t length, size_t capacity, sn_slot *sequence) {
+    sn_slot_list *list = sn_arena_alloc(arena, 1, sizeof *list);
+    sn_slot **items = sn_arena_alloc(arena, capacity, sizeof(sn_slot *));
+    if (list == NULL || items == NULL) {
+        return sn_fail_host_memory();
+    }
+    *list = (sn_slot_list){items, length, capacity};
+    *sequence = (sn_slot){.list = list, .length = length};
+    return SNUG_OK;
+}
+
+static sn_slot *optional_input(const sn_node *node, sn_slot *const *inputs, int index) {
+    return index < node->input_count ? inputs[index] : NULL;
+}
+
+/* Resolves a position among `places`; without one, gives the last. */
+static snug_status find_position(const sn_slot *given, size_t length, size_t places, size_t *at) {
+    int64_t position = (int64_t)places - 1;
+    SN_TRY(given != NULL ? sn_slot_number(given, "position", &position) : SNUG_OK);
+    int64_t resolved = position < 0 ? position + (int64_t)length : position;
+    if (resolved < 0 || resolved >= (int64_t)places) {
+        return sn_reject("position %" PRId64 " is outside a sequence of %zu", position, length);
+    }
+    *at = (size_t)resolved;
+    return SNUG_OK;
+}
+
+static snug_status insert(sn_tracer *tracer, const sn_slot *from, sn_slot *element,
+                          const sn_slot *position, sn_slot *result) {
+    sn_slot_list *list = from->list;
+    size_t at = 0;
+    SN_TRY(find_position(position, from->length, from->length + 1, &at));
+    if (at == list->count && list->count < list->capacity) {
+        list->items[list->count++] = element;
+        *result = (sn_slot){.list = list, .length = list->count};
+        return SNUG_OK;
+    }
+    SN_TRY(sn_make_sequence(&tracer->arena, from->length + 1, 2 * from->length + 1, result));
+    for (size_t i = 0; i < result->length; i++) {
+        result->list->items[i] = i == at ? element : list->items[i - (i > at)];
+    }
+    return SNUG_OK;
+}
+
+static snug_status erase(sn_tracer *tracer, const sn_slot *from, const sn_slot *position,
+                         sn_slot *result) {
+    size_t at = 0;
+    SN_TRY(find_position(position, from->length, from->length, &at));
+    SN_TRY(sn_make_sequence(&tracer->arena, from->length - 1, from->length, result));
+    for (size_t i = 0; i < result->length; i++) {
+        result->list->items[i] = from->list->items[i + (i >= at)];
+    }
+    return SNUG_OK;
+}
+
+/* `size` positions of an axis from `start` on; if `drops`, just one, without the axis. */
+static sn_slot window(const sn_slot *whole, int axis, int64_t start, int64_t size, bool drops) {
+    sn_slot part = {.tensor = whole->tensor, .buffer = whole->buffer, .name = whole->name};
+    sn_tensor *tensor = &part.tensor;
+    tensor->dims[axis] = size;
+    int64_t distance = sn_tensor_count(tensor) > 0 ? start * tensor->strides[axis] : 0;
+    part.offset = whole->offset + (size_t)(distance * (int64_t)snug_dtype_size(tensor->dtype));
+    tensor->rank -= drops;
+    for (int later = axis; drops && later < tensor->rank; later++) {
+        tensor->dims[later] = tensor->dims[later + 1];
+        tensor->strides[later] = tensor->strides[later + 1];
+    }
+    return part;
+}
+
+static snug_status count_parts(const sn_slot *sizes, int64_t total, int64_t *each, int64_t *count) {
+    if (sizes != NULL && sizes->tensor.rank > 0) {
+        *count = sn_tensor_count(&sizes->tensor);
+    } else {
+        SN_TRY(sizes != NULL ? sn_slot_number(sizes, "split", each) : SNUG_OK);
+        if (*each < 1) {
+            return sn_reject("its split is %" PRId64 ", expected at least 1", *each);
+        }
+        *count = total / *each + (total % *each != 0);
+    }
+    if (*count > MOST_PARTS) {
+        return sn_fail(SNUG_UNSUPPORTED, "it makes %" PRId64 " parts; the limit is %" PRId64,
+                       *count, MOST_PARTS);
+    }
+    return SNUG_OK;
+}
+
+static snug_status split(sn_tracer *tracer, const sn_node *node, sn_slot *whole,
+                         const sn_slot *sizes, sn_slot *result) {
+    int axis = 0;
+    SN_TRY(sn_resolve_axis(sn_node_int(node, "axis", 0), whole->tensor.rank, &axis));
+    SN_TRY(sn_need_on_device(tracer, whole));
+    int64_t total = whole->tensor.dims[axis];
+    int64_t each = 1;
+    int64_t count = 0;
+    SN_TRY(count_parts(sizes, total, &each, &count));
+    SN_TRY(sn_make_sequence(&tracer->arena, (size_t)count, (size_t)count, result));
+    bool drops = sizes == NULL && sn_node_int(node, "keepdims", 1) == 0;
+    int64_t start = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t size = SN_MIN(each, total - start);
+        if (sizes != NULL && sizes->tensor.rank > 0) {
+            const sn_tensor list = {.data = (void *)sizes->host, .dtype = sizes->tensor.dtype};
+            size = sn_load_int(&list, i);
+        }
+        if (size < 0 || size > total - start) {
+            start = -1;
+            break;
+        }
+        const sn_slot part = window(whole, axis, start, size, drops);
+        SN_TRY(sn_add_slot(tracer, &part, &result->list->items[i]));
+        start += size;
+    }
+    return start == total ? SNUG_OK
+                          : sn_reject("the parts do not add up to the size %" PRId64 " of axis %d",
+                                      total, axis);
+}
+
+/* With no elements, as after a loop that never ran, the sizes that only they could tell are 0. */
+static sn_type type_of_nothing(const sn_tracer *tracer, const sn_value *value) {
+    sn_type type = value->type;
+    if (type.rank == SN_UNKNOWN_RANK) {
+        return (sn_type){.dtype = type.dtype, .rank = 1};
+    }
+    for (int axis = 0; axis < type.rank; axis++) {
+        bool computable = sn_dim_computable(tracer->program->model->dims, type.dims[axis]);
+        int64_t size = computable ? sn_dim_value(type.dims[axis], tracer->segment->sizes) : 0;
+        type.dims[axis] = SN_MAX(size, 0);
+    }
+    return type;
+}
+
+static snug_status joined_type(const sn_node *node, const sn_slot *sequence, bool stacks, int *axis,
+                               sn_type *type) {
+    const sn_tensor *first = &sequence->list->items[0]->tensor;
+    if (first->rank + stacks > SN_MAX_RANK) {
+        return sn_fail(SNUG_UNSUPPORTED, "its rank is above the limit of %d", SN_MAX_RANK);
+    }
+    SN_TRY(sn_resolve_axis(sn_node_int(node, "axis", 0), first->rank + stacks, axis));
+    int64_t total = 0;
+    for (size_t i = 0; i < sequence->length; i++) {
+        const sn_tensor *part = &sequence->list->items[i]->tensor;
+        bool fits = part->rank == first->rank;
+        for (int each = 0; fits && each < part->rank; each++) {
+            fits = part->dims[each] == first->dims[each] || (!stacks && each == *axis);
+        }
+        if (!fits) {
+            return sn_reject("cannot join %s to %s", sn_shape_text(part->rank, part->dims).chars,
+                             sn_shape_text(first->rank, first->dims).chars);
+        }
+        total = sn_dim_add(NULL, total, stacks ? 1 : part->dims[*axis]);
+    }
+    *type = sn_tensor_type(first);
+    if (stacks) {
+        sn_type_add_axis(type, *axis);
+    }
+    type->dims[*axis] = total;
+    return SNUG_OK;
+}
+
+static snug_status join(sn_tracer *tracer, const sn_node *node, const sn_slot *sequence,
+                        sn_slot **result) {
+    bool stacks = sn_node_int(node, "new_axis", 0) != 0;
+    int axis = 0;
+    sn_type type = type_of_nothing(tracer, node->outputs[0]);
+    SN_TRY(sequence->length > 0 ? joined_type(node, sequence, stacks, &axis, &type) : SNUG_OK);
+    size_t bytes = 0;
+    SN_TRY(sn_type_bytes(&type, &bytes));
+    const sn_tensor whole = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, NULL);
+    SN_TRY(sn_add_scratch(tracer, node->outputs[0]->name, &whole, result));
+    int64_t start = 0;
+    for (size_t i = 0; i < sequence->length && bytes > 0; i++) {
+        sn_slot *part = sequence->list->items[i];
+        int64_t size = stacks ? 1 : part->tensor.dims[axis];
+        sn_slot place = window(*result, axis, start, size, stacks);
+        SN_TRY(sn_need_on_device(tracer, part));
+        if (size > 0 && !sn_move_into_place(part, &place)) {
+            SN_TRY(sn_draft_copy(tracer, &place, part));
+        }
+        start += size;
+    }
+    return SNUG_OK;
+}
+
+static snug_status make_sequence(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
+                                 sn_slot *result) {
+    if (node->op == &sn_sequence_insert_op) {
+        return insert(tracer, inputs[0], inputs[1], optional_input(node, inputs, 2), result);
+    }
+    if (node->op == &sn_sequence_erase_op) {
+        return erase(tracer, inputs[0], optional_input(node, inputs, 1), result);
+    }
+    if (node->op == &sn_split_to_sequence_op) {
+        return split(tracer, node, inputs[0], optional_input(node, inputs, 1), result);
+    }
+    size_t count = (size_t)node->input_count;
+    SN_TRY(sn_make_sequence(&tracer->arena, count, count, result));
+    for (size_t i = 0; i < count; i++) {
+        result->list->items[i] = inputs[i];
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_trace_sequence(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs) {
+    const sn_value *output = node->outputs[0];
+    sn_slot **result = &tracer->slots[output->id];
+    if (node->op == &sn_concat_from_sequence_op) {
+        return join(tracer, node, inputs[0], result);
+    }
+    if (node->op == &sn_sequence_length_op) {
+        SN_TRY(sn_add_host_slot(tracer, output->name, &output->type, result));
+        *(int64_t *)(*result)->host = (int64_t)inputs[0]->length;
+        return SNUG_OK;
+    }
+    if (node->op == &sn_sequence_at_op) {
+        size_t at = 0;
+        SN_TRY(find_position(inputs[1], inputs[0]->length, inputs[0]->length, &at));
+        *result = inputs[0]->list->items[at];
+        return SNUG_OK;
+    }
+    sn_slot sequence = {0};
+    SN_TRY(make_sequence(tracer, node, inputs, &sequence));
+    return sn_add_slot(tracer, &sequence, result);
+}
