@@ -5,6 +5,7 @@ They take turns in one process, so a busy machine slows them all. Every timed an
 
 import argparse
 import statistics
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -34,6 +35,8 @@ def onnx_runtime(path: Path, request: cases.Request, threads: int) -> Runner:
 
 
 def open_vino(path: Path, request: cases.Request, threads: int) -> Runner:
+    # Importing OpenVINO would otherwise report to Intel.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     core = openvino.Core()
