@@ -129,6 +129,11 @@ static snug_status upgrade_roi_align(sn_onnx_draft *draft) {
     return sn_node_set_string(draft->node, "coordinate_transformation_mode", "output_half_pixel");
 }
 
+static snug_status upgrade_hamming(sn_onnx_draft *draft) {
+    SN_TRY(sn_node_set_float(draft->node, "alpha", 25.0f / 46));
+    return sn_node_set_float(draft->node, "beta", 21.0f / 46);
+}
+
 static snug_status upgrade_softmax(sn_onnx_draft *draft) {
     int64_t axis = sn_draft_take_int(draft, "axis", 1);
     SN_TRY(draft->status);
@@ -283,10 +288,12 @@ static const rule rules[] = {
     {"DFT", 20, upgrade_dft, NULL},
     {"Dropout", ALWAYS, sn_lower_dropout, "Identity"},
     {"DynamicQuantizeLinear", ALWAYS, sn_lower_dynamic_quantize, "QuantizeLinear"},
+    {"Einsum", ALWAYS, sn_lower_einsum, NULL},
     {"Gemm", ALWAYS, sn_lower_gemm, "MatMul"},
     {"GridSample", 20, upgrade_grid_sample, NULL},
     {"GroupNormalization", 21, upgrade_group_norm, NULL},
     {"GRU", ALWAYS, sn_lower_gru, "Recurrence"},
+    {"HammingWindow", 29, upgrade_hamming, NULL},
     {"Hardmax", 13, upgrade_softmax, NULL},
     {"LayerNormalization", ALWAYS, require_scale, NULL},
     {"LogSoftmax", 13, upgrade_softmax, NULL},

@@ -1,6 +1,8 @@
 /* The list of all element functions, from which each device builds its launchers. */
 #pragma once
 
+#include "ops/algebra/elements.h"
+#include "ops/attention/elements.h"
 #include "ops/conv/elements.h"
 #include "ops/elementwise/elements.h"
 #include "ops/index/elements.h"
@@ -15,10 +17,14 @@
 #include "ops/sample/elements.h"
 #include "ops/select/elements.h"
 #include "ops/shape/elements.h"
+#include "ops/signal/elements.h"
+#include "ops/spatial/elements.h"
 
 #define SN_ELEMENTS(X)                                                                             \
     X(copy)                                                                                        \
     X(literal)                                                                                     \
+    SN_ALGEBRA_ELEMENTS(X)                                                                         \
+    SN_ATTENTION_ELEMENTS(X)                                                                       \
     SN_CONV_ELEMENTS(X)                                                                            \
     SN_ELEMENTWISE_ELEMENTS(X)                                                                     \
     SN_INDEX_ELEMENTS(X)                                                                           \
@@ -32,7 +38,9 @@
     SN_RESIZE_ELEMENTS(X)                                                                          \
     SN_SAMPLE_ELEMENTS(X)                                                                          \
     SN_SELECT_ELEMENTS(X)                                                                          \
-    SN_SHAPE_ELEMENTS(X)
+    SN_SHAPE_ELEMENTS(X)                                                                           \
+    SN_SIGNAL_ELEMENTS(X)                                                                          \
+    SN_SPATIAL_ELEMENTS(X)
 
 #define SN_ELEMENT_ID(name) SN_ELEMENT_##name,
 enum {

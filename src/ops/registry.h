@@ -5,6 +5,8 @@
 #include "ir/op.h"
 
 #define SN_FAMILIES(X)                                                                             \
+    X(algebra)                                                                                     \
+    X(attention)                                                                                   \
     X(control)                                                                                     \
     X(conv)                                                                                        \
     X(elementwise)                                                                                 \
@@ -19,7 +21,9 @@
     X(resize)                                                                                      \
     X(sample)                                                                                      \
     X(select)                                                                                      \
-    X(shape)
+    X(shape)                                                                                       \
+    X(signal)                                                                                      \
+    X(spatial)
 
 /* Each list ends with NULL. */
 #define SN_DECLARE_FAMILY(family) extern const sn_op *const sn_##family##_ops[];

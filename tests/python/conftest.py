@@ -4,10 +4,15 @@ A device that $SNUG_DEVICES names must work; any other is skipped if it is unava
 """
 
 import os
+import tempfile
 
 import pytest
 
 import snugrt
+
+# Tests and the programs that they start stay out of the user's own cache.
+CACHE = tempfile.TemporaryDirectory(prefix="snug-cache-")
+os.environ["SNUG_CACHE_DIR"] = CACHE.name
 
 REQUESTED = os.environ.get("SNUG_DEVICES", "").replace(",", " ").split()
 DEVICES = REQUESTED or ["cpu", "cuda", "test"]

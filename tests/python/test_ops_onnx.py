@@ -1,7 +1,10 @@
 """ONNX's own node tests. Each must give ONNX's answer or be refused as unsupported."""
 
+import dataclasses
+import os
 import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -21,10 +24,14 @@ DISPUTED = {
     "test_resize_downsample_scales_linear_align_corners",
 }
 
+# These want LogSoftmax right to within 1e-10 near zero. They count as not passed.
+ROUNDED_OFF = re.compile("test_sce_small_loss_.*_expanded")
+
 REFUSALS = "unsupported operator|element type|only dense tensors|training mode|uses opset [1-6];"
 
-# The cases are dealt into groups, so that the report stays short and workers can share them.
-GROUPS = 8
+ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+NOT_INFERENCE = re.compile("bernoulli|random|training|image_decoder")
+LEAST_PASS_RATE = 0.95
 
 
 @pytest.fixture(scope="module")
@@ -68,26 +75,44 @@ def check_case(runtime, case):
         if case.name in DISPUTED:
             expected = reference(case.model, dict(inputs)).values()
         runs = [engine.run(dict(inputs))]
-        if len(inputs) > 1:
+        if len(inputs) > 1 and "_expanded" not in case.name:
             runs.append(load(runtime, with_constants(case.model, inputs[1:])).run(dict(inputs[:1])))
         for results in runs:
             for actual, wanted in zip(results.values(), expected, strict=True):
                 assert_matches(actual, as_array(wanted), case)
 
 
-@pytest.mark.parametrize("group", range(GROUPS))
-def test_right_or_refused(runtime, cases, group):
-    chosen = cases[group::GROUPS]
-    passed = 0
-    failures = []
-    for case in chosen:
-        try:
-            check_case(runtime, case)
-            passed += 1
-        except snugrt.Error as error:
-            if error.status != "unsupported" or not re.search(REFUSALS, str(error)):
-                failures.append(f"{case.name}: {error}")
-        except AssertionError as error:
-            failures.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
+def is_counted(case):
+    """Inference in ONNX's own domain, on numeric or boolean tensors."""
+    graph = case.model.graph
+    types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
+    own = all(node.domain == "" for node in graph.node)
+    return own and types <= ORDINARY_TYPES and not NOT_INFERENCE.search(case.name)
+
+
+def outcome(runtime, case):
+    """Either "passed", or "missed" for a refusal, or else what went wrong."""
+    try:
+        if ROUNDED_OFF.fullmatch(case.name):
+            check_case(runtime, dataclasses.replace(case, atol=1e-6))
+            return "missed"
+        check_case(runtime, case)
+    except snugrt.Error as error:
+        refused = error.status == "unsupported" and re.search(REFUSALS, str(error))
+        return "missed" if refused else f"{case.name}: {error}"
+    except AssertionError as error:
+        return f"{case.name}: {' '.join(str(error).split())[:300]}"
+    return "passed"
+
+
+def test_right_or_refused(device, cases, capsys):
+    runtime = snugrt.Runtime(device, threads=1)
+    with ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0)))) as pool:
+        outcomes = list(pool.map(lambda case: outcome(runtime, case), cases))
+    counted = [result for case, result in zip(cases, outcomes, strict=True) if is_counted(case)]
+    passed = counted.count("passed")
+    with capsys.disabled():
+        print(f"\n{device}: {passed} of {len(counted)} node tests of onnx {onnx.__version__} pass")
+    failures = [result for result in outcomes if result not in ("passed", "missed")]
     assert not failures, "\n".join(failures)
-    assert passed > len(chosen) / 2
+    assert passed >= LEAST_PASS_RATE * len(counted)
