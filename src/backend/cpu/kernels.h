@@ -21,6 +21,10 @@
     X(concat)                                                                                      \
     X(pad)                                                                                         \
     X(gather)                                                                                      \
+    X(scatter)                                                                                     \
+    X(top_k)                                                                                       \
+    X(suppression)                                                                                 \
+    X(roi_align)                                                                                   \
     X(dnn_layer)                                                                                   \
     X(dnn_matmul)                                                                                  \
     X(dnn_pool)

@@ -105,14 +105,20 @@ typedef struct {
     sn_indexed output;
 } sn_scatter_claimed_args;
 
+/* True if the update has the last turn at its target, whose offset is then in `to`. */
+SN_ELEMENT bool sn_scatter_wins(const sn_scatter_claimed_args *args, const int64_t *coordinates,
+                                int64_t *to) {
+    int64_t claim = 0;
+    return sn_locate_indexed(&args->claims, coordinates, &claim) &&
+           sn_load_int(&args->claims.tensor, claim) == sn_locate(&args->turns, coordinates) &&
+           sn_locate_indexed(&args->output, coordinates, to);
+}
+
 SN_ELEMENT void sn_scatter_claimed_element(const sn_scatter_claimed_args *args, int64_t index) {
     int64_t coordinates[SN_MAX_RANK];
     sn_unravel(&args->updates, index, coordinates);
-    int64_t claim = 0;
     int64_t to = 0;
-    if (sn_locate_indexed(&args->claims, coordinates, &claim) &&
-        sn_load_int(&args->claims.tensor, claim) == sn_locate(&args->turns, coordinates) &&
-        sn_locate_indexed(&args->output, coordinates, &to)) {
+    if (sn_scatter_wins(args, coordinates, &to)) {
         sn_move(&args->output.tensor, to, &args->updates, sn_locate(&args->updates, coordinates));
     }
 }

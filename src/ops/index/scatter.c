@@ -20,6 +20,9 @@ enum {
 /* Up to this many turns, one pass by lanes is preferred to three by claims and their workspace. */
 #define SHORT_LANE 32
 
+/* Slices of this many elements go by claims in any case, since devices then copy them whole. */
+#define LARGE_SLICE 1024
+
 static snug_status read_reduction(const sn_node *node, sn_scatter_reduction *reduction) {
     static const char *const names[] = {
         [SN_SCATTER_NONE] = "none", [SN_SCATTER_ADD] = "add", [SN_SCATTER_MUL] = "mul",
@@ -81,12 +84,26 @@ static sn_tensor flatten_where(const sn_tensor *tensor, const int *axes, bool ne
     return result;
 }
 
+/* Indices that were expanded along an axis name whole slices, just as tuples do. */
+static void ignore_expanded_axes(const sn_tensor *indices, sn_addressing *addressing) {
+    for (int axis = 0; axis < addressing->rank; axis++) {
+        int index_axis = addressing->index_axes[axis];
+        if (addressing->data_axes[axis] >= 0 && index_axis >= 0 &&
+            indices->strides[index_axis] == 0) {
+            addressing->index_axes[axis] = -1;
+        }
+    }
+}
+
 static scatter describe(const sn_call *call, sn_addresser address) {
     scatter job = {.call = call, .addressing = sn_call_addressing(call, address)};
     (void)read_reduction(call->node, &job.reduction);
+    ignore_expanded_axes(&call->inputs[INDICES], &job.addressing);
     job.lane = flatten_where(&call->inputs[UPDATES], job.addressing.data_axes, false);
     int64_t turns = sn_tensor_count(&job.lane);
-    job.by_claims = job.reduction == SN_SCATTER_NONE && turns > SHORT_LANE && turns <= UINT32_MAX;
+    sn_tensor slice = flatten_where(&call->inputs[UPDATES], job.addressing.index_axes, false);
+    bool pays = turns > SHORT_LANE || sn_tensor_count(&slice) >= LARGE_SLICE;
+    job.by_claims = job.reduction == SN_SCATTER_NONE && pays && turns <= UINT32_MAX;
     return job;
 }
 

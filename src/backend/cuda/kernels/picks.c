@@ -1,7 +1,8 @@
-/* The kernel classes of NonZero, TopK, NonMaxSuppression and RoiAlign. */
+/* The kernel classes of NonZero, TopK, NonMaxSuppression, RoiAlign and the scatters. */
 #include "backend/cuda/kernels/picks.h"
 
 #include "backend/cuda/kernels/operands.h"
+#include "backend/scatter.h"
 #include "ops/select/select.h"
 
 static bool is_countable(const sn_operand *operand) {
@@ -169,4 +170,23 @@ const sn_kernel_class sn_cuda_roi_align_kernel = {
     .arrange = roi_align_arrange,
     .plan = roi_align_plan,
     .launch = roi_align_launch,
+};
+
+/* ScatterElements and ScatterND. */
+
+static snug_status scatter_move(const sn_frame *frame, const sn_scatter_claimed_args *args) {
+    return sn_cuda_scatter_runs(frame->stream, args);
+}
+
+static snug_status scatter_launch(const sn_step *step, const sn_frame *frame) {
+    return sn_scatter_launch(step, frame, scatter_move);
+}
+
+const sn_kernel_class sn_cuda_scatter_kernel = {
+    .name = "scatter",
+    .accepts = sn_scatter_accepts,
+    .prepare = sn_scatter_prepare,
+    .arrange = sn_scatter_arrange,
+    .plan = sn_scatter_plan,
+    .launch = scatter_launch,
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/items.h"
+#include "ops/index/elements.h"
 #include "ops/sample/elements.h"
 #include "ops/select/elements.h"
 
@@ -49,6 +50,9 @@ snug_status sn_cuda_roi_align(snug_stream stream, const sn_roi_align_args *args)
 /* The same, followed by the running total. */
 snug_status sn_cuda_mark_nonzero(snug_stream stream, const sn_mark_nonzero_args *args,
                                  int64_t *total);
+
+/* As an sn_scatter_mover. */
+snug_status sn_cuda_scatter_runs(snug_stream stream, const sn_scatter_claimed_args *args);
 
 #ifdef __cplusplus
 }
