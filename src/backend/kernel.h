@@ -86,6 +86,7 @@ typedef struct sn_kernel_class {
     bool (*accepts)(const sn_device *device, const sn_node *node);
 
     /* May be NULL. The data of constants is gone afterwards, except that of host inputs.
+     * Of a large constant whose packing it changes, it may read the data only if that is private.
      * `release` is called even if this fails. */
     snug_status (*prepare)(sn_kernel *kernel, sn_weights *weights);
     void (*release)(sn_kernel *kernel);

@@ -42,6 +42,19 @@ snug_status sn_blob_create(size_t size, sn_blob **blob) {
     return SNUG_OK;
 }
 
+sn_blob *sn_blob_map(int file, size_t size) {
+    sn_blob *blob = NULL;
+    if (size < SMALLEST_MAPPED || wrap(NULL, size, &blob) != SNUG_OK) {
+        return NULL;
+    }
+    blob->data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    if (blob->data == MAP_FAILED) {
+        sn_free(blob);
+        return NULL;
+    }
+    return blob;
+}
+
 snug_status sn_blob_slice(sn_blob *parent, size_t offset, size_t size, sn_blob **blob) {
     SN_TRY(wrap((char *)parent->data + offset, size, blob));
     (*blob)->parent = sn_blob_retain(parent);

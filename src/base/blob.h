@@ -15,6 +15,10 @@ typedef struct sn_blob {
 /* Uninitialised bytes aligned to 64. */
 SNUG_MUST_CHECK snug_status sn_blob_create(size_t size, sn_blob **blob);
 
+/* A private mapping of an open file's first `size` bytes. NULL if it is small or cannot be mapped.
+ */
+sn_blob *sn_blob_map(int file, size_t size);
+
 /* A part of `parent`, which it keeps alive. The caller has checked the range. */
 SNUG_MUST_CHECK snug_status sn_blob_slice(sn_blob *parent, size_t offset, size_t size,
                                           sn_blob **blob);

@@ -3,8 +3,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,7 +33,7 @@ static snug_status read_exactly(int file, const char *path, sn_blob *content) {
     return SNUG_OK;
 }
 
-static snug_status read_open_file(int file, const char *path, sn_blob **content) {
+static snug_status read_open_file(int file, const char *path, bool maps, sn_blob **content) {
     struct stat facts;
     if (fstat(file, &facts) != 0) {
         return fail_with_errno("read", path);
@@ -39,6 +41,10 @@ static snug_status read_open_file(int file, const char *path, sn_blob **content)
     if (!S_ISREG(facts.st_mode)) {
         return sn_fail(SNUG_IO_ERROR, "cannot read %s: it is %s", path,
                        S_ISDIR(facts.st_mode) ? "a folder, not a file" : "not a regular file");
+    }
+    *content = maps ? sn_blob_map(file, (size_t)facts.st_size) : NULL;
+    if (*content != NULL) {
+        return SNUG_OK;
     }
     SN_TRY_IN(sn_blob_create((size_t)facts.st_size, content), "%s", path);
     snug_status status = read_exactly(file, path, *content);
@@ -49,15 +55,23 @@ static snug_status read_open_file(int file, const char *path, sn_blob **content)
     return status;
 }
 
-snug_status sn_file_read(const char *path, sn_blob **content) {
+static snug_status load(const char *path, bool maps, sn_blob **content) {
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0) {
         return fail_with_errno("open", path);
     }
-    snug_status status = read_open_file(file, path, content);
+    snug_status status = read_open_file(file, path, maps, content);
     close(file);
     return status;
+}
+
+snug_status sn_file_read(const char *path, sn_blob **content) {
+    return load(path, false, content);
+}
+
+snug_status sn_file_map(const char *path, sn_blob **content) {
+    return load(path, true, content);
 }
 
 static bool write_pieces(int file, const sn_span *pieces, size_t count) {
@@ -74,7 +88,7 @@ static bool write_pieces(int file, const sn_span *pieces, size_t count) {
     return fsync(file) == 0;
 }
 
-/* Creates a file with a new name in the folder of `path`. */
+/* Creates a file with a new name in the folder of `path`, locked for as long as it is open. */
 static snug_status create_beside(const char *path, char **name, int *file) {
     static atomic_uint serial;
     const char *slash = strrchr(path, '/');
@@ -86,11 +100,38 @@ static snug_status create_beside(const char *path, char **name, int *file) {
         SN_TRY(sn_text_finish(&text, name));
         *file = open(*name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (*file >= 0) {
+            (void)flock(*file, LOCK_EX | LOCK_NB);
             return SNUG_OK;
         }
         snug_status status = errno == EEXIST ? SNUG_OK : fail_with_errno("write", path);
         sn_free(*name);
         SN_TRY(status);
+    }
+}
+
+bool sn_file_is_abandoned(const char *path) {
+    const char *slash = strrchr(path, '/');
+    if (fnmatch(".snug-*-*.partial", slash != NULL ? slash + 1 : path, 0) != 0) {
+        return false;
+    }
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    bool abandoned = file >= 0 && flock(file, LOCK_SH | LOCK_NB) == 0;
+    if (file >= 0) {
+        close(file);
+    }
+    return abandoned;
+}
+
+/* Makes a rename last, where the system allows it. Cuts `temporary` down to its folder. */
+static void sync_folder(char *temporary) {
+    char *slash = strrchr(temporary, '/');
+    if (slash != NULL) {
+        slash[1] = '\0';
+    }
+    int folder = open(slash != NULL ? temporary : ".", O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+    if (folder >= 0) {
+        (void)fsync(folder);
+        close(folder);
     }
 }
 
@@ -106,6 +147,8 @@ snug_status sn_file_write(const char *path, const sn_span *pieces, size_t count)
     if (!write_pieces(file, pieces, count) || rename(temporary, path) != 0) {
         status = fail_with_errno("write", path);
         unlink(temporary);
+    } else {
+        sync_folder(temporary);
     }
     close(file);
     sn_free(temporary);
@@ -129,5 +172,13 @@ snug_status sn_make_folders(const char *path) {
         }
     }
     sn_free(prefix);
+    return status;
+}
+
+snug_status sn_make_folders_for(char *path) {
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    snug_status status = sn_make_folders(path);
+    *slash = '/';
     return status;
 }

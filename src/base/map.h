@@ -33,3 +33,7 @@ typedef struct sn_digest {
 } sn_digest;
 
 sn_digest sn_digest_of(const void *bytes, size_t size);
+
+static inline bool sn_digests_equal(sn_digest a, sn_digest b) {
+    return a.low == b.low && a.high == b.high;
+}

@@ -32,7 +32,8 @@ enum {
     SECTION_SETTINGS = 1,
     SECTION_MODEL = 2,
     SECTION_EXTERNAL_DATA = 3,
-    SECTION_COUNT = 3,
+    SECTION_ARITHMETIC = 4, /* present only if it differs from the defaults */
+    SECTION_COUNT = 4,
     SECTION_REQUIRED = 1 << 0, /* a reader that does not know the type must refuse the file */
 };
 
@@ -44,6 +45,10 @@ static sn_digest checksum_of(const sn_blob *content) {
 bool sn_is_engine_file(const sn_blob *content) {
     return content->size > 4 &&
            memcmp(content->data, magic, SN_MIN(content->size, sizeof magic)) == 0;
+}
+
+sn_digest sn_engine_file_digest(const sn_blob *content) {
+    return sn_digest_of(content->data, SN_MIN(content->size, sizeof(file_header)));
 }
 
 /* ---- Writing ---- */
@@ -110,20 +115,35 @@ static void put_pieces(writer *out, const sn_engine_file *file) {
     }
 }
 
+static void put_arithmetic(writer *out, const sn_engine_file *file) {
+    put_number(out, file->settings.loop_limit);
+    put_number(out, file->settings.fp32_node_count);
+    for (size_t i = 0; i < file->settings.fp32_node_count; i++) {
+        put_string(out, file->settings.fp32_nodes[i]);
+    }
+}
+
+static uint32_t count_sections(const sn_engine_file *file) {
+    bool has_defaults = file->settings.loop_limit == 0 && file->settings.fp32_node_count == 0;
+    return has_defaults ? SECTION_EXTERNAL_DATA : SECTION_ARITHMETIC;
+}
+
 static void put_sections(writer *out, const sn_engine_file *file) {
     static void (*const fillers[])(writer *, const sn_engine_file *) = {
         [SECTION_SETTINGS] = put_settings,
         [SECTION_MODEL] = put_model,
         [SECTION_EXTERNAL_DATA] = put_pieces,
+        [SECTION_ARITHMETIC] = put_arithmetic,
     };
     section_entry table[SECTION_COUNT];
-    out->at = sizeof(file_header) + sizeof table;
-    for (uint32_t type = 1; type <= SECTION_COUNT; type++) {
+    uint32_t count = count_sections(file);
+    out->at = sizeof(file_header) + count * sizeof *table;
+    for (uint32_t type = 1; type <= count; type++) {
         size_t start = out->at = sn_round_up(out->at, SECTION_ALIGNMENT);
         fillers[type](out, file);
         table[type - 1] = (section_entry){type, SECTION_REQUIRED, start, out->at - start};
     }
-    put_at(out, sizeof(file_header), table, sizeof table);
+    put_at(out, sizeof(file_header), table, count * sizeof *table);
 }
 
 snug_status sn_engine_file_write(const sn_engine_file *file, const char *path) {
@@ -136,7 +156,7 @@ snug_status sn_engine_file_write(const sn_engine_file *file, const char *path) {
 
     file_header *header = content->data;
     *header = (file_header){
-        .version = FORMAT_VERSION, .size = content->size, .section_count = SECTION_COUNT};
+        .version = FORMAT_VERSION, .size = content->size, .section_count = count_sections(file)};
     memcpy(header->magic, magic, sizeof magic);
     header->checksum = checksum_of(content);
     snug_status status = sn_file_write(path, &(sn_span){content->data, content->size}, 1);
@@ -237,6 +257,18 @@ static snug_status take_settings(reader *in, sn_settings *settings) {
     return SNUG_OK;
 }
 
+static snug_status take_arithmetic(reader *in, sn_settings *settings) {
+    void *items;
+    SN_TRY(take_number(in, &settings->loop_limit));
+    SN_TRY(take_list(in, sizeof(char *), &items, &settings->fp32_node_count));
+    const char **names = items;
+    settings->fp32_nodes = names;
+    for (size_t i = 0; i < settings->fp32_node_count; i++) {
+        SN_TRY(take_string(in, &names[i]));
+    }
+    return SNUG_OK;
+}
+
 static snug_status take_pieces(reader *in, sn_engine_file *file) {
     void *items;
     SN_TRY(take_list(in, sizeof(sn_external_piece), &items, &file->piece_count));
@@ -313,12 +345,15 @@ snug_status sn_engine_file_parse(const sn_blob *content, sn_arena *arena, sn_eng
     for (size_t i = 0; i < header.section_count; i++) {
         SN_TRY(locate_section(content, i, sections));
     }
-    for (int type = 1; type <= SECTION_COUNT; type++) {
+    for (int type = 1; type <= SECTION_EXTERNAL_DATA; type++) {
         if (sections[type].data == NULL) {
             return damaged("a section is missing");
         }
     }
-    file->model = sections[SECTION_MODEL];
+    *file = (sn_engine_file){.model = sections[SECTION_MODEL]};
+    if (sections[SECTION_ARITHMETIC].data != NULL) {
+        SN_TRY(take_arithmetic(&(reader){sections[SECTION_ARITHMETIC], 0, arena}, &file->settings));
+    }
     SN_TRY(take_settings(&(reader){sections[SECTION_SETTINGS], 0, arena}, &file->settings));
     return take_pieces(&(reader){sections[SECTION_EXTERNAL_DATA], 0, arena}, file);
 }

@@ -22,6 +22,9 @@ typedef struct sn_engine_file {
 /* Goes by the magic alone, so it is true of a damaged file too. */
 bool sn_is_engine_file(const sn_blob *content);
 
+/* Stands for a file's content, provided that sn_engine_file_parse accepts it. */
+sn_digest sn_engine_file_digest(const sn_blob *content);
+
 /* The spans borrow `content`; settings and names are allocated from `arena`. */
 SNUG_MUST_CHECK snug_status sn_engine_file_parse(const sn_blob *content, sn_arena *arena,
                                                  sn_engine_file *file);

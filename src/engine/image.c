@@ -1,6 +1,7 @@
 /* The weight image while it is being built. It is mapped memory, so it grows without a copy. */
 #include "engine/image.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 #include "ops/evaluate.h"
@@ -52,6 +53,20 @@ static snug_status pack(sn_image *image, const sn_value *value, sn_operand *oper
     return SNUG_OK;
 }
 
+static snug_status adopt(sn_image *image, const sn_prepacked *packed, bool is_private,
+                         sn_operand *operand) {
+    const sn_tensor *wanted = &operand->tensor;
+    if (is_private || packed->form.dtype != wanted->dtype ||
+        memcmp(packed->form.strides, wanted->strides, (size_t)wanted->rank * sizeof(int64_t)) !=
+            0) {
+        return sn_fail(SNUG_INVALID_MODEL, "the weights were packed for another kernel");
+    }
+    void *memory = NULL;
+    SN_TRY(add_bytes(&image->weights, packed->bytes.size, &operand->offset, &memory));
+    memcpy(memory, packed->bytes.data, packed->bytes.size);
+    return SNUG_OK;
+}
+
 snug_status sn_image_add_constant(sn_image *image, const sn_value *value, sn_packing packing,
                                   sn_operand **operand) {
     sn_type type = value->type;
@@ -71,7 +86,9 @@ snug_status sn_image_add_constant(sn_image *image, const sn_value *value, sn_pac
         .space = SN_SPACE_WEIGHTS,
         .alignment = SN_BUFFER_ALIGNMENT,
     };
-    if (!packing.is_private) {
+    if (image->prepacked != NULL && image->prepacked[value->id].bytes.data != NULL) {
+        SN_TRY(adopt(image, &image->prepacked[value->id], packing.is_private, *operand));
+    } else if (!packing.is_private) {
         SN_TRY(pack(image, value, *operand));
     }
     return sn_map_put(&image->packed, key, sizeof key, *operand);

@@ -2,14 +2,21 @@
 #pragma once
 
 #include "backend/kernel.h"
-#include "base/map.h"
+#include "base/file.h"
+
+/* A constant that an earlier build has packed. Zero is none. */
+typedef struct sn_prepacked {
+    sn_tensor form;
+    sn_span bytes;
+} sn_prepacked;
 
 typedef struct sn_image {
     sn_weights weights; /* what kernels see of it */
     char *bytes;
     size_t size;
     size_t capacity;
-    sn_map packed; /* each constant's operand, by value and packing */
+    sn_map packed;                 /* each constant's operand, by value and packing */
+    const sn_prepacked *prepacked; /* by value id, or NULL */
     sn_arena *arena;
 } sn_image;
 

@@ -1,7 +1,8 @@
 /* Compiles a model for a device: runs the passes, picks kernels, and packs the weights. */
 #include "engine/program.h"
 
-#include "engine/image.h"
+#include <string.h>
+
 #include "passes/passes.h"
 
 /* A constant that crosses a branch's border may be needed on the host on the other side. Up to
@@ -11,27 +12,21 @@
 /* Any constant up to this size stays too, so that the planner can evaluate small nodes. */
 #define LARGEST_KEPT_CONSTANT 64
 
+#define REPORTS_WHILE_PACKING 20
+
 typedef struct compiler {
     sn_program *program;
     sn_image image;
+    sn_progress *progress;
     size_t *packed_uses; /* by value id */
     SN_VECTOR(sn_kernel *) kernels;
 } compiler;
 
-static snug_status settle_precision(const sn_device *device, snug_precision asked,
-                                    snug_precision *precision) {
-    switch (asked) {
-    case SNUG_PRECISION_DEFAULT:
-    case SNUG_PRECISION_TF32:
-        *precision = device->has_tf32 ? SNUG_PRECISION_TF32 : SNUG_PRECISION_FP32;
-        return SNUG_OK;
-    case SNUG_PRECISION_FP32:
-    case SNUG_PRECISION_FP16:
-    case SNUG_PRECISION_BF16:
-        *precision = device->has_half ? asked : SNUG_PRECISION_FP32;
-        return SNUG_OK;
+snug_precision sn_precision_in_use(const sn_device *device, snug_precision asked) {
+    if (asked == SNUG_PRECISION_DEFAULT || asked == SNUG_PRECISION_TF32) {
+        return device->has_tf32 ? SNUG_PRECISION_TF32 : SNUG_PRECISION_FP32;
     }
-    return sn_fail(SNUG_INVALID_ARGUMENT, "%d is not a precision", (int)asked);
+    return device->has_half ? asked : SNUG_PRECISION_FP32;
 }
 
 static bool launches(const sn_node *node) {
@@ -116,7 +111,11 @@ static snug_status compile_node(compiler *self, const sn_node *node) {
         program->host_nodes++;
         return SNUG_OK;
     }
-    program->device_nodes++;
+    if (program->device_nodes++ % (program->model->nodes.count / REPORTS_WHILE_PACKING + 1) == 0) {
+        double done = (double)program->device_nodes / (double)program->model->nodes.count;
+        SN_TRY(sn_report(self->progress, "packing",
+                         SN_AT_PACKING + done * (SN_AT_KERNELS - SN_AT_PACKING)));
+    }
     program->data_dependent |= sn_node_waits(node);
     if (launches(node)) {
         SN_TRY(prepare_kernel(self, node));
@@ -152,6 +151,21 @@ static void drop_unused_constants(sn_model *model) {
     }
 }
 
+/* A constant that stays on the host must not keep a whole file in memory, or mapped. */
+static snug_status detach_constants(sn_model *model) {
+    for (size_t i = 0; i < model->values.count; i++) {
+        sn_blob *slice = model->values.items[i]->data;
+        if (slice != NULL && slice->parent != NULL) {
+            sn_blob *copy = NULL;
+            SN_TRY(sn_blob_create(slice->size, &copy));
+            memcpy(copy->data, slice->data, slice->size);
+            model->values.items[i]->data = copy;
+            sn_blob_release(slice);
+        }
+    }
+    return SNUG_OK;
+}
+
 static snug_status lower(compiler *self) {
     sn_program *program = self->program;
     sn_model *model = program->model;
@@ -165,14 +179,15 @@ static snug_status lower(compiler *self) {
     }
     drop_unused_constants(model);
     SN_TRY(compile_graph(self, model->main));
+    SN_TRY(detach_constants(model));
+    SN_TRY(sn_report(self->progress, "compiling", SN_AT_KERNELS));
     if (backend->finish_kernels == NULL) {
         return SNUG_OK;
     }
     return backend->finish_kernels(program->device, self->kernels.items, self->kernels.count);
 }
 
-static snug_status compile(sn_program *program, const sn_program_options *options) {
-    SN_TRY(settle_precision(program->device, options->precision, &program->precision));
+snug_status sn_program_optimise(sn_program *program, const sn_program_options *options) {
     const sn_pass_options pass_options = {
         .precision = program->precision,
         .has_half = program->device->has_half,
@@ -182,10 +197,16 @@ static snug_status compile(sn_program *program, const sn_program_options *option
         .fp32_node_count = options->fp32_node_count,
     };
     SN_TRY(sn_run_passes(program->model, &pass_options));
-    SN_TRY(sn_dims_status(program->model->dims));
+    return sn_dims_status(program->model->dims);
+}
+
+snug_status sn_program_lower(sn_program *program, const sn_prepacked *prepacked,
+                             sn_progress *progress) {
     program->rows_independent = sn_rows_independent(program->model);
 
-    compiler self = {.program = program, .image = sn_image_start(&program->arena)};
+    compiler self = {
+        .program = program, .image = sn_image_start(&program->arena), .progress = progress};
+    self.image.prepacked = prepacked;
     snug_status status = lower(&self);
     sn_image_finish(&self.image);
     program->image = self.image.bytes;
@@ -196,8 +217,8 @@ static snug_status compile(sn_program *program, const sn_program_options *option
     return status;
 }
 
-snug_status sn_program_compile(sn_device *device, sn_model *model,
-                               const sn_program_options *options, sn_program **program) {
+snug_status sn_program_create(sn_device *device, sn_model *model, const sn_program_options *options,
+                              sn_program **program) {
     *program = sn_alloc(1, sizeof **program);
     if (*program == NULL) {
         sn_model_release(model);
@@ -206,15 +227,11 @@ snug_status sn_program_compile(sn_device *device, sn_model *model,
     **program = (sn_program){
         .device = device,
         .model = model,
+        .precision = sn_precision_in_use(device, options->precision),
         .loop_limit = options->loop_limit > 0 ? options->loop_limit : SNUG_DEFAULT_LOOP_LIMIT,
         .imported_nodes = model->nodes.count,
     };
-    snug_status status = compile(*program, options);
-    if (status != SNUG_OK) {
-        sn_program_release(*program);
-        *program = NULL;
-    }
-    return status;
+    return SNUG_OK;
 }
 
 void sn_program_drop_image(sn_program *program) {

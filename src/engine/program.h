@@ -3,6 +3,8 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "engine/image.h"
+#include "engine/progress.h"
 
 typedef struct sn_program_options {
     snug_precision precision;
@@ -10,6 +12,7 @@ typedef struct sn_program_options {
     const char *const *fp32_nodes;
     size_t fp32_node_count;
     uint64_t loop_limit; /* 0 for the default */
+    sn_progress *progress;
 } sn_program_options;
 
 typedef struct sn_program {
@@ -34,10 +37,20 @@ typedef struct sn_program {
     sn_arena arena;
 } sn_program;
 
-/* Takes over `model`, even if it fails. */
-SNUG_MUST_CHECK snug_status sn_program_compile(sn_device *device, sn_model *model,
-                                               const sn_program_options *options,
-                                               sn_program **program);
+snug_precision sn_precision_in_use(const sn_device *device, snug_precision asked);
+
+/* A program is created, optimised unless its model has been already, and lowered. Creating takes
+ * over `model`, even if it fails. After any other failure the program can only be released. */
+SNUG_MUST_CHECK snug_status sn_program_create(sn_device *device, sn_model *model,
+                                              const sn_program_options *options,
+                                              sn_program **program);
+SNUG_MUST_CHECK snug_status sn_program_optimise(sn_program *program,
+                                                const sn_program_options *options);
+
+/* Picks kernels and packs the weights. `prepacked` is by value id, or NULL; if the kernels want
+ * another form of one, the result is SNUG_INVALID_MODEL. */
+SNUG_MUST_CHECK snug_status sn_program_lower(sn_program *program, const sn_prepacked *prepacked,
+                                             sn_progress *progress);
 
 /* Frees the image once the runtime has its own copy. image_size stays. */
 void sn_program_drop_image(sn_program *program);

@@ -19,14 +19,38 @@ typedef struct external_record {
 
 struct sn_source {
     sn_arena arena;
-    char *path; /* NULL if the source is `bytes` */
-    sn_blob *bytes;
+    char *path;       /* NULL for memory, whose content is never dropped */
+    sn_blob *content; /* or NULL */
     sn_digest digest;
     sn_folder folder;
-    SN_VECTOR(external_record) records;
+    bool imported;
+    SN_VECTOR(external_record) records; /* in the order of reading */
     bool is_engine_file;
+    sn_engine_file file; /* its spans last as long as the content */
     sn_settings settings;
 };
+
+static sn_digest digest_of_file(const sn_blob *content) {
+    return sn_is_engine_file(content) ? sn_engine_file_digest(content)
+                                      : sn_digest_of(content->data, content->size);
+}
+
+static snug_status check_unchanged(sn_digest found, sn_digest expected, const char *name) {
+    if (!sn_digests_equal(found, expected)) {
+        return sn_fail(SNUG_IO_ERROR, "'%s' has changed since the model was loaded", name);
+    }
+    return SNUG_OK;
+}
+
+static snug_status read_again(const sn_source *source, sn_blob **content) {
+    SN_TRY(sn_file_read(source->path, content));
+    snug_status status = check_unchanged(digest_of_file(*content), source->digest, source->path);
+    if (status != SNUG_OK) {
+        sn_blob_release(*content);
+        *content = NULL;
+    }
+    return status;
+}
 
 /* ---- External data during import ---- */
 
@@ -47,16 +71,16 @@ static snug_status record_piece(piece_index *index, const char *location, size_t
     if (sn_map_get(&index->pieces, &key, sizeof key) != NULL) {
         return SNUG_OK;
     }
-    external_record record = {
-        .location = sn_arena_string(&source->arena, location, strlen(location)),
-        .offset = offset,
-        .length = data->size,
-        .digest = sn_digest_of(data->data, data->size),
-    };
-    if (record.location == NULL) {
-        return sn_fail_host_memory();
+    sn_digest digest = sn_digest_of(data->data, data->size);
+    if (source->imported) {
+        SN_TRY(
+            check_unchanged(digest, source->records.items[index->pieces.count].digest, location));
+    } else {
+        const external_record record = {sn_arena_string(&source->arena, location, strlen(location)),
+                                        offset, data->size, digest};
+        SN_TRY(record.location != NULL ? sn_vector_push(&source->records, record)
+                                       : sn_fail_host_memory());
     }
-    SN_TRY(sn_vector_push(&source->records, record));
     return sn_map_put(&index->pieces, &key, sizeof key, source);
 }
 
@@ -83,74 +107,113 @@ static snug_status read_from_engine_file(void *user, const char *location, size_
         return sn_fail(SNUG_INVALID_MODEL, "the engine file lacks the external data '%.200s'",
                        location);
     }
+    sn_blob *whole = index->source->content;
+    /* Import may normalise what it gets, so it gets no part of a copy that is kept for saving. */
+    if (index->source->path != NULL) {
+        size_t start = (size_t)((const char *)content->data - (const char *)whole->data);
+        return sn_blob_slice(whole, start, length, data);
+    }
     SN_TRY(sn_blob_create(length, data));
     memcpy((*data)->data, content->data, length);
     return SNUG_OK;
 }
 
-/* ---- Opening ---- */
+/* ---- Importing ---- */
 
-static snug_status import_engine_file(piece_index *index, sn_blob *content, sn_model **model) {
-    sn_source *source = index->source;
-    sn_engine_file file;
-    SN_TRY(sn_engine_file_parse(content, &source->arena, &file));
-    source->is_engine_file = true;
-    source->settings = file.settings;
-    for (size_t i = 0; i < file.piece_count; i++) {
-        const sn_external_piece *piece = &file.pieces[i];
+static snug_status import_engine_file(piece_index *index, sn_model **model) {
+    sn_blob *content = index->source->content;
+    const sn_engine_file *file = &index->source->file;
+    for (size_t i = 0; i < file->piece_count; i++) {
+        const sn_external_piece *piece = &file->pieces[i];
         sn_digest key = piece_key(piece->location, piece->offset, piece->content.size);
         SN_TRY(sn_map_put(&index->pieces, &key, sizeof key, (void *)&piece->content));
     }
     sn_blob *onnx;
-    size_t start = (size_t)((const char *)file.model.data - (const char *)content->data);
-    SN_TRY(sn_blob_slice(content, start, file.model.size, &onnx));
+    size_t start = (size_t)((const char *)file->model.data - (const char *)content->data);
+    SN_TRY(sn_blob_slice(content, start, file->model.size, &onnx));
     snug_status status =
         sn_onnx_import(onnx, &(sn_external_reader){read_from_engine_file, index}, model);
     sn_blob_release(onnx);
     return status;
 }
 
-static snug_status import_onnx(piece_index *index, const sn_blob *content, sn_model **model) {
-    SN_TRY(sn_refuse_foreign_file(content));
-    sn_external_reader reader = {read_from_folder, index};
-    return sn_onnx_import(content, index->source->folder.path != NULL ? &reader : NULL, model);
-}
-
-static snug_status import(sn_source *source, sn_blob *content, sn_model **model) {
-    piece_index index = {.source = source};
-    snug_status status = sn_is_engine_file(content) ? import_engine_file(&index, content, model)
-                                                    : import_onnx(&index, content, model);
-    sn_map_release(&index.pieces, NULL);
+static snug_status check_content(sn_source *source) {
+    snug_status status = source->is_engine_file
+                             ? sn_engine_file_parse(source->content, &source->arena, &source->file)
+                             : sn_refuse_foreign_file(source->content);
+    if (status != SNUG_OK) {
+        sn_source_drop_content(source);
+    }
     return status;
 }
 
-static snug_status open_path(sn_source *source, const char *path, sn_model **model) {
+snug_status sn_source_import(sn_source *source, sn_model **model) {
+    if (source->content == NULL) {
+        SN_TRY(read_again(source, &source->content));
+        SN_TRY(check_content(source));
+    }
+    piece_index index = {.source = source};
+    const sn_external_reader from_folder = {read_from_folder, &index};
+    snug_status status =
+        source->is_engine_file
+            ? import_engine_file(&index, model)
+            : sn_onnx_import(source->content, source->path != NULL ? &from_folder : NULL, model);
+    sn_map_release(&index.pieces, NULL);
+    if (!source->imported) {
+        source->imported = status == SNUG_OK;
+        source->records.count = source->imported ? source->records.count : 0;
+    }
+    return status;
+}
+
+void sn_source_drop_content(sn_source *source) {
+    if (source->path != NULL) {
+        sn_blob_release(source->content);
+        source->content = NULL;
+    }
+}
+
+/* ---- Opening ---- */
+
+static snug_status identify(sn_source *source) {
+    source->is_engine_file = sn_is_engine_file(source->content);
+    SN_TRY(check_content(source));
+    source->digest = digest_of_file(source->content);
+    source->settings = source->file.settings;
+    return SNUG_OK;
+}
+
+/* Exporters overwrite ONNX files in place, so only a .snug file stays mapped. */
+static snug_status read_path(const char *path, bool maps, sn_blob **content) {
+    if (maps) {
+        SN_TRY(sn_file_map(path, content));
+        if (sn_is_engine_file(*content)) {
+            return SNUG_OK;
+        }
+        sn_blob_release(*content);
+        *content = NULL;
+    }
+    return sn_file_read(path, content);
+}
+
+static snug_status open_path(sn_source *source, const char *path, bool maps) {
     struct stat info;
     if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
         return sn_fail(SNUG_INVALID_MODEL, "%s: this is a folder; " SN_EXPECTED_FILE, path);
     }
-    sn_blob *content;
-    SN_TRY(sn_file_read(path, &content));
-    source->digest = sn_digest_of(content->data, content->size);
-    snug_status status = sn_real_path(path, &source->path);
-    if (status == SNUG_OK) {
-        status = sn_folder_of(path, &source->folder);
-    }
-    if (status == SNUG_OK) {
-        status = import(source, content, model);
-    }
-    sn_blob_release(content);
-    SN_TRY_IN(status, "%s", path);
+    SN_TRY(read_path(path, maps, &source->content));
+    SN_TRY_IN(sn_real_path(path, &source->path), "%s", path);
+    SN_TRY_IN(sn_folder_of(path, &source->folder), "%s", path);
+    SN_TRY_IN(identify(source), "%s", path);
     return SNUG_OK;
 }
 
-static snug_status open_memory(sn_source *source, const void *bytes, size_t size,
-                               sn_model **model) {
-    SN_TRY(sn_blob_create(size, &source->bytes));
+static snug_status open_memory(sn_source *source, const void *bytes, size_t size) {
+    SN_TRY(sn_blob_create(size, &source->content));
     if (size > 0) {
-        memcpy(source->bytes->data, bytes, size);
+        memcpy(source->content->data, bytes, size);
     }
-    return import(source, source->bytes, model);
+    return identify(source);
 }
 
 static snug_status hand_over(snug_status status, sn_source *opened, sn_source **source) {
@@ -162,16 +225,15 @@ static snug_status hand_over(snug_status status, sn_source *opened, sn_source **
     return SNUG_OK;
 }
 
-snug_status sn_source_open(const char *path, sn_source **source, sn_model **model) {
+snug_status sn_source_open(const char *path, bool maps, sn_source **source) {
     sn_source *opened = sn_alloc(1, sizeof *opened);
-    return opened != NULL ? hand_over(open_path(opened, path, model), opened, source)
+    return opened != NULL ? hand_over(open_path(opened, path, maps), opened, source)
                           : sn_fail_host_memory();
 }
 
-snug_status sn_source_open_memory(const void *bytes, size_t size, sn_source **source,
-                                  sn_model **model) {
+snug_status sn_source_open_memory(const void *bytes, size_t size, sn_source **source) {
     sn_source *opened = sn_alloc(1, sizeof *opened);
-    return opened != NULL ? hand_over(open_memory(opened, bytes, size, model), opened, source)
+    return opened != NULL ? hand_over(open_memory(opened, bytes, size), opened, source)
                           : sn_fail_host_memory();
 }
 
@@ -181,10 +243,23 @@ void sn_source_release(sn_source *source) {
     }
     sn_arena_release(&source->arena);
     sn_free(source->path);
-    sn_blob_release(source->bytes);
+    sn_blob_release(source->content);
     sn_folder_release(&source->folder);
     sn_vector_release(&source->records);
     sn_free(source);
+}
+
+sn_digest sn_source_digest(const sn_source *source) {
+    sn_digest digest = source->digest;
+    for (size_t i = 0; i < source->records.count; i++) {
+        const sn_digest pair[] = {digest, source->records.items[i].digest};
+        digest = sn_digest_of(pair, sizeof pair);
+    }
+    return digest;
+}
+
+const char *sn_source_path(const sn_source *source) {
+    return source->path;
 }
 
 const sn_settings *sn_source_settings(const sn_source *source) {
@@ -200,14 +275,6 @@ typedef struct gathering {
     SN_VECTOR(sn_blob *) pieces;
 } gathering;
 
-static snug_status check_unchanged(const sn_blob *content, sn_digest expected, const char *name) {
-    sn_digest digest = sn_digest_of(content->data, content->size);
-    if (digest.low != expected.low || digest.high != expected.high) {
-        return sn_fail(SNUG_IO_ERROR, "'%s' has changed since the model was loaded", name);
-    }
-    return SNUG_OK;
-}
-
 static snug_status gather_pieces(const sn_source *source, gathering *held, sn_engine_file *file) {
     size_t count = source->records.count;
     sn_external_piece *pieces = sn_arena_alloc(&held->arena, SN_MAX(count, 1), sizeof *pieces);
@@ -221,7 +288,8 @@ static snug_status gather_pieces(const sn_source *source, gathering *held, sn_en
         SN_TRY(sn_folder_read(&source->folder, record->location, record->offset, record->length,
                               &data));
         held->pieces.items[held->pieces.count++] = data;
-        SN_TRY(check_unchanged(data, record->digest, record->location));
+        SN_TRY(check_unchanged(sn_digest_of(data->data, data->size), record->digest,
+                               record->location));
         pieces[i] = (sn_external_piece){record->location, record->offset, {data->data, data->size}};
     }
     file->pieces = pieces;
@@ -231,10 +299,9 @@ static snug_status gather_pieces(const sn_source *source, gathering *held, sn_en
 
 static snug_status gather(const sn_source *source, gathering *held, sn_engine_file *file) {
     if (source->path != NULL) {
-        SN_TRY(sn_file_read(source->path, &held->content));
-        SN_TRY(check_unchanged(held->content, source->digest, source->path));
+        SN_TRY(read_again(source, &held->content));
     } else {
-        held->content = sn_blob_retain(source->bytes);
+        held->content = sn_blob_retain(source->content);
     }
     if (source->is_engine_file) {
         return sn_engine_file_parse(held->content, &held->arena, file);

@@ -1,6 +1,7 @@
 /* Where an engine came from: an ONNX file with its external data, or a .snug file. */
 #pragma once
 
+#include "base/map.h"
 #include "ir/graph.h"
 
 typedef struct sn_source sn_source;
@@ -10,14 +11,30 @@ typedef struct sn_settings {
     snug_precision precision;
     const snug_profile *profiles;
     size_t profile_count;
+    const char *const *fp32_nodes;
+    size_t fp32_node_count;
+    uint64_t loop_limit;
 } sn_settings;
 
-/* Both import the model. The source keeps what saving needs: a path and a digest, or for memory
- * a copy. Messages name the file, and say what it is if it is some other known kind. */
-SNUG_MUST_CHECK snug_status sn_source_open(const char *path, sn_source **source, sn_model **model);
+/* Both read the model's file. The source keeps what saving needs: a path and digests, or for memory
+ * a copy. Messages name the file, and say what it is if it is some other known kind.
+ * With `maps`, a .snug file is mapped, so it must not be overwritten until its content is dropped.
+ */
+SNUG_MUST_CHECK snug_status sn_source_open(const char *path, bool maps, sn_source **source);
 SNUG_MUST_CHECK snug_status sn_source_open_memory(const void *bytes, size_t size,
-                                                  sn_source **source, sn_model **model);
+                                                  sn_source **source);
 void sn_source_release(sn_source *source);
+
+/* May be called again, even after the content is dropped, but fails if the files have changed.
+ * Only the first call changes what the functions below it see. */
+SNUG_MUST_CHECK snug_status sn_source_import(sn_source *source, sn_model **model);
+void sn_source_drop_content(sn_source *source);
+
+/* Of the file, and once it has been imported, of the external data that it reads too. */
+sn_digest sn_source_digest(const sn_source *source);
+
+/* Absolute, or NULL for memory. */
+const char *sn_source_path(const sn_source *source);
 
 /* NULL unless the source is a .snug file. */
 const sn_settings *sn_source_settings(const sn_source *source);

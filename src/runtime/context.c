@@ -3,6 +3,13 @@
 
 #include "ops/evaluate.h"
 
+snug_status sn_check_idle(const snug_context *context) {
+    if (context->job.pending) {
+        return sn_fail(SNUG_INVALID_ARGUMENT, "the context is busy with a submitted request");
+    }
+    return SNUG_OK;
+}
+
 static snug_status furnish(snug_context *context) {
     size_t count = context->engine->port_count;
     context->bindings = sn_alloc(count, sizeof *context->bindings);
@@ -47,6 +54,9 @@ static void release_device_state(snug_context *context) {
     if (context->done != NULL) {
         device->backend->destroy_event(device, context->done);
     }
+    if (context->consumed != NULL) {
+        device->backend->destroy_event(device, context->consumed);
+    }
 }
 
 void snug_context_release(snug_context *context) {
@@ -54,6 +64,7 @@ void snug_context_release(snug_context *context) {
         return;
     }
     snug_engine *engine = context->engine;
+    sn_job_forget(&engine->runtime->workers, &context->job);
     release_device_state(context);
     for (size_t i = 0; i < context->segments.count; i++) {
         sn_choice_release(engine, &context->segments.items[i]);
@@ -77,6 +88,7 @@ snug_status snug_context_set_input(snug_context *context, const char *name,
                                    const snug_tensor *tensor) {
     SN_REQUIRE(context);
     SN_REQUIRE(tensor);
+    SN_TRY(sn_check_idle(context));
     snug_engine *engine = context->engine;
     size_t port;
     SN_TRY(sn_find_input(engine, name, &port));
@@ -117,6 +129,7 @@ static snug_status view_output(const snug_engine *engine, const snug_port *outpu
 snug_status snug_context_set_output(snug_context *context, const char *name,
                                     const snug_tensor *tensor) {
     SN_REQUIRE(context);
+    SN_TRY(sn_check_idle(context));
     const snug_engine *engine = context->engine;
     size_t port;
     SN_TRY(sn_find_output(engine, name, &port));
@@ -141,6 +154,7 @@ void snug_context_set_output_allocator(snug_context *context, snug_output_alloca
 
 snug_status snug_context_set_profile(snug_context *context, int32_t profile) {
     SN_REQUIRE(context);
+    SN_TRY(sn_check_idle(context));
     size_t count = context->engine->options.profile_count;
     if (profile < -1 || (profile >= 0 && (size_t)profile >= count)) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "there is no profile %d: the engine has %zu", profile,
@@ -152,6 +166,7 @@ snug_status snug_context_set_profile(snug_context *context, int32_t profile) {
 
 snug_status snug_context_set_scratch(snug_context *context, void *memory, size_t bytes) {
     SN_REQUIRE(context);
+    SN_TRY(sn_check_idle(context));
     if ((uintptr_t)memory % SNUG_SCRATCH_ALIGNMENT != 0) {
         return sn_fail(SNUG_INVALID_ARGUMENT,
                        "the scratch buffer at %p is misaligned: expected a multiple of %d", memory,
@@ -185,7 +200,9 @@ snug_status sn_choose_first(snug_context *context, sn_effort effort) {
 snug_status snug_context_memory(snug_context *context, snug_need *need) {
     SN_REQUIRE(context);
     SN_REQUIRE(need);
+    SN_TRY(sn_check_idle(context));
     snug_engine *engine = context->engine;
+    SN_TRY(sn_ensure_built(engine, false));
     SN_TRY(sn_choose_first(context, SN_EFFORT_THOROUGH));
     sn_choice_quote(engine, &context->segments.items[0]);
     const sn_plan *plan = context->segments.items[0].edition->plan;
@@ -203,17 +220,36 @@ snug_status snug_context_memory(snug_context *context, snug_need *need) {
 
 snug_status snug_context_run(snug_context *context) {
     SN_REQUIRE(context);
+    SN_TRY(sn_check_idle(context));
+    context->job.is_latest = false;
     return sn_context_execute(context, false, NULL, false);
 }
 
 snug_status snug_context_enqueue(snug_context *context, snug_stream stream) {
     SN_REQUIRE(context);
+    SN_TRY(sn_check_idle(context));
+    context->job.is_latest = false;
     return sn_context_execute(context, !context->engine->runtime->device->is_host, stream, false);
+}
+
+static snug_status run_submitted(void *context) {
+    return sn_context_execute(context, false, NULL, false);
+}
+
+snug_status snug_context_submit(snug_context *context, snug_completion completion, void *user) {
+    SN_REQUIRE(context);
+    SN_TRY(sn_check_idle(context));
+    snug_runtime *runtime = context->engine->runtime;
+    const sn_task task = {run_submitted, context, completion, user};
+    return sn_job_submit(&runtime->workers, runtime->lane_count, &context->job, task);
 }
 
 snug_status snug_context_wait(snug_context *context) {
     SN_REQUIRE(context);
     snug_runtime *runtime = context->engine->runtime;
+    if (context->job.is_latest) {
+        return sn_job_wait(&runtime->workers, &context->job);
+    }
     if (context->done == NULL) {
         return SNUG_OK;
     }
@@ -227,6 +263,9 @@ snug_status snug_context_wait(snug_context *context) {
 }
 
 bool snug_context_done(snug_context *context) {
+    if (context != NULL && context->job.is_latest) {
+        return !context->job.pending;
+    }
     if (context == NULL || context->done == NULL) {
         return true;
     }
@@ -237,6 +276,7 @@ bool snug_context_done(snug_context *context) {
 snug_status snug_context_output(const snug_context *context, size_t index, snug_tensor *tensor) {
     SN_REQUIRE(context);
     SN_REQUIRE(tensor);
+    SN_TRY(sn_check_idle(context));
     const snug_engine *engine = context->engine;
     if (index >= engine->port_count - engine->input_count) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "there is no output %zu: the model has %zu", index,
@@ -262,6 +302,7 @@ snug_status snug_context_time_kernels(snug_context *context, const snug_kernel_t
     SN_REQUIRE(context);
     SN_REQUIRE(times);
     SN_REQUIRE(count);
+    SN_TRY(sn_check_idle(context));
     sn_stopwatch_release(&context->stopwatch);
     SN_TRY(sn_context_execute(context, false, NULL, true));
     *times = context->stopwatch.times.items;

@@ -40,8 +40,11 @@ struct snug_context {
 
     sn_event *done; /* after the latest enqueue, on `stream` */
     snug_stream stream;
-    int32_t *fault;     /* pinned; taken at the first enqueue that can fault */
-    bool fault_is_ours; /* the latest enqueue writes it */
+    int32_t *fault;          /* pinned; taken at the first enqueue that can fault */
+    bool fault_is_ours;      /* the latest enqueue writes it */
+    sn_event *consumed;      /* once the caller has asked about it */
+    bool consumed_is_marked; /* by the latest enqueue; else `done` stands in for it */
+    sn_job job;
     sn_stopwatch stopwatch;
 };
 
@@ -55,13 +58,23 @@ typedef struct sn_run {
     bool replayed;
     bool may_fault;
     bool drained; /* filling a pageable output has waited for the device already */
+    bool marks_inputs;
     size_t staged_bytes;
 } sn_run;
 
 /* ---- context.c ---- */
 
+/* Fails while a submitted request has the context. */
+SNUG_MUST_CHECK snug_status sn_check_idle(const snug_context *context);
+
 /* Makes segment 0 the plan for the bindings as they stand. */
 SNUG_MUST_CHECK snug_status sn_choose_first(snug_context *context, sn_effort effort);
+
+/* ---- consumed.c ---- */
+
+/* After staging. Records the context's `consumed` event if no step reads the caller's inputs, and
+ * else sets `mark` to the last one that does. */
+SNUG_MUST_CHECK snug_status sn_mark_inputs(sn_run *run, const sn_plan *plan, sn_mark *mark);
 
 /* ---- outputs.c ---- */
 

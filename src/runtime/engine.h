@@ -1,7 +1,7 @@
 /* An engine: a program, its weights, its profiles and its plans. */
 #pragma once
 
-#include "engine/source.h"
+#include "engine/build.h"
 #include "runtime/lease.h"
 #include "runtime/plans.h"
 
@@ -20,8 +20,11 @@ struct snug_engine {
     atomic_int references;
     snug_runtime *runtime;
     sn_source *source;
+    pthread_mutex_t building;
+    atomic_bool built; /* until then, the next three are the builder's */
     sn_program *program;
     sn_residency *weights;
+    bool was_cached;
     snug_engine_options options; /* the profiles are in the arena, and share the ports' names */
     snug_port *ports;            /* inputs, then outputs */
     size_t input_count;
@@ -31,9 +34,14 @@ struct snug_engine {
     sn_counters counters;
 };
 
+/* ---- loading.c ---- */
+
+/* Builds a deferred engine. One built `for_a_run` leaves all tuning to its requests. */
+SNUG_MUST_CHECK snug_status sn_ensure_built(snug_engine *engine, bool for_a_run);
+
 /* ---- ports.c ---- */
 
-SNUG_MUST_CHECK snug_status sn_describe_ports(snug_engine *engine);
+SNUG_MUST_CHECK snug_status sn_describe_ports(snug_engine *engine, const sn_model *model);
 
 /* Both give an index into engine->ports. */
 SNUG_MUST_CHECK snug_status sn_find_input(const snug_engine *engine, const char *name,
@@ -49,7 +57,10 @@ SNUG_MUST_CHECK snug_status sn_refuse_input(const snug_port *input, const char *
 
 /* ---- profiles.c ---- */
 
-/* Checks the profiles, and copies them into engine->options. */
+/* Checks what can be checked without a model. */
+SNUG_MUST_CHECK snug_status sn_check_form_of_profiles(const snug_profile *profiles, size_t count);
+
+/* Checks the rest, and copies them into engine->options. */
 SNUG_MUST_CHECK snug_status sn_adopt_profiles(snug_engine *engine, const snug_profile *profiles,
                                               size_t count);
 
@@ -59,18 +70,26 @@ SNUG_MUST_CHECK snug_status sn_check_profiles(const snug_engine *engine, const s
 
 /* ---- queries.c ---- */
 
-/* Tunes the `opt` that needs least, if memory allows. The others wait for their first request, so
- * that a larger profile costs nothing until then. */
-SNUG_MUST_CHECK snug_status sn_tune_profiles(snug_engine *engine);
+/* With `tunes_now`, tunes the `opt` that needs least, if memory allows. The others wait for their
+ * first request, so that a larger profile costs nothing until then. */
+SNUG_MUST_CHECK snug_status sn_tune_profiles(snug_engine *engine, bool tunes_now,
+                                             sn_progress *progress);
 
 SNUG_MUST_CHECK snug_status sn_write_need(const snug_engine *engine, const sn_plan *plan,
                                           size_t scratch, snug_need *need);
+
+/* ---- bounds.c ---- */
+
+/* The largest shape that an output can have at these input shapes, with -1 for no known bound. */
+SNUG_MUST_CHECK snug_status sn_bound_output(const sn_model *model, const snug_shape *inputs,
+                                            size_t output, snug_shape *bound);
 
 /* ---- tuning.c ---- */
 
 /* Tunes the choice on memory of its own, and plans it anew. The thread holds the entry's tuning
  * lock and no lease. */
-SNUG_MUST_CHECK snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience);
+SNUG_MUST_CHECK snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience,
+                                    sn_progress *progress);
 
 /* Counts a run, and tunes if it is time and no other thread is at it. Never fails the run. */
 void sn_note_run(snug_engine *engine, sn_choice *choice);
@@ -79,7 +98,8 @@ void sn_note_run(snug_engine *engine, sn_choice *choice);
 
 /* Launches an edition's steps, after the weights that they read. */
 SNUG_MUST_CHECK snug_status sn_launch(snug_engine *engine, sn_edition *edition,
-                                      const sn_lease *lease, const sn_frame *frame, bool *replayed);
+                                      const sn_lease *lease, const sn_frame *frame,
+                                      const sn_mark *mark, bool *replayed);
 
 /* Orders the frame's stream after all of the weights. */
 SNUG_MUST_CHECK snug_status sn_await_weights(snug_engine *engine, const sn_frame *frame);

@@ -90,6 +90,16 @@ static void *keep_house(void *argument) {
     return NULL;
 }
 
+bool sn_start_thread(pthread_t *thread, void *(*body)(void *), void *argument) {
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(thread, NULL, body, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error == 0;
+}
+
 snug_status sn_housekeeper_start(snug_runtime *runtime, int64_t timeout_ms) {
     sn_housekeeper *keeper = &runtime->housekeeper;
     if (timeout_ms < 0 && runtime->allocator.allocate == NULL) {
@@ -98,14 +108,7 @@ snug_status sn_housekeeper_start(snug_runtime *runtime, int64_t timeout_ms) {
     keeper->timeout_ms =
         timeout_ms < 0 ? LONGEST_TIMEOUT_MS : SN_MIN(timeout_ms, LONGEST_TIMEOUT_MS);
     sn_condition_init(&keeper->wake);
-    /* The thread inherits a full mask, so that the program's signals go to its own threads. */
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&keeper->thread, NULL, keep_house, runtime);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (error != 0) {
+    if (!sn_start_thread(&keeper->thread, keep_house, runtime)) {
         pthread_cond_destroy(&keeper->wake);
         return sn_fail(SNUG_OUT_OF_MEMORY, "cannot start the housekeeping thread");
     }

@@ -26,3 +26,6 @@ void sn_release_idle_memory(snug_runtime *runtime);
 /* A condition on the monotonic clock, and a wait on one. */
 void sn_condition_init(pthread_cond_t *condition);
 void sn_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t microseconds);
+
+/* The thread blocks every signal, so that the program's go to its own threads. */
+bool sn_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);

@@ -29,13 +29,13 @@ static size_t weights_reach(const sn_step *step) {
 }
 
 static snug_status launch_behind_weights(const sn_residency *weights, const sn_plan *plan,
-                                         const sn_frame *frame) {
+                                         const sn_frame *frame, const sn_mark *mark) {
     size_t arrived = 0;
     for (size_t i = 0; i < plan->step_count; i++) {
         const sn_step *step = &plan->steps[i];
         SN_TRY(sn_residency_order(frame->device, weights, frame->stream, weights_reach(step),
                                   &arrived));
-        SN_TRY(sn_step_launch(step, frame));
+        SN_TRY(sn_launch_steps(plan, i, i + 1, frame, mark));
     }
     /* Reads and outputs may lie anywhere in them. */
     return sn_residency_order(frame->device, weights, frame->stream, SIZE_MAX, &arrived);
@@ -52,7 +52,7 @@ snug_status sn_await_weights(snug_engine *engine, const sn_frame *frame) {
 }
 
 snug_status sn_launch(snug_engine *engine, sn_edition *edition, const sn_lease *lease,
-                      const sn_frame *frame, bool *replayed) {
+                      const sn_frame *frame, const sn_mark *mark, bool *replayed) {
     snug_runtime *runtime = engine->runtime;
     const sn_plan *plan = edition->plan;
     bool replays = edition->replayable && edition->launched && !engine->options.no_replay &&
@@ -61,14 +61,14 @@ snug_status sn_launch(snug_engine *engine, sn_edition *edition, const sn_lease *
     bool in_flight = false;
     SN_TRY(sn_residency_send(runtime, engine->weights, &in_flight));
     if (in_flight && (!replays || is_heavy)) {
-        SN_TRY(launch_behind_weights(engine->weights, plan, frame));
+        SN_TRY(launch_behind_weights(engine->weights, plan, frame, mark));
     } else if (!replays) {
-        SN_TRY(sn_launch_steps(plan, 0, plan->step_count, frame));
+        SN_TRY(sn_launch_steps(plan, 0, plan->step_count, frame, mark));
     } else {
         SN_TRY(in_flight ? sn_await_weights(engine, frame) : SNUG_OK);
         sn_lane *lane = lease->lane;
         return sn_script_play(runtime, &edition->scripts[lane - runtime->lanes], plan, frame,
-                              lane->stream, replayed);
+                              lane->stream, mark, replayed);
     }
     edition->launched = true;
     return SNUG_OK;

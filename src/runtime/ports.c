@@ -4,29 +4,37 @@
 #include "runtime/engine.h"
 #include "runtime/view.h"
 
-static snug_status name_dimension(snug_engine *engine, sn_dim dim, const char **name) {
+static snug_status name_dimension(snug_engine *engine, const sn_dims *dims, sn_dim dim,
+                                  const char **name) {
     sn_text text = {0};
-    sn_dim_print(engine->program->model->dims, dim, &text);
+    sn_dim_print(dims, dim, &text);
     *name = text.failed ? NULL : sn_arena_string(&engine->arena, sn_text_peek(&text), text.length);
     sn_text_release(&text);
     return *name != NULL ? SNUG_OK : sn_fail_host_memory();
 }
 
-static snug_status describe(snug_engine *engine, const char *name, const sn_type *type,
+static snug_status describe(snug_engine *engine, const char *name, const sn_value *value,
                             snug_port *port) {
-    *port = (snug_port){.name = name, .dtype = type->dtype, .shape.rank = type->rank};
+    const sn_type *type = &value->type;
+    *port = (snug_port){.name = sn_arena_string(&engine->arena, name, strlen(name)),
+                        .dtype = type->dtype,
+                        .shape.rank = type->rank};
+    if (port->name == NULL) {
+        return sn_fail_host_memory();
+    }
     for (int axis = 0; axis < type->rank; axis++) {
         bool fixed = sn_dim_known(type->dims[axis]);
         port->shape.dims[axis] = fixed ? type->dims[axis] : -1;
         if (!fixed) {
-            SN_TRY(name_dimension(engine, type->dims[axis], &port->dim_names[axis]));
+            SN_TRY(name_dimension(engine, value->graph->model->dims, type->dims[axis],
+                                  &port->dim_names[axis]));
         }
     }
     return SNUG_OK;
 }
 
-snug_status sn_describe_ports(snug_engine *engine) {
-    const sn_graph *graph = engine->program->model->main;
+snug_status sn_describe_ports(snug_engine *engine, const sn_model *model) {
+    const sn_graph *graph = model->main;
     engine->input_count = graph->inputs.count;
     engine->port_count = graph->inputs.count + graph->outputs.count;
     engine->ports = sn_arena_alloc(&engine->arena, engine->port_count, sizeof *engine->ports);
@@ -36,11 +44,10 @@ snug_status sn_describe_ports(snug_engine *engine) {
     snug_port *port = engine->ports;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const sn_value *input = graph->inputs.items[i];
-        SN_TRY(describe(engine, input->name, &input->type, port++));
+        SN_TRY(describe(engine, input->name, input, port++));
     }
     for (size_t i = 0; i < graph->outputs.count; i++) {
-        SN_TRY(
-            describe(engine, graph->output_names.items[i], &graph->outputs.items[i]->type, port++));
+        SN_TRY(describe(engine, graph->output_names.items[i], graph->outputs.items[i], port++));
     }
     return SNUG_OK;
 }

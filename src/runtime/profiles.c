@@ -1,5 +1,6 @@
 /* Checks an engine's profiles, and requests against them. */
 #include "runtime/engine.h"
+#include "runtime/view.h"
 
 static bool is_between(const snug_shape *shape, const snug_shape *min, const snug_shape *max) {
     bool between = shape->rank == min->rank && shape->rank == max->rank;
@@ -36,9 +37,6 @@ static snug_status adopt_profile(snug_engine *engine, snug_profile *profile) {
         profile->ranges = NULL;
         return SNUG_OK;
     }
-    if (profile->ranges == NULL) {
-        return sn_fail(SNUG_INVALID_ARGUMENT, "its ranges are NULL");
-    }
     snug_profile_range *ranges =
         sn_arena_copy(&engine->arena, profile->ranges, profile->range_count, sizeof *ranges);
     if (ranges == NULL) {
@@ -56,13 +54,36 @@ static snug_status adopt_profile(snug_engine *engine, snug_profile *profile) {
     return SNUG_OK;
 }
 
+static snug_status check_form(const snug_profile *profile) {
+    if (profile->range_count > 0 && profile->ranges == NULL) {
+        return sn_fail(SNUG_INVALID_ARGUMENT, "its ranges are NULL");
+    }
+    for (size_t i = 0; i < profile->range_count; i++) {
+        const snug_profile_range *range = &profile->ranges[i];
+        if (range->input == NULL) {
+            return sn_fail(SNUG_INVALID_ARGUMENT, "range %zu names no input", i);
+        }
+        SN_TRY_IN(sn_check_shape(SNUG_UINT8, &range->min), "min: input '%s'", range->input);
+        SN_TRY_IN(sn_check_shape(SNUG_UINT8, &range->opt), "opt: input '%s'", range->input);
+        SN_TRY_IN(sn_check_shape(SNUG_UINT8, &range->max), "max: input '%s'", range->input);
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_check_form_of_profiles(const snug_profile *profiles, size_t count) {
+    if (count > 0 && profiles == NULL) {
+        return sn_fail(SNUG_INVALID_ARGUMENT, "profile_count is %zu, but profiles is NULL", count);
+    }
+    for (size_t i = 0; i < count; i++) {
+        SN_TRY_IN(check_form(&profiles[i]), "profile %zu", i);
+    }
+    return SNUG_OK;
+}
+
 snug_status sn_adopt_profiles(snug_engine *engine, const snug_profile *given, size_t count) {
     if (count == 0) {
         engine->options.profiles = NULL;
         return SNUG_OK;
-    }
-    if (given == NULL) {
-        return sn_fail(SNUG_INVALID_ARGUMENT, "profile_count is %zu, but profiles is NULL", count);
     }
     snug_profile *profiles = sn_arena_copy(&engine->arena, given, count, sizeof *profiles);
     if (profiles == NULL) {

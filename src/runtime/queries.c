@@ -77,6 +77,7 @@ snug_status sn_write_need(const snug_engine *engine, const sn_plan *plan, size_t
 }
 
 static snug_status measure(snug_engine *engine, const question *asked, snug_need *need) {
+    SN_TRY(sn_ensure_built(engine, false));
     sn_choice choice = {0};
     snug_status status = answer(engine, asked, SN_EFFORT_THOROUGH, &choice);
     if (status == SNUG_OK) {
@@ -113,6 +114,7 @@ snug_status snug_engine_memory(snug_engine *engine, snug_need *need) {
     if (engine->options.profile_count == 0) {
         return measure(engine, &(question){0}, need);
     }
+    SN_TRY(sn_ensure_built(engine, false));
     snug_need largest = {.weights = engine->weights->image_size, .complete = true};
     for (size_t i = 0; i < engine->options.profile_count; i++) {
         snug_need one = SNUG_INIT(snug_need);
@@ -124,13 +126,34 @@ snug_status snug_engine_memory(snug_engine *engine, snug_need *need) {
     return sn_write_sized(need, &largest, sizeof largest);
 }
 
-static snug_status tune(snug_engine *engine, const question *asked, sn_patience patience) {
+snug_status snug_engine_output_bound(snug_engine *engine, const snug_named_shape *shapes,
+                                     size_t count, size_t output, snug_shape *bound) {
+    SN_REQUIRE(engine);
+    SN_REQUIRE(bound);
+    snug_port port = SNUG_INIT(snug_port);
+    SN_TRY(snug_engine_output(engine, output, &port));
+    SN_TRY(sn_ensure_built(engine, false));
+    sn_choice choice = {0};
+    snug_status status =
+        answer(engine, &(question){.shapes = shapes, .count = count}, SN_EFFORT_QUICK, &choice);
+    if (status == SNUG_OK && choice.edition->plan->outputs != NULL) {
+        *bound = sn_type_shape(&choice.edition->plan->outputs[output].type);
+    } else if (status == SNUG_OK) {
+        status = sn_bound_output(engine->program->model, sn_key_shapes(&choice.entry->key), output,
+                                 bound);
+    }
+    sn_choice_release(engine, &choice);
+    return status;
+}
+
+static snug_status tune(snug_engine *engine, const question *asked, sn_patience patience,
+                        sn_progress *progress) {
     sn_choice choice = {0};
     snug_status status = answer(engine, asked, SN_EFFORT_QUICK, &choice);
     if (status == SNUG_OK) {
         pthread_mutex_lock(&choice.entry->tuning);
         choice.entry->expected = true;
-        status = sn_tune(engine, &choice, patience);
+        status = sn_tune(engine, &choice, patience, progress);
         pthread_mutex_unlock(&choice.entry->tuning);
     }
     sn_choice_release(engine, &choice);
@@ -139,7 +162,8 @@ static snug_status tune(snug_engine *engine, const question *asked, sn_patience 
 
 snug_status snug_engine_tune(snug_engine *engine, const snug_named_shape *shapes, size_t count) {
     SN_REQUIRE(engine);
-    return tune(engine, &(question){.shapes = shapes, .count = count}, SN_WAITS);
+    SN_TRY(sn_ensure_built(engine, false));
+    return tune(engine, &(question){.shapes = shapes, .count = count}, SN_WAITS, NULL);
 }
 
 static bool decides_every_input(const snug_engine *engine, const question *asked) {
@@ -164,7 +188,7 @@ static snug_status announce(snug_engine *engine, const question *asked, size_t *
     return status;
 }
 
-snug_status sn_tune_profiles(snug_engine *engine) {
+snug_status sn_tune_profiles(snug_engine *engine, bool tunes_now, sn_progress *progress) {
     const snug_profile *profiles = engine->options.profiles;
     question smallest = {0};
     size_t least = SIZE_MAX;
@@ -179,7 +203,9 @@ snug_status sn_tune_profiles(snug_engine *engine) {
             smallest = asked;
         }
     }
-    snug_status status = smallest.profile != NULL ? tune(engine, &smallest, SN_RECLAIMS) : SNUG_OK;
+    snug_status status = tunes_now && smallest.profile != NULL
+                             ? tune(engine, &smallest, SN_RECLAIMS, progress)
+                             : SNUG_OK;
     SN_TRY_IN(status == SNUG_OUT_OF_MEMORY ? SNUG_OK : status, "profile %td: opt",
               smallest.profile - profiles);
     return SNUG_OK;
@@ -235,6 +261,7 @@ snug_status snug_engine_plan_report(snug_engine *engine, const snug_named_shape 
     SN_REQUIRE(engine);
     SN_REQUIRE(report);
     *report = NULL;
+    SN_TRY(sn_ensure_built(engine, false));
     sn_choice choice = {0};
     snug_status status =
         answer(engine, &(question){.shapes = shapes, .count = count}, SN_EFFORT_THOROUGH, &choice);

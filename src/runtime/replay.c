@@ -17,9 +17,13 @@
 #define FIRST_PROBATION 16
 #define PROBATION_FACTOR 4
 
-snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end, const sn_frame *frame) {
+snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end, const sn_frame *frame,
+                            const sn_mark *mark) {
     for (size_t i = first; i < end; i++) {
         SN_TRY(sn_step_launch(&plan->steps[i], frame));
+        if (mark != NULL && mark->step == i) {
+            SN_TRY(frame->device->backend->record_event(frame->device, mark->event, frame->stream));
+        }
     }
     return SNUG_OK;
 }
@@ -107,7 +111,7 @@ static bool admit(snug_runtime *runtime, sn_script *script, size_t bytes) {
 static snug_status capture(const sn_plan *plan, const sn_frame *frame, sn_passage *passage) {
     const sn_backend *backend = frame->device->backend;
     SN_TRY(backend->begin_capture(frame->device, frame->stream));
-    snug_status status = sn_launch_steps(plan, passage->first, passage->end, frame);
+    snug_status status = sn_launch_steps(plan, passage->first, passage->end, frame, NULL);
     SN_TRY(backend->end_capture(frame->device, frame->stream, &passage->replay));
     if (status != SNUG_OK) {
         backend->destroy_replay(frame->device, passage->replay);
@@ -175,11 +179,12 @@ static bool keeps_trust(sn_trust *trust, bool moved, bool was_captured) {
     return trust->plays > trust->probation;
 }
 
-/* Notes the frame's addresses. After a move, the answer is never a coverage that held them. */
-static sn_coverage choose_coverage(sn_script *script, const sn_frame *frame) {
+/* Notes the frame's addresses. After a move, the answer is never a coverage that held them. A mark
+ * counts as a move, since it cannot be recorded from within a replay. */
+static sn_coverage choose_coverage(sn_script *script, const sn_frame *frame, bool is_marked) {
     bool scratch_moved = script->scratch != frame->bases[SN_SPACE_SCRATCH];
     script->scratch = frame->bases[SN_SPACE_SCRATCH];
-    bool anchors_moved = false;
+    bool anchors_moved = is_marked;
     for (size_t i = 0; i < script->anchors.count; i++) {
         sn_anchor *anchor = &script->anchors.items[i];
         anchors_moved |= anchor->address != frame->bases[anchor->space];
@@ -193,24 +198,26 @@ static sn_coverage choose_coverage(sn_script *script, const sn_frame *frame) {
     if (!trusts_scratch) {
         return SN_COVERS_NOTHING;
     }
-    return trusts_anchors ? SN_COVERS_ALL_STEPS : SN_COVERS_INNER_STEPS;
+    return trusts_anchors && !is_marked ? SN_COVERS_ALL_STEPS : SN_COVERS_INNER_STEPS;
 }
 
-static snug_status play(const sn_recording *recording, const sn_plan *plan, const sn_frame *frame) {
+static snug_status play(const sn_recording *recording, const sn_plan *plan, const sn_frame *frame,
+                        const sn_mark *mark) {
     size_t next = 0;
     for (size_t i = 0; i < recording->passages.count; i++) {
         const sn_passage *passage = &recording->passages.items[i];
-        SN_TRY(sn_launch_steps(plan, next, passage->first, frame));
+        SN_TRY(sn_launch_steps(plan, next, passage->first, frame, mark));
         SN_TRY(frame->device->backend->replay(frame->device, passage->replay, frame->stream));
         next = passage->end;
     }
-    return sn_launch_steps(plan, next, plan->step_count, frame);
+    return sn_launch_steps(plan, next, plan->step_count, frame, mark);
 }
 
 snug_status sn_script_play(snug_runtime *runtime, sn_script *script, const sn_plan *plan,
-                           const sn_frame *frame, snug_stream lane_stream, bool *replayed) {
+                           const sn_frame *frame, snug_stream lane_stream, const sn_mark *mark,
+                           bool *replayed) {
     if (plan->step_count < SHORTEST_PASSAGE) {
-        return sn_launch_steps(plan, 0, plan->step_count, frame);
+        return sn_launch_steps(plan, 0, plan->step_count, frame, mark);
     }
     sn_lock(runtime);
     atomic_store_explicit(&script->busy, true, memory_order_relaxed);
@@ -219,14 +226,14 @@ snug_status sn_script_play(snug_runtime *runtime, sn_script *script, const sn_pl
 
     snug_status status = script->anchor_trust.plays == 0 ? find_anchors(script, plan) : SNUG_OK;
     if (status == SNUG_OK) {
-        sn_coverage coverage = choose_coverage(script, frame);
+        sn_coverage coverage = choose_coverage(script, frame, mark != NULL);
         if (coverage != script->recording.coverage) {
             sn_frame on_lane = *frame;
             on_lane.stream = lane_stream;
             record(runtime, script, coverage, plan, &on_lane);
         }
         *replayed |= script->recording.passages.count > 0;
-        status = play(&script->recording, plan, frame);
+        status = play(&script->recording, plan, frame, mark);
     }
     atomic_store_explicit(&script->busy, false, memory_order_release);
     return status;

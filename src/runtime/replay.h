@@ -56,10 +56,17 @@ typedef struct sn_replay_cache {
     uint64_t clock;
 } sn_replay_cache;
 
+/* An event to record right after a step that touches the caller's memory. */
+typedef struct sn_mark {
+    sn_event *event;
+    size_t step;
+} sn_mark;
+
 /* Launches the plan, replaying what it can, which it first captures on `lane_stream` if need be. */
 SNUG_MUST_CHECK snug_status sn_script_play(snug_runtime *runtime, sn_script *script,
                                            const sn_plan *plan, const sn_frame *frame,
-                                           snug_stream lane_stream, bool *replayed);
+                                           snug_stream lane_stream, const sn_mark *mark,
+                                           bool *replayed);
 
 void sn_script_release(snug_runtime *runtime, sn_script *script);
 
@@ -69,5 +76,6 @@ size_t sn_replays_idle_bytes(const snug_runtime *runtime);
 /* Relocks if it returns true. Destroys the least recently used recording that is not playing. */
 bool sn_replays_release_one(snug_runtime *runtime);
 
+/* `mark` may be NULL, here and above. */
 SNUG_MUST_CHECK snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end,
-                                            const sn_frame *frame);
+                                            const sn_frame *frame, const sn_mark *mark);

@@ -38,7 +38,7 @@ static bool transfer_file(int file, char *memory, size_t size, bool writing) {
 
 static snug_status spill(const snug_runtime *runtime, sn_residency *weights, const void *image) {
     /* /tmp comes last because it is often memory. */
-    const char *folders[] = {secure_getenv("TMPDIR"), runtime->cache_dir, "/var/tmp", "/tmp"};
+    const char *folders[] = {secure_getenv("TMPDIR"), runtime->cache.folder, "/var/tmp", "/tmp"};
     int error = 0;
     for (size_t i = 0; i < SN_COUNT_OF(folders); i++) {
         int file = open_unlinked(folders[i]);

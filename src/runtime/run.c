@@ -38,7 +38,7 @@ static snug_status stage_inputs(sn_run *run, const sn_plan *plan) {
     return SNUG_OK;
 }
 
-static snug_status launch_segment(sn_run *run, sn_edition *edition) {
+static snug_status launch_segment(sn_run *run, sn_edition *edition, const sn_mark *mark) {
     snug_engine *engine = run->engine;
     const sn_plan *plan = edition->plan;
     char **bases = run->context->bases;
@@ -53,7 +53,7 @@ static snug_status launch_segment(sn_run *run, sn_edition *edition) {
         SN_TRY(sn_await_weights(engine, &frame));
         return sn_stopwatch_launch(&run->context->stopwatch, plan, &frame);
     }
-    return sn_launch(engine, edition, &run->lease, &frame, &run->replayed);
+    return sn_launch(engine, edition, &run->lease, &frame, mark, &run->replayed);
 }
 
 static snug_status end_segment(sn_run *run, const sn_plan *plan) {
@@ -65,7 +65,13 @@ snug_status sn_run_first_segment(sn_run *run, sn_edition *edition) {
     /* No step writes to an input, so starting again is not seen. */
     do {
         status = stage_inputs(run, edition->plan);
-        status = status == SNUG_OK ? launch_segment(run, edition) : status;
+        sn_mark mark = {0};
+        if (status == SNUG_OK && run->marks_inputs) {
+            status = sn_mark_inputs(run, edition->plan, &mark);
+        }
+        if (status == SNUG_OK) {
+            status = launch_segment(run, edition, mark.event != NULL ? &mark : NULL);
+        }
     } while (sn_budget_relieve(run->engine->runtime, status));
     return status == SNUG_OK ? end_segment(run, edition->plan) : status;
 }
@@ -95,11 +101,13 @@ static snug_status run_segments(sn_run *run) {
     if (splits) {
         return sn_run_split(run);
     }
+    run->marks_inputs = run->lease.enqueued && run->context->consumed != NULL &&
+                        latest_segment(run)->edition->plan->read_count == 0;
     SN_TRY(sn_run_first_segment(run, latest_segment(run)->edition));
     while (latest_segment(run)->edition->plan->read_count > 0) {
         SN_TRY(sn_choose_next(run));
         SN_TRY(prepare_segment(run, &splits));
-        snug_status status = launch_segment(run, latest_segment(run)->edition);
+        snug_status status = launch_segment(run, latest_segment(run)->edition, NULL);
         /* It may have overwritten what the last segment left, so only the next request gains. */
         (void)sn_budget_relieve(run->engine->runtime, status);
         SN_TRY(status);
@@ -145,6 +153,7 @@ static snug_status leave_queued(sn_run *run) {
     /* The lane's event goes first, so that whoever has waited for the context finds it idle. */
     SN_TRY(sn_lease_end_queued(&run->lease));
     context->stream = stream;
+    context->consumed_is_marked = run->marks_inputs;
     return device->backend->record_event(device, context->done, stream);
 }
 
@@ -192,9 +201,26 @@ static void free_outgrown_results(snug_context *context) {
     }
 }
 
+/* The run that builds a deferred engine supplies the shapes to tune for. */
+static snug_status build_for_run(snug_context *context) {
+    if (context->engine->built) {
+        return SNUG_OK;
+    }
+    SN_TRY(sn_ensure_built(context->engine, true));
+    if (sn_choose_first(context, SN_EFFORT_QUICK) == SNUG_OK) {
+        sn_entry *entry = context->segments.items[0].entry;
+        uint_fast64_t usual = SN_RUNS_BEFORE_TUNING;
+        entry->expected = true;
+        atomic_compare_exchange_strong(&entry->due, &usual, 1);
+    }
+    return SNUG_OK;
+}
+
 snug_status sn_context_execute(snug_context *context, bool enqueued, snug_stream stream,
                                bool timed) {
     snug_engine *engine = context->engine;
+    forget_results(context);
+    SN_TRY(build_for_run(context));
     sn_run run = {.context = context,
                   .engine = engine,
                   .views = context->views,
@@ -205,7 +231,6 @@ snug_status sn_context_execute(snug_context *context, bool enqueued, snug_stream
                             .stream = stream,
                             .given = context->scratch,
                             .given_size = context->scratch_size}};
-    forget_results(context);
     snug_status status = run_segments(&run);
     if (status == SNUG_OK) {
         status = finish(&run);

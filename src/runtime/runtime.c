@@ -24,17 +24,16 @@ static snug_status check_options(const snug_runtime_options *options) {
 }
 
 static snug_status start(snug_runtime *runtime, const snug_runtime_options *options) {
-    SN_TRY(sn_open_device(options, &runtime->opened));
+    SN_TRY(sn_cache_open(&runtime->cache, options));
+    snug_runtime_options for_device = *options;
+    for_device.cache_dir = runtime->cache.folder;
+    SN_TRY(sn_open_device(&for_device, &runtime->opened));
     sn_device *device = runtime->opened.device;
     runtime->device = device;
     runtime->pinned.device = device;
     runtime->budget = options->budget;
     runtime->limit = SN_MIN(device->capacity, options->budget > 0 ? options->budget : SN_MAX_BYTES);
     runtime->allocator = options->scratch_allocator;
-    if (options->cache_dir != NULL &&
-        (runtime->cache_dir = sn_strdup(options->cache_dir)) == NULL) {
-        return sn_fail_host_memory();
-    }
     size_t lane_count = options->lanes > 0 ? (size_t)options->lanes : DEFAULT_LANES;
     runtime->lanes = sn_alloc(lane_count, sizeof *runtime->lanes);
     if (runtime->lanes == NULL) {
@@ -62,6 +61,7 @@ snug_status snug_runtime_create(const snug_runtime_options *given, snug_runtime 
     pthread_mutex_init(&runtime->lock, NULL);
     pthread_mutex_init(&runtime->pinned.lock, NULL);
     sn_condition_init(&runtime->changed);
+    sn_workers_open(&runtime->workers);
     snug_status status = start(runtime, &options);
     if (status != SNUG_OK) {
         snug_runtime_release(runtime);
@@ -95,6 +95,7 @@ void snug_runtime_release(snug_runtime *runtime) {
     if (runtime == NULL || atomic_fetch_sub(&runtime->references, 1) > 1) {
         return;
     }
+    sn_workers_close(&runtime->workers);
     if (runtime->device != NULL) {
         close_device(runtime);
     }
@@ -105,7 +106,7 @@ void snug_runtime_release(snug_runtime *runtime) {
     sn_vector_release(&runtime->residencies);
     sn_vector_release(&runtime->loans);
     sn_free(runtime->lanes);
-    sn_free(runtime->cache_dir);
+    sn_free(runtime->cache.folder);
     sn_free(runtime->opened.reason);
     sn_free(runtime);
 }

@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#include "engine/cache.h"
 #include "runtime/arguments.h"
 #include "runtime/buffers.h"
 #include "runtime/housekeeping.h"
@@ -16,6 +17,7 @@
 #include "runtime/pinned.h"
 #include "runtime/replay.h"
 #include "runtime/residency.h"
+#include "runtime/workers.h"
 
 typedef enum sn_account {
     SN_ACCOUNT_WEIGHTS,
@@ -39,7 +41,7 @@ struct snug_runtime {
     uint64_t budget; /* as given: 0 for none */
     size_t limit;    /* the budget, or all that the device has */
     snug_allocator allocator;
-    char *cache_dir;
+    sn_cache cache;
     snug_stream weight_stream;
 
     pthread_mutex_t lock;
@@ -57,6 +59,7 @@ struct snug_runtime {
 
     sn_pinned_pool pinned;
     sn_housekeeper housekeeper;
+    sn_workers workers;
 };
 
 snug_runtime *sn_runtime_retain(snug_runtime *runtime);

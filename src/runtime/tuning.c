@@ -66,7 +66,7 @@ static size_t workspace_size(const snug_engine *engine, size_t used) {
 }
 
 static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn_lease *lease,
-                              char **bases) {
+                              char **bases, sn_progress *progress) {
     bases[SN_SPACE_WEIGHTS] = engine->weights->range.base;
     bases[SN_SPACE_SCRATCH] = lease->scratch;
     size_t used = lay_out(engine, plan, bases);
@@ -75,6 +75,8 @@ static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn
     for (size_t i = 0; i < plan->step_count; i++) {
         const sn_step *step = &plan->steps[i];
         if (is_tunable(step)) {
+            double done = (double)i / (double)plan->step_count;
+            SN_TRY(sn_report(progress, "tuning", SN_AT_TUNING + done * (1 - SN_AT_TUNING)));
             SN_TRY_IN(
                 step->kernel->kind->tune(step, &frame, lease->scratch + used, lease->size - used),
                 "tuning node '%s'", sn_step_node_name(step));
@@ -84,7 +86,7 @@ static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn
 }
 
 static snug_status tune_plan(snug_engine *engine, const sn_plan *plan, sn_patience patience,
-                             bool *postponed) {
+                             sn_progress *progress, bool *postponed) {
     char **bases = sn_alloc(SN_SPACE_FIRST_PORT + engine->port_count, sizeof *bases);
     if (bases == NULL) {
         return sn_fail_host_memory();
@@ -100,7 +102,7 @@ static snug_status tune_plan(snug_engine *engine, const sn_plan *plan, sn_patien
     }
     *postponed = status == SNUG_OK && lease.lane == NULL;
     if (status == SNUG_OK && !*postponed) {
-        status = tune_steps(engine, plan, &lease, bases);
+        status = tune_steps(engine, plan, &lease, bases, progress);
     }
     /* Faults mean nothing here: the data was arbitrary. */
     sn_lease_abandon(&lease);
@@ -113,7 +115,8 @@ static uint64_t runs_to_earn_tuning(const snug_engine *engine, const sn_entry *e
     return entry->expected ? 0 : (uint64_t)SN_RUNS_BEFORE_TUNING << doublings;
 }
 
-snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience) {
+snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience,
+                    sn_progress *progress) {
     sn_entry *entry = choice->entry;
     if (entry->due == SN_SETTLED) {
         return SNUG_OK;
@@ -121,9 +124,12 @@ snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience
     bool tunes = !engine->options.no_tuning && has_tunable_step(choice->edition->plan);
     uint64_t earned_at = runs_to_earn_tuning(engine, entry);
     bool postponed = tunes && entry->runs < earned_at;
-    snug_status status = tunes && !postponed
-                             ? tune_plan(engine, choice->edition->plan, patience, &postponed)
-                             : SNUG_OK;
+    snug_status status = tunes && !postponed ? tune_plan(engine, choice->edition->plan, patience,
+                                                         progress, &postponed)
+                                             : SNUG_OK;
+    if (status == SNUG_CANCELLED) {
+        return status;
+    }
     bool tuned = tunes && !postponed && status == SNUG_OK;
     atomic_fetch_add(&engine->plans.tunings, tuned && !entry->expected);
     if (tuned || (choice->edition->effort == SN_EFFORT_QUICK && status == SNUG_OK)) {
@@ -139,7 +145,7 @@ void sn_note_run(snug_engine *engine, sn_choice *choice) {
     uint64_t due = entry->due;
     if (due != SN_SETTLED && atomic_fetch_add(&entry->runs, 1) + 1 >= due &&
         pthread_mutex_trylock(&entry->tuning) == 0) {
-        snug_status ignored = sn_tune(engine, choice, SN_RECLAIMS);
+        snug_status ignored = sn_tune(engine, choice, SN_RECLAIMS, NULL);
         (void)ignored;
         pthread_mutex_unlock(&entry->tuning);
     }

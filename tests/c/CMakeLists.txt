@@ -11,6 +11,7 @@ foreach(source ${test_sources})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE snug_test_support)
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT SNUG_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endforeach()
 
 # NVRTC needs no GPU, so the generated kernels can be compiled wherever the back end is built.

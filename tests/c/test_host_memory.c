@@ -155,7 +155,8 @@ static snug_status set_up(const char *device, const test_bytes *file) {
     const snug_engine_options options = {sizeof options, .profiles = &profile, .profile_count = 1};
     snug_runtime *runtime = NULL;
     SN_TRY(snug_runtime_create(
-        &(snug_runtime_options){sizeof(snug_runtime_options), .device = device}, &runtime));
+        &(snug_runtime_options){sizeof(snug_runtime_options), .device = device, .no_cache = true},
+        &runtime));
     snug_engine *engine = NULL;
     snug_context *context = NULL;
     void *buffer = NULL;

@@ -19,6 +19,7 @@ snug_runtime *open_runtime(void **state, snug_runtime_options options) {
     options.size = sizeof options;
     options.device = *state;
     options.threads = 1;
+    options.no_cache = options.cache_dir == NULL;
     snug_runtime *runtime = NULL;
     snug_status status = snug_runtime_create(&options, &runtime);
     if (status == SNUG_DEVICE_UNAVAILABLE && strcmp(options.device, "cpu") == 0) {

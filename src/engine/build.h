@@ -1,0 +1,21 @@
+/* From a source to a program: out of the cache, or compiled and then put there. */
+#pragma once
+
+#include "engine/cache.h"
+#include "engine/program.h"
+#include "engine/source.h"
+
+typedef struct sn_build {
+    sn_device *device;
+    const char *device_name;
+    sn_cache *cache;
+    sn_source *source;
+    const snug_engine_options *options; /* with a .snug file's settings filled in */
+    sn_progress *progress;
+
+    /* Results. */
+    sn_program *program;
+    bool was_cached;
+} sn_build;
+
+SNUG_MUST_CHECK snug_status sn_build_program(sn_build *build);
