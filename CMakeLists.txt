@@ -9,6 +9,7 @@ set(SNUG_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thre
 option(SNUG_CLI "Build the snug program" ON)
 option(SNUG_PYTHON "Build the Python extension" OFF)
 option(SNUG_TESTS "Build the C tests, the test back end and the examples" OFF)
+option(SNUG_FUZZ "Build the fuzzers, with clang and SNUG_TESTS" OFF)
 option(SNUG_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -29,6 +30,9 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wstrict-prototypes;-Wmissing-prototypes;-Wvla>"
   "$<$<AND:$<COMPILE_LANGUAGE:C>,$<BOOL:${SNUG_WERROR}>>:-Werror>")
+if(SNUG_FUZZ)
+  set(SNUG_SANITIZE address,undefined,fuzzer-no-link)
+endif()
 if(SNUG_SANITIZE)
   add_compile_options(-fsanitize=${SNUG_SANITIZE} -fno-sanitize-recover=all -g -O1
                       -fno-omit-frame-pointer)
@@ -94,3 +98,5 @@ snug_add_folder(python ${SNUG_PYTHON})
 snug_add_folder(examples ${SNUG_TESTS})
 snug_add_folder(bench ${SNUG_TESTS})
 snug_add_folder(tests/c ${SNUG_TESTS})
+snug_add_folder(tests/fuzz ${SNUG_FUZZ})
+snug_add_folder(tests/faults ${SNUG_TESTS})

@@ -201,6 +201,7 @@ static snug_status open_path(sn_source *source, const char *path, bool maps) {
     if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
         return sn_fail(SNUG_INVALID_MODEL, "%s: this is a folder; " SN_EXPECTED_FILE, path);
     }
+    SN_TRY_IN(sn_refuse_oversized_file(path), "%s", path);
     SN_TRY(read_path(path, maps, &source->content));
     SN_TRY_IN(sn_real_path(path, &source->path), "%s", path);
     SN_TRY_IN(sn_folder_of(path, &source->folder), "%s", path);
