@@ -263,3 +263,17 @@ def test_suppression_refusals(runtime, shapes, overlap, message):
     arguments = [random(*shape) for shape in shapes] + settings(3, overlap)
     with pytest.raises(snugrt.Error, match=message):
         run(runtime, "NonMaxSuppression", arguments, dynamic=True)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_selections_stay_exact_in_16_bits(runtime, precision):
+    """The inputs differ from each other, or from zero, by less than 16 bits can tell."""
+    inputs = {"x": random(1, 1, 300) * 1e-4 + 1, "b": boxes(1, 300) + 5000, "t": random(99) * 1e-9}
+    nodes = [
+        node("NonZero", "t", "positions"),
+        node("Unique", "x", "distinct firsts"),
+        node("TopK", "x most", "values places"),
+        node("NonMaxSuppression", "b x most", "kept"),
+    ]
+    model = make_model(nodes, inputs, "positions firsts places kept", {"most": np.array([40])})
+    check_model(runtime, model, inputs, precision=precision)

@@ -158,7 +158,6 @@ typedef struct suppression_job {
     double cost;
     sn_share records;
     sn_share groups;
-    sn_share results; /* for all threads: each row's count, then each row's kept boxes */
 } suppression_job;
 
 static bool accepts_suppression(const sn_device *device, const sn_node *node) {
@@ -185,10 +184,12 @@ static snug_status plan_suppression(sn_step *step) {
     job->rows = dims[0] * dims[1];
     job->cost = 10 * (double)dims[2] + (double)limit * (double)limit;
     int workers = sn_cpu_workers(step->kernel->device, job->rows, job->cost);
+    /* The workspace starts with each row's count, then each row's kept boxes. */
+    sn_share results;
+    SN_TRY(sn_cpu_add_workspace(step, 1, job->rows * (limit + 1), sizeof(int64_t), &results));
     SN_TRY(sn_cpu_add_workspace(step, workers, 2 * dims[2], sizeof(uint64_t), &job->records));
-    SN_TRY(sn_cpu_add_workspace(step, workers, sn_divide_up(limit, BOXES_TOGETHER),
-                                sizeof(box_group), &job->groups));
-    return sn_cpu_add_workspace(step, 1, job->rows * (limit + 1), sizeof(int64_t), &job->results);
+    return sn_cpu_add_workspace(step, workers, sn_divide_up(limit, BOXES_TOGETHER),
+                                sizeof(box_group), &job->groups);
 }
 
 /* A vectorised test that errs on the side of yes. */
@@ -257,7 +258,7 @@ static void suppress_rows(const void *context, int64_t begin, int64_t end, int w
     const sn_tensor scores = sn_bind(frame, &step->inputs[SN_NMS_SCORES]);
     uint64_t *records = sn_cpu_share(frame, step, job->records, worker);
     box_group *groups = sn_cpu_share(frame, step, job->groups, worker);
-    int64_t *counts = sn_cpu_share(frame, step, job->results, 0);
+    int64_t *counts = sn_workspace(frame, step);
     for (int64_t row = begin; row < end; row++) {
         int64_t *kept = counts + job->rows + row * rule->limit;
         int64_t candidates = rank_boxes(&scores, row, rule, records);
@@ -278,7 +279,7 @@ static snug_status launch_suppression(const sn_step *step, const sn_frame *frame
     suppression_job job = *(const suppression_job *)step->state;
     job.where = (sn_cpu_job){step, frame};
     sn_cpu_parallel(frame->device, job.rows, job.cost, suppress_rows, &job);
-    const sn_running_total_args sums = {sn_cpu_share(frame, step, job.results, 0), job.rows,
+    const sn_running_total_args sums = {sn_workspace(frame, step), job.rows,
                                         sn_address(frame, &step->outputs[0])};
     sn_running_total_element(&sums, 0);
     if (step->outputs[1].tensor.dtype == SNUG_DTYPE_NONE) {
