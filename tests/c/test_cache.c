@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "support/model.h"
 #include "support/rig.h"
 
 #define PAGES 4
@@ -297,6 +298,39 @@ static void a_damaged_entry_is_a_miss(void **state) {
     close_runtime(runtime);
 }
 
+static void packed_weights_serve_only_the_kernel_that_wants_them(void **state) {
+    enum {
+        COUNT = 4 * 64 * 64
+    };
+    static float weights[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        weights[i] = (float)i;
+    }
+    test_model file = {0};
+    model_input(&file, "x", SNUG_FLOAT32, "1");
+    model_constant(&file, "w", SNUG_FLOAT32, "1 4 64 64", weights);
+    model_node(&file, "Mul", "x w", "y");
+    model_output(&file, "y");
+    snug_runtime *runtime = open_cached(state, 0);
+    for (int turn = 0; turn < 4; turn++) {
+        sn_layout layout = turn < 2 ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_HEADS_INNER;
+        hooks_of(runtime)->want_layout(device_of(runtime), layout);
+        snug_engine *engine = model_load(&file, runtime, NULL);
+        assert_int_equal(origin_of(engine), turn % 2 == 0 ? SNUG_ORIGIN_BUILT : SNUG_ORIGIN_CACHE);
+        snug_context *context = NULL;
+        assert_ok(snug_context_create(engine, &context));
+        snug_tensor tensor = {&(float){1}, SNUG_FLOAT32, SNUG_HOST, {1, {1}}, NULL};
+        assert_ok(snug_context_set_input(context, "x", &tensor));
+        assert_ok(snug_context_run(context));
+        assert_ok(snug_context_output(context, 0, &tensor));
+        assert_memory_equal(tensor.data, weights, sizeof weights);
+        snug_context_release(context);
+        snug_engine_release(engine);
+    }
+    model_release(&file);
+    close_runtime(runtime);
+}
+
 /* A file's time may tick more slowly than a test runs. */
 static void age_entries(void) {
     snug_cache_listing *listing = list();
@@ -436,6 +470,7 @@ int main(void) {
         IN_A_FOLDER(thirty_two_threads_build_once),
         IN_A_FOLDER(other_engines_build_alongside_and_a_wait_can_be_cancelled),
         IN_A_FOLDER(a_damaged_entry_is_a_miss),
+        IN_A_FOLDER(packed_weights_serve_only_the_kernel_that_wants_them),
         IN_A_FOLDER(the_least_recently_used_entries_go_at_the_limit),
         IN_A_FOLDER(a_folder_that_takes_nothing_costs_a_warning),
         IN_A_FOLDER(a_build_reports_and_can_be_cancelled_at_each_stage),

@@ -18,6 +18,7 @@ typedef struct sn_test_device {
     int pages_until_failure;
     bool captures_fail;
     bool offers_tuning;
+    sn_layout wanted_layout;
     size_t tuned_workspace;
     const char *broken_rule;
 } sn_test_device;

@@ -45,6 +45,9 @@ typedef struct sn_test_backend {
      * output. Once any step has been tuned, new plans ask for this much more workspace. */
     void (*offer_tuning)(sn_device *device, size_t workspace);
 
+    /* Engines loaded from now on want the constants of two-input Pointwise nodes in this layout. */
+    void (*want_layout)(sn_device *device, sn_layout layout);
+
     sn_test_counts (*count)(sn_device *device);
 } sn_test_backend;
 

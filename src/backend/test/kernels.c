@@ -1,4 +1,5 @@
-/* The test device's one kernel, which exists to be tuned. It computes by element functions. */
+/* The test device's kernels: one to be tuned, and one that packs its weights. Both compute by
+ * element functions. */
 #include "backend/test/device.h"
 #include "ops/evaluate.h"
 
@@ -31,10 +32,11 @@ static snug_status launch_on_frame(const sn_call *call, int element, const void 
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
-    const sn_tensor input = sn_bind(frame, &step->inputs[0]);
+    const sn_tensor inputs[] = {sn_bind(frame, &step->inputs[0]),
+                                sn_bind(frame, &step->inputs[step->input_count - 1])};
     const sn_tensor output = sn_bind(frame, &step->outputs[0]);
     return sn_call_execute(&(sn_call){.node = step->node,
-                                      .inputs = &input,
+                                      .inputs = inputs,
                                       .outputs = &output,
                                       .workspace = sn_workspace(frame, step),
                                       .fault = frame->fault,
@@ -69,6 +71,30 @@ static snug_status finish_kernels(sn_device *device, sn_kernel *const *kernels, 
     return status;
 }
 
+static sn_layout wanted_layout(const sn_device *device) {
+    pthread_mutex_lock(&sn_test_lock);
+    sn_layout layout = ((const sn_test_device *)device)->wanted_layout;
+    pthread_mutex_unlock(&sn_test_lock);
+    return layout;
+}
+
+static bool accepts_to_pack(const sn_device *device, const sn_node *node) {
+    return wanted_layout(device) != SN_LAYOUT_ANY && sn_node_is(node, "Pointwise") &&
+           node->input_count == 2;
+}
+
+static snug_status ask_for_layout(sn_kernel *kernel, sn_weights *weights) {
+    (void)weights;
+    kernel->packing[0].layout = kernel->packing[1].layout = wanted_layout(kernel->device);
+    return SNUG_OK;
+}
+
+static void want_layout(sn_device *device, sn_layout layout) {
+    pthread_mutex_lock(&sn_test_lock);
+    sn_test_device_of(device)->wanted_layout = layout;
+    pthread_mutex_unlock(&sn_test_lock);
+}
+
 static void offer_tuning(sn_device *device, size_t workspace) {
     pthread_mutex_lock(&sn_test_lock);
     sn_test_device_of(device)->offers_tuning = true;
@@ -79,7 +105,10 @@ static void offer_tuning(sn_device *device, size_t workspace) {
 void sn_test_add_kernels(sn_test_backend *table) {
     static const sn_kernel_class tunable = {
         .name = "tunable", .accepts = accepts, .plan = plan, .launch = launch, .tune = tune};
-    static const sn_kernel_class *const kernels[] = {&tunable, NULL};
+    static const sn_kernel_class packing = {
+        .name = "packing", .accepts = accepts_to_pack, .prepare = ask_for_layout, .launch = launch};
+    static const sn_kernel_class *const kernels[] = {&tunable, &packing, NULL};
+    table->want_layout = want_layout;
     table->backend.kernels = kernels;
     table->backend.finish_kernels = finish_kernels;
     table->offer_tuning = offer_tuning;
