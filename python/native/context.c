@@ -15,6 +15,7 @@ typedef struct session {
     snug_stream stream;
     snug_status allocation_status;
     char *allocation_message;
+    PyObject *submission; /* the arguments of context_submit, until the request has ended */
 
     size_t output_count;
     allocation outputs[];
@@ -197,6 +198,16 @@ static PyObject *raise_run_failure(const session *self, snug_status status) {
     return raise_status(status);
 }
 
+static PyObject *finish_run(session *self, snug_status status) {
+    PyObject *results = status == SNUG_OK ? tuple_of(self->output_count, self, result_object)
+                                          : raise_run_failure(self, status);
+    if (results == NULL) {
+        WITHOUT_GIL(free_outputs(self));
+    }
+    self->busy = false;
+    return results;
+}
+
 static snug_status execute(session *self, bool uses_device) {
     if (self->enqueued) {
         return snug_context_enqueue(self->context, self->stream);
@@ -225,13 +236,51 @@ METHOD(context_run) {
     snug_status status;
     self->busy = true;
     WITHOUT_GIL(status = execute(self, uses_device));
-    PyObject *results = status == SNUG_OK ? tuple_of(self->output_count, self, result_object)
-                                          : raise_run_failure(self, status);
-    if (results == NULL) {
-        WITHOUT_GIL(free_outputs(self));
+    return finish_run(self, status);
+}
+
+/* The exception that is set, as an object. */
+static PyObject *take_exception(void) {
+    PyObject *type = NULL;
+    PyObject *value = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value;
+}
+
+static void complete(void *user, snug_status status) {
+    if (!Py_IsInitialized()) {
+        return;
     }
-    self->busy = false;
-    return results;
+    PyGILState_STATE state = PyGILState_Ensure();
+    session *self = user;
+    PyObject *submission = self->submission;
+    PyObject *outcome = finish_run(self, status);
+    call_back(PyTuple_GetItem(submission, 2), "(N)", outcome != NULL ? outcome : take_exception());
+    Py_DECREF(submission);
+    PyGILState_Release(state);
+}
+
+/* The function gets what context_run would return or raise. The context is for this use alone. */
+METHOD(context_submit) {
+    session *self = NULL;
+    int outputs_on_device = 0;
+    PyObject *function = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&pO", to_session, &self, &outputs_on_device, &function)) {
+        return NULL;
+    }
+    self->outputs_on_device = outputs_on_device;
+    self->submission = Py_NewRef(arguments);
+    self->busy = true;
+    snug_status status;
+    WITHOUT_GIL(status = snug_context_submit(self->context, complete, self));
+    if (status != SNUG_OK) {
+        Py_DECREF(arguments);
+    }
+    return none_or_raise(status);
 }
 
 METHOD(context_wait) {
@@ -250,6 +299,30 @@ METHOD(context_done) {
         return NULL;
     }
     return PyBool_FromLong(snug_context_done(self->context));
+}
+
+METHOD(context_inputs_consumed) {
+    session *self = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", to_session, &self)) {
+        return NULL;
+    }
+    return PyBool_FromLong(snug_context_inputs_consumed(self->context));
+}
+
+/* With None for the stream, the calling thread waits. */
+METHOD(context_wait_for_inputs) {
+    session *self = NULL;
+    PyObject *waiter = NULL;
+    snug_stream stream = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O", to_session, &self, &waiter) ||
+        (waiter != Py_None && !to_address(waiter, (void *)&stream))) {
+        return NULL;
+    }
+    snug_status status;
+    WHILE_BUSY(self, status = waiter == Py_None
+                                  ? snug_context_wait_for_inputs(self->context)
+                                  : snug_context_order_after_inputs(self->context, stream));
+    return none_or_raise(status);
 }
 
 static PyObject *time_object(const void *times, size_t index) {
@@ -286,6 +359,9 @@ PyMethodDef context_methods[] = {
     ENTRY(context_run),
     ENTRY(context_wait),
     ENTRY(context_done),
+    ENTRY(context_submit),
+    ENTRY(context_inputs_consumed),
+    ENTRY(context_wait_for_inputs),
     ENTRY(context_time_kernels),
     {0},
 };

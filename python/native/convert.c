@@ -55,6 +55,32 @@ PyObject *shape_object(const snug_shape *shape) {
     return tuple_of((size_t)shape->rank, shape->dims, dim_object);
 }
 
+/* It may run in a destructor while an exception is on its way up, and after Python has ended. */
+bool call_back(PyObject *function, const char *format, ...) {
+    if (!Py_IsInitialized()) {
+        return false;
+    }
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *type = NULL;
+    PyObject *value = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    va_list items;
+    va_start(items, format);
+    PyObject *arguments = Py_VaBuildValue(format, items);
+    va_end(items);
+    PyObject *result = arguments != NULL ? PyObject_CallObject(function, arguments) : NULL;
+    bool is_true = result != NULL && PyObject_IsTrue(result) == 1;
+    if (PyErr_Occurred()) {
+        PyErr_WriteUnraisable(function);
+    }
+    Py_XDECREF(result);
+    Py_XDECREF(arguments);
+    PyErr_Restore(type, value, traceback);
+    PyGILState_Release(state);
+    return is_true;
+}
+
 PyObject *handle_object(void *pointer, const char *name, PyCapsule_Destructor destroy,
                         PyObject *parent) {
     PyObject *handle = PyCapsule_New(pointer, name, destroy);
@@ -92,6 +118,12 @@ int to_shape(PyObject *object, void *result) {
 int to_address(PyObject *object, void *address) {
     *(void **)address = PyLong_AsVoidPtr(object);
     return *(void **)address != NULL || !PyErr_Occurred();
+}
+
+int to_path(PyObject *object, void *path) {
+    const char *chars = PyBytes_AsString(object);
+    *(const char **)path = chars != NULL && *chars != '\0' ? chars : NULL;
+    return chars != NULL;
 }
 
 int to_runtime(PyObject *object, void *runtime) {

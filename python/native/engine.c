@@ -96,31 +96,55 @@ static PyObject *load(PyObject *runtime_handle, const Py_buffer *source, bool is
     return handle;
 }
 
+static bool report_progress(void *function, const char *stage, double fraction) {
+    return call_back(function, "(sd)", stage, fraction);
+}
+
+/* The caller frees options->fp32_nodes. */
+static bool read_pinned(PyObject *tuple, snug_engine_options *options) {
+    const char **names = allocate_items(tuple, sizeof *names, &options->fp32_node_count);
+    options->fp32_nodes = names;
+    bool valid = names != NULL;
+    for (size_t i = 0; valid && i < options->fp32_node_count; i++) {
+        valid = PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)i), "s", &names[i]);
+    }
+    return valid;
+}
+
+/* The progress function must outlive every call on the engine. */
 METHOD(engine_load) {
     PyObject *runtime = NULL;
     PyObject *profiles = NULL;
+    PyObject *pinned = NULL;
     Py_buffer source;
     const char *precision = NULL;
-    int is_path = 0;
-    int tuning = 0;
-    int replay = 0;
-    int fusion = 0;
-    if (!PyArg_ParseTuple(arguments, "Oy*psOppp", &runtime, &source, &is_path, &precision,
-                          &profiles, &tuning, &replay, &fusion)) {
+    long long loop_limit = 0;
+    struct {
+        int is_path, tuning, replay, fusion, deferred;
+    } flags = {0};
+    snug_engine_options options = SNUG_INIT(snug_engine_options);
+    if (!PyArg_ParseTuple(arguments, "Oy*psOOLppppO", &runtime, &source, &flags.is_path, &precision,
+                          &profiles, &pinned, &loop_limit, &flags.tuning, &flags.replay,
+                          &flags.fusion, &flags.deferred, &options.progress_user)) {
         return NULL;
     }
-    snug_engine_options options = {
-        .size = sizeof options, .no_tuning = !tuning, .no_replay = !replay, .no_fusion = !fusion};
+    options.no_tuning = !flags.tuning;
+    options.no_replay = !flags.replay;
+    options.no_fusion = !flags.fusion;
+    options.deferred = flags.deferred;
+    options.loop_limit = (uint64_t)loop_limit;
+    options.progress = options.progress_user != Py_None ? report_progress : NULL;
     PyObject *handle = NULL;
     profile_list list = {0};
     snug_status status = snug_parse_precision(precision, &options.precision);
     if (status != SNUG_OK) {
         raise_status(status);
-    } else if (read_profiles(profiles, &list)) {
+    } else if (read_profiles(profiles, &list) && read_pinned(pinned, &options)) {
         options.profiles = list.count > 0 ? list.profiles : NULL;
         options.profile_count = list.count;
-        handle = load(runtime, &source, is_path, &options);
+        handle = load(runtime, &source, flags.is_path, &options);
     }
+    PyMem_Free((void *)options.fp32_nodes);
     free_profiles(&list);
     PyBuffer_Release(&source);
     return handle;
@@ -199,7 +223,7 @@ METHOD(engine_interface) {
 }
 
 METHOD(engine_describe) {
-    static const char *const origins[] = {"built", "cache", "file"};
+    static const char *const origins[] = {"built", "cache", "file", "deferred"};
     snug_engine *engine = NULL;
     snug_engine_info info = SNUG_INIT(snug_engine_info);
     if (!describe(arguments, &engine, &info)) {
@@ -307,14 +331,37 @@ METHOD(engine_tune) {
     return none_or_raise(status);
 }
 
-METHOD(engine_evict) {
+static PyObject *act_on_engine(PyObject *arguments, snug_status (*action)(snug_engine *)) {
     snug_engine *engine = NULL;
     if (!PyArg_ParseTuple(arguments, "O&", to_engine, &engine)) {
         return NULL;
     }
     snug_status status;
-    WITHOUT_GIL(status = snug_engine_evict(engine));
+    WITHOUT_GIL(status = action(engine));
     return none_or_raise(status);
+}
+
+METHOD(engine_build) {
+    return act_on_engine(arguments, snug_engine_build);
+}
+
+METHOD(engine_evict) {
+    return act_on_engine(arguments, snug_engine_evict);
+}
+
+METHOD(engine_output_bound) {
+    snug_engine *engine = NULL;
+    Py_ssize_t output = 0;
+    shape_list list = {0};
+    if (!PyArg_ParseTuple(arguments, "O&nO&", to_engine, &engine, &output, to_shape_list, &list)) {
+        return NULL;
+    }
+    snug_shape bound;
+    snug_status status;
+    WITHOUT_GIL(
+        status = snug_engine_output_bound(engine, list.shapes, list.count, (size_t)output, &bound));
+    PyMem_Free(list.shapes);
+    return status == SNUG_OK ? shape_object(&bound) : raise_status(status);
 }
 
 METHOD(engine_statistics) {
@@ -335,7 +382,11 @@ METHOD(engine_statistics) {
 }
 
 PyMethodDef engine_methods[] = {
-    ENTRY(engine_load), ENTRY(engine_save),       ENTRY(engine_interface),  ENTRY(engine_describe),
-    ENTRY(engine_dump), ENTRY(engine_memory_for), ENTRY(engine_memory),     ENTRY(engine_plan),
-    ENTRY(engine_tune), ENTRY(engine_evict),      ENTRY(engine_statistics), {0},
+    ENTRY(engine_load),       ENTRY(engine_save),
+    ENTRY(engine_interface),  ENTRY(engine_describe),
+    ENTRY(engine_dump),       ENTRY(engine_memory_for),
+    ENTRY(engine_memory),     ENTRY(engine_plan),
+    ENTRY(engine_tune),       ENTRY(engine_evict),
+    ENTRY(engine_build),      ENTRY(engine_output_bound),
+    ENTRY(engine_statistics), {0},
 };

@@ -7,6 +7,7 @@ static int furnish(PyObject *module) {
     if (PyModule_AddFunctions(module, runtime_methods) != 0 ||
         PyModule_AddFunctions(module, engine_methods) != 0 ||
         PyModule_AddFunctions(module, context_methods) != 0 ||
+        PyModule_AddFunctions(module, cache_methods) != 0 ||
         PyModule_AddFunctions(module, tensor_methods) != 0 ||
         PyModule_AddStringConstant(module, "VERSION", snug_version()) != 0 ||
         PyModule_AddIntConstant(module, "SCRATCH_ALIGNMENT", SNUG_SCRATCH_ALIGNMENT) != 0) {

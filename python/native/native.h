@@ -27,6 +27,7 @@
 extern PyMethodDef runtime_methods[];
 extern PyMethodDef engine_methods[];
 extern PyMethodDef context_methods[];
+extern PyMethodDef cache_methods[];
 extern PyMethodDef tensor_methods[];
 
 /* ---- convert.c ---- */
@@ -44,6 +45,10 @@ PyObject *shape_object(const snug_shape *shape);
 /* A tuple of `count` objects, each made by `make` from `source` and its index. */
 PyObject *tuple_of(size_t count, const void *source, PyObject *(*make)(const void *, size_t));
 
+/* Calls a Python function from any thread, with arguments as for Py_BuildValue, and says whether
+ * the result is true. An exception is printed and counts as false. */
+bool call_back(PyObject *function, const char *format, ...);
+
 /* A capsule that keeps `parent` alive. Its destructor must end by calling release_parent. */
 PyObject *handle_object(void *pointer, const char *name, PyCapsule_Destructor destroy,
                         PyObject *parent);
@@ -52,6 +57,7 @@ void release_parent(PyObject *handle);
 /* Converters for the format "O&". */
 int to_shape(PyObject *object, void *result);
 int to_address(PyObject *object, void *address);
+int to_path(PyObject *object, void *path); /* from bytes; an empty one gives NULL */
 int to_runtime(PyObject *object, void *runtime);
 int to_engine(PyObject *object, void *engine);
 

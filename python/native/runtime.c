@@ -13,23 +13,13 @@ static void *allocate_scratch(void *allocator, size_t bytes) {
     return memory;
 }
 
-/* It may run in a destructor while an exception is on its way up. */
-static void release_scratch(void *allocator, void *memory, size_t Py_UNUSED(bytes)) {
-    if (!Py_IsInitialized()) {
-        return;
-    }
-    PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *type = NULL;
-    PyObject *value = NULL;
-    PyObject *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyObject *result = PyObject_CallMethod(allocator, "release", "N", PyLong_FromVoidPtr(memory));
-    if (result == NULL) {
-        PyErr_WriteUnraisable(allocator);
-    }
-    Py_XDECREF(result);
-    PyErr_Restore(type, value, traceback);
-    PyGILState_Release(state);
+/* The lender's own call ends a loan. */
+static void release_scratch(void *lender, void *memory, size_t Py_UNUSED(bytes)) {
+    call_back(lender, "(K)", (unsigned long long)(uintptr_t)memory);
+}
+
+static void warn(void *function, const char *message) {
+    call_back(function, "(y)", message);
 }
 
 static void destroy_runtime(PyObject *handle) {
@@ -38,19 +28,24 @@ static void destroy_runtime(PyObject *handle) {
     release_parent(handle);
 }
 
+/* The function for warnings must outlive the runtime. */
 METHOD(runtime_create) {
     snug_runtime_options options = SNUG_INIT(snug_runtime_options);
     long long budget = 0;
     long long idle_timeout_ms = 0;
-    const char *cache_dir = NULL;
+    long long cache_limit = 0;
+    int cache = 0;
     PyObject *allocator = NULL;
-    if (!PyArg_ParseTuple(arguments, "siiLLyO", &options.device, &options.threads, &options.lanes,
-                          &budget, &idle_timeout_ms, &cache_dir, &allocator)) {
+    if (!PyArg_ParseTuple(arguments, "siiLLO&pLOO", &options.device, &options.threads,
+                          &options.lanes, &budget, &idle_timeout_ms, to_path, &options.cache_dir,
+                          &cache, &cache_limit, &allocator, &options.warn_user)) {
         return NULL;
     }
     options.budget = (uint64_t)budget;
     options.idle_timeout_ms = idle_timeout_ms;
-    options.cache_dir = *cache_dir != '\0' ? cache_dir : NULL;
+    options.no_cache = !cache;
+    options.cache_limit = (uint64_t)cache_limit;
+    options.warn = warn;
     if (allocator != Py_None) {
         options.scratch_allocator = (snug_allocator){allocate_scratch, release_scratch, allocator};
     }

@@ -3,17 +3,30 @@
 Runtime().load("model.onnx").run({"image": array}) gives a dict of the model's outputs.
 """
 
+from . import backend
 from ._context import Context
 from ._engine import Engine
 from ._errors import Error, OutOfMemory
 from ._native import VERSION
-from ._reports import Device, EngineInfo, KernelTime, Memory, Need, Plan, PlanBuffer, Port, Stats
-from ._runtime import Runtime
+from ._reports import (
+    CacheEntry,
+    Device,
+    EngineInfo,
+    KernelTime,
+    Memory,
+    Need,
+    Plan,
+    PlanBuffer,
+    Port,
+    Stats,
+)
+from ._runtime import Runtime, cache_entries, prune_cache
 from ._tensors import DeviceArray
 
 __version__ = VERSION
 
 __all__ = [
+    "CacheEntry",
     "Context",
     "Device",
     "DeviceArray",
@@ -29,4 +42,7 @@ __all__ = [
     "Port",
     "Runtime",
     "Stats",
+    "backend",
+    "cache_entries",
+    "prune_cache",
 ]

@@ -1,7 +1,9 @@
 """A request's bindings, kept from run to run."""
 
+import atexit
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
@@ -31,6 +33,14 @@ Outputs: TypeAlias = dict[str, Any]
 # A context that is rebound faster than its runs finish waits once it holds this many old tensors.
 _MOST_RETIRED = 64
 
+_submitted: set[Future[Outputs]] = set()
+
+
+@atexit.register
+def _finish_submitted() -> None:
+    """A request that is still running needs the interpreter for its completion."""
+    wait(_submitted.copy())
+
 
 @dataclass(frozen=True)
 class Model:
@@ -40,6 +50,7 @@ class Model:
     place: Place
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    progress: object  # the engine may call it until it is built
 
 
 def profile_index(profile: int | None) -> int:
@@ -131,6 +142,16 @@ class Context:
         """Whether the latest `enqueue` has finished, so that its tensors may be reused."""
         return _native.context_done(self._handle)
 
+    def inputs_consumed(self) -> bool:
+        """Whether the latest `enqueue` has read its inputs, so that they may be written again."""
+        return _native.context_inputs_consumed(self._handle)
+
+    def wait_for_inputs(self, stream: Stream = None) -> None:
+        """Waits until that is so; or, without blocking, makes later work on `stream` wait."""
+        _native.context_wait_for_inputs(
+            self._handle, None if stream is None else stream_handle(stream)
+        )
+
     def time_kernels(self) -> list[KernelTime]:
         """Runs once, timing each kernel apart."""
         self._refresh()
@@ -208,15 +229,48 @@ class Context:
         self._inputs.clear()
         self._converted.clear()
 
-    def _execute(self, stream: Stream, location: Location) -> Outputs:
+    def _outputs_on_device(self, location: Location) -> bool:
         if location not in (None, "host", "device"):
             raise Error(f"the location is {location!r}: expected 'host', 'device' or None")
-        on_device = self._has_device_input if location is None else location == "device"
+        return self._has_device_input if location is None else location == "device"
+
+    def _submit(self, location: Location) -> Future[Outputs]:
+        """The context is not used again."""
+        on_device = self._outputs_on_device(location)
+        future: Future[Outputs] = Future()
+        future.set_running_or_notify_cancel()
+
+        def complete(outcome: Any) -> None:
+            try:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                outputs = self._wrap(outcome, None, on_device)
+            except BaseException as error:
+                future.set_exception(error)
+            else:
+                future.set_result(outputs)
+            _submitted.discard(future)
+
+        _submitted.add(future)
+        try:
+            _native.context_submit(self._handle, on_device, complete)
+        except Error:
+            _submitted.discard(future)
+            raise
+        return future
+
+    def _execute(self, stream: Stream, location: Location) -> Outputs:
+        on_device = self._outputs_on_device(location)
         uses_device = self._has_device_input or self._has_device_output
         handle = None if stream is None else stream_handle(stream)
         if handle is not None and not self._model.place.device.is_host:
             self._follow(stream, handle)
         results = _native.context_run(self._handle, handle, uses_device, on_device)
+        return self._wrap(results, stream, on_device)
+
+    def _wrap(
+        self, results: Sequence[tuple[_native.Block | None, Shape]], stream: Stream, on_device: bool
+    ) -> Outputs:
         place = self._model.place
         outputs: Outputs = {}
         for port, (block, shape) in zip(self._model.outputs, results, strict=True):

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import TypeAlias
 
 from . import _native
@@ -13,6 +14,7 @@ from ._reports import EngineInfo, Need, Plan, PlanBuffer, Port, Shape, Stats
 from ._tensors import Place, Stream, Tensor, stream_handle
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
+Bound: TypeAlias = tuple[int | None, ...] | None
 Path: TypeAlias = str | os.PathLike[str]
 
 # A burst of enqueued runs makes many; those beyond this are dropped afterwards.
@@ -47,7 +49,7 @@ def _named_shapes(shapes: Shapes | None) -> tuple[tuple[str, Shape], ...]:
 class Engine:
     """A model that is ready to run at any input size, from any number of threads."""
 
-    def __init__(self, handle: "_native.EngineHandle", place: Place) -> None:
+    def __init__(self, handle: "_native.EngineHandle", place: Place, progress: object) -> None:
         """Engines come from `Runtime.load`."""
         inputs, outputs, self._profiles = _native.engine_interface(handle)
         self._handle = handle
@@ -56,6 +58,7 @@ class Engine:
             place,
             tuple(Port(*port) for port in inputs),
             tuple(Port(*port) for port in outputs),
+            progress,
         )
         self._idle: deque[Context] = deque(maxlen=_MOST_IDLE_CONTEXTS)
         self._in_flight: deque[Context] = deque()
@@ -81,7 +84,7 @@ class Engine:
 
     @property
     def origin(self) -> str:
-        """Where the engine came from: "built", "cache" or "file"."""
+        """Where the engine came from: "built", "cache" or "file"; "deferred" until then."""
         return self.info.origin
 
     def run(
@@ -99,9 +102,7 @@ class Engine:
         device, and else NumPy arrays; `location` chooses otherwise. With a `stream` the call only
         enqueues, and holds the tensors until a later `run` or `wait` finds them used.
         """
-        if not isinstance(inputs, dict | Mapping):
-            names = ", ".join(repr(port.name) for port in self.inputs)
-            raise Error(f"the inputs are a {type(inputs).__name__}: expected a dict of {names}")
+        self._check_named(inputs)
         context = self._take_context(len(inputs))
         # A failure drops the context, so nothing that it has bound reaches another request.
         context._bind(inputs, outputs or {}, 0 if stream is None else stream_handle(stream))
@@ -116,6 +117,18 @@ class Engine:
             context._forget()
             self._idle.append(context)
         return results
+
+    def submit(
+        self,
+        inputs: Mapping[str, Tensor],
+        *,
+        outputs: Mapping[str, Tensor] | None = None,
+        profile: int | None = None,
+        location: Location = None,
+    ) -> Future[Outputs]:
+        """Has a thread of the runtime's do `run`. The tensors must stay as they are until then."""
+        self._check_named(inputs)
+        return self.context(inputs, outputs, profile=profile)._submit(location)
 
     def wait(self) -> None:
         """Waits for the runs that `run` has enqueued, and raises the first fault that they met."""
@@ -157,6 +170,19 @@ class Engine:
             {port.name: shape for port, shape in zip(self.outputs, output_shapes, strict=False)},
         )
 
+    def output_bounds(self, shapes: Shapes | None = None) -> dict[str, Bound]:
+        """Each output's largest shape at these input shapes, with None where there is no bound."""
+        named = _named_shapes(shapes)
+        bounds: dict[str, Bound] = {}
+        for index, port in enumerate(self.outputs):
+            bound = _native.engine_output_bound(self._handle, index, named)
+            bounds[port.name] = bound and tuple(None if size < 0 else size for size in bound)
+        return bounds
+
+    def build(self) -> None:
+        """Builds a deferred engine now."""
+        _native.engine_build(self._handle)
+
     def tune(self, shapes: Shapes | None = None) -> None:
         """Tunes for these input shapes now. A shape that recurs is tuned anyway."""
         _native.engine_tune(self._handle, _named_shapes(shapes))
@@ -175,6 +201,11 @@ class Engine:
     def save(self, path: Path) -> None:
         """Writes a self-contained .snug file, which appears whole or not at all."""
         _native.engine_save(self._handle, encode_path(path))
+
+    def _check_named(self, inputs: object) -> None:
+        if not isinstance(inputs, dict | Mapping):
+            names = ", ".join(repr(port.name) for port in self.inputs)
+            raise Error(f"the inputs are a {type(inputs).__name__}: expected a dict of {names}")
 
     def _take_context(self, input_count: int) -> Context:
         if self._in_flight and self._collecting.acquire(blocking=False):

@@ -1,6 +1,7 @@
 """Snug's exceptions."""
 
 import threading
+import warnings
 
 _STATUSES = {
     1: "invalid_argument",
@@ -13,10 +14,14 @@ _STATUSES = {
     8: "device_error",
     9: "buffer_too_small",
     10: "internal_error",
+    11: "cancelled",
 }
 
 # Its `failure` is what a scratch allocator raised at its latest call on this thread.
 allocator_state = threading.local()
+
+# The same for a progress function.
+progress_state = threading.local()
 
 
 class Error(Exception):
@@ -34,11 +39,19 @@ class OutOfMemory(Error, MemoryError):
         super().__init__(message, status)
 
 
-def from_status(status: int, message: str) -> Error:
+def from_status(status: int, message: str) -> BaseException:
     """The exception for a snug_status; the extension calls this."""
     name = _STATUSES[status]
+    raised: BaseException | None = vars(progress_state).pop("failure", None)
+    if name == "cancelled" and raised is not None:
+        return raised
     if name != "out_of_memory":
         return Error(message, name)
     error = OutOfMemory(message)
     error.__cause__ = vars(allocator_state).pop("failure", None)
     return error
+
+
+def warn(message: bytes) -> None:
+    """Tells of what went wrong without failing a call; the extension calls this."""
+    warnings.warn(message.decode(errors="replace"), RuntimeWarning, stacklevel=3)

@@ -109,3 +109,14 @@ class KernelTime:
     op: str
     kernel: str
     microseconds: float
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    """A file of the cache."""
+
+    kind: str  # "engine", "kernel" or "tuning"
+    path: str
+    label: str  # an engine's file name, device and precision when it was built; else ""
+    bytes: int
+    last_use: int  # seconds since 1970

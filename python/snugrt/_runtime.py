@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _dtypes, _native
 from ._engine import Engine, Path, encode_path, to_shape
-from ._errors import Error, OutOfMemory, allocator_state
-from ._reports import Device, Memory, Shape
+from ._errors import Error, OutOfMemory, allocator_state, progress_state, warn
+from ._reports import CacheEntry, Device, Memory, Shape
 from ._tensors import DeviceArray, Place, Stream, Tensor, borrow_scratch, stream_handle
 
 Profile: TypeAlias = Mapping[str, Sequence[Sequence[int]]]
+Progress: TypeAlias = Callable[[str, float], bool | None]
 
 _LARGEST = 2**63 - 1
 
@@ -36,7 +37,8 @@ class _ScratchLender:
             allocator_state.failure = error
             return 0
 
-    def release(self, address: int) -> None:
+    def __call__(self, address: int) -> None:
+        """Ends a loan."""
         del self._loans[address]
 
     def _borrow(self, size: int) -> int:
@@ -53,13 +55,42 @@ class _ScratchLender:
         return address
 
 
-def _budget_bytes(budget: int | str | None) -> int:
-    if budget is None:
-        return 0
-    size = _native.parse_size(budget) if isinstance(budget, str) else budget
-    if size <= 0:
-        raise Error(f"the budget is {budget!r}: expected a positive size, or None for no limit")
-    return min(size, _LARGEST)
+def _bytes(size: int | str) -> int:
+    return min(_native.parse_size(size) if isinstance(size, str) else size, _LARGEST)
+
+
+def _limit(name: str, size: int | str | None) -> int:
+    """The extension takes 0 for the default."""
+    if size is not None and _bytes(size) <= 0:
+        raise Error(f"{name} is {size!r}: expected a positive size, or None")
+    return 0 if size is None else _bytes(size)
+
+
+def _folder(path: Path | None) -> bytes:
+    return b"" if path is None else encode_path(path)
+
+
+def cache_entries(folder: Path | None = None) -> list[CacheEntry]:
+    """The files of a cache, or of the default one, with the most recently used first."""
+    return [CacheEntry(*entry) for entry in _native.cache_list(_folder(folder))]
+
+
+def prune_cache(limit: int | str, folder: Path | None = None) -> int:
+    """Removes the least recently used files until `limit` bytes remain; gives the bytes freed."""
+    if _bytes(limit) < 0:
+        raise Error(f"the limit is {limit}: expected 0 or more bytes")
+    return _native.cache_prune(_folder(folder), _bytes(limit))
+
+
+def _reporter(progress: Progress) -> Callable[[str, float], bool]:
+    def report(stage: str, fraction: float) -> bool:
+        try:
+            return progress(stage, fraction) is not False
+        except BaseException as error:
+            progress_state.failure = error
+            return False
+
+    return report
 
 
 def _timeout_ms(seconds: float | None) -> int:
@@ -99,6 +130,8 @@ class Runtime:
         threads: int | None = None,
         budget: int | str | None = None,
         cache_dir: Path | None = None,
+        cache: bool = True,
+        cache_limit: int | str | None = None,
         lanes: int | None = None,
         idle_timeout: float | None = None,
         allocator: Callable[[int], Tensor] | None = None,
@@ -107,7 +140,10 @@ class Runtime:
 
         threads: CPU threads per request; by default all that the process may use.
         budget: a cap on the device memory that Snug takes, in bytes or as text such as "4GiB".
-        cache_dir: where compiled kernels and tuning results are kept.
+        cache_dir: where engines, kernels and tuning results are kept; by default $SNUG_CACHE_DIR,
+            else "snug" in the user's cache folder.
+        cache: False keeps nothing on disk.
+        cache_limit: the size beyond which the least recently used files go.
         lanes: how many requests may run at once.
         idle_timeout: seconds until idle scratch goes back; math.inf leaves that to `trim`.
         allocator: supplies scratch in place of the pool. Given a number of bytes, it returns a
@@ -118,10 +154,13 @@ class Runtime:
             device,
             threads or 0,
             lanes or 0,
-            _budget_bytes(budget),
+            _limit("budget", budget),
             _timeout_ms(idle_timeout),
-            b"" if cache_dir is None else encode_path(cache_dir),
+            _folder(cache_dir),
+            cache,
+            _limit("cache_limit", cache_limit),
             lender,
+            warn,
         )
         self._place = Place(self._handle, Device(*_native.runtime_device(self._handle)))
         if lender is not None:
@@ -142,6 +181,10 @@ class Runtime:
         tuning: bool = True,
         replay: bool = True,
         fusion: bool = True,
+        fp32_nodes: Sequence[str] = (),
+        loop_limit: int | None = None,
+        deferred: bool = False,
+        progress: Progress | None = None,
     ) -> Engine:
         """Loads an ONNX model or a .snug file, given as a path or as its content.
 
@@ -151,9 +194,17 @@ class Runtime:
         tuning: False keeps the first choice of kernels when a shape recurs.
         replay: False launches kernels one by one, never as a CUDA graph.
         fusion: False runs the graph as written, for finding faults.
+        fp32_nodes: names of nodes that keep their declared types under fp16 and bf16.
+        loop_limit: the most iterations of all Loop and Scan nodes in one request.
+        deferred: only checks the model; the first run, or `Engine.build`, builds it.
+        progress: called with a stage and a fraction while building. Returning False cancels the
+            build, and so does an exception, which reaches the caller.
         """
         if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
             raise Error(f"the model is a {type(model).__name__}: expected a path or bytes")
+        if isinstance(fp32_nodes, str):
+            raise Error(f"fp32_nodes is {fp32_nodes!r}: expected a list of names")
+        report = None if progress is None else _reporter(progress)
         source: Any = model
         is_path = isinstance(model, str | os.PathLike)
         handle = _native.engine_load(
@@ -162,11 +213,15 @@ class Runtime:
             is_path,
             "default" if precision is None else precision,
             tuple(_ranges(profile) for profile in profiles or ()),
+            tuple(fp32_nodes),
+            _limit("loop_limit", loop_limit),
             tuning,
             replay,
             fusion,
+            deferred,
+            report,
         )
-        return Engine(handle, self._place)
+        return Engine(handle, self._place, report)
 
     def memory(self) -> Memory:
         """The device memory held now."""
