@@ -15,6 +15,9 @@ SNUG_MUST_CHECK snug_status sn_fuse_layer_norm(sn_node *node);
 /* attention.c */
 SNUG_MUST_CHECK snug_status sn_fuse_attention(sn_node *node);
 
+/* attention_operator.c */
+SNUG_MUST_CHECK snug_status sn_fuse_attention_operator(sn_node *node);
+
 /* padding.c */
 SNUG_MUST_CHECK snug_status sn_fuse_padding(sn_node *node);
 

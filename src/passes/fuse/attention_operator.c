@@ -1,0 +1,99 @@
+/* ScaledAttention, which has fast kernels, from an Attention node that uses none of the rarer
+ * options. Its causal and boolean masks become terms to add. */
+#include <math.h>
+
+#include "passes/fuse/build.h"
+#include "passes/fuse/rules.h"
+
+enum {
+    QUERIES,
+    KEYS,
+    VALUES,
+    MASK
+};
+
+static bool has_plain_options(const sn_node *node) {
+    for (int i = 1; i < node->output_count; i++) {
+        if (sn_value_used(node->outputs[i])) {
+            return false;
+        }
+    }
+    return node->input_count <= MASK + 1 && !(sn_node_float(node, "softcap", 0) > 0) &&
+           sn_node_int(node, "left_window_size", -1) < 0 &&
+           sn_node_int(node, "right_window_size", -1) < 0;
+}
+
+/* A mask that might be shorter than the keys means something else to ScaledAttention. */
+static bool has_plain_shapes(const sn_node *node, const sn_type *triangle) {
+    const sn_type *queries = &node->inputs[QUERIES]->type;
+    const sn_type *keys = &node->inputs[KEYS]->type;
+    const sn_value *mask = sn_node_input(node, MASK);
+    return queries->rank == 4 && keys->rank == 4 && node->inputs[VALUES]->type.rank == 4 &&
+           sn_dim_known(queries->dims[1]) && queries->dims[1] <= UINT16_MAX &&
+           sn_dim_known(keys->dims[1]) && keys->dims[1] > 0 && sn_dim_known(queries->dims[3]) &&
+           queries->dims[3] > 0 && queries->dtype == node->inputs[VALUES]->type.dtype &&
+           (mask == NULL || (mask->type.rank > 0 && !sn_dtype_is_integer(mask->type.dtype) &&
+                             mask->type.dims[mask->type.rank - 1] == keys->dims[2])) &&
+           (sn_node_int(node, "is_causal", 0) == 0 || sn_shape_computable(node, triangle));
+}
+
+static snug_status repeat_heads(sn_node *before, int64_t heads, sn_value **value) {
+    int64_t own = (*value)->type.dims[1];
+    if (!sn_dim_conflict(own, heads)) {
+        return SNUG_OK;
+    }
+    sn_type type = {.dtype = SNUG_INT64, .rank = 1, .dims = {heads}};
+    sn_value *inputs[] = {*value, NULL};
+    SN_TRY(sn_graph_copy_constant(before->graph, before->name, &type, NULL, &inputs[1]));
+    for (int64_t head = 0; head < heads; head++) {
+        ((int64_t *)inputs[1]->data->data)[head] = head / (heads / own);
+    }
+    sn_node *gather = NULL;
+    SN_TRY(sn_insert_node(before, "Gather", inputs, 2, &gather));
+    SN_TRY(sn_node_set_int(gather, "axis", 1));
+    *value = gather->outputs[0];
+    return sn_node_infer(gather);
+}
+
+static snug_status make_additive(sn_node *node, const sn_type *triangle, sn_value **mask) {
+    sn_value *choices[] = {*mask, NULL, NULL};
+    SN_TRY(sn_make_scalar(node->graph, triangle->dtype, 0, &choices[1]));
+    SN_TRY(sn_make_scalar(node->graph, triangle->dtype, -INFINITY, &choices[2]));
+    if (*mask != NULL && (*mask)->type.dtype == SNUG_BOOL) {
+        SN_TRY(sn_insert_value(node, "Where", choices, 3, mask));
+    }
+    if (sn_node_int(node, "is_causal", 0) == 0) {
+        return SNUG_OK;
+    }
+    sn_value *upper[] = {choices[2], NULL};
+    sn_value *terms[] = {NULL, *mask};
+    SN_TRY(sn_view_expanded(node, triangle, &upper[0]));
+    SN_TRY(sn_graph_ints(node->graph, &(int64_t){1}, 1, &upper[1]));
+    SN_TRY(sn_insert_value(node, "Trilu", upper, 2, &terms[0]));
+    *mask = terms[0];
+    return terms[1] != NULL ? sn_insert_value(node, "Add", terms, 2, mask) : SNUG_OK;
+}
+
+snug_status sn_fuse_attention_operator(sn_node *node) {
+    if (!sn_node_is(node, "Attention") || !has_plain_options(node)) {
+        return SNUG_OK;
+    }
+    sn_value *inputs[] = {node->inputs[QUERIES], node->inputs[KEYS], node->inputs[VALUES],
+                          sn_node_input(node, MASK)};
+    const sn_type queries = inputs[QUERIES]->type;
+    const sn_type triangle = {queries.dtype, 2, {queries.dims[2], inputs[KEYS]->type.dims[2]}};
+    if (!has_plain_shapes(node, &triangle) ||
+        inputs[VALUES]->type.dims[1] != inputs[KEYS]->type.dims[1]) {
+        return SNUG_OK;
+    }
+    bool may_hide_all = inputs[MASK] != NULL;
+    SN_TRY(repeat_heads(node, queries.dims[1], &inputs[KEYS]));
+    SN_TRY(repeat_heads(node, queries.dims[1], &inputs[VALUES]));
+    SN_TRY(make_additive(node, &triangle, &inputs[MASK]));
+    sn_node *fused = NULL;
+    SN_TRY(sn_insert_node(node, "ScaledAttention", inputs, inputs[MASK] != NULL ? 4 : 3, &fused));
+    float scale = sn_node_float(node, "scale", 1 / sqrtf((float)queries.dims[3]));
+    SN_TRY(sn_node_set_float(fused, "scale", scale));
+    SN_TRY(may_hide_all ? sn_node_set_int(fused, "zero_if_hidden", 1) : SNUG_OK);
+    return sn_node_supersede(fused, node->outputs[0]);
+}
