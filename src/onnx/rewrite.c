@@ -364,6 +364,14 @@ const sn_op *sn_onnx_op(sn_bytes op_type) {
     return NULL;
 }
 
+const char *sn_onnx_op_name(size_t index) {
+    if (index < SN_COUNT_OF(rules)) {
+        return rules[index].op_type;
+    }
+    const sn_op *op = sn_op_at(index - SN_COUNT_OF(rules));
+    return op != NULL ? op->name : NULL;
+}
+
 static bool is_internal_attribute(const sn_node *node, const char *name) {
     bool has_epilogue = sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose");
     return strcmp(name, "flatten_from_axis") == 0 || strcmp(name, "result_dtype") == 0 ||

@@ -21,6 +21,9 @@ typedef struct sn_onnx_draft {
 /* The operator that a file's name starts out as. NULL if it is unsupported. */
 const sn_op *sn_onnx_op(sn_bytes op_type);
 
+/* In turn, with repeats, every name that sn_onnx_op might know; NULL past the last. */
+const char *sn_onnx_op_name(size_t index);
+
 /* Applies the rewrites for the draft's opset, and checks every node that results. */
 SNUG_MUST_CHECK snug_status sn_onnx_rewrite(sn_bytes op_type, sn_onnx_draft *draft);
 

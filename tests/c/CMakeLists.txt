@@ -13,6 +13,7 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT SNUG_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endforeach()
+target_compile_definitions(test_operator_page PRIVATE SNUG_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # NVRTC needs no GPU, so the generated kernels can be compiled wherever the back end is built.
 if(TARGET snug_cuda)

@@ -232,6 +232,71 @@ def test_a_context_that_is_always_rebound_lets_old_inputs_go(runtime, arithmetic
     assert first() is None
 
 
+def test_inputs_may_be_written_once_they_are_consumed(runtime, arithmetic):
+    a, b = random(3, 4), random(3, 4)
+    held, other = runtime.to_device(a), runtime.to_device(b)
+    context = arithmetic.context({"a": held, "b": other})
+    outputs = context.enqueue(0)
+    context.wait_for_inputs(0)
+    context.wait_for_inputs()
+    assert context.inputs_consumed()
+    arithmetic.run({"a": b, "b": b}, outputs={"both": held})
+    assert_arithmetic(outputs, a, b)
+
+
+def test_submitted_requests_end_in_futures(runtime):
+    engine = load(runtime, node_model("Gather", [random(9), np.int64([1])])[0])
+    data = random(9)
+    sources = [data, runtime.to_device(data)]
+    futures = [engine.submit({"in0": sources[i % 2], "in1": np.int64([i])}) for i in range(10)]
+    del engine, sources
+    for index, future in enumerate(futures[:9]):
+        assert np.asarray(future.result(60)["out0"]) == data[index]
+    with pytest.raises(snugrt.Error, match="index is out of range"):
+        futures[9].result(60)
+
+
+def test_a_deferred_build_reports_and_can_be_cancelled(device):
+    answers = [False, KeyboardInterrupt()]
+    seen = []
+
+    def progress(stage, fraction):
+        seen.append((stage, fraction))
+        answer = answers.pop() if answers and stage == "compiling" else None
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer
+
+    runtime = snugrt.Runtime(device, cache=False)
+    engine = load(runtime, layers_model(), deferred=True, progress=progress)
+    del progress
+    assert engine.origin == "deferred"
+    with pytest.raises(KeyboardInterrupt):
+        engine.build()
+    x = random(2, 16)
+    with pytest.raises(snugrt.Error) as caught:
+        engine.run({"x": x})
+    assert caught.value.status == "cancelled"
+    assert_close(engine.run({"x": x})["y"], layers(x))
+    assert (engine.origin, seen[-1]) == ("built", ("done", 1))
+
+
+def test_the_cache_can_be_listed_and_pruned(cpu_runtime, tmp_path):
+    runtime = snugrt.Runtime("cpu", cache_dir=tmp_path, cache_limit="1GiB")
+    assert [load(runtime, layers_model()).origin for _ in range(2)] == ["built", "cache"]
+    (entry,) = snugrt.cache_entries(tmp_path)
+    assert entry.kind == "engine" and entry.path.startswith(str(tmp_path))
+    assert snugrt.prune_cache("1GiB", tmp_path) == 0
+    assert snugrt.prune_cache(0, tmp_path) == entry.bytes > 0
+    assert snugrt.cache_entries(tmp_path) == []
+
+
+def test_a_cache_that_cannot_be_written_is_a_warning(cpu_runtime, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.warns(RuntimeWarning, match="cache"):
+        load(snugrt.Runtime("cpu", cache_dir=tmp_path / "file" / "cache"), layers_model())
+
+
 def test_kernel_times_name_their_nodes(runtime):
     x, y = random(4, 16), random(4, 16)
     times = load(runtime, layers_model()).context({"x": x}, {"y": y}).time_kernels()
@@ -301,8 +366,8 @@ def test_scratch_from_an_allocator(open_runtime):
     assert loans and all(loan() is None for loan in loans)
 
 
-def test_an_engine_describes_itself(runtime):
-    engine = load(runtime, layers_model())
+def test_an_engine_describes_itself(device):
+    engine = load(snugrt.Runtime(device, cache=False), layers_model())
     assert engine.inputs == (snugrt.Port("x", "float32", ("rows", 16)),)
     assert engine.outputs == (snugrt.Port("y", "float32", ("rows", 16)),)
     assert (engine.origin, engine.info.precision, engine.info.imported_nodes) == (
@@ -316,6 +381,7 @@ def test_an_engine_describes_itself(runtime):
     assert 64 * 16 * 4 <= need.live <= need.scratch and need.complete
     assert all(buffer.offset + buffer.bytes <= need.scratch for buffer in plan.buffers)
     assert all(buffer.last_step < len(plan.steps) for buffer in plan.buffers)
+    assert engine.output_bounds({"x": (5, 16)}) == {"y": (5, 16)}
     assert engine.stats().runs == 0
 
 
@@ -378,6 +444,7 @@ def test_python_may_end_with_work_in_flight(device, tmp_path):
         "engine = runtime.load(sys.argv[1])",
         "y = engine.run({'x': runtime.empty([512, 16])}, stream=0)['y']",
         "capsule = y.__dlpack__()",
+        "futures = [engine.submit({'x': y}) for _ in range(4)]",
     )
 
 
@@ -428,6 +495,9 @@ def test_bad_runtime_options(options, words):
     "options, words",
     {
         "precision": ({"precision": "fp8"}, "fp8.*fp32"),
+        "pinned_node": ({"precision": "fp16", "fp32_nodes": ["h", "absent"]}, "absent"),
+        "pinned_text": ({"fp32_nodes": "h"}, "list of names"),
+        "loop_limit": ({"loop_limit": 0}, "loop_limit is 0"),
         "not_a_list": ({"profiles": ROWS}, "list of dicts"),
         "two_shapes": ({"profiles": [{"x": ((1, 16), (2, 16))}]}, r"\(min, opt, max\)"),
         "flat": ({"profiles": [{"x": (1, 2, 3)}]}, "sequence of integers"),
