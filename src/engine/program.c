@@ -192,6 +192,7 @@ snug_status sn_program_optimise(sn_program *program, const sn_program_options *o
         .precision = program->precision,
         .has_half = program->device->has_half,
         .fuse = !options->no_fusion,
+        .saves_launches = !program->device->is_host,
         .verify = true,
         .fp32_nodes = options->fp32_nodes,
         .fp32_node_count = options->fp32_node_count,

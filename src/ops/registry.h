@@ -10,6 +10,7 @@
     X(control)                                                                                     \
     X(conv)                                                                                        \
     X(elementwise)                                                                                 \
+    X(excite)                                                                                      \
     X(index)                                                                                       \
     X(linalg)                                                                                      \
     X(movement)                                                                                    \

@@ -26,8 +26,8 @@ enum {
 typedef uint8_t traits;
 
 static bool is_layer(const sn_node *node) {
-    static const char *const names[] = {"Conv", "ConvTranspose", "Linear", "MatMul",
-                                        "ScaledAttention"};
+    static const char *const names[] = {"Conv",   "ConvTranspose",   "Linear",
+                                        "MatMul", "ScaledAttention", "SqueezeExcite"};
     return sn_node_is_among(node, names, SN_COUNT_OF(names));
 }
 

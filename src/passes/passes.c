@@ -25,6 +25,7 @@ static const pass pipeline[] = {
     {.name = "simplify new views", .run = sn_simplify, .fuses = true},
     {.name = "rearrange new views", .run = sn_rearrange, .fuses = true},
     {.name = "share again", .run = sn_share},
+    {.name = "fuse across layers", .run_with = sn_fuse_across_layers, .fuses = true},
     {.name = "mark host", .run = sn_mark_host},
     {.name = "lower to pointwise", .run = sn_lower_to_pointwise},
     {.name = "merge pointwise", .run = sn_merge_pointwise, .fuses = true},

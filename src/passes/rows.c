@@ -191,6 +191,7 @@ static bool keeps_rows_apart(const prover *self, const sn_node *node, const trac
         "LRN",
         "MaxPool",
         "Resize",
+        "SqueezeExcite",
     };
     static const char *const products[] = {"Linear", "MatMul", "ScaledAttention"};
     static const char *const along_axis[] = {

@@ -1,6 +1,6 @@
 /* The kernel table. Each row wraps a class so that its members run in the device's context. */
 #include "backend/cuda/calls.h"
-#include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/kernels/fused.h"
 #include "backend/cuda/layers/layers.h"
 #include "base/memory.h"
 
@@ -9,7 +9,8 @@
 /* Our own kernels come first, so a convolution or a matrix product among them takes the nodes that
  * it accepts from the libraries. */
 static const sn_kernel_class *const classes[] = {
-    SN_CUDA_OWN_KERNELS(OWN_ROW) /* and then */
+    SN_CUDA_FUSED_KERNELS(OWN_ROW)   /* then */
+        SN_CUDA_OWN_KERNELS(OWN_ROW) /* and then */
         & sn_cuda_convolution_layer,
     &sn_cuda_matrix_layer,
 };

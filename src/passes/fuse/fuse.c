@@ -32,3 +32,11 @@ snug_status sn_fuse_layers(sn_model *model) {
     sn_remove_dead(model);
     return SNUG_OK;
 }
+
+snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options) {
+    if (options->saves_launches) {
+        SN_TRY(SWEEP(model, sn_fuse_excitation, sn_join_siblings));
+        sn_remove_dead(model);
+    }
+    return SNUG_OK;
+}

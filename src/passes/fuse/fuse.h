@@ -4,7 +4,7 @@
  * nodes, and leaves types inferred and no dead nodes. */
 #pragma once
 
-#include "ir/op.h"
+#include "passes/passes.h"
 
 /* Finds what exporters write out in pieces: LayerNormalization, Gelu, Silu, HardSigmoid,
  * HardSwish, ScaledAttention, channel shuffles, and the padding of a convolution or a pool. */
@@ -13,6 +13,9 @@ SNUG_MUST_CHECK snug_status sn_fuse_patterns(sn_model *model);
 /* Turns products by constants into Linear. Folds scales and shifts into the weights of Conv,
  * ConvTranspose and Linear, and gives those the residual and the activation that follow them. */
 SNUG_MUST_CHECK snug_status sn_fuse_layers(sn_model *model);
+
+/* Where launches are worth saving: makes SqueezeExcite, and joins the Linears of one input. */
+SNUG_MUST_CHECK snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options);
 
 /* Sets each value's `layout`. Changes nothing else, and runs last. */
 SNUG_MUST_CHECK snug_status sn_hint_layouts(sn_model *model);

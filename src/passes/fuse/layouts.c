@@ -55,7 +55,7 @@ static sn_layout wish_through_transpose(const sn_node *transpose) {
 static sn_layout wish_of(sn_use use) {
     const sn_node *node = use.node;
     bool is_activation = use.input == 0 || use.input == SN_RESIDUAL_INPUT;
-    if (slides_window(node)) {
+    if (slides_window(node) || sn_node_is(node, "SqueezeExcite")) {
         return is_activation ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_ANY;
     }
     if (sn_node_is(node, "Linear")) {

@@ -34,6 +34,12 @@ SNUG_MUST_CHECK snug_status sn_straighten_rows(sn_node *node);
 /* affine.c */
 SNUG_MUST_CHECK snug_status sn_fold_affine(sn_node *node);
 
+/* excite.c */
+SNUG_MUST_CHECK snug_status sn_fuse_excitation(sn_node *node);
+
+/* siblings.c */
+SNUG_MUST_CHECK snug_status sn_join_siblings(sn_node *node);
+
 /* epilogue.c */
 SNUG_MUST_CHECK snug_status sn_fuse_residual(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_fuse_activation(sn_node *node);

@@ -1,0 +1,53 @@
+/* Element functions of SqueezeExcite. Its intermediate results are dense floats. */
+#pragma once
+
+#include "ops/elementwise/activation.h"
+
+typedef struct {
+    float *means;
+    sn_tensor input;
+    int64_t pixels;
+} sn_squeeze_planes_args;
+
+SN_ELEMENT void sn_squeeze_planes_element(const sn_squeeze_planes_args *args, int64_t index) {
+    double sum = 0;
+    for (int64_t at = index * args->pixels; at < (index + 1) * args->pixels; at++) {
+        sum += sn_load_real(&args->input, sn_locate_index(&args->input, at));
+    }
+    args->means[index] = (float)(sum / (double)args->pixels);
+}
+
+typedef struct {
+    float *output;
+    const float *input;
+    sn_tensor weights; /* [depth, columns] */
+    sn_tensor bias;
+    sn_activation activation;
+} sn_excite_layer_args;
+
+SN_ELEMENT void sn_excite_layer_element(const sn_excite_layer_args *args, int64_t index) {
+    const sn_tensor *weights = &args->weights;
+    const float *row = args->input + index / weights->dims[1] * weights->dims[0];
+    int64_t column = index % weights->dims[1];
+    double sum = sn_load_real(&args->bias, column * args->bias.strides[0]);
+    for (int64_t k = 0; k < weights->dims[0]; k++) {
+        sum +=
+            row[k] * sn_load_real(weights, k * weights->strides[0] + column * weights->strides[1]);
+    }
+    args->output[index] = (float)sn_activate(args->activation, sum);
+}
+
+typedef struct {
+    sn_tensor output;
+    sn_tensor input;
+    const float *gates;
+    int64_t pixels;
+} sn_scale_planes_args;
+
+SN_ELEMENT void sn_scale_planes_element(const sn_scale_planes_args *args, int64_t index) {
+    double value = sn_load_real(&args->input, sn_locate_index(&args->input, index));
+    sn_store_real(&args->output, sn_locate_index(&args->output, index),
+                  value * args->gates[index / args->pixels]);
+}
+
+#define SN_EXCITE_ELEMENTS(X) X(squeeze_planes) X(excite_layer) X(scale_planes)

@@ -1,0 +1,91 @@
+/* SqueezeExcite. */
+#include "ops/elements.h"
+#include "ops/excite/excite.h"
+#include "ops/movement/operands.h"
+#include "ops/registry.h"
+
+sn_activation sn_node_gate(const sn_node *node) {
+    int64_t code = sn_node_int(node, "gate", SN_CODE_NONE);
+    return (sn_activation){
+        .code = code > SN_CODE_NONE && code < SN_CODE_COUNT ? (sn_code)code : SN_CODE_NONE,
+        .b = sn_node_float(node, "gate_b", 0),
+        .c = sn_node_float(node, "gate_c", 0),
+    };
+}
+
+snug_status sn_node_set_gate(sn_node *node, sn_activation gate) {
+    SN_TRY(sn_node_set_int(node, "gate", gate.code));
+    SN_TRY(sn_node_set_float(node, "gate_b", gate.b));
+    return sn_node_set_float(node, "gate_c", gate.c);
+}
+
+static bool layer_maps(const sn_fact *weights, sn_dim from, sn_dim to) {
+    const sn_type *bias = &weights[1].type;
+    return weights->type.rank == 2 && !sn_dim_conflict(weights->type.dims[0], from) &&
+           !sn_dim_conflict(weights->type.dims[1], to) && bias->rank == 1 &&
+           !sn_dim_conflict(bias->dims[0], to);
+}
+
+static snug_status excite_shapes(const sn_infer *infer) {
+    SN_TRY(sn_check_least_rank(infer, 0, 3));
+    const sn_type *input = &infer->inputs[0].type;
+    const sn_fact *first = &infer->inputs[SN_EXCITE_FIRST];
+    sn_dim hidden = first->type.dims[1];
+    if (!layer_maps(first, input->dims[1], hidden) ||
+        !layer_maps(&infer->inputs[SN_EXCITE_SECOND], hidden, input->dims[1])) {
+        return sn_reject("the input %s does not suit the weights %s", SN_SHAPE_OF(input),
+                         SN_SHAPE_OF(&first->type));
+    }
+    return sn_shapes_like_input(infer);
+}
+
+static size_t excite_workspace(const sn_call *call) {
+    const int64_t *first = call->inputs[SN_EXCITE_FIRST].dims;
+    size_t size = 0;
+    bool overflows = __builtin_mul_overflow((size_t)call->inputs[0].dims[0],
+                                            (size_t)(first[0] + first[1]) * sizeof(float), &size);
+    return overflows ? SIZE_MAX : size;
+}
+
+static snug_status run_layer(const sn_call *call, int weights, sn_activation activation,
+                             const float *input, float *output) {
+    sn_excite_layer_args args = {
+        .input = input,
+        .weights = call->inputs[weights],
+        .bias = call->inputs[weights + 1],
+        .activation = activation,
+    };
+    args.output = output;
+    return SN_LAUNCH(call, excite_layer, &args, call->inputs[0].dims[0] * args.weights.dims[1]);
+}
+
+/* The gates take the place of the means. */
+static snug_status run_excite(const sn_call *call) {
+    const sn_tensor *input = &call->inputs[0];
+    int64_t planes = input->dims[0] * input->dims[1];
+    int64_t pixels = sn_tensor_count(input) / planes;
+    float *per_plane = call->workspace;
+    float *hidden = per_plane + planes;
+    const sn_squeeze_planes_args squeeze = {per_plane, *input, pixels};
+    SN_TRY(SN_LAUNCH(call, squeeze_planes, &squeeze, planes));
+    SN_TRY(run_layer(call, SN_EXCITE_FIRST, sn_node_activation(call->node), per_plane, hidden));
+    SN_TRY(run_layer(call, SN_EXCITE_SECOND, sn_node_gate(call->node), hidden, per_plane));
+    const sn_scale_planes_args scale = {call->outputs[0], *input, per_plane, pixels};
+    return SN_LAUNCH(call, scale_planes, &scale, planes * pixels);
+}
+
+const sn_op *const sn_excite_ops[] = {
+    &(const sn_op){
+        .name = "SqueezeExcite",
+        .attributes = "gate:i gate_b:f gate_c:f " SN_ACTIVATION_ATTRIBUTES,
+        .min_inputs = SN_EXCITE_INPUTS,
+        .max_inputs = SN_EXCITE_INPUTS,
+        .max_outputs = 1,
+        .flags = SN_OP_INTERNAL,
+        .infer_dtypes = sn_dtypes_real,
+        .infer_shapes = excite_shapes,
+        .run = run_excite,
+        .workspace = excite_workspace,
+    },
+    NULL,
+};

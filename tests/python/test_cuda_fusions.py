@@ -1,0 +1,175 @@
+"""Fusions across layers, which GPUs get and the CPU does not.
+
+The test device runs the fused operators' definitions, and the GPU their kernels.
+"""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from net import ACTIVATIONS, Net, both_precisions, table
+
+VIEWS = {"Reshape", "Transpose", "Expand", "Slice", "Split", "Squeeze", "Unsqueeze", "Flatten"}
+SIZES = ({"n": 1, "h": 7, "w": 7}, {"n": 3, "h": 1, "w": 1}, {"n": 2, "h": 5, "w": 13})
+
+
+def ints(*items):
+    return np.array(items, np.int64)
+
+
+@pytest.fixture
+def net():
+    return Net()
+
+
+@pytest.fixture(params=["cuda", "test"])
+def gpu(request, open_runtime):
+    return open_runtime(request.param)
+
+
+def operators(runtime, net, *outputs):
+    """The number of device nodes by operator."""
+    lines = runtime.load(net.model(outputs), precision="fp32").dump().splitlines()
+    found = [re.search(r" = (\w+)\(", line) for line in lines if "[host]" not in line]
+    return Counter(match[1] for match in found if match and match[1] not in VIEWS)
+
+
+def conv(net, x, inputs, outputs, size=1, **attributes):
+    weights = net.noise(outputs, inputs, size, size, scale=inputs**-0.5)
+    return net.add("Conv", x, weights, net.noise(outputs), **attributes)
+
+
+def linear(net, x, inputs, outputs, bias=True):
+    product = net.add("MatMul", x, net.noise(inputs, outputs, scale=inputs**-0.5))
+    return net.add("Add", product, net.noise(outputs)) if bias else product
+
+
+# ---- Squeeze-and-excite ----
+
+
+def picture(net, channels):
+    """Its means differ by channel and by image, and are as large as its noise."""
+    return net.input("n", channels, "h", "w", fill=lambda x: x + x[:, :, :1, :1])
+
+
+def gates(net, means, channels, hidden, inner="relu", outer="sigmoid"):
+    squeezed = ACTIVATIONS[inner](net, conv(net, means, channels, hidden))
+    return ACTIVATIONS[outer](net, conv(net, squeezed, hidden, channels))
+
+
+def excite(net, channels, hidden, *activations):
+    x = picture(net, channels)
+    means = net.add("GlobalAveragePool", x)
+    return net.add("Mul", gates(net, means, channels, hidden, *activations), x)
+
+
+@pytest.mark.parametrize(
+    ("inner", "outer"),
+    [("relu", "hard_sigmoid"), ("silu", "sigmoid"), ("gelu", "clip"), ("sigmoid", "none")],
+)
+def test_excitation_is_one_operator(gpu, net, inner, outer):
+    y = excite(net, 24, 6, inner, outer)
+    assert operators(gpu, net, y) == {"SqueezeExcite": 1}
+    net.check(gpu, y, SIZES)
+
+
+def test_the_cpu_keeps_the_layers_of_an_excitation(cpu_runtime, net):
+    assert operators(cpu_runtime, net, excite(net, 24, 6))["Conv"] == 2
+
+
+@both_precisions
+def test_excitation_written_with_products(gpu, net, precision):
+    x = picture(net, 16)
+    means = net.add("ReduceMean", x, ints(-1, 2), keepdims=0)
+    squeezed = net.add("Relu", linear(net, means, 16, 5, bias=False))
+    scales = net.add("Sigmoid", linear(net, squeezed, 5, 16))
+    y = net.add("Mul", x, net.add("Unsqueeze", scales, ints(2, 3)))
+    assert operators(gpu, net, y) == {"SqueezeExcite": 1}
+    net.check(gpu, y, SIZES, precision)
+
+
+def test_excitation_leaves_an_input_that_is_read_later(gpu, net):
+    x = conv(net, picture(net, 8), 8, 16)
+    scaled = net.add("Mul", x, gates(net, net.add("GlobalAveragePool", x), 16, 4))
+    y = net.add("Add", x, scaled)
+    assert operators(gpu, net, y)["SqueezeExcite"] == 1
+    net.check(gpu, y, SIZES)
+
+
+@pytest.mark.parametrize("miss", ["maximum", "other input", "gates kept", "odd channels", "padded"])
+def test_near_misses_of_an_excitation(gpu, net, miss):
+    channels = 12 if miss == "odd channels" else 16
+    x = picture(net, channels)
+    pool = "GlobalMaxPool" if miss == "maximum" else "GlobalAveragePool"
+    means = net.add(pool, net.add("Abs", x) if miss == "other input" else x)
+    if miss == "padded":
+        squeezed = conv(net, means, channels, 4, pads=[1, 1, 0, 0], strides=[2, 2])
+        scales = conv(net, squeezed, 4, channels)
+    else:
+        scales = gates(net, means, channels, 4)
+    outputs = [net.add("Mul", x, scales)] + [scales] * (miss == "gates kept")
+    assert "SqueezeExcite" not in operators(gpu, net, *outputs)
+    net.check(gpu, outputs, SIZES)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+@table(
+    ("channels", "hidden", "sizes"),
+    {
+        "one pack": (8, 1, [(1, 1, 1), (2, 3, 1), (1, 67, 71), (300, 2, 3)]),
+        "large pictures": (32, 8, [(1, 112, 112), (2, 150, 131), (33, 31, 17)]),
+        "ragged slices": (136, 34, [(1, 14, 14), (1, 83, 61), (32, 9, 5), (50, 3, 3)]),
+        "wide": (960, 240, [(1, 7, 7), (3, 19, 20), (32, 7, 7)]),
+        "widest hidden": (2040, 512, [(1, 3, 2), (40, 2, 1)]),
+        "widest": (8192, 24, [(1, 2, 2), (240, 1, 2)]),
+    },
+)
+def test_excitation_kernel(cuda_runtime, net, channels, hidden, sizes, precision):
+    y = excite(net, channels, hidden, "silu", "sigmoid")
+    assert operators(cuda_runtime, net, y) == {"SqueezeExcite": 1}
+    net.check(cuda_runtime, y, [dict(zip("nhw", size, strict=True)) for size in sizes], precision)
+
+
+# ---- Products of one input ----
+
+SEQUENCES = ({"n": 1, "t": 5}, {"n": 3, "t": 70})
+
+
+def heads(net, x, order, bias):
+    parts = net.add("Reshape", linear(net, x, 24, 64, bias), ints(0, 0, 2, 32))
+    return net.add("Transpose", parts, perm=order)
+
+
+def attention(net, queries, keys):
+    scores = net.add(
+        "MatMul", heads(net, queries, [0, 2, 1, 3], True), heads(net, keys, [0, 2, 3, 1], False)
+    )
+    weights = net.add("Softmax", net.add("Mul", scores, np.float32(0.1)), axis=-1)
+    return net.add("MatMul", weights, heads(net, keys, [0, 2, 1, 3], True))
+
+
+@both_precisions
+@pytest.mark.parametrize("crosses", [False, True])
+def test_projections_of_one_input_are_joined(gpu, net, crosses, precision):
+    x = net.input("n", "t", 24)
+    y = attention(net, net.input("n", 3, 24) if crosses else x, x)
+    assert operators(gpu, net, y) == {"Linear": 1 + crosses, "ScaledAttention": 1}
+    net.check(gpu, y, SEQUENCES, precision)
+
+
+def test_products_that_another_product_reads_stay_apart(gpu, net):
+    x = net.input("n", "t", 24)
+    outputs = [linear(net, net.add("Relu", linear(net, x, 24, 16)), 16, 8) for _ in range(2)]
+    assert operators(gpu, net, *outputs) == {"Linear": 4}
+    net.check(gpu, outputs, SEQUENCES)
+
+
+@pytest.mark.parametrize(("second", "products"), [("tanh", 1), ("relu", 2)])
+def test_only_products_with_one_activation_are_joined(gpu, net, second, products):
+    x = net.input("n", "t", 24)
+    parts = [ACTIVATIONS[name](net, linear(net, x, 24, 16)) for name in ("tanh", second)]
+    y = net.add("Mul", *parts)
+    assert operators(gpu, net, y)["Linear"] == products
+    net.check(gpu, y, SEQUENCES)
