@@ -43,6 +43,10 @@ static double requests_per_second(const measurement *result) {
     return 1000 * (double)result->sample_count / result->total_ms;
 }
 
+static double waits_per_request(const measurement *result) {
+    return (double)result->size_waits / (double)result->sample_count;
+}
+
 /* The first axis of the first input. */
 static double batch_size(const model *loaded, const measurement *result) {
     const snug_shape *shape = &result->asked.shapes[0].shape;
@@ -79,12 +83,17 @@ static void print_measurement(const model *loaded, const options *given,
     add_row(
         &rows, "request",
         format("%s%s", request_text(loaded, result->asked), loaded->device.is_host ? "" : place));
+    if (loaded->info.data_dependent) {
+        add_row(&rows, "outputs", outputs_text(loaded, result->output_shapes));
+    }
     add_row(&rows, "warm-up",
             format("%.2f ms for the first run, %.2f ms for tuning", result->first_ms,
                    result->tuning_ms));
     add_row(&rows, "runs",
             format("%zu%s", result->sample_count,
                    result->replays > 0 ? format(", %" PRIu64 " as a graph", result->replays) : ""));
+    add_row(&rows, "waits",
+            format("%g a request, for sizes that depend on the data", waits_per_request(result)));
     add_row(&rows, "latency", format("%s ms", latencies));
     add_row(&rows, "throughput",
             format("%.1f requests/s, %.1f items/s", rate, rate * batch_size(loaded, result)));
@@ -120,13 +129,14 @@ static json_t *measurement_json(const model *loaded, const options *given,
         json_object_set_new(latencies, percentiles[i].name, json_real(latency(result, i)));
     }
     double rate = requests_per_second(result);
-    return json_pack("{so sf sf sI sI so sf sf so so*}", "inputs",
-                     request_json(loaded, result->asked), "first_run_ms", result->first_ms,
-                     "tuning_ms", result->tuning_ms, "runs", (json_int_t)result->sample_count,
-                     "replays", (json_int_t)result->replays, "latency_ms", latencies,
-                     "requests_per_second", rate, "items_per_second",
-                     rate * batch_size(loaded, result), "memory", memory_json(&result->memory),
-                     "kernels", given->kernels ? kernels_json(result) : NULL);
+    return json_pack(
+        "{so so sf sf sf sI sI so sf sf so so*}", "inputs", request_json(loaded, result->asked),
+        "outputs", outputs_json(loaded, result->output_shapes), "waits_per_request",
+        waits_per_request(result), "first_run_ms", result->first_ms, "tuning_ms", result->tuning_ms,
+        "runs", (json_int_t)result->sample_count, "replays", (json_int_t)result->replays,
+        "latency_ms", latencies, "requests_per_second", rate, "items_per_second",
+        rate * batch_size(loaded, result), "memory", memory_json(&result->memory), "kernels",
+        given->kernels ? kernels_json(result) : NULL);
 }
 
 static void print_all(const model *loaded, const options *given, const measurement *results,

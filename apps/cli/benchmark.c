@@ -138,7 +138,18 @@ static bool take_samples(const model *loaded, const options *given, measurement 
     sort_samples(samples, result->sample_count);
     TRY(ran && succeeds(snug_engine_statistics(loaded->engine, &after)));
     result->replays = after.replays - before.replays;
+    result->size_waits = after.size_waits - before.size_waits;
     return succeeds(snug_runtime_memory(loaded->runtime, &result->memory));
+}
+
+static bool note_output_shapes(const model *loaded, measurement *result) {
+    result->output_shapes = keep(allocate(loaded->info.output_count, sizeof(snug_shape)));
+    for (size_t i = 0; i < loaded->info.output_count; i++) {
+        snug_tensor output;
+        TRY(succeeds(snug_context_output(loaded->context, i, &output)));
+        result->output_shapes[i] = output.shape;
+    }
+    return true;
 }
 
 static bool time_kernels(const model *loaded, measurement *result) {
@@ -178,6 +189,7 @@ bool measure_request(const model *loaded, const options *given, const snug_tenso
     };
     bool measured = bind_tensors(loaded, given, files, asked, &held) &&
                     warm_up(loaded, given, result) && take_samples(loaded, given, result) &&
+                    note_output_shapes(loaded, result) &&
                     (!given->kernels || time_kernels(loaded, result));
     release_bindings(loaded, &held);
     return measured || (held.refusal != NULL && fail("%s: %s", failure_cause(), held.refusal));

@@ -13,6 +13,8 @@ typedef struct measurement {
     size_t sample_count;
     double total_ms; /* of the samples */
     uint64_t replays;
+    uint64_t size_waits;       /* of the samples, for sizes that depend on data */
+    snug_shape *output_shapes; /* of the last sample */
     snug_memory memory;
     snug_kernel_time *kernels; /* in the order that they run, each the median of a few runs */
     size_t kernel_count;

@@ -9,4 +9,7 @@ bool build_command(const model *loaded, const options *given);
 bool inspect_command(const model *loaded, const options *given);
 bool bench_command(const model *loaded, const options *given);
 
+/* This one needs no model. */
+bool cache_command(const options *given);
+
 #endif

@@ -13,6 +13,7 @@ typedef struct memory_row {
     request asked;
     bool is_known; /* false if an input's shape is undecided */
     snug_need need;
+    snug_shape *bounds; /* the largest shape of each output; NULL for a profile */
 } memory_row;
 
 typedef struct findings {
@@ -25,13 +26,22 @@ typedef struct findings {
 } findings;
 
 static memory_row begin_row(const model *loaded, request asked) {
-    return (memory_row){asked, check_decided(loaded, asked), SNUG_INIT(snug_need)};
+    return (memory_row){asked, check_decided(loaded, asked), SNUG_INIT(snug_need), NULL};
 }
 
 static bool measure_need(const model *loaded, request asked, memory_row *row) {
     *row = begin_row(loaded, asked);
     return row->is_known && succeeds(snug_engine_memory_for(loaded->engine, asked.shapes,
                                                             loaded->info.input_count, &row->need));
+}
+
+static bool measure_bounds(const model *loaded, memory_row *row) {
+    row->bounds = keep(allocate(loaded->info.output_count, sizeof *row->bounds));
+    for (size_t i = 0; i < loaded->info.output_count; i++) {
+        TRY(succeeds(snug_engine_output_bound(loaded->engine, row->asked.shapes,
+                                              loaded->info.input_count, i, &row->bounds[i])));
+    }
+    return true;
 }
 
 static bool measure_shapes(const model *loaded, const options *given, findings *found) {
@@ -43,6 +53,7 @@ static bool measure_shapes(const model *loaded, const options *given, findings *
     found->shapes = keep(allocate(found->shape_count, sizeof *found->shapes));
     for (size_t i = 0; i < found->shape_count; i++) {
         TRY(measure_need(loaded, requests[i], &found->shapes[i]));
+        TRY(measure_bounds(loaded, &found->shapes[i]));
     }
     return true;
 }
@@ -147,6 +158,17 @@ static void print_memory(const model *loaded, const findings *found) {
     print_table(&rows);
 }
 
+static void print_bounds(const model *loaded, const findings *found) {
+    table rows = {.alignments = "ll"};
+    add_row(&rows, "inputs", "outputs, at most");
+    for (size_t i = 0; i < found->shape_count; i++) {
+        const memory_row *row = &found->shapes[i];
+        add_row(&rows, request_text(loaded, row->asked), outputs_text(loaded, row->bounds));
+    }
+    putchar('\n');
+    print_table(&rows);
+}
+
 static void print_graph(const char *graph) {
     for (char *rest = format("\n%s", graph); rest != NULL && *rest != '\0';) {
         puts(as_line(strsep(&rest, "\n")));
@@ -196,6 +218,9 @@ static json_t *rows_json(const model *loaded, const memory_row *rows, size_t cou
         if (rows[i].is_known) {
             json_object_set_new(row, "inputs", request_json(loaded, rows[i].asked));
         }
+        if (rows[i].bounds != NULL) {
+            json_object_set_new(row, "output_bounds", outputs_json(loaded, rows[i].bounds));
+        }
         json_array_append_new(list, row);
     }
     return list;
@@ -241,6 +266,9 @@ bool inspect_command(const model *loaded, const options *given) {
     }
     print_summary(loaded, &found);
     print_memory(loaded, &found);
+    if (loaded->info.data_dependent && found.shape_count > 0) {
+        print_bounds(loaded, &found);
+    }
     if (found.graph != NULL) {
         print_graph(found.graph);
     }

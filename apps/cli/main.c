@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "commands.h"
+#include "progress.h"
+#include "report.h"
 #include "shapes.h"
 #include "support/memory.h"
 #include "support/table.h"
@@ -11,7 +13,7 @@
 typedef struct command {
     const char *name;
     command_bit bit;
-    bool (*execute)(const model *loaded, const options *given);
+    bool (*execute)(const model *loaded, const options *given); /* NULL for the cache */
     const char *usage;
     const char *purpose;
 } command;
@@ -25,10 +27,12 @@ static const command commands[] = {
      "Shows a model's inputs, outputs and need for memory."},
     {"bench", FOR_BENCH, bench_command, "MODEL [--shape NAME=1x3x224x224]... [--json]",
      "Measures latency, throughput and memory."},
+    {"cache", FOR_CACHE, NULL, "list|prune [--cache-dir DIR] [--json]",
+     "Shows or empties the cache of compiled engines."},
 };
 
 static void print_overview(void) {
-    puts("Usage: snug COMMAND MODEL [OPTION]...\n\n"
+    puts("Usage: snug COMMAND [MODEL] [OPTION]...\n\n"
          "Runs ONNX models on an NVIDIA GPU or the CPU. MODEL is an .onnx or a .snug file.\n");
     table rows = {.alignments = "ll"};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
@@ -44,8 +48,8 @@ static bool check_usage(const command *chosen, const options *given) {
         misuse("expected -o and the engine file to write"));
     TRY(given->top == 0 || given->labels != NULL || misuse("--top needs --labels"));
     TRY(given->runs == 0 || given->seconds == 0 || misuse("give --runs or --seconds, not both"));
-    TRY(given->output == NULL || check_spares_model(given->output, given->model));
-    TRY(given->svg == NULL || check_spares_model(given->svg, given->model));
+    TRY(given->output == NULL || check_spares_model(given->output, given->operand));
+    TRY(given->svg == NULL || check_spares_model(given->svg, given->operand));
     for (size_t i = 0; i < given->shapes.count; i++) {
         snug_named_shape *shapes;
         size_t count;
@@ -61,6 +65,9 @@ static bool execute(const command *chosen, int count, char **arguments) {
         printf("Usage: snug %s %s\n\n%s\n\n", chosen->name, chosen->usage, chosen->purpose);
         print_flags(chosen->bit);
         return true;
+    }
+    if (chosen->bit == FOR_CACHE) {
+        return cache_command(&given);
     }
     TRY(check_usage(chosen, &given));
     model loaded;
@@ -109,6 +116,7 @@ static void print_failure(const command *chosen) {
 }
 
 int main(int count, char **arguments) {
+    set_up_json();
     const char *word = count > 1 ? arguments[1] : "";
     const command *chosen = find_command(word);
     bool done =
@@ -118,5 +126,6 @@ int main(int count, char **arguments) {
         print_failure(chosen);
     }
     free_kept();
+    pass_on_interrupt();
     return done ? STATUS_SUCCESS : (int)failure_status();
 }

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "progress.h"
 #include "shapes.h"
 #include "support/measure.h"
 #include "support/memory.h"
@@ -16,6 +17,10 @@ static bool read_engine_options(const options *given, snug_engine_options *wishe
     *wishes = given->engine;
     wishes->profiles = given->profiles.count > 0 ? profiles : NULL;
     wishes->profile_count = given->profiles.count;
+    wishes->fp32_nodes = given->fp32_nodes.items;
+    wishes->fp32_node_count = given->fp32_nodes.count;
+    wishes->loop_limit = (uint64_t)given->loop_limit;
+    wishes->progress = show_progress;
     return true;
 }
 
@@ -31,17 +36,21 @@ static bool describe_ports(const snug_engine *engine, size_t count,
 }
 
 bool open_model(const options *given, model *loaded) {
-    *loaded = (model){.path = given->model,
+    *loaded = (model){.path = given->operand,
                       .device = SNUG_INIT(snug_device_info),
                       .info = SNUG_INIT(snug_engine_info)};
     snug_engine_options wishes;
     TRY(read_engine_options(given, &wishes));
-    snug_status status = snug_runtime_create(&given->runtime, &loaded->runtime);
+    snug_runtime_options settings = given->runtime;
+    settings.warn = show_warning;
+    snug_status status = snug_runtime_create(&settings, &loaded->runtime);
     TRY(status != SNUG_INVALID_ARGUMENT || misuse("%s", snug_last_error()));
     TRY(succeeds(status) && succeeds(snug_runtime_device(loaded->runtime, &loaded->device)));
 
     double start = now_ms();
-    TRY(succeeds(snug_engine_load(loaded->runtime, given->model, &wishes, &loaded->engine)));
+    begin_progress();
+    status = snug_engine_load(loaded->runtime, given->operand, &wishes, &loaded->engine);
+    TRY(end_progress() && succeeds(status));
     loaded->load_ms = now_ms() - start;
 
     snug_engine *engine = loaded->engine;

@@ -12,9 +12,12 @@
 #include "support/table.h"
 #include "support/text.h"
 
-#define FOR_ALL (FOR_RUN | FOR_BUILD | FOR_INSPECT | FOR_BENCH)
+#define FOR_MODELS (FOR_RUN | FOR_BUILD | FOR_INSPECT | FOR_BENCH)
+#define FOR_ALL (FOR_MODELS | FOR_CACHE)
 #define FOR_FILES (FOR_RUN | FOR_BENCH)
 #define FIELD(name) offsetof(options, name)
+#define QUOTE(word) #word
+#define TEXT_OF(macro) QUOTE(macro)
 #define MAX_THREADS 4096
 
 /* What getopt_long returns for an operand, and for the first flag of the table. */
@@ -123,7 +126,7 @@ static bool read_picture_size(const flag *rule, const char *text, void *field) {
     return true;
 }
 
-static bool read_budget(const flag *rule, const char *text, void *field) {
+static bool read_size(const flag *rule, const char *text, void *field) {
     (void)rule;
     TRY(snug_parse_size(text, field) == SNUG_OK || misuse("%s", snug_last_error()));
     return *(uint64_t *)field > 0 || refuse(text, "a size above zero");
@@ -147,7 +150,7 @@ static const flag flags[] = {
     {"output", "ENGINE.snug", FOR_BUILD, read_text, FIELD(output), "the engine file to write"},
     {"shape", "NAME=1x3x224x224", FOR_INSPECT | FOR_BENCH, read_item, FIELD(shapes),
      "an input's shape; naming it again starts another request"},
-    {"profile", "NAME=MIN:OPT:MAX", FOR_ALL, read_item, FIELD(profiles),
+    {"profile", "NAME=MIN:OPT:MAX", FOR_MODELS, read_item, FIELD(profiles),
      "a profile; put commas between its inputs"},
     {"svg", "FILE", FOR_INSPECT, read_text, FIELD(svg), "draw the first request's memory plan"},
     {"graph", NULL, FOR_INSPECT, read_switch, FIELD(graph), "also print the compiled graph"},
@@ -157,7 +160,7 @@ static const flag flags[] = {
     {"host-tensors", NULL, FOR_BENCH, read_switch, FIELD(host_tensors),
      "keep inputs and outputs on the host, so that copies count"},
     {"kernels", NULL, FOR_BENCH, read_switch, FIELD(kernels), "also time each kernel"},
-    {"json", NULL, FOR_INSPECT | FOR_BENCH, read_switch, FIELD(json), "print JSON"},
+    {"json", NULL, FOR_INSPECT | FOR_BENCH | FOR_CACHE, read_switch, FIELD(json), "print JSON"},
 
     {"size", "HEIGHTxWIDTH", FOR_FILES, read_picture_size, FIELD(picture.size),
      "resize pictures (default: the model's size, else their own)"},
@@ -176,28 +179,46 @@ static const flag flags[] = {
     {"std", "A[,B,C]", FOR_FILES, read_per_channel, FIELD(picture.deviation),
      "then divides (default 1)"},
 
-    {"device", "auto|cpu|cuda[:N]", FOR_ALL, read_text, FIELD(runtime.device),
+    {"device", "auto|cpu|cuda[:N]", FOR_MODELS, read_text, FIELD(runtime.device),
      "(default auto: the GPU if there is one)"},
-    {"precision", "NAME", FOR_ALL, read_precision, FIELD(engine.precision),
+    {"precision", "NAME", FOR_MODELS, read_precision, FIELD(engine.precision),
      "fp32, tf32, fp16 or bf16 (default fp32; tf32 on a GPU)"},
-    {"threads", "N", FOR_ALL, read_count, FIELD(runtime.threads), "CPU threads (default: all)"},
-    {"budget", "SIZE", FOR_ALL, read_budget, FIELD(runtime.budget),
+    {"threads", "N", FOR_MODELS, read_count, FIELD(runtime.threads), "CPU threads (default: all)"},
+    {"budget", "SIZE", FOR_MODELS, read_size, FIELD(runtime.budget),
      "cap on device memory, such as 4GiB"},
+    {"fp32-node", "NAME", FOR_MODELS, read_item, FIELD(fp32_nodes),
+     "keep this node in fp32 under fp16 and bf16; may be repeated"},
+    {"loop-limit", "N", FOR_MODELS, read_count, FIELD(loop_limit),
+     "most Loop and Scan iterations a request (default " TEXT_OF(SNUG_DEFAULT_LOOP_LIMIT) ")"},
     {"cache-dir", "DIR", FOR_ALL, read_text, FIELD(runtime.cache_dir),
-     "where compiled kernels and tuning results are kept"},
-    {"no-tuning", NULL, FOR_ALL, read_switch, FIELD(engine.no_tuning),
+     "(default: $SNUG_CACHE_DIR, else ~/.cache/snug)"},
+    {"cache-limit", "SIZE", FOR_MODELS, read_size, FIELD(runtime.cache_limit),
+     "cap on the cache (default 16GiB)"},
+    {"cache-limit", "SIZE", FOR_CACHE, read_size, FIELD(runtime.cache_limit),
+     "how much of the latest used to keep in pruning (default: nothing)"},
+    {"no-cache", NULL, FOR_MODELS, read_switch, FIELD(runtime.no_cache), "keep nothing on disk"},
+    {"no-tuning", NULL, FOR_MODELS, read_switch, FIELD(engine.no_tuning),
      "keep the first choice of kernels"},
     {"no-replay", NULL, FOR_FILES, read_switch, FIELD(engine.no_replay),
      "launch kernels one by one, not as a CUDA graph"},
-    {"no-fusion", NULL, FOR_ALL, read_switch, FIELD(engine.no_fusion), "run the graph as written"},
+    {"no-fusion", NULL, FOR_MODELS, read_switch, FIELD(engine.no_fusion),
+     "run the graph as written"},
     {"help", NULL, FOR_ALL, read_switch, FIELD(help), "print this"},
 };
+
+/* A script may pass one set of runtime flags to every command, so the cache's takes them too. */
+static bool takes(command_bit command, const flag *rule) {
+    bool is_shared =
+        rule->offset == FIELD(runtime.device) || rule->offset == FIELD(engine.precision) ||
+        rule->offset == FIELD(runtime.threads) || rule->offset == FIELD(runtime.budget);
+    return is_shared || (rule->commands & command) != 0;
+}
 
 static struct option *list_flags(command_bit command) {
     struct option *list = keep(allocate(COUNT_OF(flags) + 1, sizeof *list));
     struct option *next = list;
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
-        if ((flags[i].commands & command) != 0) {
+        if (takes(command, &flags[i])) {
             *next++ = (struct option){.name = flags[i].name,
                                       .has_arg = flags[i].value != NULL,
                                       .val = FIRST_FLAG + (int)i};
@@ -206,18 +227,19 @@ static struct option *list_flags(command_bit command) {
     return list;
 }
 
-static bool read_model(const char *text, options *given) {
-    TRY(given->model == NULL ||
-        misuse("expected one model, but got '%s' and '%s'", given->model, text));
-    given->model = text;
+static bool read_operand(command_bit command, const char *text, options *given) {
+    TRY(given->operand == NULL ||
+        misuse("expected one %s, but got '%s' and '%s'", command == FOR_CACHE ? "action" : "model",
+               given->operand, text));
+    given->operand = text;
     return true;
 }
 
 /* Acts on one result of getopt_long. */
-static bool read_argument(int code, char **arguments, options *given) {
+static bool read_argument(command_bit command, int code, char **arguments, options *given) {
     switch (code) {
     case OPERAND:
-        return read_model(optarg, given);
+        return read_operand(command, optarg, given);
     case 'h':
         given->help = true;
         return true;
@@ -249,17 +271,19 @@ bool parse_options(command_bit command, int count, char **arguments, options *gi
                        .engine = SNUG_INIT(snug_engine_options),
                        .inputs = empty_list(count),
                        .shapes = empty_list(count),
-                       .profiles = empty_list(count)};
+                       .profiles = empty_list(count),
+                       .fp32_nodes = empty_list(count)};
     const struct option *list = list_flags(command);
     const char *letters = command == FOR_BUILD ? "-:ho:" : "-:h";
     for (int code; (code = getopt_long(count, arguments, letters, list, NULL)) != -1;) {
-        TRY(read_argument(code, arguments, given));
+        TRY(read_argument(command, code, arguments, given));
     }
     for (; optind < count; optind++) {
-        TRY(read_model(arguments[optind], given));
+        TRY(read_operand(command, arguments[optind], given));
     }
-    return given->help || given->model != NULL ||
-           misuse("expected a model: an .onnx or .snug file");
+    return given->help || given->operand != NULL ||
+           misuse("expected %s",
+                  command == FOR_CACHE ? "list or prune" : "a model: an .onnx or .snug file");
 }
 
 void print_flags(command_bit command) {

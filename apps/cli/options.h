@@ -9,6 +9,7 @@ typedef enum command_bit {
     FOR_BUILD = 2,
     FOR_INSPECT = 4,
     FOR_BENCH = 8,
+    FOR_CACHE = 16,
 } command_bit;
 
 /* The values of a flag that may be repeated. */
@@ -18,13 +19,14 @@ typedef struct text_list {
 } text_list;
 
 typedef struct options {
-    const char *model;
+    const char *operand; /* the model, or what to do with the cache */
     snug_runtime_options runtime;
     snug_engine_options engine;
     picture_options picture;
     text_list inputs;
     text_list shapes;
     text_list profiles;
+    text_list fp32_nodes;
     const char *output;
     const char *output_dir;
     const char *labels;
@@ -32,6 +34,7 @@ typedef struct options {
     int32_t top;
     int32_t runs;
     int32_t warmup;
+    int32_t loop_limit;
     double seconds;
     bool host_tensors;
     bool kernels;

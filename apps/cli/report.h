@@ -24,4 +24,11 @@ json_t *shape_json(const snug_shape *shape);
 /* Each input's shape by name, or null where it is undecided. */
 json_t *request_json(const model *loaded, request asked);
 
+/* A shape for each output, in which -1 is a size or a rank that is not known. */
+const char *outputs_text(const model *loaded, const snug_shape *shapes);
+json_t *outputs_json(const model *loaded, const snug_shape *shapes);
+
+/* Makes running out of memory for JSON end the program, as it does elsewhere. */
+void set_up_json(void);
+
 #endif

@@ -107,6 +107,7 @@ const char *port_shape_text(const snug_port *port) {
     const char *text = "";
     for (int axis = 0; axis < port->shape.rank; axis++) {
         const char *name = port->dim_names[axis];
+        name = name == NULL && port->shape.dims[axis] < 0 ? "?" : name;
         text = format("%s%s%s", text, axis > 0 ? ", " : "",
                       name != NULL ? name : format("%" PRId64, port->shape.dims[axis]));
     }

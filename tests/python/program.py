@@ -20,8 +20,9 @@ DEVICE = "cpu" if "cpu" in DEVICES else DEVICES[0]
 
 
 class Program:
-    def __init__(self, folder):
+    def __init__(self, folder, cache):
         self.folder = folder
+        self.cache = cache
 
     def call(self, *arguments, device=DEVICE, **options):
         """`device` goes before the other options, so that they can override it."""
@@ -73,8 +74,10 @@ class Program:
 
 
 @pytest.fixture
-def snug(tmp_path, open_runtime):
+def snug(tmp_path, tmp_path_factory, monkeypatch, open_runtime):
     open_runtime(DEVICE)
     if "SNUG_PROGRAM" not in os.environ and not PROGRAM.exists():
         pytest.skip(f"{PROGRAM} is not built; set $SNUG_PROGRAM to the snug program")
-    return Program(tmp_path)
+    cache = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("SNUG_CACHE_DIR", str(cache))
+    return Program(tmp_path, cache)

@@ -8,7 +8,7 @@ import pytest
 
 import snugrt
 from program import snug as snug
-from support import assert_close, node, random, reference
+from support import assert_close, make_graph, node, random, reference
 
 SVG = "{http://www.w3.org/2000/svg}"
 PROFILE = "x=1x3x8x8:1x3x16x16:4x3x32x32"
@@ -45,7 +45,12 @@ def test_version_and_help(snug):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("", "expected a command: run, build, inspect or bench"),
+        ("", "expected a command: run, build, inspect, bench or cache"),
+        ("cache", "expected list or prune"),
+        ("cache clear", "expected list or prune, not 'clear'"),
+        ("cache list prune", "expected one action"),
+        ("cache prune --cache-limit some", "'some' is not a size"),
+        ("run m --loop-limit 0", "--loop-limit: expected a whole number"),
         ("walk", "unknown command 'walk'"),
         ("run", "expected a model"),
         ("run m n", "expected one model"),
@@ -267,3 +272,54 @@ def test_sizes_that_depend_on_data(snug, device):
     report = snug.json("inspect", model, "--svg", "plan.svg", device=device)
     assert report["data_dependent"] and not report["memory"]["engine"]["complete"]
     assert snug.json("bench", model, "--runs", 2, device=device)["results"][0]["runs"] == 2
+
+
+def positives(snug):
+    nodes = [node("Relu", "x", "r"), node("NonZero", "r", "y")]
+    return snug.model(nodes, {"x": (np.float32, ["n"])}, "y")
+
+
+@pytest.mark.parametrize(("values", "places"), [([1, -1, 2], [[0, 2]]), ([-1, -1], [[]])])
+def test_run_with_an_output_whose_size_depends_on_data(snug, device, values, places):
+    flags = ["--input", snug.array(np.float32(values)), "--output-dir", "out", "--repeat", 2]
+    assert f"y: int64 1x{len(places[0])}" in snug("run", positives(snug), *flags, device=device)
+    assert np.load(snug.folder / "out" / "y.npy").tolist() == places
+
+
+@pytest.mark.parametrize(("values", "count"), [([1, -1, 2], 2), ([-1, -1], 0)])
+def test_bench_counts_waits_for_sizes(snug, device, values, count):
+    flags = [positives(snug), "--input", snug.array(np.float32(values)), "--runs", 3, "--kernels"]
+    (result,) = snug.json("bench", *flags, device=device)["results"]
+    assert (result["waits_per_request"], result["outputs"]) == (1, {"y": [1, count]})
+    assert re.search(r"waits +1 a request", snug("bench", *flags, device=device))
+    flags = [snug.identity(np.float32, [2]), "--runs", 3]
+    assert snug.json("bench", *flags, device=device)["results"][0]["waits_per_request"] == 0
+
+
+def test_inspect_bounds_outputs_that_depend_on_data(snug):
+    report = snug.json("inspect", positives(snug), "--shape", "x=7")
+    assert report["data_dependent"]
+    assert report["memory"]["shapes"][0]["output_bounds"] == {"y": [1, 7]}
+    assert "y=[1, 7]" in snug("inspect", "model.onnx", "--shape", "x=7")
+    inputs = {"x": np.ones(1), "shape": np.int64([1])}
+    model = snug.model([node("Expand", "x shape", "y")], inputs, "y")
+    assert snug.json("inspect", model)["memory"]["shapes"][0]["output_bounds"] == {"y": [None]}
+    assert "y=[?]" in snug("inspect", model)
+
+
+def test_loop_limit(snug):
+    inputs = {"index": np.int64(0), "going": np.array(True), "sum": np.float32(0)}
+    nodes = [node("Identity", "going", "still"), node("Add", "sum x", "next")]
+    loop = node("Loop", ["count", "", "x"], "y", body=make_graph(nodes, inputs, "still next"))
+    model = snug.model([loop], {"x": np.float32(0), "count": np.int64(0)}, "y")
+    files = {"x": np.float32(1), "count": np.int64(5)}
+    flags = [f"--input={name}={snug.array(value, name + '.npy')}" for name, value in files.items()]
+    snug("run", model, *flags, "--loop-limit", 5, "--output-dir", "out")
+    assert np.load(snug.folder / "out" / "y.npy") == 6
+    assert "limit" in snug.fails("run", model, *flags, "--loop-limit", 4)
+
+
+def test_fp32_nodes_are_named_one_by_one(snug):
+    flags = [network(snug), "--precision", "fp16", "--fp32-node", "a"]
+    snug("inspect", *flags, "--fp32-node", "b")
+    assert "no,such" in snug.fails("inspect", *flags, "--fp32-node", "no,such")
