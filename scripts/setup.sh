@@ -57,7 +57,8 @@ for group in "$@"; do
         ;;
     cuda) install_toolkit ;;
     test)
-        install_system clang-format-14 clang-tidy-14 git libcmocka-dev
+        install_system clang-14 clang-format-14 clang-tidy-14 git libclang-rt-14-dev \
+            libcmocka-dev
         install_python -r scripts/requirements/test.txt
         ;;
     demo | bench) install_python -r "scripts/requirements/$group.txt" ;;

@@ -103,6 +103,8 @@ check "build with TSan" \
     build_quietly build-tsan -DSNUG_SANITIZE=thread -DSNUG_CUDA=OFF -DSNUG_CPU=OFF -DSNUG_CLI=OFF
 suite "thread tests under TSan" run_ctest build-tsan --tests-regex threads
 
+check fuzzers scripts/fuzz.sh 10
+
 announce done
 echo "$passed passed, $failed failed"
 [ "$failed" = 0 ]
