@@ -306,6 +306,10 @@ typedef struct snug_engine_options {
     bool deferred;
     snug_progress progress; /* must stay valid until the engine is built */
     void *progress_user;
+
+    /* Equal inputs give the same bits in every run and every process, given the same device, thread
+     * count and versions. Kernels are never tuned, and a batch is never split to fit the budget. */
+    bool deterministic;
 } snug_engine_options;
 
 /* Loads an .onnx or a .snug file, told apart by content. */
@@ -429,6 +433,11 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_engine_plan_report(snug_engine *engine
 /* Tunes for these shapes now, on Snug's own buffers. A shape that recurs is tuned anyway. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_tune(snug_engine *engine,
                                                       const snug_named_shape *shapes, size_t count);
+
+/* On a GPU, a shape that recurs is tuned on a thread of the runtime's while requests go on. This
+ * waits until the engine has no such work left. Tuning that gave way, to a request that needed its
+ * memory or to a trim or an eviction, resumes only after more runs. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_wait_tuned(snug_engine *engine);
 
 /* Gives the weights' device memory back once no request uses it. The next request restores it. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_evict(snug_engine *engine);

@@ -7,9 +7,10 @@
 #include "backend/kernel.h"
 
 typedef struct sn_backend sn_backend;
-typedef struct sn_pages sn_pages;   /* physical memory with no address of its own */
+typedef struct sn_pages sn_pages; /* physical memory with no address of its own */
 typedef struct sn_event sn_event;
 typedef struct sn_replay sn_replay; /* captured launches */
+typedef struct sn_point sn_point;   /* a place in a capture, valid until that ends */
 
 /* A back end's own device struct begins with this. */
 struct sn_device {
@@ -17,8 +18,8 @@ struct sn_device {
     char description[128];
     int ordinal;
     int threads;
-    bool is_host;       /* device memory is host memory, and work is done when a call returns */
-    bool has_half;      /* fp16 and bf16 arithmetic is worth using */
+    bool is_host;  /* device memory is host memory, and work is done when a call returns */
+    bool has_half; /* fp16 and bf16 arithmetic is worth using */
     bool has_tf32;
     size_t granularity; /* of addresses and sizes in reserve, create_pages and map */
     size_t capacity;    /* all the memory that the device has */
@@ -94,6 +95,13 @@ struct sn_backend {
     snug_status (*end_capture)(sn_device *device, snug_stream stream, sn_replay **replay);
     snug_status (*replay)(sn_device *device, sn_replay *replay, snug_stream stream);
     void (*destroy_replay)(sn_device *device, sn_replay *replay);
+
+    /* NULL where a replay is one chain. `capture_point` gives the place behind the latest launch.
+     * After `capture_after`, the next launch follows these places and no others. The capture must
+     * end behind all of its launches. */
+    snug_status (*capture_point)(sn_device *device, snug_stream stream, sn_point **point);
+    snug_status (*capture_after)(sn_device *device, snug_stream stream, sn_point **points,
+                                 size_t count);
 
     /* Ends with NULL. A node gets the first kernel that accepts it, else its element functions. */
     const sn_kernel_class *const *kernels;

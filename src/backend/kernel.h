@@ -34,6 +34,7 @@ typedef struct sn_frame {
     snug_stream stream;
     char *const *bases; /* an address per space */
     int32_t *fault;     /* an sn_fault that kernels may write */
+    bool is_background; /* for `tune`: nobody asked for it, and requests must not be held up */
 } sn_frame;
 
 /* One launch. Steps are immutable once planned, and run on several lanes at once. */
@@ -66,6 +67,7 @@ struct sn_kernel {
     const sn_node *node;
     snug_precision precision; /* never DEFAULT; TF32 lets float32 products use tensor cores */
     size_t weights_end;       /* all that `prepare` added to the weights lies before this offset */
+    bool is_deterministic;    /* from after `prepare`: plans depend on nothing that was timed */
     /* `prepare` sets the rest. */
     sn_packing packing[SN_PACKED_INPUTS]; /* for those of the first inputs that are constants */
     unsigned overwritable; /* SN_INPUT bits: output 0 may take over an input that lies just as it */

@@ -20,6 +20,7 @@ void snug_engine_release(snug_engine *engine) {
         return;
     }
     snug_runtime *runtime = engine->runtime;
+    sn_background_withdraw(runtime, engine);
     sn_residency_release(runtime, engine->weights);
     sn_plan_cache_clear(engine);
     if (engine->program != NULL) {
@@ -52,7 +53,7 @@ snug_status snug_engine_describe(const snug_engine *engine, snug_engine_info *in
         ours.device_nodes = program->device_nodes;
         ours.host_nodes = program->host_nodes;
         ours.data_dependent = program->data_dependent;
-        ours.splits_batches = program->rows_independent;
+        ours.splits_batches = program->rows_independent && !engine->options.deterministic;
     }
     return sn_write_sized(info, &ours, sizeof ours);
 }
@@ -71,6 +72,7 @@ snug_status snug_engine_evict(snug_engine *engine) {
     if (!engine->built) {
         return SNUG_OK;
     }
+    sn_background_withdraw(engine->runtime, engine);
     sn_lock(engine->runtime);
     snug_status status = sn_residency_evict(engine->runtime, engine->weights);
     sn_unlock(engine->runtime);

@@ -91,7 +91,13 @@ SNUG_MUST_CHECK snug_status sn_bound_output(const sn_model *model, const snug_sh
 SNUG_MUST_CHECK snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience,
                                     sn_progress *progress);
 
-/* Counts a run, and tunes if it is time and no other thread is at it. Never fails the run. */
+/* The same on the background thread, where it gives way to requests and reports nothing. */
+void sn_tune_in_background(snug_engine *engine, sn_choice *choice);
+
+/* For an entry whose job has ended. Unless it is tuned, a few more runs will ask again. */
+void sn_postpone_tuning(sn_entry *entry);
+
+/* Counts a finished run, and has its shapes tuned if it is time. The thread holds no lease. */
 void sn_note_run(snug_engine *engine, sn_choice *choice);
 
 /* ---- launch.c ---- */

@@ -48,6 +48,7 @@ void snug_runtime_trim(snug_runtime *runtime) {
     if (runtime == NULL) {
         return;
     }
+    sn_background_withdraw(runtime, NULL);
     sn_release_idle_memory(runtime);
 #ifdef __GLIBC__
     /* What loading and planning freed stays with the C library until it is asked. */

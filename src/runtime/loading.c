@@ -85,6 +85,11 @@ static snug_status assemble(snug_engine *engine, sn_progress *progress) {
         return status;
     }
     sn_program_drop_image(program);
+    for (size_t i = 0; i < program->model->nodes.count; i++) {
+        if (program->kernels[i] != NULL) {
+            program->kernels[i]->is_deterministic = engine->options.deterministic;
+        }
+    }
     engine->program = program;
     engine->was_cached = build.was_cached;
     return SNUG_OK;

@@ -79,3 +79,7 @@ bool sn_replays_release_one(snug_runtime *runtime);
 /* `mark` may be NULL, here and above. */
 SNUG_MUST_CHECK snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end,
                                             const sn_frame *frame, const sn_mark *mark);
+
+/* The same within a capture, on a back end that has capture points. */
+SNUG_MUST_CHECK snug_status sn_capture_branches(const sn_plan *plan, size_t first, size_t end,
+                                                const sn_frame *frame);

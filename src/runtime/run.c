@@ -47,7 +47,8 @@ static snug_status launch_segment(sn_run *run, sn_edition *edition, const sn_mar
     if (plan->read_count == 0) {
         sn_place_outputs(run, plan, bases);
     }
-    sn_frame frame = {engine->runtime->device, run->lease.stream, bases, run->lease.lane->fault};
+    sn_frame frame = {engine->runtime->device, run->lease.stream, bases, run->lease.lane->fault,
+                      false};
     run->may_fault |= edition->may_fault;
     if (run->timed) {
         SN_TRY(sn_await_weights(engine, &frame));
@@ -95,7 +96,6 @@ static snug_status prepare_segment(sn_run *run, bool *splits) {
 static snug_status run_segments(sn_run *run) {
     SN_TRY(sn_choose_first(run->context, SN_EFFORT_QUICK));
     run->segment_count = 1;
-    sn_note_run(run->engine, latest_segment(run));
     bool splits = false;
     SN_TRY(prepare_segment(run, &splits));
     if (splits) {
@@ -240,8 +240,8 @@ snug_status sn_context_execute(snug_context *context, bool enqueued, snug_stream
     }
     free_outgrown_results(context);
     count_run(&run, status);
-    /* Tuning needs a lease of its own, so later segments have theirs once the run's is over. */
-    for (size_t i = 1; i < run.segment_count && status == SNUG_OK; i++) {
+    /* Tuning needs a lease of its own, so it waits until the run's is over. */
+    for (size_t i = 0; i < run.segment_count && status == SNUG_OK; i++) {
         sn_note_run(engine, &context->segments.items[i]);
     }
     return status;

@@ -41,6 +41,7 @@ static snug_status start(snug_runtime *runtime, const snug_runtime_options *opti
     }
     runtime->lane_count = lane_count;
     if (!device->is_host) {
+        sn_background_watch_exit();
         SN_TRY(device->backend->create_stream(device, &runtime->weight_stream));
     }
     return sn_housekeeper_start(runtime, options->idle_timeout_ms != 0 ? options->idle_timeout_ms
@@ -78,6 +79,7 @@ snug_runtime *sn_runtime_retain(snug_runtime *runtime) {
 
 static void close_device(snug_runtime *runtime) {
     sn_device *device = runtime->device;
+    sn_background_stop(runtime);
     sn_housekeeper_stop(runtime);
     sn_release_idle_memory(runtime);
     sn_buffers_close(runtime);

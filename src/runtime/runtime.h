@@ -10,6 +10,7 @@
 
 #include "engine/cache.h"
 #include "runtime/arguments.h"
+#include "runtime/background.h"
 #include "runtime/buffers.h"
 #include "runtime/housekeeping.h"
 #include "runtime/lane.h"
@@ -60,6 +61,7 @@ struct snug_runtime {
     sn_pinned_pool pinned;
     sn_housekeeper housekeeper;
     sn_workers workers;
+    sn_background background;
 };
 
 snug_runtime *sn_runtime_retain(snug_runtime *runtime);

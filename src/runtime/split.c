@@ -14,8 +14,8 @@ static int64_t rows_of(const sn_view *view) {
 
 bool sn_can_split(const sn_run *run) {
     const snug_engine *engine = run->engine;
-    bool can =
-        engine->program->rows_independent && engine->input_count > 0 && rows_of(run->views) > 1;
+    bool can = engine->program->rows_independent && !engine->options.deterministic &&
+               engine->input_count > 0 && rows_of(run->views) > 1;
     for (size_t port = 0; port < engine->port_count && can; port++) {
         const sn_view *view = &run->views[port];
         /* An early part's results must not overwrite a later part's inputs. */

@@ -1,6 +1,6 @@
 /* Tunes a plan's kernels. The plan runs on a lease of its own, and what would be the caller's
  * tensors lies behind its scratch, so tuning sees the same steps as a request and none of its
- * memory. Other threads go on with the earlier edition meanwhile. */
+ * memory. Requests go on with the earlier edition meanwhile. */
 #include "runtime/engine.h"
 
 #define SMALLEST_WORKSPACE ((size_t)4 << 20)
@@ -9,7 +9,11 @@
 /* How many runs later to try again when other requests hold the memory. */
 #define RUNS_AFTER_POSTPONING 4
 
-/* Tuning holds a request up, so an engine that sees ever more shapes asks ever more runs of one. */
+/* For `due`, while the entry has a job in the background. */
+#define QUEUED (SN_SETTLED - 1)
+
+/* Tuning takes time from the device, so an engine that sees ever more shapes asks more runs of one.
+ */
 #define TUNINGS_PER_DOUBLING 8
 #define MOST_DOUBLINGS 8
 
@@ -65,44 +69,72 @@ static size_t workspace_size(const snug_engine *engine, size_t used) {
     return taken < usable ? SN_MIN(wanted, usable - taken) : 0;
 }
 
+typedef struct attempt {
+    sn_patience patience;
+    sn_progress *progress; /* or NULL */
+    bool yields;           /* to requests, between kernels */
+    bool postponed;
+} attempt;
+
 static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn_lease *lease,
-                              char **bases, sn_progress *progress) {
+                              char **bases, attempt *self) {
     bases[SN_SPACE_WEIGHTS] = engine->weights->range.base;
     bases[SN_SPACE_SCRATCH] = lease->scratch;
     size_t used = lay_out(engine, plan, bases);
-    sn_frame frame = {engine->runtime->device, lease->stream, bases, lease->lane->fault};
+    sn_frame frame = {engine->runtime->device, lease->stream, bases, lease->lane->fault,
+                      self->yields};
     SN_TRY(sn_await_weights(engine, &frame));
-    for (size_t i = 0; i < plan->step_count; i++) {
+    for (size_t i = 0; i < plan->step_count && !self->postponed; i++) {
         const sn_step *step = &plan->steps[i];
         if (is_tunable(step)) {
             double done = (double)i / (double)plan->step_count;
-            SN_TRY(sn_report(progress, "tuning", SN_AT_TUNING + done * (1 - SN_AT_TUNING)));
+            SN_TRY(sn_report(self->progress, "tuning", SN_AT_TUNING + done * (1 - SN_AT_TUNING)));
             SN_TRY_IN(
                 step->kernel->kind->tune(step, &frame, lease->scratch + used, lease->size - used),
                 "tuning node '%s'", sn_step_node_name(step));
+            self->postponed = self->yields && sn_background_must_yield(engine->runtime);
         }
     }
     return snug_runtime_synchronize(engine->runtime, lease->stream);
 }
 
-static snug_status tune_plan(snug_engine *engine, const sn_plan *plan, sn_patience patience,
-                             sn_progress *progress, bool *postponed) {
+/* How many claims have used weights so far. Tells too whether the engine's are on the device. */
+static uint64_t count_claims(const snug_engine *engine, bool *is_resident) {
+    sn_lock(engine->runtime);
+    uint64_t claims = engine->runtime->clock;
+    *is_resident = engine->weights->state == SN_PRESENT || engine->weights->size == 0;
+    sn_unlock(engine->runtime);
+    return claims;
+}
+
+static snug_status tune_plan(snug_engine *engine, const sn_plan *plan, attempt *self) {
+    /* Weights that have been evicted since the last run are not worth bringing back. */
+    bool is_resident = false;
+    uint64_t claims = count_claims(engine, &is_resident);
+    self->postponed = self->yields && !is_resident;
+    if (self->postponed) {
+        return SNUG_OK;
+    }
     char **bases = sn_alloc(SN_SPACE_FIRST_PORT + engine->port_count, sizeof *bases);
     if (bases == NULL) {
         return sn_fail_host_memory();
     }
     sn_lease lease = {.runtime = engine->runtime,
                       .weights = engine->weights,
-                      .patience = patience,
+                      .patience = self->patience,
                       .gives_back = true};
     size_t used = lay_out(engine, plan, NULL);
     snug_status status = sn_lease_fit(&lease, used + workspace_size(engine, used));
     if (status == SNUG_OUT_OF_MEMORY) {
         status = sn_lease_fit(&lease, used);
     }
-    *postponed = status == SNUG_OK && lease.lane == NULL;
-    if (status == SNUG_OK && !*postponed) {
-        status = tune_steps(engine, plan, &lease, bases, progress);
+    self->postponed = status == SNUG_OK && lease.lane == NULL;
+    if (status == SNUG_OK && !self->postponed) {
+        status = tune_steps(engine, plan, &lease, bases, self);
+    }
+    /* Requests that came meanwhile have moved to another lane, and this one would stay idle. */
+    if (self->yields && count_claims(engine, &is_resident) > claims + 1) {
+        lease.lane_size_before = 0;
     }
     /* Faults mean nothing here: the data was arbitrary. */
     sn_lease_abandon(&lease);
@@ -115,38 +147,63 @@ static uint64_t runs_to_earn_tuning(const snug_engine *engine, const sn_entry *e
     return entry->expected ? 0 : (uint64_t)SN_RUNS_BEFORE_TUNING << doublings;
 }
 
-snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience,
-                    sn_progress *progress) {
+static snug_status tune(snug_engine *engine, sn_choice *choice, attempt self) {
     sn_entry *entry = choice->entry;
     if (entry->due == SN_SETTLED) {
         return SNUG_OK;
     }
-    bool tunes = !engine->options.no_tuning && has_tunable_step(choice->edition->plan);
+    bool tunes = !engine->options.no_tuning && !engine->options.deterministic &&
+                 has_tunable_step(choice->edition->plan);
     uint64_t earned_at = runs_to_earn_tuning(engine, entry);
-    bool postponed = tunes && entry->runs < earned_at;
-    snug_status status = tunes && !postponed ? tune_plan(engine, choice->edition->plan, patience,
-                                                         progress, &postponed)
-                                             : SNUG_OK;
+    self.postponed = tunes && entry->runs < earned_at;
+    snug_status status =
+        tunes && !self.postponed ? tune_plan(engine, choice->edition->plan, &self) : SNUG_OK;
     if (status == SNUG_CANCELLED) {
         return status;
     }
-    bool tuned = tunes && !postponed && status == SNUG_OK;
+    bool tuned = tunes && !self.postponed && status == SNUG_OK;
     atomic_fetch_add(&engine->plans.tunings, tuned && !entry->expected);
     if (tuned || (choice->edition->effort == SN_EFFORT_QUICK && status == SNUG_OK)) {
         status = sn_choice_revise(engine, choice);
     }
-    entry->due = postponed ? SN_MAX(earned_at, entry->runs + RUNS_AFTER_POSTPONING) : SN_SETTLED;
+    entry->due =
+        self.postponed ? SN_MAX(earned_at, entry->runs + RUNS_AFTER_POSTPONING) : SN_SETTLED;
     sn_choice_allow_replay(engine, choice);
     return status;
 }
 
+snug_status sn_tune(snug_engine *engine, sn_choice *choice, sn_patience patience,
+                    sn_progress *progress) {
+    return tune(engine, choice, (attempt){.patience = patience, .progress = progress});
+}
+
+static void tune_unasked(snug_engine *engine, sn_choice *choice, bool yields) {
+    if (pthread_mutex_trylock(&choice->entry->tuning) == 0) {
+        (void)tune(engine, choice, (attempt){.patience = SN_RECLAIMS, .yields = yields});
+        pthread_mutex_unlock(&choice->entry->tuning);
+    }
+}
+
+void sn_tune_in_background(snug_engine *engine, sn_choice *choice) {
+    tune_unasked(engine, choice, true);
+}
+
+void sn_postpone_tuning(sn_entry *entry) {
+    uint_fast64_t queued = QUEUED;
+    atomic_compare_exchange_strong(&entry->due, &queued, entry->runs + RUNS_AFTER_POSTPONING);
+}
+
 void sn_note_run(snug_engine *engine, sn_choice *choice) {
     sn_entry *entry = choice->entry;
-    uint64_t due = entry->due;
-    if (due != SN_SETTLED && atomic_fetch_add(&entry->runs, 1) + 1 >= due &&
-        pthread_mutex_trylock(&entry->tuning) == 0) {
-        snug_status ignored = sn_tune(engine, choice, SN_RECLAIMS, NULL);
-        (void)ignored;
-        pthread_mutex_unlock(&entry->tuning);
+    uint_fast64_t due = entry->due;
+    if (due == SN_SETTLED || atomic_fetch_add(&entry->runs, 1) + 1 < due ||
+        !atomic_compare_exchange_strong(&entry->due, &due, QUEUED)) {
+        return;
+    }
+    sn_choice_allow_replay(engine, choice);
+    const sn_tuning_job job = {.engine = engine, .entry = entry, .edition = choice->edition};
+    if (!sn_background_offer(engine->runtime, job)) {
+        tune_unasked(engine, choice, false);
+        sn_postpone_tuning(entry);
     }
 }

@@ -20,6 +20,10 @@
         sn_cuda_leave(scope_);                                                                     \
     } while (0)
 
+static inline void sn_cuda_note_request(sn_device *device) {
+    atomic_fetch_add_explicit(&sn_cuda(device)->request_launches, 1, memory_order_relaxed);
+}
+
 snug_status sn_cuda_find_granularity(sn_device *device);
 snug_status sn_cuda_reserve(sn_device *device, size_t size, void **address);
 void sn_cuda_unreserve(sn_device *device, void *address, size_t size);
@@ -47,6 +51,9 @@ snug_status sn_cuda_elapsed(sn_device *device, sn_event *start, sn_event *end,
 
 snug_status sn_cuda_begin_capture(sn_device *device, snug_stream stream);
 snug_status sn_cuda_end_capture(sn_device *device, snug_stream stream, sn_replay **replay);
+snug_status sn_cuda_capture_point(sn_device *device, snug_stream stream, sn_point **point);
+snug_status sn_cuda_capture_after(sn_device *device, snug_stream stream, sn_point **points,
+                                  size_t count);
 snug_status sn_cuda_replay(sn_device *device, sn_replay *replay, snug_stream stream);
 void sn_cuda_destroy_replay(sn_device *device, sn_replay *replay);
 

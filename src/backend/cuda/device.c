@@ -118,6 +118,11 @@ static snug_status launch_elements(sn_device *device, snug_stream stream, int el
     return status;
 }
 
+static snug_status replay(sn_device *device, sn_replay *captured, snug_stream stream) {
+    sn_cuda_note_request(device);
+    return sn_cuda_replay(device, captured, stream);
+}
+
 static snug_status finish_kernels(sn_device *device, sn_kernel *const *kernels, size_t count) {
     sn_cuda_scope scope = sn_cuda_enter(device);
     snug_status status = sn_cuda_finish_kernels(device, kernels, count);
@@ -153,8 +158,10 @@ static const sn_backend backend = {
     .launch_elements = launch_elements,
     .begin_capture = sn_cuda_begin_capture,
     .end_capture = sn_cuda_end_capture,
-    .replay = sn_cuda_replay,
+    .replay = replay,
     .destroy_replay = sn_cuda_destroy_replay,
+    .capture_point = sn_cuda_capture_point,
+    .capture_after = sn_cuda_capture_after,
     .kernels = sn_cuda_kernel_table,
     .finish_kernels = finish_kernels,
 };

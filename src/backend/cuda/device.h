@@ -6,6 +6,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "backend/backend.h"
 #include "backend/cuda/driver.h"
@@ -22,6 +23,7 @@ typedef struct sn_cuda_device {
 
     /* One capture at a time, since cuDNN may draw a handle's own streams into it. */
     pthread_mutex_t capturing;
+    atomic_uint request_launches; /* tells the tuner that it has not had the GPU to itself */
 
     struct sn_cuda_libraries *libraries; /* handles, plans and tuning results */
     struct sn_cuda_modules *modules;     /* belongs to kernels/ */

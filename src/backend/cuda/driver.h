@@ -44,6 +44,9 @@
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamBeginCapture)                                                                        \
     X(cuStreamEndCapture)                                                                          \
+    X(cuStreamGetCaptureInfo_v3)                                                                   \
+    X(cuStreamUpdateCaptureDependencies_v2)                                                        \
+    X(cuGraphAddEmptyNode)                                                                         \
     X(cuEventCreate)                                                                               \
     X(cuEventDestroy)                                                                              \
     X(cuEventRecord)                                                                               \

@@ -85,6 +85,32 @@ snug_status sn_cuda_end_capture(sn_device *device, snug_stream stream, sn_replay
     return status;
 }
 
+/* A point is a node. Where a library leaves several loose ends, an empty node joins them. */
+snug_status sn_cuda_capture_point(sn_device *device, snug_stream stream, sn_point **point) {
+    CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph graph = NULL;
+    const CUgraphNode *ends = NULL;
+    const CUgraphEdgeData *edges = NULL;
+    size_t count = 0;
+    SN_TRY(SN_DRIVER_ON(device, cuStreamGetCaptureInfo_v3, stream, &state, NULL, &graph, &ends,
+                        &edges, &count));
+    if (state != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+        return sn_fail(SNUG_DEVICE_ERROR, "the capture was broken off");
+    }
+    CUgraphNode node = count == 1 ? ends[0] : NULL;
+    if (node == NULL) {
+        SN_TRY(SN_DRIVER_ON(device, cuGraphAddEmptyNode, &node, graph, ends, count));
+    }
+    *point = (sn_point *)node;
+    return count == 1 ? SNUG_OK : sn_cuda_capture_after(device, stream, point, 1);
+}
+
+snug_status sn_cuda_capture_after(sn_device *device, snug_stream stream, sn_point **points,
+                                  size_t count) {
+    return SN_DRIVER_ON(device, cuStreamUpdateCaptureDependencies_v2, stream, (CUgraphNode *)points,
+                        NULL, count, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+}
+
 snug_status sn_cuda_replay(sn_device *device, sn_replay *replay, snug_stream stream) {
     return SN_DRIVER_ON(device, cuGraphLaunch, (CUgraphExec)replay, stream);
 }

@@ -54,6 +54,7 @@ static void release_step(sn_step *step) {
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    sn_cuda_note_request(frame->device);
     sn_cuda_scope scope = sn_cuda_enter(frame->device);
     snug_status status = sn_cuda_class_of(step->kernel)->launch(step, frame);
     sn_cuda_leave(scope);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "backend/test/hooks.h"
 
@@ -19,6 +20,7 @@ typedef struct sn_test_device {
     bool captures_fail;
     bool offers_tuning;
     sn_layout wanted_layout;
+    atomic_bool holds_tuning;
     size_t tuned_workspace;
     const char *broken_rule;
 } sn_test_device;

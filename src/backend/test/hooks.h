@@ -48,6 +48,9 @@ typedef struct sn_test_backend {
     /* Engines loaded from now on want the constants of two-input Pointwise nodes in this layout. */
     void (*want_layout)(sn_device *device, sn_layout layout);
 
+    /* While held, tuning a step is counted but does not return. */
+    void (*hold_tuning)(sn_device *device, bool held);
+
     sn_test_counts (*count)(sn_device *device);
 } sn_test_backend;
 

@@ -1,5 +1,7 @@
 /* The test device's kernels: one to be tuned, and one that packs its weights. Both compute by
  * element functions. */
+#include <time.h>
+
 #include "backend/test/device.h"
 #include "ops/evaluate.h"
 
@@ -53,6 +55,9 @@ static snug_status tune(const sn_step *step, const sn_frame *frame, void *worksp
         sn_test_ruin(device, "tuning was given a workspace that is not mapped");
     }
     pthread_mutex_unlock(&sn_test_lock);
+    while (device->holds_tuning) {
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    }
     SN_TRY(launch(step, frame));
     if (step->inputs[0].space == SN_SPACE_WEIGHTS) {
         return SNUG_OK;
@@ -102,6 +107,10 @@ static void offer_tuning(sn_device *device, size_t workspace) {
     pthread_mutex_unlock(&sn_test_lock);
 }
 
+static void hold_tuning(sn_device *device, bool held) {
+    sn_test_device_of(device)->holds_tuning = held;
+}
+
 void sn_test_add_kernels(sn_test_backend *table) {
     static const sn_kernel_class tunable = {
         .name = "tunable", .accepts = accepts, .plan = plan, .launch = launch, .tune = tune};
@@ -112,4 +121,5 @@ void sn_test_add_kernels(sn_test_backend *table) {
     table->backend.kernels = kernels;
     table->backend.finish_kernels = finish_kernels;
     table->offer_tuning = offer_tuning;
+    table->hold_tuning = hold_tuning;
 }

@@ -283,6 +283,7 @@ void request_check(request *self) {
 void request_run(request *self, int times) {
     for (int i = 0; i < times; i++) {
         assert_ok(snug_context_run(self->context));
+        assert_ok(snug_engine_wait_tuned(self->model.engine));
         request_check(self);
     }
 }

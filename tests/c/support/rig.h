@@ -83,6 +83,8 @@ void request_move(request *self);
 
 /* Checks the output, wherever it is bound, and spoils it so that it must be written again. */
 void request_check(request *self);
+
+/* Checks each run, and lets any tuning that it starts finish. */
 void request_run(request *self, int times);
 void request_release(request *self);
 

@@ -22,7 +22,7 @@ static unsigned forbidden_notes(const sn_problem *problem, bool takes_anything) 
                      NOTE(WINOGRAD_TILE_13x13);
     notes |= problem->dtype == SNUG_FLOAT32 ? NOTE(DOWN_CONVERT_INPUTS) : NOTE(WINOGRAD);
     notes |= problem->is_strict ? NOTE(TENSOR_CORE) : 0;
-    return notes | (takes_anything ? 0 : NOTE(NONDETERMINISTIC));
+    return notes | (takes_anything && !problem->is_deterministic ? 0 : NOTE(NONDETERMINISTIC));
 }
 
 static snug_status judge_engine(const seeker *self, void *engine) {

@@ -41,6 +41,7 @@ snug_status sn_layer_begin(sn_step *step, snug_dtype factor_dtype, sn_layer **la
         .has_bias = sn_step_has_input(step, SN_ROLE_BIAS),
         .has_residual = sn_step_has_input(step, SN_ROLE_RESIDUAL),
         .is_strict = factor_dtype == SNUG_FLOAT32 && step->kernel->precision == SNUG_PRECISION_FP32,
+        .is_deterministic = step->kernel->is_deterministic,
     };
     return SNUG_OK;
 }
@@ -244,6 +245,7 @@ snug_status sn_layer_tune(const sn_step *step, const sn_frame *frame, void *work
         .problem = &layer->problem,
         .addresses = locate(step, frame),
         .workspace_size = layer->method->recipe.workspace_size,
+        .is_unasked = frame->is_background,
     };
     for (sn_role role = 0; role < SN_ROLE_COUNT; role++) {
         trial.writable_sizes[role] = writable_size(step, role);

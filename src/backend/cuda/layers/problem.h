@@ -68,12 +68,14 @@ typedef struct sn_problem {
     bool has_residual;
     bool is_strict;            /* float32 throughout, with no tensor cores */
     bool has_constant_weights; /* and bias */
+    int64_t is_deterministic;  /* so never tuned, and apart from equal problems that are */
     sn_convolution convolution;
     sn_product product;
     int64_t output_gap; /* elements between the rows of a slice of a concatenation */
 } sn_problem;
 
-_Static_assert(offsetof(sn_problem, convolution) == offsetof(sn_problem, has_constant_weights) + 1,
+_Static_assert(offsetof(sn_problem, is_deterministic) ==
+                   offsetof(sn_problem, has_constant_weights) + 1,
                "a problem must have no padding");
 
 /* Where one launch finds its tensors. */

@@ -29,12 +29,18 @@
 /* A candidate must be one percent faster for each such amount of workspace. */
 #define WORKSPACE_PER_PERCENT (4.0 * 1024 * 1024)
 
-/* So must a library's, by this much. It holds device memory, and it suffers more than our tiles
- * from weights that have left the cache, which a repeated launch does not show. */
+/* A library's must be faster by these. It suffers more than our tiles from weights that have left
+ * the cache, which a repeated launch does not show: without them, whole models come out slower. */
 #define LIBRARY_PERCENT 3.0
+#define LIBRARY_MICROSECONDS 0.5
 
-/* No library kernel in a graph takes fewer microseconds. */
-#define LIBRARY_FLOOR 2.8
+/* A tile that takes fewer microseconds than the first has no rival in a library. Loading a
+ * library's kernels can hold up requests, which below the second is not worth it unasked. */
+#define LIBRARY_FLOOR 3.4
+#define UNASKED_LIBRARY_FLOOR 12.0
+
+/* Beside requests, times are rough, and a rival must be this much faster than the best so far. */
+#define DISTURBED_PERCENT 5.0
 
 typedef struct contest {
     const sn_trial *trial;
@@ -43,6 +49,8 @@ typedef struct contest {
     sn_referee referee;
     sn_method *best;
     double best_cost;
+    unsigned request_launches; /* the device's, at the start */
+    bool skips_libraries;
     FILE *log;
     struct timespec start;
 } contest;
@@ -127,15 +135,27 @@ static void log_method(const contest *self, const sn_method *method, double micr
             failure);
 }
 
+static bool is_disturbed(const contest *self) {
+    return self->trial->device->request_launches != self->request_launches;
+}
+
+static double cost_of(const sn_method *method, double microseconds) {
+    double percent = (double)method->recipe.workspace_size / WORKSPACE_PER_PERCENT;
+    if (method->recipe.solver != SN_SOLVER_TILES) {
+        percent += LIBRARY_PERCENT;
+        microseconds += LIBRARY_MICROSECONDS;
+    }
+    return microseconds * (1 + percent / 100);
+}
+
 /* A candidate that fails or disagrees is passed over, unless it has taken the device down with it.
  */
 static snug_status enter(contest *self, sn_method *method) {
     double microseconds = 0;
     snug_status status = time_method(self, method, &microseconds);
-    double percent = (double)method->recipe.workspace_size / WORKSPACE_PER_PERCENT;
-    percent += method->recipe.solver == SN_SOLVER_TILES ? 0 : LIBRARY_PERCENT;
-    double cost = microseconds * (1 + percent / 100);
-    if (status == SNUG_OK && cost < self->best_cost) {
+    double cost = cost_of(method, microseconds);
+    bool wins = cost * (1 + (is_disturbed(self) ? DISTURBED_PERCENT / 100 : 0)) < self->best_cost;
+    if (status == SNUG_OK && wins) {
         status = sn_referee_check(&self->referee, self->trial, method);
     }
     if (self->log != NULL) {
@@ -146,7 +166,7 @@ static snug_status enter(contest *self, sn_method *method) {
                   sn_name_method(method).chars);
         return SNUG_OK;
     }
-    if (cost < self->best_cost) {
+    if (wins) {
         sn_method_release(self->best);
         self->best = sn_method_retain(method);
         self->best_cost = cost;
@@ -186,6 +206,11 @@ static snug_status enter_rivals(contest *self) {
     if (found && self->best_cost < LIBRARY_FLOOR) {
         return SNUG_OK;
     }
+    self->skips_libraries =
+        found && self->trial->is_unasked && self->best_cost < UNASKED_LIBRARY_FLOOR;
+    if (self->skips_libraries) {
+        return SNUG_OK;
+    }
     found = false;
     for (sn_form form = 0; form <= SN_FORM_BARE && product->batch != 0 && !found; form++) {
         SN_TRY(enter_all(self, SN_SOLVER_CUBLAS, form, CUBLAS_CANDIDATES, &found));
@@ -214,6 +239,9 @@ static snug_status hold_contest(contest *self, sn_method *incumbent) {
     SN_TRY(enter_rivals(self));
     if (self->best != NULL) {
         sn_remember_method(trial->device, trial->problem, self->best, true);
+    }
+    /* Only a full and quiet contest is worth keeping beyond this process. */
+    if (self->best != NULL && !self->skips_libraries && !is_disturbed(self)) {
         sn_write_record(trial->device, trial->problem, &self->best->recipe);
     }
     return SNUG_OK;
@@ -224,6 +252,7 @@ static snug_status tune(const sn_trial *trial, sn_method *incumbent) {
     contest self = {
         .trial = trial,
         .best_cost = INFINITY,
+        .request_launches = trial->device->request_launches,
         .log = log_path != NULL ? fopen(log_path, "ae") : NULL,
     };
     snug_status status = hold_contest(&self, incumbent);
