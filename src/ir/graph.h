@@ -64,6 +64,9 @@ typedef struct sn_attribute {
     struct sn_attribute *next;
 } sn_attribute;
 
+/* Import cuts longer names: rewrites and outputs copy a name, so a long one would multiply. */
+#define SN_LONGEST_NODE_NAME 256
+
 struct sn_node {
     const sn_op *op;
     const char *name;
@@ -98,6 +101,8 @@ struct sn_model {
     SN_VECTOR(sn_graph *) graphs;
     SN_VECTOR(sn_node *) nodes;
     SN_VECTOR(sn_value *) values;
+    double fold_bytes_left; /* what constant folding may still spend; only the passes read these */
+    double fold_work_left;
 };
 
 /* The current node may be removed. So may others: a removed node keeps its `next`. */

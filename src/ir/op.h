@@ -89,11 +89,5 @@ static inline bool sn_op_reads_on_host(const sn_op *op, int input) {
     return input < 32 && (op->host_inputs & SN_INPUT(input)) != 0;
 }
 
-/* True if the planner needs the input's elements: to steer the node, or to evaluate it. */
-static inline bool sn_needs_on_host(const sn_node *node, int input) {
-    return node->on_host ? !(node->op->flags & SN_OP_SHAPE_ONLY)
-                         : sn_op_reads_on_host(node->op, input);
-}
-
 /* Checks a node's counts of inputs and outputs, and its attributes, against its operator. */
 SNUG_MUST_CHECK snug_status sn_node_check(const sn_node *node);

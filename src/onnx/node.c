@@ -98,9 +98,8 @@ snug_status sn_scope_build_operator(const sn_scope *scope, const sn_onnx_node *s
     size_t outputs =
         op->max_outputs == SN_VARIADIC ? source->outputs.count : named_count(&source->outputs);
     const char *name;
-    /* Rewrites and outputs copy the name, so a long one would multiply. */
     sn_bytes label = sn_onnx_node_name(source);
-    label.size = SN_MIN(label.size, 256);
+    label.size = SN_MIN(label.size, SN_LONGEST_NODE_NAME);
     SN_TRY(sn_importer_string(scope->importer, label, &name));
     SN_TRY(sn_importer_charge(scope->importer, outputs * label.size));
     sn_onnx_draft draft = {.opset = scope->opset, .result_count = (int)outputs};

@@ -6,8 +6,10 @@
 
 snug_status sn_insert_node(sn_node *before, const char *op_name, sn_value *const *inputs,
                            int input_count, sn_node **node) {
-    return sn_graph_add_node(before->graph, before, sn_op_find(op_name), before->name, inputs,
-                             input_count, 1, node);
+    SN_TRY(sn_graph_add_node(before->graph, before, sn_op_find(op_name), before->name, inputs,
+                             input_count, 1, node));
+    (*node)->pinned = before->pinned;
+    return SNUG_OK;
 }
 
 snug_status sn_insert_value(sn_node *before, const char *op_name, sn_value *const *inputs,
@@ -26,12 +28,6 @@ snug_status sn_node_supersede(sn_node *node, sn_value *old) {
     return sn_value_forward(old, value);
 }
 
-snug_status sn_value_forward(sn_value *old, sn_value *value) {
-    SN_TRY(sn_value_replace(old, value));
-    sn_remove_if_dead(old->producer);
-    return SNUG_OK;
-}
-
 /* A removed node has no use for `previous`, so that links the stack. */
 static void push_if_dead(sn_node *node, sn_node **stack) {
     if (node == NULL || node->removed) {
@@ -47,12 +43,15 @@ static void push_if_dead(sn_node *node, sn_node **stack) {
     *stack = node;
 }
 
-void sn_remove_if_dead(sn_node *node) {
+/* True if a pinned node went. */
+static bool remove_dead_from(sn_node *node) {
+    bool pinned = false;
     sn_node *stack = NULL;
     push_if_dead(node, &stack);
     while (stack != NULL) {
         const sn_node *removed = stack;
         stack = removed->previous;
+        pinned |= removed->pinned;
         for (int i = 0; i < removed->input_count; i++) {
             sn_value *input = removed->inputs[i];
             if (input != NULL && !sn_value_used(input)) {
@@ -62,6 +61,19 @@ void sn_remove_if_dead(sn_node *node) {
             }
         }
     }
+    return pinned;
+}
+
+void sn_remove_if_dead(sn_node *node) {
+    remove_dead_from(node);
+}
+
+snug_status sn_value_forward(sn_value *old, sn_value *value) {
+    SN_TRY(sn_value_replace(old, value));
+    if (remove_dead_from(old->producer) && value->producer != NULL) {
+        value->producer->pinned = true;
+    }
+    return SNUG_OK;
 }
 
 void sn_remove_dead(sn_model *model) {

@@ -8,18 +8,18 @@
 #define LARGEST_GROWN_BYTES ((size_t)1 << 20)
 
 /* All results together take at most this, and some multiple of the model's own constants. */
-#define BASE_ALLOWANCE ((size_t)256 << 20)
+#define BASE_ALLOWANCE 0x1p26
 #define ALLOWANCE_PER_BYTE 8
 
 /* Input times output elements: bounds the time of a product or a window on the evaluator. */
 #define LARGEST_WORK 0x1p34
 
-typedef struct folder {
-    size_t allowance;
-} folder;
+/* The same for all nodes together. What is not folded runs on the device. */
+#define BASE_WORK 0x1p26
+#define WORK_PER_BYTE 1024
 
-/* Whether every input is a constant and the results are worth storing. Gives their size. */
-static bool can_evaluate(const sn_node *node, size_t *bytes) {
+/* Whether every input is a constant and the results are worth storing. Gives their cost. */
+static bool can_evaluate(const sn_node *node, size_t *bytes, double *work) {
     double inputs = 0;
     double outputs = 0;
     for (int i = 0; i < node->input_count; i++) {
@@ -41,8 +41,8 @@ static bool can_evaluate(const sn_node *node, size_t *bytes) {
         }
     }
     bool linear = node->op->run == NULL || (node->op->flags & SN_OP_MOVES);
-    return (outputs <= inputs || *bytes <= LARGEST_GROWN_BYTES) &&
-           (linear || inputs * outputs <= LARGEST_WORK);
+    *work = linear ? 0 : inputs * outputs;
+    return (outputs <= inputs || *bytes <= LARGEST_GROWN_BYTES) && *work <= LARGEST_WORK;
 }
 
 static snug_status add_result(const sn_node *node, const sn_value *output, sn_value **result) {
@@ -105,9 +105,9 @@ static snug_status fold_symbols(sn_node *node) {
     return SNUG_OK;
 }
 
-static snug_status fold_graph(folder *self, sn_graph *graph);
+static snug_status fold_graph(sn_graph *graph);
 
-static snug_status fold_bodies(folder *self, sn_node *node) {
+static snug_status fold_bodies(sn_node *node) {
     double condition = 0;
     if (node->op == &sn_if_op && node->inputs[0]->type.dtype == SNUG_BOOL &&
         sn_value_scalar(node->inputs[0], &condition)) {
@@ -115,44 +115,53 @@ static snug_status fold_bodies(folder *self, sn_node *node) {
     }
     SN_TRY(sn_enter_bodies(node));
     for (int index = 0; index < sn_body_count(node); index++) {
-        SN_TRY(fold_graph(self, sn_body(node, index)));
+        SN_TRY(fold_graph(sn_body(node, index)));
     }
     SN_TRY(sn_prune_captures(node));
     return sn_node_infer(node);
 }
 
-static snug_status fold_node(folder *self, sn_node *node) {
+static snug_status fold_node(sn_node *node) {
     if (sn_body_count(node) > 0) {
-        return fold_bodies(self, node);
+        return fold_bodies(node);
     }
     SN_TRY(sn_node_infer(node));
     if (sn_node_is(node, "Dimensions") || (node->op->flags & SN_OP_CONTROL)) {
         return SNUG_OK;
     }
     size_t bytes = 0;
-    if (can_evaluate(node, &bytes) && bytes <= self->allowance) {
-        self->allowance -= node->op->flags & SN_OP_RESHAPES ? 0 : bytes;
+    double work = 0;
+    sn_model *model = node->graph->model;
+    if (can_evaluate(node, &bytes, &work) && (double)bytes <= model->fold_bytes_left &&
+        work <= model->fold_work_left) {
+        model->fold_bytes_left -= node->op->flags & SN_OP_RESHAPES ? 0 : (double)bytes;
+        model->fold_work_left -= work;
         return fold_constants(node);
     }
     return fold_symbols(node);
 }
 
-static snug_status fold_graph(folder *self, sn_graph *graph) {
+static snug_status fold_graph(sn_graph *graph) {
     SN_FOR_EACH_NODE (node, graph) {
-        SN_TRY(fold_node(self, node));
+        SN_TRY(fold_node(node));
     }
+    return SNUG_OK;
+}
+
+snug_status sn_grant_folding(sn_model *model) {
+    double bytes = 0;
+    for (size_t i = 0; i < model->values.count; i++) {
+        const sn_blob *data = model->values.items[i]->data;
+        bytes += data != NULL ? (double)data->size : 0;
+    }
+    model->fold_bytes_left = BASE_ALLOWANCE + ALLOWANCE_PER_BYTE * bytes;
+    model->fold_work_left = BASE_WORK + WORK_PER_BYTE * bytes;
     return SNUG_OK;
 }
 
 snug_status sn_fold(sn_model *model) {
     sn_remove_dead(model);
-    folder self = {.allowance = BASE_ALLOWANCE};
-    for (size_t i = 0; i < model->values.count; i++) {
-        const sn_blob *data = model->values.items[i]->data;
-        size_t earned = data != NULL ? data->size * ALLOWANCE_PER_BYTE : 0;
-        self.allowance = SN_MIN(self.allowance + earned, SN_MAX_BYTES);
-    }
-    SN_TRY(fold_graph(&self, model->main));
+    SN_TRY(fold_graph(model->main));
     sn_remove_dead(model);
     for (size_t i = 0; i < model->main->outputs.count; i++) {
         if (model->main->outputs.items[i]->kind != SN_VALUE_TENSOR) {

@@ -48,12 +48,16 @@ static void share_places(const sn_node *node) {
     }
 }
 
+static bool holds_integers(const sn_value *value) {
+    return value->kind == SN_VALUE_TENSOR && !sn_dtype_is_real(value->type.dtype);
+}
+
 /* Sizes that a loop works out from a table of integers cost one wait if the table is fetched, and
  * one in every iteration if they are computed on the device. */
 static void offer_integers(const sn_graph *body) {
     for (size_t i = 0; i < body->inputs.count; i++) {
         sn_value *input = body->inputs.items[i];
-        input->on_host |= input->kind == SN_VALUE_TENSOR && !sn_dtype_is_real(input->type.dtype);
+        input->on_host |= holds_integers(input);
     }
 }
 
@@ -103,6 +107,10 @@ static snug_status add_small(sn_node *node, void *user) {
     bool measures = (node->op->flags & SN_OP_SHAPE_ONLY) != 0;
     place(node, node->on_host || measures || (reads_only_host(node) && is_small(node)));
     share_places(node);
+    for (int i = sn_first_capture(node); node->op == &sn_loop_op && i < node->input_count; i++) {
+        sn_value *inner = sn_body_input(node, 0, i);
+        inner->on_host |= holds_integers(inner) && is_needed(inner);
+    }
     return SNUG_OK;
 }
 

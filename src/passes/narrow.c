@@ -130,6 +130,17 @@ static bool reads_elements(const sn_node *node, int input) {
     return node->inputs[input] != NULL && !(node->op->flags & SN_OP_SHAPE_ONLY);
 }
 
+bool sn_reads_positions(const sn_node *node, int input) {
+    bool samples = sn_node_is(node, "RoiAlign") || sn_node_is(node, "GridSample");
+    return samples ? input == 1 : sn_node_is(node, "NonMaxSuppression");
+}
+
+/* False for coordinates and indices, whose sizes say nothing of the result's. */
+static bool reads_numbers(const sn_node *node, int input) {
+    bool steers = node->op->express == NULL && !sn_dtype_is_real(node->inputs[input]->type.dtype);
+    return !steers && !sn_reads_positions(node, input);
+}
+
 static traits traits_from_inputs(const sn_node *node, const traits *known) {
     bool table = (node->op->flags & SN_OP_MOVES) && node->inputs[0]->is_constant &&
                  sn_dtype_is_real(node->inputs[0]->type.dtype);
@@ -137,7 +148,8 @@ static traits traits_from_inputs(const sn_node *node, const traits *known) {
     for (int i = 0; i < node->input_count; i++) {
         if (reads_elements(node, i) && !sn_op_reads_on_host(node->op, i)) {
             found |= known[node->inputs[i]->id] & AFTER_LAYER;
-            found |= node->op->express == NULL && is_large(node->inputs[i], known) ? LARGE : 0;
+            bool inherits = node->op->express == NULL && reads_numbers(node, i);
+            found |= inherits && is_large(node->inputs[i], known) ? LARGE : 0;
         }
     }
     return is_normalisation(node) ? found & ~LARGE : is_sum(node) ? found | LARGE : found;
@@ -190,7 +202,7 @@ static snug_status look_backwards(sn_node *node, traits *known) {
     }
     bool layer = is_layer(node) && !is_geometry(node);
     traits wanted = AFTER_LAYER | BEFORE_LAYER;
-    node->full_precision = node->on_host || (node->op->flags & SN_OP_CONTROL) ||
+    node->full_precision = node->pinned || node->on_host || (node->op->flags & SN_OP_CONTROL) ||
                            (!layer && (own != wanted || is_layer(node))) ||
                            would_overflow(node, known);
     traits passed = layer ? BEFORE_LAYER : own & (BEFORE_LAYER | EXACT);
@@ -201,7 +213,8 @@ static snug_status look_backwards(sn_node *node, traits *known) {
     }
     for (int i = 0; i < node->input_count; i++) {
         if (reads_elements(node, i)) {
-            known[node->inputs[i]->id] |= sn_op_reads_on_host(node->op, i) ? EXACT : passed;
+            bool exact = sn_op_reads_on_host(node->op, i) || sn_reads_positions(node, i);
+            known[node->inputs[i]->id] |= exact ? EXACT : passed;
         }
     }
     return SNUG_OK;

@@ -11,9 +11,11 @@ typedef struct pass {
 } pass;
 
 static const pass pipeline[] = {
+    {.name = "pin", .run_with = sn_pin_nodes},
+    {.name = "grant folding", .run = sn_grant_folding},
     {.name = "fold", .run = sn_fold},
     {.name = "simplify", .run = sn_simplify},
-    {.name = "collect parts", .run = sn_collect_parts, .fuses = true},
+    {.name = "collect parts", .run = sn_collect_parts},
     {.name = "rearrange", .run = sn_rearrange, .fuses = true},
     {.name = "share", .run = sn_share},
     /* Nodes that were merged now have the same unknown sizes, from which more follows. */

@@ -4,6 +4,12 @@
 #include "passes/edit.h"
 #include "passes/passes.h"
 
+/* Marks the nodes that the options name, while they are still those of the file. */
+SNUG_MUST_CHECK snug_status sn_pin_nodes(sn_model *model, const sn_pass_options *options);
+
+/* Sets what all runs of sn_fold together may spend, from the size of the file's constants. */
+SNUG_MUST_CHECK snug_status sn_grant_folding(sn_model *model);
+
 /* Gives every value its type, computes what constants decide, turns shape arithmetic into
  * Dimensions nodes, and inlines each If whose condition is known. */
 SNUG_MUST_CHECK snug_status sn_fold(sn_model *model);

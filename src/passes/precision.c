@@ -5,6 +5,8 @@
  * its result follows. Weights stay as they are, for their kernels to pack. */
 #include "passes/precision.h"
 
+#include <string.h>
+
 #include "ops/elementwise/pointwise.h"
 #include "ops/evaluate.h"
 #include "passes/pipeline.h"
@@ -27,7 +29,7 @@ static bool is_float_held(snug_dtype dtype) {
 
 /* The type in which a node handles what the file declares as `declared`. */
 static snug_dtype working_dtype(const converter *self, const sn_node *node, snug_dtype declared) {
-    if (node->on_host || (node->op->flags & SN_OP_CONTROL)) {
+    if (node->on_host || (node->op->flags & SN_OP_CONTROL) || sn_node_is(node, "BitCast")) {
         return declared;
     }
     if (self->narrow == SNUG_DTYPE_NONE) {
@@ -85,14 +87,15 @@ static snug_status convert(converter *self, sn_node *before, snug_dtype dtype, s
 static snug_dtype wanted_dtype(const converter *self, const sn_node *node, int input) {
     const sn_value *value = node->inputs[input];
     snug_dtype declared = self->values[value->id].declared;
-    if (sn_op_reads_on_host(node->op, input)) {
+    if (sn_op_reads_on_host(node->op, input) || sn_node_is(node, "BitCast")) {
         return declared;
     }
     bool is_weight = value->is_constant && input > 0 && !(node->op->flags & SN_OP_MOVES);
     bool is_mask = sn_node_is(node, "ScaledAttention") && input == SN_ATTENTION_MASK;
     bool reads_any = sn_node_is(node, sn_pointwise_op.name) && !value->is_constant;
     if ((node->op->flags & SN_OP_SHAPE_ONLY) || reads_any ||
-        (self->narrow != SNUG_DTYPE_NONE && (is_weight || is_mask || node->op->express != NULL))) {
+        (self->narrow != SNUG_DTYPE_NONE &&
+         (is_weight || is_mask || sn_reads_positions(node, input) || node->op->express != NULL))) {
         return value->type.dtype;
     }
     return working_dtype(self, node, declared);
@@ -189,4 +192,24 @@ snug_status sn_set_precision(sn_model *model, const sn_pass_options *options) {
     }
     SN_TRY(sn_choose_full_precision(model));
     return retype(model, options->precision == SNUG_PRECISION_FP16 ? SNUG_FLOAT16 : SNUG_BFLOAT16);
+}
+
+snug_status sn_pin_nodes(sn_model *model, const sn_pass_options *options) {
+    for (size_t i = 0; i < options->fp32_node_count; i++) {
+        const char *name = options->fp32_nodes[i];
+        bool found = false;
+        for (size_t id = 0; id < model->nodes.count; id++) {
+            sn_node *node = model->nodes.items[id];
+            bool named = strncmp(node->name, name, SN_LONGEST_NODE_NAME) == 0;
+            node->pinned |= named;
+            found |= named;
+        }
+        if (!found) {
+            return sn_fail(SNUG_INVALID_ARGUMENT,
+                           "cannot keep '%.200s' in fp32: no node of that name computes anything "
+                           "for the model's outputs",
+                           name);
+        }
+    }
+    return SNUG_OK;
 }

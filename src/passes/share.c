@@ -73,13 +73,14 @@ static snug_status share_node(sharer *self, sn_node *node) {
         return SNUG_OK;
     }
     SN_TRY(describe(self, node));
-    const sn_node *earlier = sn_map_get(&self->nodes, self->key.items, self->key.count);
+    sn_node *earlier = sn_map_get(&self->nodes, self->key.items, self->key.count);
     if (earlier == NULL) {
         return sn_map_put(&self->nodes, self->key.items, self->key.count, node);
     }
     for (int i = 0; i < node->output_count; i++) {
         SN_TRY(sn_value_replace(node->outputs[i], earlier->outputs[i]));
     }
+    earlier->pinned |= node->pinned;
     sn_node_remove(node);
     return SNUG_OK;
 }

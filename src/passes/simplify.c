@@ -82,6 +82,31 @@ static snug_status gather_by_view(sn_node *node) {
     return sn_node_supersede(result->producer, node->outputs[0]);
 }
 
+static bool is_only_copied(const sn_value *value) {
+    static const char *const scatters[] = {"ScatterElements", "ScatterND"};
+    bool copied = value->output_uses == 0;
+    for (size_t i = 0; i < value->uses.count; i++) {
+        const sn_use use = value->uses.items[i];
+        copied &= sn_node_is(use.node, "Concat") ||
+                  (use.input == 0 && sn_node_is_among(use.node, scatters, SN_COUNT_OF(scatters)));
+    }
+    return copied;
+}
+
+/* A fill that is only copied elsewhere needs no memory and no launch of its own. */
+static snug_status fill_by_view(sn_node *node) {
+    const sn_value *fill = node->inputs[1];
+    if (fill->data == NULL || !is_only_copied(node->outputs[0])) {
+        return SNUG_OK;
+    }
+    sn_value *operands[] = {NULL, node->inputs[0]};
+    const sn_type scalar = {.dtype = fill->type.dtype};
+    SN_TRY(sn_graph_add_constant(node->graph, fill->name, &scalar, fill->data, &operands[0]));
+    sn_node *expand = NULL;
+    SN_TRY(sn_insert_node(node, "Expand", operands, 2, &expand));
+    return sn_node_supersede(expand, node->outputs[0]);
+}
+
 static snug_status simplify_node(sn_node *node, void *user) {
     (void)user;
     if (node->input_count == 0 || node->output_count != 1 || node->inputs[0] == NULL) {
@@ -92,6 +117,9 @@ static snug_status simplify_node(sn_node *node, void *user) {
     }
     if (sn_node_is(node, "CastLike")) {
         return cast_plainly(node);
+    }
+    if (sn_node_is(node, "ConstantOfShape") && sn_type_count(&node->inputs[1]->type) == 1) {
+        return fill_by_view(node);
     }
     return sn_node_is(node, "Gather") ? gather_by_view(node) : SNUG_OK;
 }

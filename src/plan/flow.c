@@ -7,7 +7,7 @@
 #include "plan/tracer.h"
 
 /* A loop ends its segment on passing either. That bounds a plan, and lets the device begin. */
-#define MOST_STEPS 512
+#define MOST_STEPS 256
 #define MOST_TRACED_BYTES ((size_t)4 << 20)
 
 /* Forgets the values of an earlier walk, which a cut would otherwise take to be alive. */

@@ -1,6 +1,5 @@
 /* Sequences, which are lists of slots. Only joining one into a tensor may take any steps. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "ops/control/control.h"
 #include "ops/element.h"
@@ -9,6 +8,9 @@
 
 /* Each element costs host memory, though the tensor that is split may take none. */
 #define MOST_PARTS ((int64_t)1 << 20)
+
+/* Every segment pays for each element that is alive, so parts are joined on reaching this many. */
+#define MOST_LOOSE_PARTS 128
 
 snug_status sn_make_sequence(sn_arena *arena, size_t length, size_t capacity, sn_slot *sequence) {
     sn_slot_list *list = sn_arena_alloc(arena, 1, sizeof *list);
@@ -194,8 +196,33 @@ static snug_status join(sn_tracer *tracer, const sn_node *node, const sn_slot *s
     return SNUG_OK;
 }
 
+/* Joins the latest half, and the earlier parts that are no larger than all after them. So a byte is
+ * copied a logarithmic number of times. */
+static snug_status shorten(sn_tracer *tracer, const sn_node *node, sn_slot *parts) {
+    sn_slot **items = parts->list->items;
+    size_t kept = parts->length;
+    for (size_t bytes = 0; kept > 0; kept--) {
+        size_t size = sn_slot_bytes(items[kept - 1]);
+        if (kept <= parts->length / 2 && size > bytes) {
+            break;
+        }
+        bytes += size;
+    }
+    sn_slot_list list = {.items = items + kept};
+    const sn_slot latest = {.list = &list, .length = parts->length - kept};
+    SN_TRY(sn_make_sequence(&tracer->arena, kept + 1, MOST_LOOSE_PARTS, parts));
+    for (size_t i = 0; i < kept; i++) {
+        parts->list->items[i] = items[i];
+    }
+    return join(tracer, node, &latest, &parts->list->items[kept]);
+}
+
 static snug_status make_sequence(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
                                  sn_slot *result) {
+    if (node->op == &sn_add_part_op) {
+        SN_TRY(insert(tracer, inputs[0], inputs[1], NULL, result));
+        return result->length >= MOST_LOOSE_PARTS ? shorten(tracer, node, result) : SNUG_OK;
+    }
     if (node->op == &sn_sequence_insert_op) {
         return insert(tracer, inputs[0], inputs[1], optional_input(node, inputs, 2), result);
     }

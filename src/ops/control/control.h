@@ -21,6 +21,7 @@ extern const sn_op sn_sequence_empty_op;
 extern const sn_op sn_sequence_construct_op;
 extern const sn_op sn_sequence_insert_op;
 extern const sn_op sn_sequence_erase_op;
+extern const sn_op sn_add_part_op; /* appends to a sequence that will only be joined along `axis` */
 extern const sn_op sn_sequence_at_op;
 extern const sn_op sn_sequence_length_op;
 extern const sn_op sn_split_to_sequence_op;
@@ -39,6 +40,15 @@ sn_value *sn_body_input(const sn_node *node, int index, int input);
 
 static inline int sn_first_capture(const sn_node *node) {
     return node->op == &sn_if_op ? 1 : SN_LOOP_FIRST_CARRIED + node->output_count;
+}
+
+/* True if the planner needs the input's elements: to steer the node, or to evaluate it. */
+static inline bool sn_needs_on_host(const sn_node *node, int input) {
+    if (node->op == &sn_loop_op) {
+        return sn_body_input(node, 0, input)->on_host;
+    }
+    return node->on_host ? !(node->op->flags & SN_OP_SHAPE_ONLY)
+                         : sn_op_reads_on_host(node->op, input);
 }
 
 /* What the compiler knows of a tensor, or of every element of a sequence. */

@@ -144,6 +144,7 @@ const sn_op *const sn_control_ops[] = {
     &sn_sequence_construct_op,
     &sn_sequence_insert_op,
     &sn_sequence_erase_op,
+    &sn_add_part_op,
     &sn_sequence_at_op,
     &sn_sequence_length_op,
     &sn_split_to_sequence_op,

@@ -178,6 +178,17 @@ const sn_op sn_sequence_insert_op = {
     .infer_shapes = sn_shapes_settled,
 };
 
+const sn_op sn_add_part_op = {
+    .name = "AddPart",
+    .attributes = "axis:i",
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .max_outputs = 1,
+    .flags = SN_OP_CONTROL | SN_OP_INTERNAL,
+    .infer_dtypes = insert_types,
+    .infer_shapes = sn_shapes_settled,
+};
+
 const sn_op sn_sequence_erase_op = {
     .name = "SequenceErase",
     .attributes = "",
