@@ -45,23 +45,27 @@ static bool is_sum(const sn_node *node) {
            kind == SN_REDUCE_L1 || sn_node_is(node, "CumSum");
 }
 
-static bool is_large_number(double number) {
-    return fabs(number) > LARGEST_FLOAT16 && isfinite(number);
+static bool exceeds(double number, double limit) {
+    return fabs(number) > limit && isfinite(number);
+}
+
+static bool constant_exceeds(const sn_value *value, double limit) {
+    const sn_tensor tensor = sn_constant_tensor(value);
+    int64_t count = sn_type_count(&value->type);
+    const float *floats = tensor.data;
+    for (int64_t i = 0; i < count; i++) {
+        if (exceeds(tensor.dtype == SNUG_FLOAT32 ? floats[i] : sn_load_real(&tensor, i), limit)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool is_large(const sn_value *value, const traits *known) {
     if (value->data == NULL || !sn_dtype_is_real(value->type.dtype)) {
         return (known[value->id] & LARGE) != 0;
     }
-    const sn_tensor tensor = sn_constant_tensor(value);
-    int64_t count = sn_type_count(&value->type);
-    const float *floats = tensor.data;
-    for (int64_t i = 0; i < count; i++) {
-        if (is_large_number(tensor.dtype == SNUG_FLOAT32 ? floats[i] : sn_load_real(&tensor, i))) {
-            return true;
-        }
-    }
-    return false;
+    return constant_exceeds(value, LARGEST_FLOAT16);
 }
 
 static bool gives_large(const sn_formula *formula, int at, const bool *large) {
@@ -70,7 +74,7 @@ static bool gives_large(const sn_formula *formula, int at, const bool *large) {
     switch (instruction->code) {
     case SN_CODE_CONSTANT:
         return sn_dtype_is_real((snug_dtype)instruction->dtype) &&
-               is_large_number(instruction->real);
+               exceeds(instruction->real, LARGEST_FLOAT16);
     case SN_CODE_EXP:
     case SN_CODE_EXPM1:
     case SN_CODE_POW:
@@ -195,12 +199,27 @@ static bool would_overflow(const sn_node *node, const traits *known) {
     return large;
 }
 
+/* A layer's bias is taken for anchors, in pixels, from this size on. */
+#define SMALLEST_ANCHOR 16.0
+#define FIRST_ADDEND 2
+
+/* A layer may give offsets in 16 bits, but not coordinates that a fused addition makes of them. */
+static bool adds_anchors(const sn_node *node, traits own) {
+    bool adds = false;
+    for (int i = FIRST_ADDEND; (own & EXACT) && i < node->input_count; i++) {
+        const sn_value *input = node->inputs[i];
+        adds |= input != NULL && (input->data == NULL || constant_exceeds(input, SMALLEST_ANCHOR));
+    }
+    return adds && !sn_node_is(node, "ScaledAttention");
+}
+
 static snug_status look_backwards(sn_node *node, traits *known) {
     traits own = 0;
     for (int i = 0; i < node->output_count; i++) {
         own |= known[node->outputs[i]->id];
     }
-    bool layer = is_layer(node) && !is_geometry(node);
+    bool weighs = is_layer(node) && !is_geometry(node);
+    bool layer = weighs && !adds_anchors(node, own);
     traits wanted = AFTER_LAYER | BEFORE_LAYER;
     node->full_precision = node->pinned || node->on_host || (node->op->flags & SN_OP_CONTROL) ||
                            (!layer && (own != wanted || is_layer(node))) ||
@@ -214,7 +233,8 @@ static snug_status look_backwards(sn_node *node, traits *known) {
     for (int i = 0; i < node->input_count; i++) {
         if (reads_elements(node, i)) {
             bool exact = sn_op_reads_on_host(node->op, i) || sn_reads_positions(node, i);
-            known[node->inputs[i]->id] |= exact ? EXACT : passed;
+            traits own_share = weighs && i < FIRST_ADDEND ? BEFORE_LAYER : passed;
+            known[node->inputs[i]->id] |= exact ? EXACT : own_share;
         }
     }
     return SNUG_OK;

@@ -12,6 +12,11 @@ static snug_status launch_on_frame(const sn_call *call, int element, const void 
     if (count == 0) {
         return SNUG_OK;
     }
+    const sn_copy_args *copy = arguments;
+    if (element == SN_ELEMENT_copy && copy->output.dtype == copy->input.dtype) {
+        return frame->device->backend->copy_tensor(frame->device, frame->stream, &copy->output,
+                                                   &copy->input);
+    }
     return frame->device->backend->launch_elements(frame->device, frame->stream, element, arguments,
                                                    size, count);
 }

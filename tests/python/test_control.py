@@ -51,10 +51,10 @@ def running_sum():
     return make_model([summed], inputs, "y squares", dynamic=True)
 
 
-@pytest.mark.parametrize("no_fusion", [False, True])
-def test_loop_carries_a_value_and_stacks_its_scan_output(runtime, no_fusion):
+@pytest.mark.parametrize("fusion", [True, False])
+def test_loop_carries_a_value_and_stacks_its_scan_output(runtime, fusion):
     requests = [{"n": trips(n), "x": random(rows, 3)} for n, rows in [(1, 2), (5, 4), (400, 1)]]
-    check_model(runtime, running_sum(), *requests, no_fusion=no_fusion)
+    check_model(runtime, running_sum(), *requests, fusion=fusion)
 
 
 def test_loop_that_never_runs_gives_its_inputs_and_an_empty_stack(runtime):
