@@ -199,6 +199,8 @@ static const flag flags[] = {
     {"no-cache", NULL, FOR_MODELS, read_switch, FIELD(runtime.no_cache), "keep nothing on disk"},
     {"no-tuning", NULL, FOR_MODELS, read_switch, FIELD(engine.no_tuning),
      "keep the first choice of kernels"},
+    {"deterministic", NULL, FOR_MODELS, read_switch, FIELD(engine.deterministic),
+     "give the same bits in every run"},
     {"no-replay", NULL, FOR_FILES, read_switch, FIELD(engine.no_replay),
      "launch kernels one by one, not as a CUDA graph"},
     {"no-fusion", NULL, FOR_MODELS, read_switch, FIELD(engine.no_fusion),

@@ -120,17 +120,19 @@ METHOD(engine_load) {
     const char *precision = NULL;
     long long loop_limit = 0;
     struct {
-        int is_path, tuning, replay, fusion, deferred;
+        int is_path, tuning, replay, fusion, deterministic, deferred;
     } flags = {0};
     snug_engine_options options = SNUG_INIT(snug_engine_options);
-    if (!PyArg_ParseTuple(arguments, "Oy*psOOLppppO", &runtime, &source, &flags.is_path, &precision,
-                          &profiles, &pinned, &loop_limit, &flags.tuning, &flags.replay,
-                          &flags.fusion, &flags.deferred, &options.progress_user)) {
+    if (!PyArg_ParseTuple(arguments, "Oy*psOOLpppppO", &runtime, &source, &flags.is_path,
+                          &precision, &profiles, &pinned, &loop_limit, &flags.tuning, &flags.replay,
+                          &flags.fusion, &flags.deterministic, &flags.deferred,
+                          &options.progress_user)) {
         return NULL;
     }
     options.no_tuning = !flags.tuning;
     options.no_replay = !flags.replay;
     options.no_fusion = !flags.fusion;
+    options.deterministic = flags.deterministic;
     options.deferred = flags.deferred;
     options.loop_limit = (uint64_t)loop_limit;
     options.progress = options.progress_user != Py_None ? report_progress : NULL;
@@ -345,6 +347,16 @@ METHOD(engine_build) {
     return act_on_engine(arguments, snug_engine_build);
 }
 
+METHOD(engine_wait_tuned) {
+    snug_engine *engine = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", to_engine, &engine)) {
+        return NULL;
+    }
+    snug_status status;
+    WITHOUT_GIL(status = snug_engine_wait_tuned(engine));
+    return none_or_raise(status);
+}
+
 METHOD(engine_evict) {
     return act_on_engine(arguments, snug_engine_evict);
 }
@@ -382,11 +394,9 @@ METHOD(engine_statistics) {
 }
 
 PyMethodDef engine_methods[] = {
-    ENTRY(engine_load),       ENTRY(engine_save),
-    ENTRY(engine_interface),  ENTRY(engine_describe),
-    ENTRY(engine_dump),       ENTRY(engine_memory_for),
-    ENTRY(engine_memory),     ENTRY(engine_plan),
-    ENTRY(engine_tune),       ENTRY(engine_evict),
-    ENTRY(engine_build),      ENTRY(engine_output_bound),
-    ENTRY(engine_statistics), {0},
+    ENTRY(engine_load),         ENTRY(engine_save),       ENTRY(engine_interface),
+    ENTRY(engine_describe),     ENTRY(engine_dump),       ENTRY(engine_memory_for),
+    ENTRY(engine_memory),       ENTRY(engine_plan),       ENTRY(engine_tune),
+    ENTRY(engine_wait_tuned),   ENTRY(engine_evict),      ENTRY(engine_build),
+    ENTRY(engine_output_bound), ENTRY(engine_statistics), {0},
 };

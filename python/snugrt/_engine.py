@@ -187,6 +187,10 @@ class Engine:
         """Tunes for these input shapes now. A shape that recurs is tuned anyway."""
         _native.engine_tune(self._handle, _named_shapes(shapes))
 
+    def wait_tuned(self) -> None:
+        """Waits for the tuning that recurring shapes have started in the background."""
+        _native.engine_wait_tuned(self._handle)
+
     def evict(self) -> None:
         """Gives the weights' device memory back. The next request restores it."""
         _native.engine_evict(self._handle)

@@ -181,6 +181,7 @@ class Runtime:
         tuning: bool = True,
         replay: bool = True,
         fusion: bool = True,
+        deterministic: bool = False,
         fp32_nodes: Sequence[str] = (),
         loop_limit: int | None = None,
         deferred: bool = False,
@@ -194,6 +195,7 @@ class Runtime:
         tuning: False keeps the first choice of kernels when a shape recurs.
         replay: False launches kernels one by one, never as a CUDA graph.
         fusion: False runs the graph as written, for finding faults.
+        deterministic: equal inputs give the same bits in every run and process; nothing is tuned.
         fp32_nodes: names of nodes that keep their declared types under fp16 and bf16.
         loop_limit: the most iterations of all Loop and Scan nodes in one request.
         deferred: only checks the model; the first run, or `Engine.build`, builds it.
@@ -218,6 +220,7 @@ class Runtime:
             tuning,
             replay,
             fusion,
+            deterministic,
             deferred,
             report,
         )
