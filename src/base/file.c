@@ -10,7 +10,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "base/text.h"
+
+/* Small enough to stay in the processor's cache between reading and hashing. */
+#define HASHED_AT_ONCE ((size_t)256 << 10)
 
 static snug_status fail_with_errno(const char *verb, const char *path) {
     int number = errno;
@@ -72,6 +78,51 @@ snug_status sn_file_read(const char *path, sn_blob **content) {
 
 snug_status sn_file_map(const char *path, sn_blob **content) {
     return load(path, true, content);
+}
+
+static void start_digest(XXH3_state_t *state) {
+    XXH3_INITSTATE(state);
+    XXH3_128bits_reset(state);
+}
+
+static sn_digest end_digest(const XXH3_state_t *state) {
+    XXH128_hash_t hash = XXH3_128bits_digest(state);
+    return (sn_digest){.low = hash.low64, .high = hash.high64};
+}
+
+sn_digest sn_digest_of_spans(const sn_span *spans, size_t count) {
+    XXH3_state_t state;
+    start_digest(&state);
+    for (size_t i = 0; i < count; i++) {
+        XXH3_128bits_update(&state, spans[i].data, spans[i].size);
+    }
+    return end_digest(&state);
+}
+
+static snug_status hash_open_file(int file, const char *path, char *buffer, sn_digest *digest) {
+    XXH3_state_t state;
+    start_digest(&state);
+    for (ssize_t count; (count = read(file, buffer, HASHED_AT_ONCE)) != 0;) {
+        if (count < 0 && errno != EINTR) {
+            return fail_with_errno("read", path);
+        }
+        XXH3_128bits_update(&state, buffer, (size_t)SN_MAX(count, 0));
+    }
+    *digest = end_digest(&state);
+    return SNUG_OK;
+}
+
+snug_status sn_digest_of_file(const char *path, sn_digest *digest) {
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) {
+        return fail_with_errno("open", path);
+    }
+    char *buffer = sn_alloc_bytes(HASHED_AT_ONCE);
+    snug_status status =
+        buffer != NULL ? hash_open_file(file, path, buffer, digest) : sn_fail_host_memory();
+    sn_free(buffer);
+    close(file);
+    return status;
 }
 
 static bool write_pieces(int file, const sn_span *pieces, size_t count) {

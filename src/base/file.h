@@ -17,6 +17,9 @@ typedef struct sn_span {
 /* The digest of the spans' bytes, end to end. */
 sn_digest sn_digest_of_spans(const sn_span *spans, size_t count);
 
+/* The digest of a file's content, which never lies in memory whole. */
+SNUG_MUST_CHECK snug_status sn_digest_of_file(const char *path, sn_digest *digest);
+
 /* Writes the pieces in order. The file appears whole or not at all, and survives a power cut. */
 SNUG_MUST_CHECK snug_status sn_file_write(const char *path, const sn_span *pieces, size_t count);
 

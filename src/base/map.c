@@ -6,8 +6,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "base/file.h"
-
 typedef struct sn_map_entry {
     struct sn_map_entry *next;
     uint64_t hash;
@@ -22,17 +20,6 @@ uint64_t sn_hash(const void *bytes, size_t size) {
 
 sn_digest sn_digest_of(const void *bytes, size_t size) {
     XXH128_hash_t hash = XXH3_128bits(bytes, size);
-    return (sn_digest){.low = hash.low64, .high = hash.high64};
-}
-
-sn_digest sn_digest_of_spans(const sn_span *spans, size_t count) {
-    XXH3_state_t state;
-    XXH3_INITSTATE(&state);
-    XXH3_128bits_reset(&state);
-    for (size_t i = 0; i < count; i++) {
-        XXH3_128bits_update(&state, spans[i].data, spans[i].size);
-    }
-    XXH128_hash_t hash = XXH3_128bits_digest(&state);
     return (sn_digest){.low = hash.low64, .high = hash.high64};
 }
 

@@ -69,6 +69,7 @@ static snug_status recall(sn_build *build, sn_digest key, sn_model **model) {
     }
     sn_model_release(*model);
     *model = NULL;
+    sn_source_drop_content(build->source);
     const sn_program_options wishes = wishes_of(build);
     snug_status status = sn_snapshot_restore(entry, sizeof(sn_entry_header), build->device, &wishes,
                                              &build->program);

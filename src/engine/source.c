@@ -183,29 +183,28 @@ static snug_status identify(sn_source *source) {
     return SNUG_OK;
 }
 
-/* Exporters overwrite ONNX files in place, so only a .snug file stays mapped. */
-static snug_status read_path(const char *path, bool maps, sn_blob **content) {
-    if (maps) {
-        SN_TRY(sn_file_map(path, content));
-        if (sn_is_engine_file(*content)) {
-            return SNUG_OK;
-        }
-        sn_blob_release(*content);
-        *content = NULL;
+/* Exporters overwrite ONNX files in place, so only a .snug file stays mapped. An ONNX file is just
+ * hashed for now, since the cache may well have its engine. */
+static snug_status read_lightly(sn_source *source, const char *path) {
+    SN_TRY(sn_file_map(path, &source->content));
+    if (sn_is_engine_file(source->content)) {
+        return SNUG_OK;
     }
-    return sn_file_read(path, content);
+    sn_blob_release(source->content);
+    source->content = NULL;
+    return sn_digest_of_file(path, &source->digest);
 }
 
-static snug_status open_path(sn_source *source, const char *path, bool maps) {
+static snug_status open_path(sn_source *source, const char *path, bool lightly) {
     struct stat info;
     if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
         return sn_fail(SNUG_INVALID_MODEL, "%s: this is a folder; " SN_EXPECTED_FILE, path);
     }
     SN_TRY_IN(sn_refuse_oversized_file(path), "%s", path);
-    SN_TRY(read_path(path, maps, &source->content));
+    SN_TRY(lightly ? read_lightly(source, path) : sn_file_read(path, &source->content));
     SN_TRY_IN(sn_real_path(path, &source->path), "%s", path);
     SN_TRY_IN(sn_folder_of(path, &source->folder), "%s", path);
-    SN_TRY_IN(identify(source), "%s", path);
+    SN_TRY_IN(source->content != NULL ? identify(source) : SNUG_OK, "%s", path);
     return SNUG_OK;
 }
 
@@ -226,9 +225,9 @@ static snug_status hand_over(snug_status status, sn_source *opened, sn_source **
     return SNUG_OK;
 }
 
-snug_status sn_source_open(const char *path, bool maps, sn_source **source) {
+snug_status sn_source_open(const char *path, bool lightly, sn_source **source) {
     sn_source *opened = sn_alloc(1, sizeof *opened);
-    return opened != NULL ? hand_over(open_path(opened, path, maps), opened, source)
+    return opened != NULL ? hand_over(open_path(opened, path, lightly), opened, source)
                           : sn_fail_host_memory();
 }
 

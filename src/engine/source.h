@@ -18,9 +18,8 @@ typedef struct sn_settings {
 
 /* Both read the model's file. The source keeps what saving needs: a path and digests, or for memory
  * a copy. Messages name the file, and say what it is if it is some other known kind.
- * With `maps`, a .snug file is mapped, so it must not be overwritten until its content is dropped.
- */
-SNUG_MUST_CHECK snug_status sn_source_open(const char *path, bool maps, sn_source **source);
+ * A file opened `lightly` is not copied, so it must stay as it is until the engine is built. */
+SNUG_MUST_CHECK snug_status sn_source_open(const char *path, bool lightly, sn_source **source);
 SNUG_MUST_CHECK snug_status sn_source_open_memory(const void *bytes, size_t size,
                                                   sn_source **source);
 void sn_source_release(sn_source *source);
