@@ -1,4 +1,6 @@
 /* One walk that infers each node, and replaces it if its result is known already. */
+#include <math.h>
+
 #include "ops/evaluate.h"
 #include "passes/branches.h"
 #include "passes/infer.h"
@@ -18,16 +20,39 @@
 #define BASE_WORK 0x1p26
 #define WORK_PER_BYTE 1024
 
+/* A loop may run over an empty tensor's other axes, so they count. */
+static double extent(const sn_type *type) {
+    double count = 1;
+    for (int axis = 0; axis < type->rank; axis++) {
+        count *= (double)SN_MAX(type->dims[axis], 1);
+    }
+    return count;
+}
+
+/* How often one output element may read each input element. Where values or attributes decide
+ * that, or it grows exponentially, there is no bound. */
+static double rereads(const sn_node *node) {
+    static const char *const unbounded[] = {"DFT", "Det", "Einsum", "GridSample", "RoiAlign"};
+    for (size_t i = 0; i < SN_COUNT_OF(unbounded); i++) {
+        if (sn_node_is(node, unbounded[i])) {
+            return INFINITY;
+        }
+    }
+    return sn_node_is(node, "Resize") ? pow(4, node->inputs[0]->type.rank) : 1;
+}
+
 /* Whether every input is a constant and the results are worth storing. Gives their cost. */
 static bool can_evaluate(const sn_node *node, size_t *bytes, double *work) {
     double inputs = 0;
     double outputs = 0;
+    double reach = 0;
     for (int i = 0; i < node->input_count; i++) {
         const sn_value *input = node->inputs[i];
         if (input != NULL && !input->is_constant) {
             return false;
         }
         inputs += input != NULL ? (double)sn_type_count(&input->type) : 0;
+        reach += input != NULL ? extent(&input->type) : 0;
     }
     for (int i = 0; i < node->output_count; i++) {
         const sn_type *type = &node->outputs[i]->type;
@@ -41,7 +66,7 @@ static bool can_evaluate(const sn_node *node, size_t *bytes, double *work) {
         }
     }
     bool linear = node->op->run == NULL || (node->op->flags & SN_OP_MOVES);
-    *work = linear ? 0 : inputs * outputs;
+    *work = linear || outputs == 0 ? 0 : reach * outputs * rereads(node);
     return (outputs <= inputs || *bytes <= LARGEST_GROWN_BYTES) && *work <= LARGEST_WORK;
 }
 
