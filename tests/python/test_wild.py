@@ -1,6 +1,8 @@
-"""Detectors from other people's exporters, on real pictures, against ONNX Runtime."""
+"""Files from other people's exporters against ONNX Runtime: on real pictures, and on the cases of
+their manifest."""
 
 import functools
+import json
 import re
 
 import numpy as np
@@ -111,3 +113,70 @@ def test_agrees_in_fp32(runtime, device, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_agrees_in_fp16(cuda_runtime, name):
     check(cuda_runtime, name, "fp16")
+
+
+FILES = [
+    "blazeface_weighted_nms",
+    "deeplabv3_tf",
+    "mnist_cntk",
+    "ppocr_rec_lstm",
+    "ppocr_v3_det",
+    "retinaface_qdq",
+    "silero_vad",
+    "squeezenet_fp16_caffe2",
+    "ultraface_rfb320",
+    "xfeat_keypoints",
+    "yolox_nano",
+    "yunet_dynamic",
+]
+
+
+def draw(generator, description):
+    if "value" in description:
+        return np.full(description["shape"], description["value"], description["dtype"])
+    values = generator.uniform(*description["range"], description["shape"])
+    return values.astype(description["dtype"])
+
+
+@functools.cache
+def manifest_cases(name):
+    manifest = json.loads(shared_path("wild", "manifest.json").read_text())
+    (entry,) = [entry for entry in manifest if entry["file"] == f"{name}.onnx"]
+    generator = np.random.default_rng(0)
+    requests = [{key: draw(generator, item) for key, item in c.items()} for c in entry["cases"]]
+    return [(inputs, reference(shared_path("wild", entry["file"]), inputs)) for inputs in requests]
+
+
+def by_position(outputs):
+    """Orders keypoints by where they are, since nearly equal scores may swap rows."""
+    points = next(array for array in outputs.values() if array.shape[-1] == 2).reshape(-1, 2)
+    order = np.lexsort(np.round(points).T)
+    return {name: array.reshape(len(order), -1)[order] for name, array in outputs.items()}
+
+
+def assert_agreement(name, outputs, expected):
+    assert {k: v.shape for k, v in outputs.items()} == {k: v.shape for k, v in expected.items()}
+    if name == "xfeat_keypoints":
+        assert_outputs_close(by_position(outputs), by_position(expected))
+    elif name == "ppocr_v3_det":
+        # Noise holds no text, and the reference's Sigmoid is only good to about 1e-7.
+        for key, array in expected.items():
+            np.testing.assert_allclose(outputs[key], array, rtol=1e-3, atol=3e-7)
+    else:
+        assert_outputs_close(joined(outputs), joined(expected))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_manifest_cases(runtime, device, name):
+    if device == "test":
+        pytest.skip("the test device is too slow for whole models")
+    engine = load(runtime, shared_path("wild", f"{name}.onnx"))
+    for inputs, expected in manifest_cases(name):
+        assert_agreement(name, engine.run(inputs), expected)
+
+
+@pytest.mark.parametrize("name", ["ppocr_rec_lstm", "silero_vad"])
+def test_recurrent_models_agree_in_fp16(cuda_runtime, name):
+    engine = load(cuda_runtime, shared_path("wild", f"{name}.onnx"), "fp16")
+    for inputs, expected in manifest_cases(name):
+        assert_outputs_close(engine.run(inputs), expected, tolerance=0.05)
