@@ -104,7 +104,8 @@ static bool has_thread(snug_runtime *runtime) {
             pthread_cond_destroy(&self->changed);
             return false;
         }
-        self->process = gated_process = getpid();
+        self->process = getpid();
+        gated_process = self->process;
     }
     return self->process == getpid();
 }
