@@ -5,7 +5,7 @@
 #include "ops/attention/elements.h"
 #include "ops/conv/elements.h"
 #include "ops/elementwise/elements.h"
-#include "ops/excite/elements.h"
+#include "ops/fused/elements.h"
 #include "ops/index/elements.h"
 #include "ops/linalg/elements.h"
 #include "ops/movement/elements.h"
@@ -28,7 +28,7 @@
     SN_ATTENTION_ELEMENTS(X)                                                                       \
     SN_CONV_ELEMENTS(X)                                                                            \
     SN_ELEMENTWISE_ELEMENTS(X)                                                                     \
-    SN_EXCITE_ELEMENTS(X)                                                                          \
+    SN_FUSED_ELEMENTS(X)                                                                           \
     SN_INDEX_ELEMENTS(X)                                                                           \
     SN_LINALG_ELEMENTS(X)                                                                          \
     SN_MOVEMENT_ELEMENTS(X)                                                                        \

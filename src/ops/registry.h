@@ -10,7 +10,7 @@
     X(control)                                                                                     \
     X(conv)                                                                                        \
     X(elementwise)                                                                                 \
-    X(excite)                                                                                      \
+    X(fused)                                                                                       \
     X(index)                                                                                       \
     X(linalg)                                                                                      \
     X(movement)                                                                                    \

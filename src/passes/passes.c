@@ -33,6 +33,7 @@ static const pass pipeline[] = {
     {.name = "merge pointwise", .run = sn_merge_pointwise, .fuses = true},
     {.name = "set precision", .run_with = sn_set_precision},
     {.name = "merge conversions", .run = sn_merge_pointwise, .fuses = true},
+    {.name = "fuse narrow layers", .run_with = sn_fuse_narrow_layers, .fuses = true},
     {.name = "compact", .run = sn_compact},
     {.name = "schedule", .run = sn_schedule},
     {.name = "hint layouts", .run = sn_hint_layouts},

@@ -185,6 +185,7 @@ static bool keeps_rows_apart(const prover *self, const sn_node *node, const trac
         "BatchNormalization",
         "Conv",
         "ConvTranspose",
+        "ExpandedDepthwise",
         "GroupNormalization",
         "InstanceNormalization",
         "LpPool",

@@ -29,9 +29,9 @@ def gpu(request, open_runtime):
     return open_runtime(request.param)
 
 
-def operators(runtime, net, *outputs):
+def operators(runtime, net, *outputs, precision="fp32"):
     """The number of device nodes by operator."""
-    lines = runtime.load(net.model(outputs), precision="fp32").dump().splitlines()
+    lines = runtime.load(net.model(outputs), precision=precision).dump().splitlines()
     found = [re.search(r" = (\w+)\(", line) for line in lines if "[host]" not in line]
     return Counter(match[1] for match in found if match and match[1] not in VIEWS)
 
@@ -130,6 +130,76 @@ def test_excitation_kernel(cuda_runtime, net, channels, hidden, sizes, precision
     y = excite(net, channels, hidden, "silu", "sigmoid")
     assert operators(cuda_runtime, net, y) == {"SqueezeExcite": 1}
     net.check(cuda_runtime, y, [dict(zip("nhw", size, strict=True)) for size in sizes], precision)
+
+
+# ---- A 1 x 1 convolution and a depthwise one ----
+
+
+def depthwise(net, x, channels, size, bias=True, **attributes):
+    filters = net.noise(channels, 1, size, size, scale=1 / size)
+    attributes.setdefault("pads", [size // 2] * 4)
+    biases = [net.noise(channels)] * bias
+    return net.add("Conv", x, filters, *biases, group=channels, **attributes)
+
+
+def check_expansion(runtime, net, y, sizes, precision="fp16"):
+    assert operators(runtime, net, y, precision=precision)["ExpandedDepthwise"] == 1
+    net.check(runtime, y, [dict(zip("nhw", size, strict=True)) for size in sizes], precision)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(("size", "inner", "outer"), [(3, "silu", "relu6"), (5, "gelu", "silu")])
+def test_expansion_is_one_operator(gpu, net, size, stride, inner, outer):
+    x = ACTIVATIONS[inner](net, conv(net, picture(net, 24), 24, 40))
+    y = ACTIVATIONS[outer](net, depthwise(net, x, 40, size, strides=[stride] * 2))
+    check_expansion(gpu, net, y, [(1, 1, 1), (2, 7, 7), (1, 9, 35)])
+
+
+@table(
+    "attributes",
+    {
+        "no pads": {"pads": [0] * 4},
+        "uneven pads": {"pads": [0, 3, 3, 1], "strides": [2, 2]},
+        "automatic pads": {"pads": None, "auto_pad": "SAME_UPPER", "strides": [2, 2]},
+    },
+)
+def test_expansion_without_biases(gpu, net, attributes):
+    x = net.add("Conv", picture(net, 8), net.noise(8, 8, 1, 1))
+    y = depthwise(net, x, 8, 3, bias=False, **attributes)
+    check_expansion(gpu, net, y, [(1, 3, 3), (2, 8, 33), (1, 16, 32)])
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2)])
+@pytest.mark.parametrize(("depth", "channels"), [(16, 96), (136, 72), (320, 64)])
+def test_expansion_kernel(cuda_runtime, net, depth, channels, size, stride, precision):
+    x = net.add("HardSwish", conv(net, picture(net, depth), depth, channels))
+    y = depthwise(net, x, channels, size, strides=[stride] * 2)
+    check_expansion(cuda_runtime, net, y, [(1, 14, 14), (3, 37, 67), (5, 33, 2)], precision)
+
+
+@table(
+    ("depth", "first", "second"),
+    {
+        "odd depth": (12, {}, {}),
+        "strided expansion": (8, {"strides": [2, 2]}, {}),
+        "padded expansion": (8, {"pads": [1, 0, 0, 0]}, {}),
+        "larger expansion": (8, {"size": 3, "pads": [1] * 4}, {}),
+        "dilated": (8, {}, {"dilations": [2, 2], "pads": [2] * 4}),
+        "unequal strides": (8, {}, {"strides": [1, 2]}),
+    },
+)
+def test_near_misses_of_an_expansion(gpu, net, depth, first, second):
+    y = depthwise(net, conv(net, picture(net, depth), depth, 16, **first), 16, 3, **second)
+    assert operators(gpu, net, y, precision="fp16")["Conv"] == 2
+    net.check(gpu, y, SIZES, "fp16")
+
+
+def test_an_expansion_that_is_read_twice_stays(gpu, net):
+    x = conv(net, picture(net, 8), 8, 16)
+    y = net.add("Mul", x, depthwise(net, x, 16, 3))
+    assert operators(gpu, net, y, precision="fp16")["Conv"] == 2
+    net.check(gpu, y, SIZES, "fp16")
 
 
 # ---- Products of one input ----

@@ -1,5 +1,5 @@
 /* A global mean, two small layers and the scaling of its input become SqueezeExcite. */
-#include "ops/excite/excite.h"
+#include "ops/fused/fused.h"
 
 #include <string.h>
 
@@ -107,8 +107,8 @@ static snug_status fuse_scaling(sn_node *scaling, sn_value *picture, const sn_va
     }
     int64_t channels = first->inputs[1]->type.dims[1];
     int64_t hidden = first->inputs[1]->type.dims[0];
-    hidden += -hidden & (SN_EXCITE_MULTIPLE - 1);
-    if (channels != type->dims[1] || channels % SN_EXCITE_MULTIPLE != 0 ||
+    hidden += -hidden & (SN_FUSED_MULTIPLE - 1);
+    if (channels != type->dims[1] || channels % SN_FUSED_MULTIPLE != 0 ||
         channels > SN_EXCITE_MOST_CHANNELS || hidden > SN_EXCITE_MOST_HIDDEN ||
         channels * hidden > MOST_WEIGHTS) {
         return SNUG_OK;
@@ -118,8 +118,8 @@ static snug_status fuse_scaling(sn_node *scaling, sn_value *picture, const sn_va
     SN_TRY(copy_layer(second, hidden, channels, &inputs[SN_EXCITE_SECOND]));
     sn_node *node = NULL;
     SN_TRY(sn_insert_node(scaling, "SqueezeExcite", inputs, SN_EXCITE_INPUTS, &node));
-    SN_TRY(sn_node_set_activation(node, sn_node_activation(first)));
-    SN_TRY(sn_node_set_gate(node, sn_node_activation(second)));
+    SN_TRY(sn_node_set_inner_activation(node, sn_node_activation(first)));
+    SN_TRY(sn_node_set_activation(node, sn_node_activation(second)));
     return sn_node_supersede(node, scaling->outputs[0]);
 }
 

@@ -40,3 +40,7 @@ snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *option
     }
     return SNUG_OK;
 }
+
+snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *options) {
+    return options->saves_launches ? SWEEP(model, sn_fuse_expansion) : SNUG_OK;
+}

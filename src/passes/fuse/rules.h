@@ -37,6 +37,9 @@ SNUG_MUST_CHECK snug_status sn_fold_affine(sn_node *node);
 /* excite.c */
 SNUG_MUST_CHECK snug_status sn_fuse_excitation(sn_node *node);
 
+/* expansion.c */
+SNUG_MUST_CHECK snug_status sn_fuse_expansion(sn_node *node);
+
 /* siblings.c */
 SNUG_MUST_CHECK snug_status sn_join_siblings(sn_node *node);
 

@@ -5,7 +5,7 @@
  * shares, and each finds the gates of its channels and scales its pixels. The exchange is within a
  * cluster if one is enough for an image, and otherwise through memory between two launches. */
 #include "backend/cuda/kernels/activation.cuh"
-#include "backend/cuda/kernels/excite.h"
+#include "backend/cuda/kernels/fused.h"
 #include "backend/cuda/kernels/hopper.cuh"
 
 namespace {

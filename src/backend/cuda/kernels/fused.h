@@ -1,8 +1,64 @@
-/* The kernel classes of the operators that span layers, as rows of the kernel table. */
+/* The kernels of the operators in ops/fused/fused.h. In the common subset of C and CUDA. */
 #pragma once
 
 #include "backend/cuda/kernels/kernels.h"
 
-#define SN_CUDA_FUSED_KERNELS(X) X(excite)
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Rows of the kernel table. */
+#define SN_CUDA_FUSED_KERNELS(X) X(excite) X(expansion)
 
 SN_CUDA_FUSED_KERNELS(SN_CUDA_DECLARE_KERNEL)
+
+typedef struct sn_cuda_fused_layer {
+    const void *weights; /* row-major, in the tensors' dtype */
+    const float *bias;   /* NULL where the operator lets it be omitted */
+    sn_activation activation;
+} sn_cuda_fused_layer;
+
+/* Input and output are dense [images, pixels, channels], and may be the same. All addresses are
+ * aligned to 16 bytes, and the sizes are within the limits that the passes keep. */
+typedef struct sn_cuda_excite_job {
+    void *output;
+    const void *input;
+    float *workspace;
+    sn_cuda_fused_layer first;
+    sn_cuda_fused_layer second;
+    snug_dtype dtype;
+    int images;
+    int pixels;
+    int channels;
+    int hidden;
+} sn_cuda_excite_job;
+
+/* Reads no address. Zero if one launch does it all. */
+size_t sn_cuda_excite_workspace(const sn_cuda_excite_job *job);
+
+snug_status sn_cuda_excite(snug_stream stream, const sn_cuda_excite_job *job);
+
+/* Input and output are dense with channels last, in 16 bits. All addresses are aligned to 16 bytes,
+ * and the sizes are within the limits that the passes keep. Pairs are vertical, then horizontal. */
+typedef struct sn_cuda_expansion_job {
+    void *output;
+    const void *input;
+    sn_cuda_fused_layer expansion;
+    sn_cuda_fused_layer depthwise;
+    snug_dtype dtype;
+    int images;
+    int depth;
+    int channels;
+    int input_size[2];
+    int output_size[2];
+    int pads_begin[2];
+    int window;
+    int stride;
+} sn_cuda_expansion_job;
+
+/* The output has fewer than 8 * SN_CUDA_MAX_ITEMS elements. */
+snug_status sn_cuda_expanded_depthwise(snug_stream stream, const sn_cuda_expansion_job *job);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,23 +1,7 @@
 /* SqueezeExcite. */
 #include "ops/elements.h"
-#include "ops/excite/excite.h"
+#include "ops/fused/fused.h"
 #include "ops/movement/operands.h"
-#include "ops/registry.h"
-
-sn_activation sn_node_gate(const sn_node *node) {
-    int64_t code = sn_node_int(node, "gate", SN_CODE_NONE);
-    return (sn_activation){
-        .code = code > SN_CODE_NONE && code < SN_CODE_COUNT ? (sn_code)code : SN_CODE_NONE,
-        .b = sn_node_float(node, "gate_b", 0),
-        .c = sn_node_float(node, "gate_c", 0),
-    };
-}
-
-snug_status sn_node_set_gate(sn_node *node, sn_activation gate) {
-    SN_TRY(sn_node_set_int(node, "gate", gate.code));
-    SN_TRY(sn_node_set_float(node, "gate_b", gate.b));
-    return sn_node_set_float(node, "gate_c", gate.c);
-}
 
 static bool layer_maps(const sn_fact *weights, sn_dim from, sn_dim to) {
     const sn_type *bias = &weights[1].type;
@@ -68,24 +52,22 @@ static snug_status run_excite(const sn_call *call) {
     float *hidden = per_plane + planes;
     const sn_squeeze_planes_args squeeze = {per_plane, *input, pixels};
     SN_TRY(SN_LAUNCH(call, squeeze_planes, &squeeze, planes));
-    SN_TRY(run_layer(call, SN_EXCITE_FIRST, sn_node_activation(call->node), per_plane, hidden));
-    SN_TRY(run_layer(call, SN_EXCITE_SECOND, sn_node_gate(call->node), hidden, per_plane));
+    SN_TRY(
+        run_layer(call, SN_EXCITE_FIRST, sn_node_inner_activation(call->node), per_plane, hidden));
+    SN_TRY(run_layer(call, SN_EXCITE_SECOND, sn_node_activation(call->node), hidden, per_plane));
     const sn_scale_planes_args scale = {call->outputs[0], *input, per_plane, pixels};
     return SN_LAUNCH(call, scale_planes, &scale, planes * pixels);
 }
 
-const sn_op *const sn_excite_ops[] = {
-    &(const sn_op){
-        .name = "SqueezeExcite",
-        .attributes = "gate:i gate_b:f gate_c:f " SN_ACTIVATION_ATTRIBUTES,
-        .min_inputs = SN_EXCITE_INPUTS,
-        .max_inputs = SN_EXCITE_INPUTS,
-        .max_outputs = 1,
-        .flags = SN_OP_INTERNAL,
-        .infer_dtypes = sn_dtypes_real,
-        .infer_shapes = excite_shapes,
-        .run = run_excite,
-        .workspace = excite_workspace,
-    },
-    NULL,
+const sn_op sn_squeeze_excite_op = {
+    .name = "SqueezeExcite",
+    .attributes = SN_FUSED_ATTRIBUTES,
+    .min_inputs = SN_EXCITE_INPUTS,
+    .max_inputs = SN_EXCITE_INPUTS,
+    .max_outputs = 1,
+    .flags = SN_OP_INTERNAL,
+    .infer_dtypes = sn_dtypes_real,
+    .infer_shapes = excite_shapes,
+    .run = run_excite,
+    .workspace = excite_workspace,
 };

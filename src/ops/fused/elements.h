@@ -50,4 +50,4 @@ SN_ELEMENT void sn_scale_planes_element(const sn_scale_planes_args *args, int64_
                   value * args->gates[index / args->pixels]);
 }
 
-#define SN_EXCITE_ELEMENTS(X) X(squeeze_planes) X(excite_layer) X(scale_planes)
+#define SN_FUSED_ELEMENTS(X) X(squeeze_planes) X(excite_layer) X(scale_planes)

@@ -1,0 +1,254 @@
+/* A 1 x 1 convolution and the depthwise one after it, with no trip to memory between them.
+ *
+ * A block has 32 channels of a tile of the output. It expands the pixels under the tile into shared
+ * memory, and slides the window over them with diagonal matrices, as depthwise_tensor.cu does. */
+#include "backend/cuda/kernels/activation.cuh"
+#include "backend/cuda/kernels/fused.h"
+#include "backend/cuda/kernels/tensor_core.cuh"
+
+namespace {
+
+constexpr int vectors = 4; /* of 8 channels in a block */
+constexpr int block_channels = vectors * 8;
+constexpr int warps = block_threads / warp_threads;
+constexpr int tile_width = 16;
+
+/* A step takes 32 of the depth: a vector from each of four threads. The order within it does not
+ * matter, so the vectors serve as factors just as they are read. */
+constexpr int step_depth = 32;
+constexpr int steps_in_flight = 4;
+
+struct Tiles {
+    sn_divisor depths;
+    sn_divisor columns;
+    sn_divisor rows;
+};
+
+template <typename T, int Size, int Stride> struct Tile {
+    static constexpr int height = 8 / Stride;
+    static constexpr int warp_height = height * vectors / warps;
+    static constexpr int patch_height = (height - 1) * Stride + Size;
+    static constexpr int patch_width = (tile_width - 1) * Stride + Size;
+
+    /* The margins spread neighbouring pixels over the banks. The expansion's weights follow. */
+    struct Shared {
+        uint4 patch[patch_height * patch_width][vectors + 1];
+        uint32_t results[height * tile_width][(vectors + 1) * 4];
+        uint16_t filters[block_channels * Size * Size];
+        float biases[2][block_channels];
+    };
+
+    const sn_cuda_expansion_job &job;
+    int channel;
+    int x;
+    int y;
+    int64_t image;
+
+    Shared &shared = *shared_memory<Shared>();
+    uint4 *weights = reinterpret_cast<uint4 *>(&shared + 1); /* [step][product][thread] */
+    int warp = int(threadIdx.x) / warp_threads;
+    int lane = int(threadIdx.x) % warp_threads;
+
+    /* The columns of the four products are so ordered that a thread's sums are one vector. */
+    __device__ void start_weights() const {
+        int own = channel + lane / 8 * 8 + warp % vectors * 2 + lane / 4 % 2;
+        const T *row = static_cast<const T *>(job.expansion.weights) + int64_t(own) * job.depth;
+#pragma unroll 1
+        for (int step = warp / vectors; step * step_depth < job.depth; step += warps / vectors) {
+            int at = step * step_depth + lane % 4 * 8;
+            start_copy(&weights[(step * vectors + warp % vectors) * warp_threads + lane], row + at,
+                       own < job.channels && at < job.depth);
+        }
+        if (int at = int(threadIdx.x) * 8; at < block_channels * Size * Size) {
+            const T *filters = static_cast<const T *>(job.depthwise.weights);
+            start_copy(&shared.filters[at], filters + int64_t(channel) * Size * Size + at,
+                       channel + at / (Size * Size) < job.channels);
+        }
+        if (warp < 2) {
+            const float *bias = warp == 0 ? job.expansion.bias : job.depthwise.bias;
+            bool exists = bias != nullptr && channel + lane < job.channels;
+            shared.biases[warp][lane] = exists ? bias[channel + lane] : 0;
+        }
+    }
+
+    __device__ void clear_patch() const {
+#pragma unroll 2
+        for (int at = int(threadIdx.x); at < patch_height * patch_width * vectors;
+             at += block_threads) {
+            shared.patch[at / vectors][at % vectors] = {};
+        }
+    }
+
+    /* A thread names two of a warp's 16 pixels, by where their own vectors begin. */
+    __device__ void multiply(float (&sums)[vectors][4], const T *const (&pixels)[2]) const {
+#pragma unroll 1
+        for (int done = 0; done < job.depth; done += steps_in_flight * step_depth) {
+            uint4 read[steps_in_flight][2] = {};
+            EACH_LANE(step, steps_in_flight) {
+                if (int at = done + step * step_depth; at + lane % 4 * 8 < job.depth) {
+                    read[step][0] = *reinterpret_cast<const uint4 *>(pixels[0] + at);
+                    read[step][1] = *reinterpret_cast<const uint4 *>(pixels[1] + at);
+                }
+            }
+            const uint4 *own = weights + done / step_depth * vectors * warp_threads + lane;
+            EACH_LANE(step, steps_in_flight) {
+                if (done + step * step_depth >= job.depth) {
+                    break;
+                }
+                const uint4 &upper = read[step][0];
+                const uint4 &lower = read[step][1];
+                EACH_LANE(product, vectors) {
+                    const uint4 right = own[(step * vectors + product) * warp_threads];
+                    multiply_tiles<T>(sums[product], {upper.x, lower.x, upper.y, lower.y}, right.x,
+                                      right.y);
+                    multiply_tiles<T>(sums[product], {upper.z, lower.z, upper.w, lower.w}, right.z,
+                                      right.w);
+                }
+            }
+        }
+    }
+
+    /* Visits only the part of the patch that lies within the picture. The rest stays zero. */
+    __device__ void expand() const {
+        int top = y * Stride - job.pads_begin[0];
+        int left = x * Stride - job.pads_begin[1];
+        int first_row = max(top, 0);
+        int first_column = max(left, 0);
+        int rows = min(top + patch_height, job.input_size[0]) - first_row;
+        int columns = min(left + patch_width, job.input_size[1]) - first_column;
+        int count = max(rows, 0) * max(columns, 0);
+        int by_columns = 65536 / max(columns, 1) + 1; /* exact for counts as small as these */
+        int64_t corner = (image * job.input_size[0] + first_row) * job.input_size[1] + first_column;
+        const T *input = static_cast<const T *>(job.input) + corner * job.depth + lane % 4 * 8;
+        int patch_corner = (first_row - top) * patch_width + first_column - left;
+        await_inputs();
+#pragma unroll 1
+        for (int first = warp * 16; first < count; first += warps * 16) {
+            const T *pixels[2];
+            int places[2];
+            EACH_LANE(half, 2) {
+                int index = min(first + half * 8 + lane / 4, count - 1);
+                int row = index * by_columns >> 16;
+                int column = index - row * columns;
+                pixels[half] = input + (row * job.input_size[1] + column) * job.depth;
+                places[half] = patch_corner + row * patch_width + column;
+            }
+            float sums[vectors][4] = {};
+            multiply(sums, pixels);
+            const Floats<8> bias = load<8>(&shared.biases[0][lane % 4 * 8]);
+            Floats<16> values;
+            EACH_LANE(at, 16) {
+                values[at] = sums[at % 8 / 2][at / 8 * 2 + at % 2] + bias[at % 8];
+            }
+            activate_compactly<T>(values, job.expansion.activation);
+            EACH_LANE(half, 2) {
+                const float *own = &values[half * 8];
+                if (first + half * 8 + lane / 4 < count) {
+                    shared.patch[places[half]][lane % 4] = {
+                        narrow_pair<T>(own[0], own[1]), narrow_pair<T>(own[2], own[3]),
+                        narrow_pair<T>(own[4], own[5]), narrow_pair<T>(own[6], own[7])};
+                }
+            }
+        }
+    }
+
+    /* A warp has one vector of some rows. A product takes two columns of the window. */
+    __device__ void slide() const {
+        int vector = warp % vectors;
+        int first_row = warp / vectors * warp_height;
+        const uint16_t *filter = &shared.filters[(vector * 8 + lane / 4) * Size * Size];
+        uint32_t placing = lane / 8 == lane % 4 ? 1U << (lane / 4 % 2 * 16) : 0;
+        float sums[warp_height][4] = {};
+#pragma unroll 1
+        for (int column = 0; column < Size; column += 2) {
+            int next = min(column + 1, Size - 1);
+            uint32_t diagonals[Size][2];
+            EACH_LANE(tap, Size) {
+                diagonals[tap][0] = filter[tap * Size + column] * placing;
+                diagonals[tap][1] = filter[tap * Size + next] * (next > column ? placing : 0);
+            }
+            int pixel =
+                (first_row * patch_width + lane % 16) * Stride + (lane < 16 ? column : next);
+            EACH_LANE(line, (warp_height - 1) * Stride + Size) {
+                uint32_t pixels[4];
+                load_matrices<false>(pixels, &shared.patch[line * patch_width + pixel][vector]);
+                EACH_LANE(row, warp_height) {
+                    if (int tap = line - row * Stride; tap >= 0 && tap < Size) {
+                        multiply_tiles<T>(sums[row], pixels, diagonals[tap][0], diagonals[tap][1]);
+                    }
+                }
+            }
+        }
+        const Floats<2> bias = load<2>(&shared.biases[1][vector * 8 + lane % 4 * 2]);
+        Floats<warp_height * 4> values;
+        EACH_LANE(at, warp_height * 4) {
+            values[at] = sums[at / 4][at % 4] + bias[at % 2];
+        }
+        activate_compactly<T>(values, job.depthwise.activation);
+        EACH_LANE(half, warp_height * 2) {
+            shared.results[first_row * tile_width + half * 8 + lane / 4][vector * 4 + lane % 4] =
+                narrow_pair<T>(values[2 * half], values[2 * half + 1]);
+        }
+    }
+
+    __device__ void write() const {
+        int own = channel + lane % vectors * 8;
+        EACH_LANE(turn, height * tile_width * vectors / block_threads) {
+            int pixel = (turn * block_threads + int(threadIdx.x)) / vectors;
+            int row = y + pixel / tile_width;
+            int column = x + pixel % tile_width;
+            int64_t at = (image * job.output_size[0] + row) * job.output_size[1] + column;
+            if (own < job.channels && row < job.output_size[0] && column < job.output_size[1]) {
+                *reinterpret_cast<uint4 *>(static_cast<T *>(job.output) + at * job.channels + own) =
+                    *reinterpret_cast<const uint4 *>(&shared.results[pixel][lane % vectors * 4]);
+            }
+        }
+    }
+};
+
+template <typename T, int Size, int Stride>
+__global__ void __launch_bounds__(block_threads, 3)
+    expansion_kernel(const __grid_constant__ sn_cuda_expansion_job job, const Tiles tiles) {
+    using Work = Tile<T, Size, Stride>;
+    uint32_t block = blockIdx.x;
+    int channel = peel(block, tiles.depths) * block_channels;
+    int x = peel(block, tiles.columns) * tile_width;
+    int y = peel(block, tiles.rows) * Work::height;
+    const Work tile = {job, channel, x, y, block};
+    tile.start_weights();
+    tile.clear_patch();
+    finish_copies();
+    __syncthreads();
+    tile.expand();
+    __syncthreads();
+    tile.slide();
+    __syncthreads();
+    tile.write();
+}
+
+template <typename T, int Size, int Stride>
+snug_status convolve(snug_stream stream, const sn_cuda_expansion_job &job) {
+    using Work = Tile<T, Size, Stride>;
+    const Tiles tiles = {sn_divisor_of(sn_divide_up(job.channels, block_channels)),
+                         sn_divisor_of(sn_divide_up(job.output_size[1], tile_width)),
+                         sn_divisor_of(sn_divide_up(job.output_size[0], Work::height))};
+    unsigned blocks = job.images * tiles.depths.value * tiles.columns.value * tiles.rows.value;
+    size_t weights = sn_divide_up(job.depth, step_depth) * step_depth * block_channels * sizeof(T);
+    const Grid grid = {dim3(blocks), dim3(block_threads), sizeof(typename Work::Shared) + weights};
+    return launch(expansion_kernel<T, Size, Stride>, grid, stream, job, tiles);
+}
+
+template <typename T>
+snug_status convolve_any(snug_stream stream, const sn_cuda_expansion_job &job) {
+    if (job.window == 3) {
+        return job.stride == 1 ? convolve<T, 3, 1>(stream, job) : convolve<T, 3, 2>(stream, job);
+    }
+    return job.stride == 1 ? convolve<T, 5, 1>(stream, job) : convolve<T, 5, 2>(stream, job);
+}
+
+} // namespace
+
+snug_status sn_cuda_expanded_depthwise(snug_stream stream, const sn_cuda_expansion_job *job) {
+    return job->dtype == SNUG_FLOAT16 ? convolve_any<__half>(stream, *job)
+                                      : convolve_any<__nv_bfloat16>(stream, *job);
+}

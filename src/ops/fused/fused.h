@@ -1,0 +1,42 @@
+/* Operators that the passes make of several layers. Each has two activations: the inner one
+ * follows its first layer, and the ordinary one its second. */
+#pragma once
+
+#include "ops/elementwise/pointwise.h"
+
+#define SN_FUSED_ATTRIBUTES "inner:i inner_b:f inner_c:f " SN_ACTIVATION_ATTRIBUTES
+
+sn_activation sn_node_inner_activation(const sn_node *node);
+SNUG_MUST_CHECK snug_status sn_node_set_inner_activation(sn_node *node, sn_activation activation);
+
+/* The passes keep all counts of channels to multiples of this. */
+#define SN_FUSED_MULTIPLE 8
+
+/* SqueezeExcite scales an input [N, C, ...] by gates that come from its mean over the last axes:
+ *
+ *     hidden = inner(mean(input) * first + first_bias)
+ *     output = input * activation(hidden * second + second_bias) */
+extern const sn_op sn_squeeze_excite_op;
+
+enum {
+    SN_EXCITE_FIRST = 1,   /* [C, hidden] */
+    SN_EXCITE_FIRST_BIAS,  /* [hidden] */
+    SN_EXCITE_SECOND,      /* [hidden, C] */
+    SN_EXCITE_SECOND_BIAS, /* [C] */
+    SN_EXCITE_INPUTS,
+};
+
+#define SN_EXCITE_MOST_CHANNELS 8192
+#define SN_EXCITE_MOST_HIDDEN 512
+
+/* ExpandedDepthwise is a 1 x 1 convolution and then a depthwise one. Its first three inputs and
+ * its attributes are those of the depthwise Conv, except that input 0 is not yet expanded. */
+extern const sn_op sn_expanded_depthwise_op;
+
+enum {
+    SN_EXPANSION = 3,  /* [C, depth, 1, 1] */
+    SN_EXPANSION_BIAS, /* may be omitted */
+    SN_EXPANDED_INPUTS,
+};
+
+#define SN_EXPANSION_MOST_DEPTH 320
