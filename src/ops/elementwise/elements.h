@@ -134,6 +134,7 @@ SN_ELEMENT void sn_apply_signed(int code, int64_t a, int64_t b, int64_t c, sn_re
     typedef uint64_t U;
     T *result = &to->integer;
     switch (code) {
+        /* NOLINTNEXTLINE(misc-redundant-expression): one list serves both signs. */
         SN_SHARED_INTEGER_FUNCTIONS(SN_APPLY_CASE)
         SN_BITWISE_FUNCTIONS(SN_APPLY_CASE)
         SN_COMPARISONS(SN_COMPARE_CASE)
@@ -145,6 +146,7 @@ SN_ELEMENT void sn_apply_unsigned(int code, uint64_t a, uint64_t b, uint64_t c, 
     typedef uint64_t U;
     T *result = (T *)&to->integer;
     switch (code) {
+        /* NOLINTNEXTLINE(misc-redundant-expression): one list serves both signs. */
         SN_SHARED_INTEGER_FUNCTIONS(SN_APPLY_CASE)
         SN_BITWISE_FUNCTIONS(SN_APPLY_CASE)
         SN_COMPARISONS(SN_COMPARE_CASE)
