@@ -379,7 +379,8 @@ def test_attention(cuda_runtime, precision, depth, width, masked):
     declared = {name: (np.float32, shape) for name, shape in shapes.items()}
     model = make_model(nodes, declared, "y", {"scale": np.float32(depth**-0.5)})
     requests = []
-    for n, s, t in [(1, 1, 1), (2, 17, 15), (1, 64, 64), (1, 67, 133)]:
+    # The last has enough queries to fill the chip without sharing out the keys.
+    for n, s, t in [(1, 1, 1), (2, 17, 15), (1, 64, 64), (1, 67, 133), (1, 3, 400), (30, 67, 83)]:
         sizes = {"n": n, "s": s, "t": t}
         inputs = {name: random(*[sizes.get(d, d) for d in dims]) for name, dims in shapes.items()}
         if masked:

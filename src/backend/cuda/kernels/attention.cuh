@@ -6,7 +6,7 @@
 #include "backend/cuda/kernels/lanes.cuh"
 #include "backend/cuda/kernels/walk.cuh"
 
-/* Queries in a block, and keys in a step. */
+/* Keys in a step, and the most queries in a block. */
 constexpr int attention_tile = 64;
 
 struct Attention {
@@ -26,6 +26,7 @@ struct Attention {
     } matrices[operands];
 
     Walk<operands> heads;
+    int block_queries;
     sn_divisor query_tiles;
     int query_count;
     int key_count;
@@ -35,7 +36,7 @@ struct Attention {
     bool mask_is_float;
     bool zero_if_hidden;
 
-    explicit Attention(const sn_attend_args &args) {
+    Attention(const sn_attend_args &args, int queries_in_block) : block_queries(queries_in_block) {
         const sn_tensor *all[] = {&args.output, &args.queries, &args.keys, &args.values,
                                   &args.mask};
         int last = args.output.rank - 1;
@@ -53,7 +54,7 @@ struct Attention {
         key_count = int(args.keys.dims[last - 1]);
         depth = int(args.keys.dims[last]);
         width = int(args.values.dims[last]);
-        query_tiles = sn_divisor_of(sn_divide_up(query_count, attention_tile));
+        query_tiles = sn_divisor_of(sn_divide_up(query_count, block_queries));
         scale = float(args.scale);
         mask_is_float = args.mask.dtype == SNUG_FLOAT32;
         zero_if_hidden = args.zero_if_hidden;
@@ -76,7 +77,7 @@ template <typename T> struct Head {
     int first_query;
 
     __device__ Head(const Attention &work, uint32_t block) : job(work) {
-        first_query = peel(block, job.query_tiles) * attention_tile;
+        first_query = peel(block, job.query_tiles) * job.block_queries;
         job.heads.locate(block, offsets);
     }
 

@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(block_threads, 2)
 } // namespace
 
 snug_status sn_cuda_attend_plainly(snug_stream stream, const sn_attend_args *args) {
-    const Attention job(*args);
+    const Attention job(*args, attention_tile);
     const sn_divisor column_tiles = sn_divisor_of(sn_divide_up(job.width, attention_tile));
     const Grid grid = {dim3(unsigned(job.blocks() * column_tiles.value)), dim3(block_threads)};
     return with_real(args->output.dtype, [&](auto real) {

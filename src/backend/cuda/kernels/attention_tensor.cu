@@ -1,5 +1,8 @@
 /* Attention on tensor cores. Each warp keeps 16 queries, their scores and their sums in registers,
- * while the next tile of keys and values arrives in shared memory. */
+ * while later tiles of keys and values arrive in shared memory.
+ *
+ * Where that would leave the chip idle, the work is spread: a block's warps have the same queries,
+ * each takes a quarter of every tile, and their sums are merged at the end. */
 #include <initializer_list>
 
 #include "backend/cuda/kernels/attention.cuh"
@@ -7,194 +10,290 @@
 
 namespace {
 
-constexpr int threads = attention_tile / 16 * warp_threads;
-constexpr int key_groups = attention_tile / 16;
+constexpr int warps = attention_tile / 16;
+constexpr int threads = warps * warp_threads;
 constexpr int largest_head = 128;
 
 /* Heads are padded with zeros to Size. Another vector keeps rows in different banks. */
+template <typename T, int Size> using Row = T[Size + 8];
+
 template <typename T, int Size> struct Stage {
-    T keys[attention_tile][Size + 8];
-    T values[attention_tile][Size + 8];
+    Row<T, Size> keys[attention_tile];
+    Row<T, Size> values[attention_tile];
 };
 
-template <typename T, int Size>
-__device__ void start_tile(T (*tile)[Size + 8], const Head<T> &head, Attention::Operand operand,
-                           int first_key, int columns) {
-    constexpr int vectors = Size / 8;
-    int column = int(threadIdx.x) % vectors * 8;
-    EACH_LANE(pass, attention_tile * vectors / threads) {
-        int row = int(threadIdx.x) / vectors + pass * (threads / vectors);
-        bool exists = first_key + row < head.job.key_count && column < columns;
-        const T *from = exists ? head.row(operand, first_key + row) + column : head.row(operand, 0);
-        start_copy(&tile[row][column], from, exists);
+template <typename T, int Size, bool IsSpread> struct Shared {
+    static constexpr int block_queries = IsSpread ? 16 : attention_tile;
+    static constexpr int stage_count = IsSpread ? 5 : 2;
+
+    Row<T, Size> queries[block_queries]; /* and at last the results */
+    union {
+        Stage<T, Size> stages[stage_count];
+        float4 partial_sums[warps][Size / 8 + 1][warp_threads];
+    };
+};
+
+template <typename T, int Size, int Rows>
+__device__ void start_rows(Row<T, Size> *tile, const Head<T> &head, Attention::Operand operand,
+                           int first, int count, int columns) {
+    constexpr int apart = threads / (Size / 8);
+    int row = int(threadIdx.x) / (Size / 8);
+    int column = int(threadIdx.x) % (Size / 8) * 8;
+    int left = column < columns ? count - first - row : 0;
+    const T *from = head.row(operand, first + row) + column;
+    EACH_LANE(pass, (Rows + apart - 1) / apart) {
+        if (Rows >= apart || row < Rows) {
+            start_copy(&tile[row + pass * apart][column], from, pass * apart < left);
+        }
+        from += apart * head.job.matrices[operand].row_stride;
     }
 }
 
+/* Closes a batch of copies, even if there are no more keys. */
 template <typename T, int Size>
 __device__ void start_stage(Stage<T, Size> &stage, const Head<T> &head, int first_key) {
-    start_tile<T, Size>(stage.keys, head, Attention::keys, first_key, head.job.depth);
-    start_tile<T, Size>(stage.values, head, Attention::values, first_key, head.job.width);
+    const Attention &job = head.job;
+    if (first_key < job.key_count) {
+        start_rows<T, Size, attention_tile>(stage.keys, head, Attention::keys, first_key,
+                                            job.key_count, job.depth);
+        start_rows<T, Size, attention_tile>(stage.values, head, Attention::values, first_key,
+                                            job.key_count, job.width);
+    }
+    batch_copies();
 }
 
 /* A thread's part of its warp's work: two queries 8 apart, and 2 of every 8 columns. */
 template <typename T, int Size> struct Warp {
     const Head<T> &head;
+    int first_query;
+    Row<T, Size> *own_rows;
     int lane = int(threadIdx.x) % warp_threads;
-    int query = head.first_query + int(threadIdx.x) / warp_threads * 16 + lane / 4;
-    int column = lane % 4 * 2;
-    uint32_t queries[Size / 16][4] = {};
+    uint32_t queries[Size / 16][4];
     float sums[Size / 8][4] = {};
     RunningSoftmax softmax[2] = {};
 
-    using Scores = float[2 * key_groups][4];
-
-    __device__ bool has_queries() const {
-        return query - lane / 4 < head.job.query_count;
-    }
-
     __device__ void load_queries() {
         EACH_LANE(step, Size / 16) {
-            EACH_LANE(part, 4) {
-                int row = query + part % 2 * 8;
-                int at = step * 16 + part / 2 * 8 + column;
-                if (row < head.job.query_count && at < head.job.depth) {
-                    queries[step][part] =
-                        load_words<2>(head.row(Attention::queries, row) + at).lanes[0];
-                }
-            }
+            load_matrices<false>(queries[step], &own_rows[lane % 16][step * 16 + lane / 16 * 8]);
         }
     }
 
-    __device__ void score(Scores &scores, const Stage<T, Size> &stage, int keys) const {
-        EACH_LANE(group, key_groups) {
-            if (group * 16 >= keys) {
-                break;
-            }
-            const T *row = stage.keys[group * 16 + lane / 16 * 8 + lane % 8] + lane / 8 % 2 * 8;
-            EACH_LANE(step, Size / 16) {
+    template <int Tiles>
+    __device__ void score(float (&scores)[Tiles][4], const Row<T, Size> *keys) const {
+        EACH_LANE(step, Size / 16) {
+            EACH_LANE(pair, Tiles / 2) {
                 uint32_t right[4];
-                load_matrices<false>(right, row + step * 16);
-                multiply_tiles<T>(scores[2 * group], queries[step], right[0], right[1]);
-                multiply_tiles<T>(scores[2 * group + 1], queries[step], right[2], right[3]);
+                load_matrices<false>(
+                    right,
+                    &keys[pair * 16 + lane / 16 * 8 + lane % 8][step * 16 + lane / 8 % 2 * 8]);
+                multiply_tiles<T>(scores[2 * pair], queries[step], right[0], right[1]);
+                multiply_tiles<T>(scores[2 * pair + 1], queries[step], right[2], right[3]);
             }
         }
     }
 
-    /* Replaces each score by change(score, which of the two queries, key within the tile). */
-    template <typename Change> __device__ void update(Scores &scores, Change change) const {
-        EACH_LANE(eighth, 2 * key_groups) {
-            EACH_LANE(part, 4) {
-                scores[eighth][part] =
-                    change(scores[eighth][part], part / 2, eighth * 8 + column + part % 2);
-            }
+    /* Replaces each score by change(score, which of the two queries, key among these). */
+    template <int Tiles, typename Change>
+    __device__ void update(float (&scores)[Tiles][4], Change change) const {
+        EACH_LANE(at, 4 * Tiles) {
+            float &score = scores[at / 4][at % 4];
+            score = change(score, at / 2 % 2, at / 4 * 8 + lane % 4 * 2 + at % 2);
         }
     }
 
-    template <typename Mask> __device__ void add_mask(Scores &scores, int first_key) const {
+    template <typename Mask, int Tiles>
+    __device__ void add_mask(float (&scores)[Tiles][4], int first_key) const {
         update(scores, [&](float score, int half, int key) {
-            return score + head.template mask_at<Mask>(query + 8 * half, first_key + key);
+            return score +
+                   head.template mask_at<Mask>(first_query + lane / 4 + 8 * half, first_key + key);
         });
     }
 
-    __device__ void weigh(Scores &scores, int first_key, int keys) {
+    __device__ void raise(int half, float highest) {
+        float decay = softmax[half].raise(highest);
+        EACH_LANE(tile, Size / 8) {
+            sums[tile][2 * half] *= decay;
+            sums[tile][2 * half + 1] *= decay;
+        }
+    }
+
+    template <int Tiles> __device__ void weigh(float (&scores)[Tiles][4], int first_key) {
         update(scores, [&](float score, int, int) { return score * head.job.scale; });
         if (head.has_mask() && head.job.mask_is_float) {
             add_mask<float>(scores, first_key);
         } else if (head.has_mask()) {
             add_mask<T>(scores, first_key);
         }
-        if (keys < attention_tile) {
+        int keys = head.job.key_count - first_key;
+        if (keys < 8 * Tiles) {
             update(scores,
                    [&](float score, int, int key) { return key < keys ? score : -INFINITY; });
         }
         EACH_LANE(half, 2) {
             float highest = -INFINITY;
-            EACH_LANE(eighth, 2 * key_groups) {
-                highest =
-                    fmaxf(highest, fmaxf(scores[eighth][2 * half], scores[eighth][2 * half + 1]));
+            EACH_LANE(tile, Tiles) {
+                highest = fmaxf(highest, fmaxf(scores[tile][2 * half], scores[tile][2 * half + 1]));
             }
-            float decay = softmax[half].raise(highest_among<2>(highest));
-            EACH_LANE(eighth, Size / 8) {
-                sums[eighth][2 * half] *= decay;
-                sums[eighth][2 * half + 1] *= decay;
-            }
+            raise(half, highest_among<2>(highest));
         }
         update(scores, [&](float score, int half, int) { return softmax[half].weigh(score); });
     }
 
-    __device__ void add_values(const Scores &weights, const Stage<T, Size> &stage, int keys) {
-        EACH_LANE(group, key_groups) {
-            if (group * 16 >= keys) {
-                break;
-            }
+    template <int Tiles>
+    __device__ void add_values(const float (&weights)[Tiles][4], const Row<T, Size> *values) {
+        EACH_LANE(group, Tiles / 2) {
             uint32_t left[4];
             EACH_LANE(part, 4) {
                 const float *pair = &weights[2 * group + part / 2][part % 2 * 2];
                 left[part] = narrow_pair<T>(pair[0], pair[1]);
             }
-            const T *row = stage.values[group * 16 + lane % 16] + lane / 16 * 8;
             EACH_LANE(step, Size / 16) {
                 uint32_t right[4];
-                load_matrices<true>(right, row + step * 16);
+                load_matrices<true>(right,
+                                    &values[group * 16 + lane % 16][step * 16 + lane / 16 * 8]);
                 multiply_tiles<T>(sums[2 * step], left, right[0], right[1]);
                 multiply_tiles<T>(sums[2 * step + 1], left, right[2], right[3]);
             }
         }
     }
 
+    /* Takes in some keys, from a row of the stage that begins with `first_key`. */
+    template <int Keys>
+    __device__ void attend(const Stage<T, Size> &stage, int first_key, int row) {
+        float scores[Keys / 8][4] = {};
+        score(scores, stage.keys + row);
+        weigh(scores, first_key + row);
+        add_values(scores, stage.values + row);
+    }
+
+    __device__ void hand_over(float4 (*partial)[warp_threads]) const {
+        EACH_LANE(tile, Size / 8) {
+            partial[tile][lane] = {sums[tile][0], sums[tile][1], sums[tile][2], sums[tile][3]};
+        }
+        partial[Size / 8][lane] = {softmax[0].highest, softmax[1].highest, softmax[0].total,
+                                   softmax[1].total};
+    }
+
+    __device__ void take_over(const float4 (*partial)[warp_threads]) {
+        const Floats<4> state = load<4>(&partial[Size / 8][lane].x);
+        float weights[2];
+        EACH_LANE(half, 2) {
+            raise(half, state[half]);
+            weights[half] = exponential(state[half] - softmax[half].base());
+            softmax[half].total += weights[half] * state[2 + half];
+        }
+        EACH_LANE(tile, Size / 8) {
+            const Floats<4> other = load<4>(&partial[tile][lane].x);
+            EACH_LANE(part, 4) {
+                sums[tile][part] += weights[part / 2] * other[part];
+            }
+        }
+    }
+
+    /* By way of shared memory, so that each thread stores whole vectors. */
     __device__ void store_results() const {
         EACH_LANE(half, 2) {
             float share = head.job.share(sum_among<2>(softmax[half].total));
-            int row = query + 8 * half;
-            EACH_LANE(eighth, Size / 8) {
-                const float *pair = &sums[eighth][2 * half];
-                if (row < head.job.query_count && eighth * 8 < head.job.width) {
-                    store(head.row(Attention::output, row) + eighth * 8 + column,
-                          Floats<2>{{pair[0] * share, pair[1] * share}});
-                }
+            EACH_LANE(tile, Size / 8) {
+                const float *pair = &sums[tile][2 * half];
+                store(&own_rows[lane / 4 + 8 * half][tile * 8 + lane % 4 * 2],
+                      Floats<2>{{pair[0] * share, pair[1] * share}});
+            }
+        }
+        __syncwarp();
+        int column = lane % (Size / 8) * 8;
+        EACH_LANE(pass, Size / 16) {
+            int row = (lane + pass * warp_threads) / (Size / 8);
+            if (first_query + row < head.job.query_count && column < head.job.width) {
+                *reinterpret_cast<Words<T, 8> *>(head.row(Attention::output, first_query + row) +
+                                                 column) = load_words<8>(&own_rows[row][column]);
             }
         }
     }
 };
 
-template <typename T, int Size>
+/* A short last tile is taken 16 keys at a time. */
+template <bool IsSpread, typename T, int Size>
+__device__ void attend_to_stage(Warp<T, Size> &warp, const Stage<T, Size> &stage, int first_key) {
+    int keys = min(warp.head.job.key_count - first_key, attention_tile);
+    if (!IsSpread && keys > attention_tile / 2) {
+        warp.template attend<attention_tile>(stage, first_key, 0);
+        return;
+    }
+#pragma unroll 1
+    for (int row = IsSpread ? int(threadIdx.x) / warp_threads * 16 : 0; row < keys;
+         row += IsSpread ? attention_tile : 16) {
+        warp.template attend<16>(stage, first_key, row);
+    }
+}
+
+template <typename T, int Size, bool IsSpread>
 __global__ void __launch_bounds__(threads, Size > 64 ? 2 : 4)
     attention_kernel(const __grid_constant__ Attention job) {
-    auto *stages = shared_memory<Stage<T, Size>>();
+    using Memory = Shared<T, Size, IsSpread>;
+    constexpr int ahead = Memory::stage_count - 1;
+    Memory &shared = *shared_memory<Memory>();
     const Head<T> head(job, blockIdx.x);
-    Warp<T, Size> warp = {head};
+    int index = int(threadIdx.x) / warp_threads;
+    int row = IsSpread ? 0 : index * 16;
+    Warp<T, Size> warp = {head, head.first_query + row, shared.queries + row};
     await_inputs();
-    start_stage(stages[0], head, 0);
-    warp.load_queries();
-    for (int first = 0, turn = 0; first < job.key_count; first += attention_tile, turn ^= 1) {
-        /* Past this barrier, one stage has arrived and nobody reads the other any more. */
-        finish_copies();
+    start_rows<T, Size, Memory::block_queries>(shared.queries, head, Attention::queries,
+                                               head.first_query, job.query_count, job.depth);
+#pragma unroll 1
+    for (int tile = 0; tile < ahead; tile++) {
+        start_stage(shared.stages[tile], head, tile * attention_tile);
+    }
+#pragma unroll 1
+    for (int tile = 0; tile * attention_tile < job.key_count; tile++) {
+        /* Past this barrier, this stage has arrived and nobody reads the one before any more. */
+        finish_batches<ahead - 1>();
         __syncthreads();
-        int keys = job.key_count - first;
-        if (keys > attention_tile) {
-            start_stage(stages[turn ^ 1], head, first + attention_tile);
+        start_stage(shared.stages[(tile + ahead) % Memory::stage_count], head,
+                    (tile + ahead) * attention_tile);
+        if (tile == 0) {
+            warp.load_queries();
         }
-        if (warp.has_queries()) {
-            typename Warp<T, Size>::Scores scores = {};
-            warp.score(scores, stages[turn], keys);
-            warp.weigh(scores, first, keys);
-            warp.add_values(scores, stages[turn], keys);
+        if (warp.first_query < job.query_count) {
+            attend_to_stage<IsSpread>(warp, shared.stages[tile % Memory::stage_count],
+                                      tile * attention_tile);
         }
     }
+    if constexpr (IsSpread) {
+        __syncthreads();
+        warp.hand_over(shared.partial_sums[index]);
+        __syncthreads();
+        if (index > 0) {
+            return;
+        }
+#pragma unroll 1
+        for (int other = 1; other < warps; other++) {
+            warp.take_over(shared.partial_sums[other]);
+        }
+    }
+    __syncwarp();
     warp.store_results();
 }
 
-template <typename T, int Size> snug_status attend(snug_stream stream, const Attention &job) {
-    const Grid grid = {dim3(unsigned(job.blocks())), dim3(threads), 2 * sizeof(Stage<T, Size>)};
-    return launch(attention_kernel<T, Size>, grid, stream, job);
+template <typename T, int Size, bool IsSpread>
+snug_status attend(snug_stream stream, const sn_attend_args &args) {
+    using Memory = Shared<T, Size, IsSpread>;
+    const Attention job(args, Memory::block_queries);
+    const Grid grid = {dim3(unsigned(job.blocks())), dim3(threads), sizeof(Memory)};
+    return launch(attention_kernel<T, Size, IsSpread>, grid, stream, job);
 }
 
-template <typename T> snug_status attend_any_size(snug_stream stream, const Attention &job) {
+template <typename T> snug_status attend_any_size(snug_stream stream, const sn_attend_args &args) {
+    const Attention job(args, 16);
     int size = SN_MAX(job.depth, job.width);
+    bool spreads = job.blocks() <= 2 * int64_t(current_chip().multiprocessors);
     if (size <= 32) {
-        return attend<T, 32>(stream, job);
+        return spreads ? attend<T, 32, true>(stream, args) : attend<T, 32, false>(stream, args);
     }
-    return size <= 64 ? attend<T, 64>(stream, job) : attend<T, largest_head>(stream, job);
+    if (size <= 64) {
+        return spreads ? attend<T, 64, true>(stream, args) : attend<T, 64, false>(stream, args);
+    }
+    return attend<T, largest_head, false>(stream, args);
 }
 
 } // namespace
@@ -210,7 +309,6 @@ bool sn_cuda_tensor_cores_attend(const sn_attend_args *args) {
 }
 
 snug_status sn_cuda_attend_on_tensor_cores(snug_stream stream, const sn_attend_args *args) {
-    const Attention job(*args);
-    return args->output.dtype == SNUG_FLOAT16 ? attend_any_size<__half>(stream, job)
-                                              : attend_any_size<__nv_bfloat16>(stream, job);
+    return args->output.dtype == SNUG_FLOAT16 ? attend_any_size<__half>(stream, *args)
+                                              : attend_any_size<__nv_bfloat16>(stream, *args);
 }
