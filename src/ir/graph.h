@@ -83,6 +83,7 @@ struct sn_node {
     bool on_host;        /* shape arithmetic: the planner evaluates it */
     bool full_precision; /* stays in its declared types under fp16 and bf16 */
     bool pinned;         /* the user asks for that, of this node or of one merged into it */
+    bool quantised;      /* its plain sums may be exact and then be rounded, so no Winograd */
 };
 
 struct sn_graph {

@@ -112,6 +112,7 @@ static snug_status simplify_node(sn_node *node, void *user) {
     if (node->input_count == 0 || node->output_count != 1 || node->inputs[0] == NULL) {
         return SNUG_OK;
     }
+    node->quantised |= sn_node_is(node->inputs[0]->producer, "DequantizeLinear");
     if (changes_nothing(node)) {
         return sn_value_forward(node->outputs[0], node->inputs[0]);
     }

@@ -59,7 +59,7 @@ static bool applies(const sn_product_kernel *kernel, const sn_layer_images *imag
 snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *plan) {
     const sn_product_kernel *kernel = step->kernel->state;
     plan->images = sn_layer_view(step);
-    if (!applies(kernel, &plan->images)) {
+    if (!applies(kernel, &plan->images) || step->node->quantised) {
         return SNUG_OK;
     }
     plan->tiles[0] = plan->images.output.count;

@@ -21,6 +21,7 @@ static unsigned forbidden_notes(const sn_problem *problem, bool takes_anything) 
     unsigned notes = NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(WINOGRAD_TILE_6x6) |
                      NOTE(WINOGRAD_TILE_13x13);
     notes |= problem->dtype == SNUG_FLOAT32 ? NOTE(DOWN_CONVERT_INPUTS) : NOTE(WINOGRAD);
+    notes |= problem->is_quantised ? NOTE(WINOGRAD) | NOTE(WINOGRAD_TILE_4x4) : 0;
     notes |= problem->is_strict ? NOTE(TENSOR_CORE) : 0;
     return notes | (takes_anything && !problem->is_deterministic ? 0 : NOTE(NONDETERMINISTIC));
 }

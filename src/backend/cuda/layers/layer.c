@@ -42,6 +42,7 @@ snug_status sn_layer_begin(sn_step *step, snug_dtype factor_dtype, sn_layer **la
         .has_residual = sn_step_has_input(step, SN_ROLE_RESIDUAL),
         .is_strict = factor_dtype == SNUG_FLOAT32 && step->kernel->precision == SNUG_PRECISION_FP32,
         .is_deterministic = step->kernel->is_deterministic,
+        .is_quantised = step->node->quantised,
     };
     return SNUG_OK;
 }
