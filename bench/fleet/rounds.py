@@ -53,7 +53,7 @@ def warm_up(engine: snugrt.Engine, run: Callable[[], object]) -> None:
     for _ in range(2):
         for _ in range(USUAL_REPEATS):
             run()
-        getattr(engine, "wait_tuned", lambda: None)()
+        engine.wait_tuned()
 
 
 def snug(mark: Mark, arguments: argparse.Namespace) -> dict[str, Any]:
