@@ -66,6 +66,14 @@ snug_status sn_slot_number(const sn_slot *slot, const char *role, int64_t *numbe
 }
 
 static snug_status evaluate_on_host(sn_tracer *tracer, const sn_node *node, const visit *at) {
+    if (node->op->flags & SN_OP_RESHAPES) {
+        const sn_slot same = {
+            .tensor = sn_tensor_dense(&at->types.items[0], SN_LAYOUT_ROW_MAJOR, NULL),
+            .host = at->slots.items[0]->host,
+            .name = node->outputs[0]->name,
+        };
+        return sn_add_slot(tracer, &same, &tracer->slots[node->outputs[0]->id]);
+    }
     void **results = sn_arena_alloc(&tracer->arena, (size_t)node->output_count, sizeof(void *));
     if (results == NULL) {
         return sn_fail_host_memory();
