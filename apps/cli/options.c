@@ -197,6 +197,8 @@ static const flag flags[] = {
     {"cache-limit", "SIZE", FOR_CACHE, read_size, FIELD(runtime.cache_limit),
      "how much of the latest used to keep in pruning (default: nothing)"},
     {"no-cache", NULL, FOR_MODELS, read_switch, FIELD(runtime.no_cache), "keep nothing on disk"},
+    {"deterministic", NULL, FOR_MODELS, read_switch, FIELD(engine.deterministic),
+     "equal inputs give the same bits in every run"},
     {"no-tuning", NULL, FOR_MODELS, read_switch, FIELD(engine.no_tuning),
      "keep the first choice of kernels"},
     {"deterministic", NULL, FOR_MODELS, read_switch, FIELD(engine.deterministic),

@@ -1,7 +1,7 @@
 # Fails allocations and file operations by wrapping them at link time, so the product has no hooks.
-set(wrapped malloc calloc realloc posix_memalign free mmap mremap munmap pthread_create
-            open close read pread write fstat stat lstat fsync rename unlink mkdir realpath
-            fcntl flock utimensat opendir readdir)
+set(wrapped malloc calloc realloc posix_memalign free mmap mremap munmap mprotect
+            pthread_create open close read pread write fstat stat lstat fsync rename unlink
+            mkdir realpath fcntl flock utimensat opendir readdir)
 list(TRANSFORM wrapped PREPEND "LINKER:--wrap=")
 
 add_executable(test_faults test_faults.c faults.c)
@@ -23,7 +23,7 @@ foreach(backend snug_test snug_cpu)
       find_package(OpenMP REQUIRED COMPONENTS C)
     else()
       # The test device's mappings stand for a GPU's page tables, which have hooks of their own.
-      list(FILTER options EXCLUDE REGEX "map$")
+      list(FILTER options EXCLUDE REGEX "map$|mprotect")
     endif()
     add_library(${backend}_wrapped MODULE $<TARGET_OBJECTS:${backend}> ${objects})
     target_link_libraries(${backend}_wrapped PRIVATE ${libraries})

@@ -1,6 +1,8 @@
 /* Fails each allocation and each file operation in turn. A story is a list of calls. The call that
  * meets the fault must give an error or a right answer, it must work when it is made again, and
- * when the story ends nothing may be left. */
+ * when the story ends nothing may be left.
+ *
+ * Given the absolute path of a model, the program fails the building of that one instead. */
 #include <ftw.h>
 #include <math.h>
 #include <stdio.h>
@@ -8,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/map.h"
 #include "faults.h"
 #include "support/model.h"
 #include "support/rig.h"
@@ -125,6 +128,32 @@ static snug_status load(story *self) {
 
 static snug_status load_deferred(story *self) {
     return load_file(self, "model.onnx", true);
+}
+
+static snug_status load_cached(story *self) {
+    SN_TRY(load(self));
+    snug_engine_info info = SNUG_INIT(snug_engine_info);
+    SN_TRY(snug_engine_describe(self->engine, &info));
+    assert_true(info.origin == SNUG_ORIGIN_CACHE || fired_fault() != NULL);
+    return SNUG_OK;
+}
+
+static const char *given_model;
+
+static snug_status load_given(story *self) {
+    return snug_engine_load(self->runtime, given_model, NULL, &self->engine);
+}
+
+/* A fault that no call reported must not have changed the result. */
+static snug_status compare_with_clean_build(story *self) {
+    static uint64_t clean_hash;
+    char *text = NULL;
+    SN_TRY(snug_engine_dump(self->engine, &text));
+    uint64_t hash = sn_hash(text, strlen(text));
+    snug_free(text);
+    clean_hash = clean_hash != 0 ? clean_hash : hash;
+    assert_int_equal(hash, clean_hash);
+    return SNUG_OK;
 }
 
 static snug_status load_saved(story *self) {
@@ -306,8 +335,15 @@ static void test_deferred_building_into_the_cache(void **state) {
 static void test_reading_the_cache(void **state) {
     fail_each_call(state, &(script){.uses_cache = true,
                                     .before = STEPS(create_runtime, load, release_engine),
-                                    .tested = STEPS(load, list_cache, prune_cache),
+                                    .tested = STEPS(load_cached, list_cache, prune_cache),
                                     .after = STEPS(run, release_engine, load, run)});
+}
+
+/* The first fault stops the load at once, so the first graph to be compared is a clean one. */
+static void test_building_a_given_model(void **state) {
+    fail_each_call(state, &(script){.before = STEPS(create_runtime),
+                                    .tested = STEPS(load_given),
+                                    .after = STEPS(compare_with_clean_build)});
 }
 
 static char folder[] = "faults-XXXXXX";
@@ -329,7 +365,12 @@ static int leave_folder(void **state) {
     return 0;
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+    if (count > 1) {
+        given_model = arguments[1];
+        const struct CMUnitTest given[] = {ON_DEVICE(test_building_a_given_model, "cpu")};
+        return cmocka_run_group_tests(given, enter_folder, leave_folder);
+    }
     const struct CMUnitTest tests[] = {
         ON_BOTH_DEVICES(test_building),
         ON_BOTH_DEVICES(test_running),

@@ -117,11 +117,28 @@ def function_model():
     return model.SerializeToString()
 
 
+def loop_model():
+    return onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        main (float[n, 4] x, int64 count) => (y, sums) {
+            empty = SequenceEmpty ()
+            list, sums = Loop (count, , empty) <body = step (i, going, old) => (go, new, sum) {
+                go = Identity (going)
+                places = NonZero (x)
+                row = Gather (x, i)
+                new = SequenceInsert (old, row)
+                sum = ReduceSum (places)
+            }>
+            y = ConcatFromSequence <axis = 0> (list)
+        }""").SerializeToString()
+
+
 def write_models(folder, engine_folder):
     blocks = [convolution_block, transformer_block, shuffle_block]
     networks = [network(block, activation) for block in blocks for activation in ACTIVATIONS]
     tensor = numpy_helper.from_array(np.float32([[1, 2]])).SerializeToString()
-    for index, content in enumerate([*operator_models(), *networks, function_model(), tensor]):
+    others = [function_model(), loop_model(), tensor]
+    for index, content in enumerate([*operator_models(), *networks, *others]):
         if len(content) <= 2 * LARGEST_SEED:
             (folder / f"{index}.onnx").write_bytes(content)
 

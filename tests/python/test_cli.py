@@ -323,3 +323,11 @@ def test_fp32_nodes_are_named_one_by_one(snug):
     flags = [network(snug), "--precision", "fp16", "--fp32-node", "a"]
     snug("inspect", *flags, "--fp32-node", "b")
     assert "no,such" in snug.fails("inspect", *flags, "--fp32-node", "no,such")
+
+
+def test_deterministic_runs_give_the_same_bits(snug, device):
+    flags = [network(snug), "--input", snug.array(random(1, 3, 9, 9)), "--deterministic"]
+    snug("run", *flags, "--output-dir", "once", device=device)
+    snug("run", *flags, "--output-dir", "often", "--repeat", 9, "--no-cache", device=device)
+    once, often = (np.load(snug.folder / name / "y.npy") for name in ("once", "often"))
+    np.testing.assert_array_equal(once, often)
