@@ -69,7 +69,7 @@ def measure(label: str, path: Path, options: argparse.Namespace) -> float:
                 flush=True,
             )
             values.append(timing.first_value)
-    if not np.isclose(*values, rtol=1e-3):
+    if not np.isclose(values[0], values[1], rtol=1e-3):
         raise SystemExit(f"{label}: the cached engine gave {values[1]}, and the built {values[0]}")
     return values[0]
 
