@@ -16,12 +16,26 @@ static snug_status apply_rules(sn_node *node, void *user) {
     return SNUG_OK;
 }
 
+/* These apply to any dtype. */
+static snug_status simplify_positions(sn_node *node, void *user) {
+    (void)user;
+    static const rule rules[] = {sn_hoist_lookup, sn_drop_identity_lookup, sn_drop_true_condition,
+                                 sn_shrink_mask};
+    for (size_t i = 0; i < SN_COUNT_OF(rules) && !node->removed; i++) {
+        if (node->output_count == 1 && node->outputs[0]->type.rank != SN_UNKNOWN_RANK) {
+            SN_TRY(rules[i](node));
+        }
+    }
+    return SNUG_OK;
+}
+
 #define SWEEP(model, ...) sn_visit_nodes(model, apply_rules, (rule[]){__VA_ARGS__, NULL})
 
 snug_status sn_fuse_patterns(sn_model *model) {
     SN_TRY(SWEEP(model, sn_fuse_clip, sn_fuse_gate, sn_fuse_hard_sigmoid, sn_fuse_layer_norm,
                  sn_fuse_padding, sn_fuse_shuffle, sn_split_before_transposing));
     SN_TRY(SWEEP(model, sn_fuse_attention_operator, sn_fuse_attention));
+    SN_TRY(sn_visit_nodes(model, simplify_positions, NULL));
     sn_remove_dead(model);
     return SNUG_OK;
 }

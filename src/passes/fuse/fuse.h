@@ -7,7 +7,8 @@
 #include "passes/passes.h"
 
 /* Finds what exporters write out in pieces: LayerNormalization, Gelu, Silu, HardSigmoid,
- * HardSwish, ScaledAttention, channel shuffles, and the padding of a convolution or a pool. */
+ * HardSwish, ScaledAttention, channel shuffles, and the padding of a convolution or a pool. Then
+ * removes the arithmetic on positions that sizes alone decide. */
 SNUG_MUST_CHECK snug_status sn_fuse_patterns(sn_model *model);
 
 /* Turns products by constants into Linear. Folds scales and shifts into the weights of Conv,

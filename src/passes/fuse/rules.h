@@ -40,6 +40,12 @@ SNUG_MUST_CHECK snug_status sn_fuse_excitation(sn_node *node);
 /* expansion.c */
 SNUG_MUST_CHECK snug_status sn_fuse_expansion(sn_node *node);
 
+/* positions.c */
+SNUG_MUST_CHECK snug_status sn_hoist_lookup(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_drop_identity_lookup(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_drop_true_condition(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_shrink_mask(sn_node *node);
+
 /* siblings.c */
 SNUG_MUST_CHECK snug_status sn_join_siblings(sn_node *node);
 
