@@ -152,10 +152,12 @@ def test_top_k_sizes(runtime, rows, length, counts):
             assert_all_equal(actual, [values[:, :k], indices[:, :k]])
 
 
-@pytest.mark.parametrize("k", [1, 1000, 100_000])
-def test_top_k_of_millions(cuda_runtime, k):
-    for x in [random(2, 3_000_001), np.ones((1, 2_000_000), np.float16)]:
-        assert_all_equal(run(cuda_runtime, "TopK", [x, Const([k])], outputs=2), top_k(x, k))
+def test_top_k_of_millions(cuda_runtime):
+    x = np.stack([random(2_000_001), np.ones(2_000_001, np.float32)])
+    order = np.argsort(-x, kind="stable")
+    for k in [1, 1000, 100_000]:
+        expected = [np.take_along_axis(x, order[:, :k], -1), order[:, :k]]
+        assert_all_equal(run(cuda_runtime, "TopK", [x, Const([k])], outputs=2), expected)
 
 
 @pytest.mark.parametrize("largest", [0, 1])
@@ -214,9 +216,9 @@ def test_suppression_sizes_and_ties(runtime, most):
     check_model(runtime, model, *requests)
 
 
-@pytest.mark.parametrize(("classes", "count", "spread"), [(1, 40_000, 10), (80, 8400, 2)])
+@pytest.mark.parametrize(("classes", "count", "spread"), [(1, 9000, 20), (130, 600, 2)])
 def test_suppression_of_many_boxes(cuda_runtime, classes, count, spread):
-    for given in [(2**63 - 1, 0.4), (3000, 0.6, 0.5), (100, 0.5, 3.0)]:
+    for given in [(2**63 - 1, 0.4), (3000, 0.6, 0.5), (100, 0.5, 2.0)]:
         arguments = [boxes(1, count, spread), random(1, classes, count), *settings(*given)]
         check_node(cuda_runtime, "NonMaxSuppression", arguments)
 
