@@ -34,7 +34,6 @@ typedef struct sn_frame {
     snug_stream stream;
     char *const *bases; /* an address per space */
     int32_t *fault;     /* an sn_fault that kernels may write */
-    bool is_background; /* for `tune`: nobody asked for it, and requests must not be held up */
 } sn_frame;
 
 /* One launch. Steps are immutable once planned, and run on several lanes at once. */

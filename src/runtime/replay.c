@@ -1,6 +1,4 @@
 /* Captures and replays a plan's steps, and keeps the replays within their share of memory. */
-#include <stdlib.h>
-
 #include "runtime/runtime.h"
 
 /* The driver does not say what a replay holds. CUDA takes about 3.3 KiB for each launch. */
@@ -113,7 +111,7 @@ static bool admit(snug_runtime *runtime, sn_script *script, size_t bytes) {
 static snug_status capture(const sn_plan *plan, const sn_frame *frame, sn_passage *passage) {
     const sn_backend *backend = frame->device->backend;
     SN_TRY(backend->begin_capture(frame->device, frame->stream));
-    snug_status status = backend->capture_point != NULL && getenv("SNUG_ONE_CHAIN") == NULL
+    snug_status status = backend->capture_point != NULL
                              ? sn_capture_branches(plan, passage->first, passage->end, frame)
                              : sn_launch_steps(plan, passage->first, passage->end, frame, NULL);
     SN_TRY(backend->end_capture(frame->device, frame->stream, &passage->replay));

@@ -47,8 +47,7 @@ static snug_status launch_segment(sn_run *run, sn_edition *edition, const sn_mar
     if (plan->read_count == 0) {
         sn_place_outputs(run, plan, bases);
     }
-    sn_frame frame = {engine->runtime->device, run->lease.stream, bases, run->lease.lane->fault,
-                      false};
+    sn_frame frame = {engine->runtime->device, run->lease.stream, bases, run->lease.lane->fault};
     run->may_fault |= edition->may_fault;
     if (run->timed) {
         SN_TRY(sn_await_weights(engine, &frame));

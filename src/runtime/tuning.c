@@ -81,8 +81,7 @@ static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn
     bases[SN_SPACE_WEIGHTS] = engine->weights->range.base;
     bases[SN_SPACE_SCRATCH] = lease->scratch;
     size_t used = lay_out(engine, plan, bases);
-    sn_frame frame = {engine->runtime->device, lease->stream, bases, lease->lane->fault,
-                      self->yields};
+    sn_frame frame = {engine->runtime->device, lease->stream, bases, lease->lane->fault};
     SN_TRY(sn_await_weights(engine, &frame));
     for (size_t i = 0; i < plan->step_count && !self->postponed; i++) {
         const sn_step *step = &plan->steps[i];

@@ -246,7 +246,6 @@ snug_status sn_layer_tune(const sn_step *step, const sn_frame *frame, void *work
         .problem = &layer->problem,
         .addresses = locate(step, frame),
         .workspace_size = layer->method->recipe.workspace_size,
-        .is_unasked = frame->is_background,
     };
     for (sn_role role = 0; role < SN_ROLE_COUNT; role++) {
         trial.writable_sizes[role] = writable_size(step, role);

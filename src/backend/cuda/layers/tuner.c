@@ -34,10 +34,8 @@
 #define LIBRARY_PERCENT 3.0
 #define LIBRARY_MICROSECONDS 0.5
 
-/* A tile that takes fewer microseconds than the first has no rival in a library. Loading a
- * library's kernels can hold up requests, which below the second is not worth it unasked. */
+/* A tile that takes fewer microseconds has no rival in a library. */
 #define LIBRARY_FLOOR 3.4
-#define UNASKED_LIBRARY_FLOOR 12.0
 
 /* Beside requests, times are rough, and a rival must be this much faster than the best so far. */
 #define DISTURBED_PERCENT 5.0
@@ -50,7 +48,6 @@ typedef struct contest {
     sn_method *best;
     double best_cost;
     unsigned request_launches; /* the device's, at the start */
-    bool skips_libraries;
     FILE *log;
     struct timespec start;
 } contest;
@@ -206,11 +203,6 @@ static snug_status enter_rivals(contest *self) {
     if (found && self->best_cost < LIBRARY_FLOOR) {
         return SNUG_OK;
     }
-    self->skips_libraries =
-        found && self->trial->is_unasked && self->best_cost < UNASKED_LIBRARY_FLOOR;
-    if (self->skips_libraries) {
-        return SNUG_OK;
-    }
     found = false;
     for (sn_form form = 0; form <= SN_FORM_BARE && product->batch != 0 && !found; form++) {
         SN_TRY(enter_all(self, SN_SOLVER_CUBLAS, form, CUBLAS_CANDIDATES, &found));
@@ -240,8 +232,8 @@ static snug_status hold_contest(contest *self, sn_method *incumbent) {
     if (self->best != NULL) {
         sn_remember_method(trial->device, trial->problem, self->best, true);
     }
-    /* Only a full and quiet contest is worth keeping beyond this process. */
-    if (self->best != NULL && !self->skips_libraries && !is_disturbed(self)) {
+    /* Only a quiet contest is worth keeping beyond this process. */
+    if (self->best != NULL && !is_disturbed(self)) {
         sn_write_record(trial->device, trial->problem, &self->best->recipe);
     }
     return SNUG_OK;

@@ -10,7 +10,6 @@ typedef struct sn_trial {
     sn_addresses addresses;
     size_t writable_sizes[SN_ROLE_COUNT]; /* the bytes at each address; 0 for a constant */
     size_t workspace_size;
-    bool is_unasked; /* requests may come at any moment */
 } sn_trial;
 
 /* Times `incumbent` and its rivals, unless the problem has been tuned, and leaves the best for
