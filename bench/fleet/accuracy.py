@@ -64,7 +64,7 @@ def main() -> None:
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = pool.map(partial(check_apart, arguments), arguments.names)
         for name, (agrees, row) in zip(arguments.names, results, strict=True):
-            print(f"{name:30}{row}", flush=True)
+            print(f"{name:36}{row}", flush=True)
             agreeing += agrees
     print(f"{agreeing} of {len(arguments.names)} models agree")
     sys.exit(agreeing != len(arguments.names))

@@ -25,7 +25,8 @@ def reference(folder: Path, name: str, shape: cases.Shape) -> Answer:
 
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = min(4, len(os.sched_getaffinity(0)))
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         outputs = session.run(None, cases.request(shape))
