@@ -191,6 +191,7 @@ static bool keeps_rows_apart(const prover *self, const sn_node *node, const trac
         "LpPool",
         "LRN",
         "MaxPool",
+        "NormalizedDepthwise",
         "Resize",
         "SqueezeExcite",
     };

@@ -202,6 +202,48 @@ def test_an_expansion_that_is_read_twice_stays(gpu, net):
     net.check(gpu, y, SIZES, "fp16")
 
 
+# ---- A depthwise convolution and the normalisation after it ----
+
+
+def normalized(net, x, channels, shifts=True, **attributes):
+    """The product after it lets the normalisation run in 16 bits."""
+    parameters = [net.noise(channels) for _ in range(1 + shifts)]
+    pixels = net.add("Transpose", x, perm=[0, 2, 3, 1])
+    y = net.add("LayerNormalization", pixels, *parameters, **attributes)
+    return linear(net, y, channels, 16)
+
+
+def check_norm(runtime, net, y, sizes, precision="fp16"):
+    found = operators(runtime, net, y, precision=precision)
+    assert (found["NormalizedDepthwise"], found["LayerNormalization"]) == (1, 0)
+    net.check(runtime, y, [dict(zip("nhw", size, strict=True)) for size in sizes], precision)
+
+
+@pytest.mark.parametrize(("size", "biases"), [(3, False), (5, True), (7, True)])
+def test_depthwise_takes_its_normalisation(gpu, net, size, biases):
+    x = depthwise(net, picture(net, 24), 24, size, biases, pads=[size // 2, 1, size, 2])
+    check_norm(gpu, net, normalized(net, x, 24, biases, epsilon=0.5), [(1, 1, 4), (2, 9, 21)])
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(("channels", "size"), [(96, 7), (104, 3), (384, 5), (768, 7), (776, 7)])
+def test_depthwise_norm_kernel(cuda_runtime, net, channels, size, precision):
+    y = normalized(net, depthwise(net, picture(net, channels), channels, size), channels)
+    check_norm(cuda_runtime, net, y, [(1, 7, 7), (1, 13, 33), (30, 11, 17)], precision)
+
+
+@pytest.mark.parametrize("miss", ["activation", "stride", "two axes", "other order"])
+def test_near_misses_of_a_depthwise_norm(gpu, net, miss):
+    x = depthwise(net, net.input("n", 8, 8, 8), 8, 3, strides=[1 + (miss == "stride")] * 2)
+    x = net.add("Relu", x) if miss == "activation" else x
+    order = (0, 1, 3, 2) if miss == "other order" else (0, 2, 3, 1)
+    pixels = net.add("Transpose", x, perm=order)
+    axes = 1 + (miss == "two axes")
+    y = linear(net, net.add("LayerNormalization", pixels, net.noise(*[8] * axes), axis=-axes), 8, 8)
+    assert operators(gpu, net, y, precision="fp16")["LayerNormalization"] == 1
+    net.check(gpu, y, SIZES, "fp16")
+
+
 # ---- Products of one input ----
 
 SEQUENCES = ({"n": 1, "t": 5}, {"n": 3, "t": 70})

@@ -1,4 +1,5 @@
-/* Element functions of SqueezeExcite. Its intermediate results are dense floats. */
+/* Element functions of the fused operators. The intermediate results of SqueezeExcite are dense
+ * floats. */
 #pragma once
 
 #include "ops/elementwise/activation.h"
@@ -50,4 +51,36 @@ SN_ELEMENT void sn_scale_planes_element(const sn_scale_planes_args *args, int64_
                   value * args->gates[index / args->pixels]);
 }
 
-#define SN_FUSED_ELEMENTS(X) X(squeeze_planes) X(excite_layer) X(scale_planes)
+/* In place, a pixel for each index. */
+typedef struct {
+    sn_tensor pixels; /* channel 0 of each */
+    sn_tensor scale;
+    sn_tensor shift; /* may be absent */
+    int64_t channel_stride;
+    float epsilon;
+} sn_normalize_pixels_args;
+
+SN_ELEMENT void sn_normalize_pixels_element(const sn_normalize_pixels_args *args, int64_t index) {
+    int64_t first = sn_locate_index(&args->pixels, index);
+    int64_t channels = args->scale.dims[0];
+    double mean = 0;
+    for (int64_t i = 0; i < channels; i++) {
+        mean += sn_load_real(&args->pixels, first + i * args->channel_stride) / (double)channels;
+    }
+    double variance = 0;
+    for (int64_t i = 0; i < channels; i++) {
+        double centred = sn_load_real(&args->pixels, first + i * args->channel_stride) - mean;
+        variance += centred * centred / (double)channels;
+    }
+    for (int64_t i = 0; i < channels; i++) {
+        int64_t at = first + i * args->channel_stride;
+        double value = (sn_load_real(&args->pixels, at) - mean) / sqrt(variance + args->epsilon);
+        value *= sn_load_real(&args->scale, i * args->scale.strides[0]);
+        if (args->shift.dtype != SNUG_DTYPE_NONE) {
+            value += sn_load_real(&args->shift, i * args->shift.strides[0]);
+        }
+        sn_store_real(&args->pixels, at, value);
+    }
+}
+
+#define SN_FUSED_ELEMENTS(X) X(normalize_pixels) X(squeeze_planes) X(excite_layer) X(scale_planes)

@@ -17,4 +17,5 @@ snug_status sn_node_set_inner_activation(sn_node *node, sn_activation activation
     return sn_node_set_float(node, "inner_c", activation.c);
 }
 
-const sn_op *const sn_fused_ops[] = {&sn_expanded_depthwise_op, &sn_squeeze_excite_op, NULL};
+const sn_op *const sn_fused_ops[] = {&sn_expanded_depthwise_op, &sn_normalized_depthwise_op,
+                                     &sn_squeeze_excite_op, NULL};

@@ -1,4 +1,4 @@
-/* Operators that the passes make of several layers. Each has two activations: the inner one
+/* Operators that the passes make of several layers. Where one has two activations, the inner one
  * follows its first layer, and the ordinary one its second. */
 #pragma once
 
@@ -40,3 +40,13 @@ enum {
 };
 
 #define SN_EXPANSION_MOST_DEPTH 320
+
+/* NormalizedDepthwise is a depthwise Conv with no activation, whose first three inputs and
+ * attributes it has, and then a LayerNormalization of each pixel over its channels. */
+extern const sn_op sn_normalized_depthwise_op;
+
+enum {
+    SN_NORMALIZED_SCALE = 3,
+    SN_NORMALIZED_SHIFT, /* may be omitted */
+    SN_NORMALIZED_INPUTS,
+};

@@ -56,5 +56,6 @@ snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *option
 }
 
 snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *options) {
-    return options->saves_launches ? SWEEP(model, sn_fuse_expansion) : SNUG_OK;
+    return options->saves_launches ? SWEEP(model, sn_fuse_expansion, sn_fuse_depthwise_norm)
+                                   : SNUG_OK;
 }

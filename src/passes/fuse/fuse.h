@@ -18,7 +18,7 @@ SNUG_MUST_CHECK snug_status sn_fuse_layers(sn_model *model);
 /* Where launches are worth saving: makes SqueezeExcite, and joins the Linears of one input. */
 SNUG_MUST_CHECK snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options);
 
-/* Likewise, once the precision is set: makes ExpandedDepthwise, which needs 16 bits. */
+/* Likewise, once the precision is set: fuses depthwise convolutions, which needs 16 bits. */
 SNUG_MUST_CHECK snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *options);
 
 /* Sets each value's `layout`. Changes nothing else, and runs last. */

@@ -11,7 +11,7 @@
 static bool slides_window(const sn_node *node) {
     return sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose") ||
            sn_node_is(node, "MaxPool") || sn_node_is(node, "AveragePool") ||
-           sn_node_is(node, "ExpandedDepthwise");
+           sn_node_is(node, "ExpandedDepthwise") || sn_node_is(node, "NormalizedDepthwise");
 }
 
 /* True if the node is fastest when this input lies as its output does. */

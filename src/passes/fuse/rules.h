@@ -37,7 +37,8 @@ SNUG_MUST_CHECK snug_status sn_fold_affine(sn_node *node);
 /* excite.c */
 SNUG_MUST_CHECK snug_status sn_fuse_excitation(sn_node *node);
 
-/* expansion.c */
+/* depthwise.c */
+SNUG_MUST_CHECK snug_status sn_fuse_depthwise_norm(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_fuse_expansion(sn_node *node);
 
 /* positions.c */

@@ -1,10 +1,10 @@
 /* A 1 x 1 convolution and the depthwise one after it, with no trip to memory between them.
  *
  * A block has 32 channels of a tile of the output. It expands the pixels under the tile into shared
- * memory, and slides the window over them with diagonal matrices, as depthwise_tensor.cu does. */
+ * memory, and slides the window over them there. */
 #include "backend/cuda/kernels/activation.cuh"
+#include "backend/cuda/kernels/diagonals.cuh"
 #include "backend/cuda/kernels/fused.h"
-#include "backend/cuda/kernels/tensor_core.cuh"
 
 namespace {
 
@@ -57,16 +57,13 @@ template <typename T, int Size, int Stride> struct Tile {
         for (int step = warp / vectors; step * step_depth < job.depth; step += warps / vectors) {
             int at = step * step_depth + lane % 4 * 8;
             start_copy(&weights[(step * vectors + warp % vectors) * warp_threads + lane], row + at,
-                       own < job.channels && at < job.depth);
+                       own < job.shape.channels && at < job.depth);
         }
-        if (int at = int(threadIdx.x) * 8; at < block_channels * Size * Size) {
-            const T *filters = static_cast<const T *>(job.depthwise.weights);
-            start_copy(&shared.filters[at], filters + int64_t(channel) * Size * Size + at,
-                       channel + at / (Size * Size) < job.channels);
-        }
+        start_filters<Size>(shared.filters, job.depthwise.weights, channel, block_channels,
+                            job.shape.channels);
         if (warp < 2) {
             const float *bias = warp == 0 ? job.expansion.bias : job.depthwise.bias;
-            bool exists = bias != nullptr && channel + lane < job.channels;
+            bool exists = bias != nullptr && channel + lane < job.shape.channels;
             shared.biases[warp][lane] = exists ? bias[channel + lane] : 0;
         }
     }
@@ -110,15 +107,16 @@ template <typename T, int Size, int Stride> struct Tile {
 
     /* Visits only the part of the patch that lies within the picture. The rest stays zero. */
     __device__ void expand() const {
-        int top = y * Stride - job.pads_begin[0];
-        int left = x * Stride - job.pads_begin[1];
+        int top = y * Stride - job.shape.pads_begin[0];
+        int left = x * Stride - job.shape.pads_begin[1];
         int first_row = max(top, 0);
         int first_column = max(left, 0);
-        int rows = min(top + patch_height, job.input_size[0]) - first_row;
-        int columns = min(left + patch_width, job.input_size[1]) - first_column;
+        int rows = min(top + patch_height, job.shape.input_size[0]) - first_row;
+        int columns = min(left + patch_width, job.shape.input_size[1]) - first_column;
         int count = max(rows, 0) * max(columns, 0);
         int by_columns = 65536 / max(columns, 1) + 1; /* exact for counts as small as these */
-        int64_t corner = (image * job.input_size[0] + first_row) * job.input_size[1] + first_column;
+        int64_t corner =
+            (image * job.shape.input_size[0] + first_row) * job.shape.input_size[1] + first_column;
         const T *input = static_cast<const T *>(job.input) + corner * job.depth + lane % 4 * 8;
         int patch_corner = (first_row - top) * patch_width + first_column - left;
         await_inputs();
@@ -130,7 +128,7 @@ template <typename T, int Size, int Stride> struct Tile {
                 int index = min(first + half * 8 + lane / 4, count - 1);
                 int row = index * by_columns >> 16;
                 int column = index - row * columns;
-                pixels[half] = input + (row * job.input_size[1] + column) * job.depth;
+                pixels[half] = input + (row * job.shape.input_size[1] + column) * job.depth;
                 places[half] = patch_corner + row * patch_width + column;
             }
             float sums[vectors][4] = {};
@@ -152,33 +150,14 @@ template <typename T, int Size, int Stride> struct Tile {
         }
     }
 
-    /* A warp has one vector of some rows. A product takes two columns of the window. */
+    /* A warp has one vector of some rows. */
     __device__ void slide() const {
         int vector = warp % vectors;
         int first_row = warp / vectors * warp_height;
-        const uint16_t *filter = &shared.filters[(vector * 8 + lane / 4) * Size * Size];
-        uint32_t placing = lane / 8 == lane % 4 ? 1U << (lane / 4 % 2 * 16) : 0;
         float sums[warp_height][4] = {};
-#pragma unroll 1
-        for (int column = 0; column < Size; column += 2) {
-            int next = min(column + 1, Size - 1);
-            uint32_t diagonals[Size][2];
-            EACH_LANE(tap, Size) {
-                diagonals[tap][0] = filter[tap * Size + column] * placing;
-                diagonals[tap][1] = filter[tap * Size + next] * (next > column ? placing : 0);
-            }
-            int pixel =
-                (first_row * patch_width + lane % 16) * Stride + (lane < 16 ? column : next);
-            EACH_LANE(line, (warp_height - 1) * Stride + Size) {
-                uint32_t pixels[4];
-                load_matrices<false>(pixels, &shared.patch[line * patch_width + pixel][vector]);
-                EACH_LANE(row, warp_height) {
-                    if (int tap = line - row * Stride; tap >= 0 && tap < Size) {
-                        multiply_tiles<T>(sums[row], pixels, diagonals[tap][0], diagonals[tap][1]);
-                    }
-                }
-            }
-        }
+        slide_window<T, Size, Stride, patch_width, vectors + 1>(
+            sums, &shared.patch[first_row * Stride * patch_width][vector],
+            &shared.filters[vector * 8 * Size * Size]);
         const Floats<2> bias = load<2>(&shared.biases[1][vector * 8 + lane % 4 * 2]);
         Floats<warp_height * 4> values;
         EACH_LANE(at, warp_height * 4) {
@@ -197,9 +176,12 @@ template <typename T, int Size, int Stride> struct Tile {
             int pixel = (turn * block_threads + int(threadIdx.x)) / vectors;
             int row = y + pixel / tile_width;
             int column = x + pixel % tile_width;
-            int64_t at = (image * job.output_size[0] + row) * job.output_size[1] + column;
-            if (own < job.channels && row < job.output_size[0] && column < job.output_size[1]) {
-                *reinterpret_cast<uint4 *>(static_cast<T *>(job.output) + at * job.channels + own) =
+            int64_t at =
+                (image * job.shape.output_size[0] + row) * job.shape.output_size[1] + column;
+            if (own < job.shape.channels && row < job.shape.output_size[0] &&
+                column < job.shape.output_size[1]) {
+                *reinterpret_cast<uint4 *>(static_cast<T *>(job.output) + at * job.shape.channels +
+                                           own) =
                     *reinterpret_cast<const uint4 *>(&shared.results[pixel][lane % vectors * 4]);
             }
         }
@@ -229,10 +211,11 @@ __global__ void __launch_bounds__(block_threads, 3)
 template <typename T, int Size, int Stride>
 snug_status convolve(snug_stream stream, const sn_cuda_expansion_job &job) {
     using Work = Tile<T, Size, Stride>;
-    const Tiles tiles = {sn_divisor_of(sn_divide_up(job.channels, block_channels)),
-                         sn_divisor_of(sn_divide_up(job.output_size[1], tile_width)),
-                         sn_divisor_of(sn_divide_up(job.output_size[0], Work::height))};
-    unsigned blocks = job.images * tiles.depths.value * tiles.columns.value * tiles.rows.value;
+    const Tiles tiles = {sn_divisor_of(sn_divide_up(job.shape.channels, block_channels)),
+                         sn_divisor_of(sn_divide_up(job.shape.output_size[1], tile_width)),
+                         sn_divisor_of(sn_divide_up(job.shape.output_size[0], Work::height))};
+    unsigned blocks =
+        job.shape.images * tiles.depths.value * tiles.columns.value * tiles.rows.value;
     size_t weights = sn_divide_up(job.depth, step_depth) * step_depth * block_channels * sizeof(T);
     const Grid grid = {dim3(blocks), dim3(block_threads), sizeof(typename Work::Shared) + weights};
     return launch(expansion_kernel<T, Size, Stride>, grid, stream, job, tiles);
@@ -240,15 +223,16 @@ snug_status convolve(snug_stream stream, const sn_cuda_expansion_job &job) {
 
 template <typename T>
 snug_status convolve_any(snug_stream stream, const sn_cuda_expansion_job &job) {
-    if (job.window == 3) {
-        return job.stride == 1 ? convolve<T, 3, 1>(stream, job) : convolve<T, 3, 2>(stream, job);
+    if (job.shape.window == 3) {
+        return job.shape.stride == 1 ? convolve<T, 3, 1>(stream, job)
+                                     : convolve<T, 3, 2>(stream, job);
     }
-    return job.stride == 1 ? convolve<T, 5, 1>(stream, job) : convolve<T, 5, 2>(stream, job);
+    return job.shape.stride == 1 ? convolve<T, 5, 1>(stream, job) : convolve<T, 5, 2>(stream, job);
 }
 
 } // namespace
 
 snug_status sn_cuda_expanded_depthwise(snug_stream stream, const sn_cuda_expansion_job *job) {
-    return job->dtype == SNUG_FLOAT16 ? convolve_any<__half>(stream, *job)
-                                      : convolve_any<__nv_bfloat16>(stream, *job);
+    return job->shape.dtype == SNUG_FLOAT16 ? convolve_any<__half>(stream, *job)
+                                            : convolve_any<__nv_bfloat16>(stream, *job);
 }

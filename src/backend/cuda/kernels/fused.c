@@ -1,7 +1,8 @@
-/* The kernel classes of SqueezeExcite and ExpandedDepthwise. */
+/* The kernel classes of the fused operators. */
 #include "backend/cuda/kernels/fused.h"
 
 #include "backend/cuda/kernels/operands.h"
+#include "ops/conv/epilogue.h"
 #include "ops/conv/window.h"
 #include "ops/fused/fused.h"
 
@@ -10,6 +11,9 @@
 
 /* The elements in a row of a picture, such that those under a tile can be counted in an int. */
 #define LONGEST_ROW (1 << 26)
+
+/* Their slices must fit the second axis of a grid. */
+#define MOST_CHANNELS (1 << 20)
 
 /* Weights take the tensors' dtype, and biases, which follow them, float32. */
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
@@ -98,29 +102,35 @@ static bool expansion_accepts(const sn_device *device, const sn_node *node) {
     return sn_node_is(node, "ExpandedDepthwise") && sn_dtype_is_half(node->inputs[0]->type.dtype);
 }
 
-static bool expansion_describe(const sn_step *step, const sn_frame *frame,
-                               sn_cuda_expansion_job *job) {
-    const sn_tensor input = sn_cuda_input(step, frame, 0);
-    const sn_tensor output = sn_cuda_output(step, frame);
-    const sn_window window = sn_node_window(step->node, &input, &step->inputs[1].tensor);
-    *job = (sn_cuda_expansion_job){
-        .output = output.data,
-        .input = input.data,
-        .expansion = layer_at(step, frame, SN_EXPANSION, sn_node_inner_activation(step->node)),
-        .depthwise = layer_at(step, frame, 1, sn_node_activation(step->node)),
-        .dtype = input.dtype,
-        .images = (int)input.dims[0],
-        .depth = (int)input.dims[1],
-        .channels = (int)output.dims[1],
-        .input_size = {(int)input.dims[2], (int)input.dims[3]},
-        .output_size = {(int)output.dims[2], (int)output.dims[3]},
+static bool describe_shape(const sn_step *step, sn_cuda_fused_shape *shape) {
+    const sn_tensor *input = &step->inputs[0].tensor;
+    const sn_tensor *output = &step->outputs[0].tensor;
+    const sn_window window = sn_node_window(step->node, input, &step->inputs[1].tensor);
+    *shape = (sn_cuda_fused_shape){
+        .dtype = input->dtype,
+        .images = (int)input->dims[0],
+        .channels = (int)output->dims[1],
+        .input_size = {(int)input->dims[2], (int)input->dims[3]},
+        .output_size = {(int)output->dims[2], (int)output->dims[3]},
         .pads_begin = {(int)window.pads_begin[0], (int)window.pads_begin[1]},
         .window = (int)window.kernel[0],
         .stride = (int)window.strides[0],
     };
-    return sn_tensor_count(&output) / SN_FUSED_MULTIPLE < SN_CUDA_MAX_ITEMS &&
-           output.dims[1] <= LONGEST_ROW && input.dims[2] <= LARGEST_COUNT &&
-           input.dims[3] * input.dims[1] <= LONGEST_ROW && lies_as_asked(step);
+    return sn_tensor_count(output) / SN_FUSED_MULTIPLE < SN_CUDA_MAX_ITEMS &&
+           output->dims[1] <= MOST_CHANNELS && input->dims[2] <= LARGEST_COUNT &&
+           input->dims[3] * input->dims[1] <= LONGEST_ROW && lies_as_asked(step);
+}
+
+static bool expansion_describe(const sn_step *step, const sn_frame *frame,
+                               sn_cuda_expansion_job *job) {
+    *job = (sn_cuda_expansion_job){
+        .output = sn_cuda_output(step, frame).data,
+        .input = sn_cuda_input(step, frame, 0).data,
+        .expansion = layer_at(step, frame, SN_EXPANSION, sn_node_inner_activation(step->node)),
+        .depthwise = layer_at(step, frame, 1, sn_node_activation(step->node)),
+        .depth = (int)step->inputs[0].tensor.dims[1],
+    };
+    return describe_shape(step, &job->shape);
 }
 
 static snug_status expansion_plan(sn_step *step) {
@@ -141,4 +151,45 @@ const sn_kernel_class sn_cuda_expansion_kernel = {
     .arrange = arrange,
     .plan = expansion_plan,
     .launch = expansion_launch,
+};
+
+/* NormalizedDepthwise. */
+
+static bool norm_accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    return sn_node_is(node, "NormalizedDepthwise") && sn_dtype_is_half(node->inputs[0]->type.dtype);
+}
+
+static snug_status norm_prepare(sn_kernel *kernel, sn_weights *weights) {
+    SN_TRY(prepare(kernel, weights));
+    kernel->packing[SN_NORMALIZED_SCALE].dtype = SNUG_FLOAT32;
+    return SNUG_OK;
+}
+
+static snug_status norm_plan(sn_step *step) {
+    sn_cuda_fused_shape shape;
+    return sn_cuda_verdict(describe_shape(step, &shape));
+}
+
+static snug_status norm_launch(const sn_step *step, const sn_frame *frame) {
+    sn_cuda_depthwise_norm_job job = {
+        .output = sn_cuda_output(step, frame).data,
+        .input = sn_input_address(frame, step, 0),
+        .filters = sn_input_address(frame, step, 1),
+        .bias = sn_input_address(frame, step, SN_BIAS_INPUT),
+        .scale = sn_input_address(frame, step, SN_NORMALIZED_SCALE),
+        .shift = sn_input_address(frame, step, SN_NORMALIZED_SHIFT),
+        .epsilon = sn_node_float(step->node, "epsilon", 0),
+    };
+    SN_TRY(sn_cuda_verdict(describe_shape(step, &job.shape)));
+    return sn_cuda_normalized_depthwise(frame->stream, &job);
+}
+
+const sn_kernel_class sn_cuda_depthwise_norm_kernel = {
+    .name = "depthwise and norm",
+    .accepts = norm_accepts,
+    .prepare = norm_prepare,
+    .arrange = arrange,
+    .plan = norm_plan,
+    .launch = norm_launch,
 };

@@ -8,7 +8,7 @@ extern "C" {
 #endif
 
 /* Rows of the kernel table. */
-#define SN_CUDA_FUSED_KERNELS(X) X(excite) X(expansion)
+#define SN_CUDA_FUSED_KERNELS(X) X(excite) X(expansion) X(depthwise_norm)
 
 SN_CUDA_FUSED_KERNELS(SN_CUDA_DECLARE_KERNEL)
 
@@ -38,26 +38,42 @@ size_t sn_cuda_excite_workspace(const sn_cuda_excite_job *job);
 
 snug_status sn_cuda_excite(snug_stream stream, const sn_cuda_excite_job *job);
 
-/* Input and output are dense with channels last, in 16 bits. All addresses are aligned to 16 bytes,
- * and the sizes are within the limits that the passes keep. Pairs are vertical, then horizontal. */
-typedef struct sn_cuda_expansion_job {
-    void *output;
-    const void *input;
-    sn_cuda_fused_layer expansion;
-    sn_cuda_fused_layer depthwise;
+/* A depthwise convolution whose input and output are dense with channels last, in 16 bits. All
+ * addresses are aligned to 16 bytes, the sizes are within the limits that the passes keep, and the
+ * output has fewer than 8 * SN_CUDA_MAX_ITEMS elements. Pairs are vertical, then horizontal. */
+typedef struct sn_cuda_fused_shape {
     snug_dtype dtype;
     int images;
-    int depth;
     int channels;
     int input_size[2];
     int output_size[2];
     int pads_begin[2];
     int window;
     int stride;
+} sn_cuda_fused_shape;
+
+typedef struct sn_cuda_expansion_job {
+    void *output;
+    const void *input;
+    sn_cuda_fused_layer expansion;
+    sn_cuda_fused_layer depthwise;
+    sn_cuda_fused_shape shape;
+    int depth;
 } sn_cuda_expansion_job;
 
-/* The output has fewer than 8 * SN_CUDA_MAX_ITEMS elements. */
+typedef struct sn_cuda_depthwise_norm_job {
+    void *output;
+    const void *input;
+    const void *filters;
+    const float *bias; /* may be NULL */
+    const float *scale;
+    const float *shift; /* may be NULL */
+    sn_cuda_fused_shape shape;
+    float epsilon;
+} sn_cuda_depthwise_norm_job;
+
 snug_status sn_cuda_expanded_depthwise(snug_stream stream, const sn_cuda_expansion_job *job);
+snug_status sn_cuda_normalized_depthwise(snug_stream stream, const sn_cuda_depthwise_norm_job *job);
 
 #ifdef __cplusplus
 }

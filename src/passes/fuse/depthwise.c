@@ -1,6 +1,9 @@
-/* A 1 x 1 convolution and the depthwise one that reads it become ExpandedDepthwise. */
+/* A depthwise convolution takes in the 1 x 1 convolution before it, or the normalisation after it.
+ */
 #include "ops/conv/epilogue.h"
 #include "ops/fused/fused.h"
+#include "ops/rules.h"
+#include "passes/fuse/build.h"
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
 
@@ -27,14 +30,15 @@ static bool is_plain_convolution(const sn_node *node) {
     return input->rank == 4 && sn_dtype_is_half(input->dtype) && weights->is_constant &&
            sn_type_count(&weights->type) > 0 && (bias == NULL || bias->is_constant) &&
            sn_node_input(node, SN_RESIDUAL_INPUT) == NULL &&
-           weights->type.dims[0] % SN_FUSED_MULTIPLE == 0;
+           weights->type.dims[0] % SN_FUSED_MULTIPLE == 0 &&
+           sn_node_attribute(node, "result_dtype") == NULL;
 }
 
-static bool is_small_depthwise(const sn_node *node) {
+static bool is_small_depthwise(const sn_node *node, int64_t largest) {
     const sn_dim *dims = node->inputs[1]->type.dims;
     return sn_node_int(node, "group", 1) == dims[0] && dims[1] == 1 && dims[2] == dims[3] &&
-           (dims[2] == 3 || dims[2] == 5) && all_within(node, "dilations", 1, 1) &&
-           all_within(node, "pads", 0, dims[2]) &&
+           dims[2] % 2 == 1 && dims[2] >= 3 && dims[2] <= largest &&
+           all_within(node, "dilations", 1, 1) && all_within(node, "pads", 0, dims[2]) &&
            (all_within(node, "strides", 1, 1) || all_within(node, "strides", 2, 2));
 }
 
@@ -48,7 +52,7 @@ static bool is_shallow_expansion(const sn_node *node) {
 snug_status sn_fuse_expansion(sn_node *node) {
     sn_node *expansion = sn_made_only_by(sn_node_input(node, 0), "Conv");
     if (!is_plain_convolution(node) || !is_plain_convolution(expansion) ||
-        !is_small_depthwise(node) || !is_shallow_expansion(expansion)) {
+        !is_small_depthwise(node, 5) || !is_shallow_expansion(expansion)) {
         return SNUG_OK;
     }
     node->op = &sn_expanded_depthwise_op;
@@ -58,4 +62,40 @@ snug_status sn_fuse_expansion(sn_node *node) {
     SN_TRY(sn_node_set_input(node, 0, expansion->inputs[0]));
     sn_remove_if_dead(expansion);
     return SNUG_OK;
+}
+
+static bool normalizes_channels(const sn_node *node, sn_dim channels) {
+    bool fits = sn_node_axis(node, -1, 4) == 3 && sn_node_input(node, 1) != NULL;
+    for (int i = 1; i < node->input_count; i++) {
+        const sn_value *input = node->inputs[i];
+        fits &= input == NULL ||
+                (input->is_constant && input->type.rank == 1 && input->type.dims[0] == channels);
+    }
+    for (int i = 1; i < node->output_count; i++) {
+        fits &= !sn_value_used(node->outputs[i]);
+    }
+    return fits;
+}
+
+snug_status sn_fuse_depthwise_norm(sn_node *node) {
+    const sn_node *transpose = sn_node_is(node, "LayerNormalization")
+                                   ? sn_made_only_by(node->inputs[0], "Transpose")
+                                   : NULL;
+    sn_node *layer = transpose != NULL ? sn_made_only_by(transpose->inputs[0], "Conv") : NULL;
+    if (!is_plain_convolution(layer) || !is_small_depthwise(layer, 7) ||
+        !all_within(layer, "strides", 1, 1) || sn_node_attribute(layer, "activation") != NULL ||
+        !normalizes_channels(node, layer->inputs[1]->type.dims[0]) ||
+        node->outputs[0]->type.dtype != layer->outputs[0]->type.dtype) {
+        return SNUG_OK;
+    }
+    int64_t order[SN_MAX_RANK];
+    sn_transpose_order(transpose, order);
+    if (!sn_order_moves(order, 4, 1, 3)) {
+        return SNUG_OK;
+    }
+    layer->op = &sn_normalized_depthwise_op;
+    SN_TRY(sn_node_set_float(layer, "epsilon", sn_node_float(node, "epsilon", 1e-5f)));
+    SN_TRY(sn_node_set_input(layer, SN_NORMALIZED_SCALE, node->inputs[1]));
+    SN_TRY(sn_node_set_input(layer, SN_NORMALIZED_SHIFT, sn_node_input(node, 2)));
+    return sn_value_forward(node->outputs[0], node->inputs[0]);
 }
