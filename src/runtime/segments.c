@@ -3,6 +3,9 @@
 
 #include "runtime/context.h"
 
+/* A loop may have a segment for each iteration. Those past this many take turns in one place. */
+#define MOST_HELD_SEGMENTS 64
+
 /* The caller's input that a read lies in, if the host can read it now; else NULL. */
 static const sn_view *readable_input(const sn_run *run, const sn_region *read) {
     if (read->space < SN_SPACE_FIRST_PORT) {
@@ -45,11 +48,11 @@ snug_status sn_choose_next(sn_run *run) {
     SN_TRY(sn_vector_reserve(&context->later_key, key.size));
     key.bytes = memcpy(context->later_key.items, &parent->id, SN_KEY_HEADER);
     SN_TRY(fetch(run, parent->plan, key.bytes + SN_KEY_HEADER));
-    if (run->segment_count == context->segments.count) {
+    size_t place = SN_MIN(run->segment_count, MOST_HELD_SEGMENTS - 1);
+    if (place == context->segments.count) {
         SN_TRY(sn_vector_push(&context->segments, (sn_choice){0}));
     }
-    SN_TRY(sn_choose(run->engine, &key, parent, SN_EFFORT_QUICK,
-                     &context->segments.items[run->segment_count]));
-    run->segment_count++;
+    SN_TRY(sn_choose(run->engine, &key, parent, SN_EFFORT_QUICK, &context->segments.items[place]));
+    run->segment_count = place + 1;
     return SNUG_OK;
 }

@@ -351,3 +351,32 @@ def test_pinning_an_unknown_node_is_an_error(runtime):
     load(runtime, model, "fp16", fp32_nodes=["y"])
     with pytest.raises(snugrt.Error, match="cannot keep 'nobody' in fp32"):
         load(runtime, model, "fp16", fp32_nodes=["nobody"])
+
+
+def random_body(generator):
+    """Nodes from the carried `a` and `b` to `p` and `q`, through sizes that data may decide."""
+    steps = [
+        lambda x, y, z: [node("Concat", [x, y], z, axis=0)],
+        lambda x, y, z: [node("Slice", [x, "one", "many"], z)],
+        lambda x, y, z: [node("Tanh", x, z)],
+        lambda x, y, z: [node("ReduceSum", y, z + "s"), node("Add", [x, z + "s"], z)],
+        lambda x, y, z: [node("Greater", [x, "low"], z + "m"), node("Compress", [x, z + "m"], z)],
+        lambda x, y, z: [node("Shape", y, z + "n"), node("Slice", [x, "nought", z + "n"], z)],
+        lambda x, y, z: [node("Gather", "x i", z + "g"), node("Mul", [x, z + "g"], z)],
+    ]
+    names, nodes = ["a", "b", "x"], [keep_going()]
+    for name in ["c", "d", "e", "p", "q"]:
+        operands = [str(item) for item in generator.choice(names, 2)]
+        nodes += steps[generator.integers(len(steps))](*operands, name)
+        names.append(name)
+    return nodes
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_loops(runtime, seed):
+    body = random_body(np.random.default_rng(seed))
+    nodes = [loop(["n", "", "x", "x"], "y z", body, "a b", "again p q"), node("Shape", "y", "size")]
+    constants = {"nought": ints(0), "one": ints(1), "many": ints(500), "low": np.float32(-0.5)}
+    requests = [{"n": trips(n), "x": random(size)} for n, size in [(4, 70), (1, 5), (3, 9)]]
+    model = make_model(nodes, requests[0], "y z size", constants, dynamic=True)
+    check_model(runtime, model, *requests)
