@@ -51,7 +51,7 @@ static snug_status prepare_kernel(compiler *self, const sn_node *node) {
         .kind = *kind,
         .device = program->device,
         .node = node,
-        .precision = program->precision,
+        .precision = node->pinned ? SNUG_PRECISION_FP32 : program->precision,
     };
     program->kernels[node->id] = kernel;
     SN_TRY((*kind)->prepare != NULL ? (*kind)->prepare(kernel, &self->image.weights) : SNUG_OK);
