@@ -3,35 +3,80 @@
 
 #include "backend/cuda/kernels/tensor_core.cuh"
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-constexpr bool has_warpgroups = true;
-#else
-constexpr bool has_warpgroups = false;
-#endif
-
-/* A barrier for the blocks of a cluster, which also orders their shared memory. */
-__device__ inline void sync_cluster() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
-#endif
+
+/* A phase ends once all parties have arrived and all announced bytes have come. */
+struct Barrier {
+    uint64_t state;
+
+    __device__ void set_up(int parties) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
+                     "r"(parties)
+                     : "memory");
+    }
+
+    __device__ void arrive() {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this))
+                     : "memory");
+    }
+
+    __device__ void arrive_and_announce(int bytes) {
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+            "r"(bytes)
+            : "memory");
+    }
+
+    /* Waits for the end of a phase, which is the current one or the one before. Only the parity
+     * of its number counts, so phase -1 has ended from the start. */
+    __device__ void await(int phase) {
+        asm volatile("{\n"
+                     ".reg .pred ended;\n"
+                     "again:\n"
+                     "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+                     "@!ended bra again;\n"
+                     "}" ::"r"(shared_address(this)),
+                     "r"(phase & 1)
+                     : "memory");
+    }
+};
+
+/* Shows the barriers that this thread set up to the copy engine, and to its cluster. */
+__device__ inline void publish_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-/* Writes two floats where `to` lies in the shared memory of a block of the cluster. */
-__device__ inline void store_in_block(int block, float *to, float first, float second) {
-#if __CUDA_ARCH__ >= 900
+/* Waits for the blocks of a cluster. It orders no stores, which would take far longer. */
+__device__ inline void meet_cluster() {
+    asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+/* Where something in shared memory lies in a block of the cluster. */
+__device__ inline uint32_t address_in_block(int block, const void *own) {
     uint32_t address;
     asm("mapa.shared::cluster.u32 %0, %1, %2;"
         : "=r"(address)
-        : "r"(shared_address(to)), "r"(block));
-    asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(first), "f"(second)
-                 : "memory");
-#endif
+        : "r"(shared_address(own)), "r"(block));
+    return address;
 }
+
+/* Sends two floats to a block of the cluster, whose barrier counts their bytes. */
+__device__ inline void send_pair(int block, float *to, Barrier &barrier, float first,
+                                 float second) {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::
+            "r"(address_in_block(block, to)),
+        "f"(first), "f"(second), "r"(address_in_block(block, &barrier))
+        : "memory");
+}
+
+#endif
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* Lets warpgroups see, after a barrier, what this thread wrote to shared memory. */
-__device__ inline void publish_to_warpgroups() {
+/* Lets warpgroups and the copy engine see, after a barrier, what this thread wrote to shared
+ * memory. */
+__device__ inline void publish_stores() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -92,7 +137,6 @@ template <int Tiles> __device__ inline void pin(float (&sums)[Tiles][4]) {
 template <typename T, int Tiles>
 __device__ inline void start_warpgroup(float (&sums)[Tiles][4], const void *left,
                                        const void *right) {
-    pin(sums);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     EACH_LANE(slice, 4) {
         multiply_slice<T>(sums, describe_rows(left) + 2 * slice, describe_rows(right) + 2 * slice);
@@ -100,17 +144,14 @@ __device__ inline void start_warpgroup(float (&sums)[Tiles][4], const void *left
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int Tiles> __device__ inline void finish_warpgroup(float (&sums)[Tiles][4]) {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    pin(sums);
+/* Waits for all that was started but the latest few. */
+template <int Pending> __device__ inline void await_warpgroup() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-#else
-
-/* Named only in branches that has_warpgroups discards. */
-__device__ void publish_to_warpgroups();
-template <typename T, int Tiles>
-__device__ void start_warpgroup(float (&sums)[Tiles][4], const void *left, const void *right);
-template <int Tiles> __device__ void finish_warpgroup(float (&sums)[Tiles][4]);
+template <int Tiles> __device__ inline void finish_warpgroup(float (&sums)[Tiles][4]) {
+    await_warpgroup<0>();
+    pin(sums);
+}
 
 #endif

@@ -60,7 +60,8 @@ snug_status sn_cuda_pack_image(snug_stream stream, const sn_cuda_pack_image_args
 #define SN_CUDA_OWN_KERNELS(X)                                                                     \
     X(depthwise)                                                                                   \
     X(stem)                                                                                        \
-    X(pool) X(nonzero) X(top_k) X(suppression) X(roi_align) X(reduce) X(layer_norm) X(softmax)     \
+    X(pool)                                                                                        \
+    X(nonzero) X(top_k) X(suppression) X(roi_align) X(reduce) X(layer_norm) X(softmax)             \
         X(group_norm) X(resize) X(concat) X(pad) X(gather) X(scatter) X(attention) X(pointwise)
 
 #define SN_CUDA_DECLARE_KERNEL(name) extern const struct sn_kernel_class sn_cuda_##name##_kernel;

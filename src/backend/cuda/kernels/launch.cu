@@ -3,8 +3,8 @@
 
 namespace {
 
-/* Tells which architecture's code the device runs: only Hopper's or later has await_inputs. */
-__global__ void probe_kernel() {
+/* Its attributes tell which of the architectures that were built the device runs. */
+__global__ void __launch_bounds__(has_warpgroups ? block_threads : warp_threads) probe_kernel() {
 }
 
 snug_status status_of(cudaError_t error) {
@@ -34,9 +34,10 @@ Chip current_chip() {
     if (!ask(cudaDevAttrMultiProcessorCount, chip.multiprocessors) ||
         !ask(cudaDevAttrMaxSharedMemoryPerBlockOptin, chip.shared_bytes) ||
         cudaFuncGetAttributes(&probe, probe_kernel) != cudaSuccess) {
-        return {1, 0, false}; /* the launch that follows reports the cause */
+        return {1, 0, false, false}; /* the launch that follows reports the cause */
     }
     chip.is_hopper = probe.ptxVersion >= 90;
+    chip.has_warpgroups = probe.maxThreadsPerBlock == block_threads;
     known_ordinal = ordinal;
     known = chip;
     return known;

@@ -18,6 +18,13 @@ extern "C" {
 constexpr int block_threads = 256;
 constexpr int warp_threads = 32;
 
+/* In device code: it is being built for sm_90a. */
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool has_warpgroups = true;
+#else
+constexpr bool has_warpgroups = false;
+#endif
+
 struct Grid {
     dim3 blocks;
     dim3 threads;
@@ -30,6 +37,7 @@ struct Chip {
     int multiprocessors;
     int shared_bytes; /* the most that a block may have */
     bool is_hopper;   /* or later, and runs code built for that: launches overlap, blocks cluster */
+    bool has_warpgroups;
 };
 
 Chip current_chip();

@@ -1,38 +1,18 @@
-/* The kernel of convolutions and matrix products: a pipeline of steps, then the epilogue. */
+/* Convolutions and matrix products from sm_80 on: a pipeline of steps, then the epilogue. */
 #include <utility>
 
+#include "backend/cuda/kernels/product_factors.cuh"
 #include "backend/cuda/kernels/product_results.cuh"
 #include "backend/cuda/kernels/product_sums.cuh"
 
 namespace {
-
-template <int Index> struct Tile {
-    static constexpr int rows = tile_shapes[Index].rows;
-    static constexpr int columns = tile_shapes[Index].columns;
-    static constexpr int stages = tile_shapes[Index].stages;
-    static constexpr int residents = tile_shapes[Index].residents;
-    static constexpr bool is_ragged = tile_shapes[Index].is_ragged;
-
-    struct Stage {
-        StepRow windows[rows];
-        StepRow filters[columns];
-    };
-
-    __device__ static TilePlace place(const Product &job) {
-        uint32_t row_tile = blockIdx.x;
-        int column_tile = peel(row_tile, job.column_tiles);
-        int first = job.steps * int(blockIdx.y) >> job.split_bits;
-        int end = job.steps * int(blockIdx.y + 1) >> job.split_bits;
-        return {int(row_tile) * rows, column_tile * columns, int(blockIdx.z), first, end - first};
-    }
-};
 
 /* Fills all stages but one, a batch of copies for each. The filters go first, so that constant ones
  * arrive while the kernel before this one still runs. */
 template <typename Tile, typename Windows, typename Filters>
 __device__ void fill_pipeline(const Product &job, const TilePlace &place, const Windows &windows,
                               const Filters &filters) {
-    auto *stages = shared_memory<typename Tile::Stage>();
+    auto *stages = shared_memory<typename Tile::Stage>(header_bytes);
     int ahead = min(Tile::stages - 1, place.steps);
     if (!job.tensors.has_constant_weights) {
         await_inputs();
@@ -61,43 +41,29 @@ __global__ void __launch_bounds__(block_threads, sizeof(T) == 2 ? Tile::resident
     const Windows<T, Tile::rows, Tile::is_ragged> windows(job, place);
     const Filters<T, Tile::columns, Tile::is_ragged> filters(job, place);
     Results<T, Tile::rows, Tile::columns, Tile::is_ragged> results(job, place);
-    Sums<T, Tile::rows, Tile::columns> sums;
+    Sums<T, Tile::rows, Tile::columns, 4> sums;
+    results.prepare();
     fill_pipeline<Tile>(job, place, windows, filters);
-
-    /* A small tile has registers to spare for what the epilogue adds. */
-    constexpr bool is_small = Tile::rows * Tile::columns <= 64 * 64;
-    Floats<full_lanes<T>> bias;
-    if constexpr (is_small) {
-        results.start_residuals();
-        bias = results.bias();
-    }
-    auto *stages = shared_memory<typename Tile::Stage>();
+    results.begin();
+    auto *stages = shared_memory<typename Tile::Stage>(header_bytes);
     int current = 0;
     int vacant = Tile::stages - 1;
 #pragma unroll 1
     for (int step = 0; step < place.steps; step++) {
         /* Past the barrier, this step has arrived and nobody reads the one before it any more. */
         finish_batches<Tile::stages - 2>();
-        sums.publish();
         __syncthreads();
-        sums.add(stages[current].windows, stages[current].filters, [&] {
-            int coming = step + Tile::stages - 1;
-            if (coming < place.steps) {
-                windows.start(stages[vacant].windows, place.first_step + coming);
-                filters.start(stages[vacant].filters, place.first_step + coming);
-            }
-            batch_copies();
-        });
+        int coming = step + Tile::stages - 1;
+        if (coming < place.steps) {
+            windows.start(stages[vacant].windows, place.first_step + coming);
+            filters.start(stages[vacant].filters, place.first_step + coming);
+        }
+        batch_copies();
+        sums.add(stages[current].windows, stages[current].filters);
         vacant = current;
         current = current + 1 < Tile::stages ? current + 1 : 0;
     }
-    if constexpr (!is_small) {
-        results.start_residuals();
-        bias = results.bias();
-    }
-    auto *shared = shared_memory<typename decltype(results)::SharedRow>();
-    results.exchange(sums, shared);
-    results.finish(shared, bias);
+    results.end(sums);
 }
 
 using Kernel = void (*)(Product);
@@ -152,12 +118,12 @@ snug_status sn_cuda_product_launch(snug_stream stream, const sn_cuda_product *pr
     Product job = describe(*product, configuration);
     job.tensors = *tensors;
     job.tensors.residual = product->has_residual ? tensors->residual : nullptr;
-    int split = 1 << configuration.split_bits;
-    int64_t tiles = sn_divide_up(job.rows, shape.rows) * job.column_tiles.value;
-    const Grid grid = {dim3(unsigned(tiles), split, unsigned(product->groups)), dim3(block_threads),
-                       shape.shared_bytes(sn_divide_up(job.steps, split)), split > 1};
+    if (configuration.shape >= first_bulk_shape) {
+        return launch_bulk_product(stream, *product, configuration.shape, job);
+    }
+    const Grid grid = grid_of_tiles(shape, job, product->groups, block_threads);
     return with_real(product->factor_dtype, [&](auto real) {
-        auto shapes = std::make_integer_sequence<int, tile_shape_count>();
+        auto shapes = std::make_integer_sequence<int, first_bulk_shape>();
         return launch(kernel_for<decltype(real)>(configuration.shape, shapes), grid, stream, job);
     });
 }

@@ -44,14 +44,19 @@ double estimate(const sn_cuda_product &product, Configuration configuration) {
     const TileShape &shape = tile_shapes[configuration.shape];
     const Chip chip = current_chip();
     int split = 1 << configuration.split_bits;
-    int64_t steps = sn_divide_up(size.steps, split);
+    int64_t steps = sn_divide_up(shape.feed >= Feed::bulk ? size.bulk_steps : size.steps, split);
     int64_t blocks = sn_divide_up(size.rows, shape.rows) *
                      sn_divide_up(size.columns, shape.columns) * product.groups * split;
     int64_t turns = sn_divide_up(blocks, chip.multiprocessors);
     int64_t fitting = chip.shared_bytes / int64_t(shape.shared_bytes(steps) + 1024);
     int64_t waves = sn_divide_up(turns, std::clamp<int64_t>(fitting, 1, shape.residents));
     double area = shape.rows * shape.columns;
+    if (shape.feed == Feed::resident) {
+        return double(turns) * SN_MAX(double(steps) * (100 + 0.015 * area), 0.06 * area) +
+               0.08 * area + 2500;
+    }
     double step = 60 + 1.6 * (shape.rows + shape.columns) + 0.004 * area;
+    step *= shape.feed == Feed::bulk ? 0.6 : 1;
     double ending = 100 + 0.05 * area;
     return double(turns) * (double(steps) * step + ending) + 900.0 * double(waves) +
            (split > 1 ? 500 + 30 * split : 0);
@@ -68,9 +73,13 @@ bool can_solve(const sn_cuda_product &product, Configuration configuration) {
     const TileShape &shape = tile_shapes[configuration.shape];
     const Chip chip = current_chip();
     int split = 1 << configuration.split_bits;
+    if ((shape.feed == Feed::resident && split > 1) ||
+        (shape.feed >= Feed::bulk && !bulk_copies_can_feed(product, shape.feed))) {
+        return false;
+    }
     return size.rows > 0 && size.columns > 0 && size.steps >= split &&
            (split == 1 || chip.is_hopper) && is_small_enough(product, size) &&
-           shape.is_ragged != (size.has_wide_factors && size.has_wide_results) &&
+           (shape.feed == Feed::ragged) != (size.has_wide_factors && size.has_wide_results) &&
            shape.shared_bytes(sn_divide_up(size.steps, split)) <= size_t(chip.shared_bytes);
 }
 
@@ -97,8 +106,9 @@ sn_cuda_product_name sn_cuda_name_product(int number) {
     if (number >= 0 && number < configuration_count) {
         const Configuration configuration = Configuration::from_number(number);
         const TileShape &shape = tile_shapes[configuration.shape];
+        const char *const feeds[] = {"", " ragged", " bulk", " resident"};
         snprintf(name.chars, sizeof name.chars, "%dx%d/%d%s", shape.rows, shape.columns,
-                 1 << configuration.split_bits, shape.is_ragged ? " ragged" : "");
+                 1 << configuration.split_bits, feeds[int(shape.feed)]);
     }
     return name;
 }

@@ -5,8 +5,6 @@
 #include "backend/cuda/kernels/product_tile.cuh"
 #include "backend/cuda/kernels/tensor_core.cuh"
 
-using StepRow = uint4[step_vectors];
-
 /* A thread brings one vector of every rows_per_pass-th row. */
 constexpr int rows_per_pass = block_threads / step_vectors;
 

@@ -10,18 +10,23 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Results {
     static constexpr int N = full_lanes<T>;
     static constexpr int rows_per_turn = block_threads / (Columns / N);
     static constexpr int turns = Rows / rows_per_turn;
+    /* A small tile has registers to spare for what the epilogue adds. */
+    static constexpr bool reads_early = Rows * Columns <= 64 * 64;
     using SharedRow = float[Columns + 8];
 
     const Product &job;
+    int tile_rows; /* that exist; perhaps more than the tile has */
     int share;     /* rows that this block collects */
     int first_row; /* the first of them in the output */
     int rows;      /* those of them that exist, or 0 if this thread's columns do not */
     int lanes;     /* that exist */
     int channel;
     Words<T, N> residuals[turns] = {};
+    Floats<N> offsets;
 
     __device__ Results(const Product &work, const TilePlace &place) : job(work) {
         share = Rows >> job.split_bits;
+        tile_rows = job.rows - place.row;
         first_row = place.row + int(blockIdx.y) * share;
         lanes = job.columns - place.column - own_column();
         rows = lanes > 0 ? min(share, job.rows - first_row) : 0;
@@ -64,7 +69,8 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Results {
         }
     }
 
-    __device__ void start_residuals() {
+    __device__ void read_addends() {
+        offsets = bias();
         const T *residual = static_cast<const T *>(job.tensors.residual);
         EACH_LANE(turn, turns) {
             if (residual != nullptr && row_at(turn) < rows) {
@@ -94,17 +100,21 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Results {
             __syncthreads();
             return;
         }
-        sync_cluster();
+#if __CUDA_ARCH__ >= 900
+        Barrier &arrived = *shared_memory<Barrier>();
+        meet_cluster();
         sums.visit([&](int row, int column, float first, float second) {
-            store_in_block((row << job.split_bits) / Rows,
-                           &shared[int(blockIdx.y) * share + (row & (share - 1))][column], first,
-                           second);
+            if (row < tile_rows) {
+                float *to = &shared[int(blockIdx.y) * share + (row & (share - 1))][column];
+                send_pair((row << job.split_bits) / Rows, to, arrived, first, second);
+            }
         });
-        sync_cluster();
+        arrived.await(0);
+#endif
     }
 
     /* The loop stays rolled, so that the activations are there only once. */
-    __device__ void finish(const SharedRow *shared, const Floats<N> &offsets) {
+    __device__ void finish(const SharedRow *shared) {
 #pragma unroll 1
         for (int row = row_at(0); row < rows; row += rows_per_turn) {
             Floats<N> values = widen<T, N>(residuals[0]);
@@ -128,5 +138,35 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Results {
                 write<T>(row, values);
             }
         }
+    }
+
+    /* A kernel calls these three: first of all, once it has awaited its inputs, and last of all.
+     * They use the first barrier of the header. */
+
+    __device__ void prepare() const {
+#if __CUDA_ARCH__ >= 900
+        if (job.split_bits > 0 && threadIdx.x == 0) {
+            Barrier &arrived = *shared_memory<Barrier>();
+            int collected = max(min(share, job.rows - first_row), 0) << job.split_bits;
+            arrived.set_up(1);
+            arrived.arrive_and_announce(collected * Columns * int(sizeof(float)));
+            publish_barriers();
+        }
+#endif
+    }
+
+    __device__ void begin() {
+        if constexpr (reads_early) {
+            read_addends();
+        }
+    }
+
+    template <typename Sums> __device__ void end(const Sums &sums) {
+        if constexpr (!reads_early) {
+            read_addends();
+        }
+        SharedRow *shared = shared_memory<SharedRow>(header_bytes);
+        exchange(sums, shared);
+        finish(shared);
     }
 };

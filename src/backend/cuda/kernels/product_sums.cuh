@@ -1,44 +1,26 @@
-/* A tile's sums in the registers of eight warps, and the two ways to add a step to them. */
+/* A tile's sums in the registers of eight warps. */
 #pragma once
 
-#include "backend/cuda/kernels/hopper.cuh"
-#include "backend/cuda/kernels/product_factors.cuh"
+#include "backend/cuda/kernels/product_tile.cuh"
+#include "backend/cuda/kernels/tensor_core.cuh"
 
-template <typename T, int Rows, int Columns> struct Sums {
-    /* Tensor cores cut a float short. It must be rounded, which takes a way through registers. */
-    static constexpr bool by_warpgroups = has_warpgroups && sizeof(T) == 2;
-    static constexpr int warps_down = by_warpgroups ? Rows / 16 : 4;
-    static constexpr int warps_across = block_threads / warp_threads / warps_down;
-    static constexpr int tiles_down = Rows / warps_down / 16;
+template <typename T, int Rows, int Columns, int WarpsDown> struct Sums {
+    static constexpr int warps_across = block_threads / warp_threads / WarpsDown;
+    static constexpr int tiles_down = Rows / WarpsDown / 16;
     static constexpr int tiles_across = Columns / warps_across / 8;
 
     int lane = int(threadIdx.x) % warp_threads;
-    int first_row = int(threadIdx.x) / warp_threads % warps_down * tiles_down * 16;
-    int first_column = int(threadIdx.x) / warp_threads / warps_down * tiles_across * 8;
+    int first_row = int(threadIdx.x) / warp_threads % WarpsDown * tiles_down * 16;
+    int first_column = int(threadIdx.x) / warp_threads / WarpsDown * tiles_across * 8;
     float tiles[tiles_down][tiles_across][4] = {};
 
-    /* Before the barrier that hands a step over. */
-    __device__ static void publish() {
-        if constexpr (by_warpgroups) {
-            publish_to_warpgroups();
+    __device__ void add(const StepRow *left, const StepRow *right) {
+        EACH_LANE(slice, step_vectors / 2) {
+            add_slice(left + first_row, right + first_column, 2 * slice);
         }
     }
 
-    /* Adds a step. `meanwhile` runs while the tensor cores work. */
-    template <typename Work>
-    __device__ void add(const StepRow *left, const StepRow *right, Work meanwhile) {
-        if constexpr (by_warpgroups) {
-            start_warpgroup<T>(tiles[0], left + first_row / 64 * 64, right + first_column);
-            meanwhile();
-            finish_warpgroup(tiles[0]);
-        } else {
-            meanwhile();
-            EACH_LANE(slice, step_vectors / 2) {
-                add_slice(left + first_row, right + first_column, 2 * slice);
-            }
-        }
-    }
-
+    /* Tensor cores would cut a float short, which shrinks every layer's result a little. */
     __device__ void load_factor(uint32_t (&words)[4], const StepRow &row, int vector) const {
         load_matrices<false>(words, &row[vector ^ lane % 8]);
         EACH_LANE(at, sizeof(T) == 4 ? 4 : 0) {

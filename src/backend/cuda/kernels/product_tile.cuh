@@ -12,12 +12,22 @@ constexpr int step_bytes = 128;
 constexpr int step_vectors = step_bytes / 16;
 constexpr int most_split_bits = 3;
 
+/* Shared memory begins with barriers, and the stages must be aligned to this. */
+constexpr int header_bytes = 1024;
+
+enum class Feed {
+    vectors,
+    ragged,   /* takes channels that make no whole vectors */
+    bulk,     /* Hopper's copy engine, here and below */
+    resident, /* and a block takes many tiles */
+};
+
 struct TileShape {
     int rows;
     int columns;
-    int stages;     /* steps that shared memory holds */
-    int residents;  /* blocks for which a multiprocessor is to have registers */
-    bool is_ragged; /* takes channels that make no whole vectors */
+    int stages;    /* steps that shared memory holds */
+    int residents; /* blocks for which a multiprocessor is to have registers */
+    Feed feed;
 
     constexpr size_t stage_bytes() const {
         return size_t(rows + columns) * step_bytes;
@@ -25,15 +35,22 @@ struct TileShape {
 
     /* The sums pass through the same memory afterwards, in rows with a margin. */
     constexpr size_t shared_bytes(int64_t steps) const {
-        return SN_MAX(SN_MIN(steps, stages) * stage_bytes(), rows * (columns + 8) * sizeof(float));
+        return header_bytes +
+               SN_MAX(SN_MIN(steps, stages) * stage_bytes(), rows * (columns + 8) * sizeof(float));
     }
 };
 
 constexpr TileShape tile_shapes[] = {
-    {64, 32, 8, 4, false},  {64, 64, 6, 3, false},   {64, 128, 4, 2, false}, {128, 32, 4, 3, false},
-    {128, 64, 4, 3, false}, {128, 128, 3, 2, false}, {64, 32, 4, 3, true},
+    {64, 32, 8, 4, Feed::vectors},   {64, 64, 6, 3, Feed::vectors},
+    {128, 32, 4, 3, Feed::vectors},  {128, 64, 4, 2, Feed::vectors},
+    {128, 128, 3, 2, Feed::vectors}, {64, 32, 4, 3, Feed::ragged},
+    {64, 32, 8, 3, Feed::bulk},      {64, 64, 6, 3, Feed::bulk},
+    {64, 128, 4, 2, Feed::bulk},     {128, 64, 4, 2, Feed::bulk},
+    {128, 64, 7, 1, Feed::resident}, {128, 128, 5, 1, Feed::resident},
 };
 constexpr int tile_shape_count = SN_COUNT_OF(tile_shapes);
+constexpr int first_bulk_shape = 6;
+constexpr int first_resident_shape = 10;
 
 /* A configuration's number, taken apart. */
 struct Configuration {
@@ -56,6 +73,7 @@ struct ProductSize {
     int64_t channels; /* of a tap */
     int64_t depth;
     int64_t steps;
+    int64_t bulk_steps; /* if each tap takes whole steps */
     bool has_wide_factors;
     bool has_wide_results;
 
@@ -68,6 +86,7 @@ struct ProductSize {
         channels = product.input_channels / product.groups;
         depth = channels * axes[0].kernel * axes[1].kernel;
         steps = sn_divide_up(depth, lanes * step_vectors);
+        bulk_steps = sn_divide_up(channels, lanes * step_vectors) * axes[0].kernel * axes[1].kernel;
         has_wide_factors = (channels | product.input_pitch) % lanes == 0;
         has_wide_results = (columns | product.output_pitch | residual_pitch) % lanes == 0;
     }
@@ -75,6 +94,9 @@ struct ProductSize {
 
 /* False if the configuration does not exist, or cannot solve this on the current device. */
 bool can_solve(const sn_cuda_product &product, Configuration configuration);
+
+/* The part of that which concerns the copy engine. */
+bool bulk_copies_can_feed(const sn_cuda_product &product, Feed feed);
 
 /* What the kernel is given. Offsets in the input and the weights fit in an int. */
 struct Product {
@@ -110,3 +132,37 @@ struct TilePlace {
     int first_step;
     int steps;
 };
+
+using StepRow = uint4[step_vectors];
+
+template <int Index> struct Tile {
+    static constexpr int rows = tile_shapes[Index].rows;
+    static constexpr int columns = tile_shapes[Index].columns;
+    static constexpr int stages = tile_shapes[Index].stages;
+    static constexpr int residents = tile_shapes[Index].residents;
+    static constexpr bool is_ragged = tile_shapes[Index].feed == Feed::ragged;
+
+    struct Stage {
+        StepRow windows[rows];
+        StepRow filters[columns];
+    };
+
+    __device__ static TilePlace place(const Product &job) {
+        uint32_t row_tile = blockIdx.x;
+        int column_tile = peel(row_tile, job.column_tiles);
+        int first = job.steps * int(blockIdx.y) >> job.split_bits;
+        int end = job.steps * int(blockIdx.y + 1) >> job.split_bits;
+        return {int(row_tile) * rows, column_tile * columns, int(blockIdx.z), first, end - first};
+    }
+};
+
+/* For the shapes from first_bulk_shape on. */
+snug_status launch_bulk_product(snug_stream stream, const sn_cuda_product &product, int shape,
+                                const Product &job);
+
+inline Grid grid_of_tiles(const TileShape &shape, const Product &job, int64_t groups, int threads) {
+    int split = 1 << job.split_bits;
+    int64_t tiles = sn_divide_up(job.rows, shape.rows) * job.column_tiles.value;
+    return {dim3(unsigned(tiles), split, unsigned(groups)), dim3(threads),
+            shape.shared_bytes(sn_divide_up(job.steps, split)), split > 1};
+}

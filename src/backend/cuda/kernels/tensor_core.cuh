@@ -28,10 +28,10 @@ __device__ inline void multiply_tiles(float (&sums)[4], const uint32_t (&left)[4
 #undef MULTIPLY
 }
 
+/* Adds half of the last place that counts. The conversion instruction is several times slower. */
 __device__ inline uint32_t round_to_tf32(uint32_t bits) {
-    uint32_t rounded;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
-    return rounded;
+    float value = __uint_as_float(bits);
+    return __float_as_uint(fmaf(__uint_as_float(bits & 0xff800000U), 0x1p-11F, value));
 }
 
 __device__ inline uint32_t shared_address(const void *pointer) {
@@ -77,8 +77,8 @@ template <int Pending> __device__ inline void finish_batches() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/* The block's dynamic shared memory. */
-template <typename T> __device__ inline T *shared_memory() {
+/* The block's dynamic shared memory, from some bytes on. */
+template <typename T> __device__ inline T *shared_memory(int bytes = 0) {
     extern __shared__ __align__(1024) uint4 vectors[];
-    return reinterpret_cast<T *>(vectors);
+    return reinterpret_cast<T *>(vectors + bytes / 16);
 }
