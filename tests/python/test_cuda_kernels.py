@@ -236,6 +236,23 @@ def test_stem(cuda_runtime, precision, filters, attributes, activation):
     check(cuda_runtime, "stem", model, requests[2:], precision, by_option=True)
 
 
+@pytest.mark.parametrize(
+    ("filters", "attributes"),
+    [
+        ((16, 8, 2, 2), {"strides": [2, 2]}),
+        ((8, 24, 3, 3), {"strides": [2, 2], "pads": [1, 1, 1, 1], "output_padding": [1, 0]}),
+        ((24, 3, 4, 5), {"strides": [3, 2], "pads": [3, 0, 0, 4], "group": 2}),
+        ((8, 8, 3, 2), {"pads": [0, 1, 2, 0]}),
+    ],
+)
+def test_transposed_convolution(cuda_runtime, filters, attributes):
+    shapes = [(1, filters[0], 1, 2), (3, filters[0], 5, 9)]
+    others = [Const(random(*filters)), Const(random(filters[1] * attributes.get("group", 1)))]
+    check_shapes(
+        cuda_runtime, "tiles by phase", "ConvTranspose", shapes, others, "fp16", **attributes
+    )
+
+
 # Folds.
 
 

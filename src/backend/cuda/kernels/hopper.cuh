@@ -3,6 +3,13 @@
 
 #include "backend/cuda/kernels/tensor_core.cuh"
 
+/* A barrier for the blocks of a cluster, which also orders their shared memory. */
+__device__ inline void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+#endif
+}
+
 #if __CUDA_ARCH__ >= 900
 
 /* A phase ends once all parties have arrived and all announced bytes have come. */
@@ -46,7 +53,7 @@ __device__ inline void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-/* Waits for the blocks of a cluster. It orders no stores, which would take far longer. */
+/* As sync_cluster, but far quicker, since it orders no stores. */
 __device__ inline void meet_cluster() {
     asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
 }

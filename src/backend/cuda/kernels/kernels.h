@@ -57,12 +57,28 @@ typedef struct sn_cuda_pack_image_args {
 snug_status sn_cuda_pack_image(snug_stream stream, const sn_cuda_pack_image_args *args);
 
 /* Rows of the kernel table. Depthwise convolution goes before the general one. */
+/* clang-format off */
 #define SN_CUDA_OWN_KERNELS(X)                                                                     \
     X(depthwise)                                                                                   \
     X(stem)                                                                                        \
+    X(transposed)                                                                                  \
     X(pool)                                                                                        \
-    X(nonzero) X(top_k) X(suppression) X(roi_align) X(reduce) X(layer_norm) X(softmax)             \
-        X(group_norm) X(resize) X(concat) X(pad) X(gather) X(scatter) X(attention) X(pointwise)
+    X(nonzero)                                                                                     \
+    X(top_k)                                                                                       \
+    X(suppression)                                                                                 \
+    X(roi_align)                                                                                   \
+    X(reduce)                                                                                      \
+    X(layer_norm)                                                                                  \
+    X(softmax)                                                                                     \
+    X(group_norm)                                                                                  \
+    X(resize)                                                                                      \
+    X(concat)                                                                                      \
+    X(pad)                                                                                         \
+    X(gather)                                                                                      \
+    X(scatter)                                                                                     \
+    X(attention)                                                                                   \
+    X(pointwise)
+/* clang-format on */
 
 #define SN_CUDA_DECLARE_KERNEL(name) extern const struct sn_kernel_class sn_cuda_##name##_kernel;
 SN_CUDA_OWN_KERNELS(SN_CUDA_DECLARE_KERNEL)

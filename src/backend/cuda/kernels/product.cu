@@ -95,6 +95,8 @@ Product describe(const sn_cuda_product &product, Configuration configuration) {
     job.height = int(axes[0].input);
     job.width = int(axes[1].input);
     for (int i = 0; i < 2; i++) {
+        job.output_gaps[i] = product.output_gaps[i];
+        job.has_gaps |= product.output_gaps[i] != 0;
         job.strides[i] = int(axes[i].stride);
         job.dilations[i] = int(axes[i].dilation);
         job.pads[i] = int(axes[i].pad_begin);

@@ -37,9 +37,10 @@ typedef struct sn_cuda_product {
     int64_t output_pitch;
     int64_t residual_pitch;
     sn_cuda_product_axis axes[2];
+    int64_t output_gaps[2]; /* elements left out after each image, and after each row of pixels */
 } sn_cuda_product;
 
-/* All are aligned to 16 bytes. */
+/* All are aligned to 16 bytes, except an output whose pitch or channels are not. */
 typedef struct sn_cuda_product_tensors {
     const void *input;
     const void *weights;

@@ -101,6 +101,7 @@ bool bulk_copies_can_feed(const sn_cuda_product &product, Feed feed) {
     const sn_code codes[] = {RESIDENT_ACTIVATIONS};
     bool suits_residents =
         product.dtype == product.factor_dtype &&
+        (product.output_gaps[0] | product.output_gaps[1]) == 0 &&
         std::count(codes, codes + SN_COUNT_OF(codes), product.activation.code) > 0;
     return current_chip().has_warpgroups && sn_dtype_is_half(product.factor_dtype) &&
            product.groups == 1 && (feed == Feed::bulk || suits_residents) &&

@@ -58,6 +58,11 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Results {
     template <typename Element> __device__ void write(int row, const Floats<N> &values) const {
         Element *to = static_cast<Element *>(job.tensors.output) +
                       (first_row + row) * job.output_pitch + channel;
+        if (job.has_gaps) {
+            uint32_t lines = quotient(first_row + row, job.output_width);
+            to += lines * job.output_gaps[1] +
+                  quotient(lines, job.output_height) * job.output_gaps[0];
+        }
         if constexpr (IsRagged) {
             EACH_LANE(lane, N) {
                 if (lane < lanes) {

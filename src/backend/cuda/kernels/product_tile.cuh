@@ -88,7 +88,10 @@ struct ProductSize {
         steps = sn_divide_up(depth, lanes * step_vectors);
         bulk_steps = sn_divide_up(channels, lanes * step_vectors) * axes[0].kernel * axes[1].kernel;
         has_wide_factors = (channels | product.input_pitch) % lanes == 0;
-        has_wide_results = (columns | product.output_pitch | residual_pitch) % lanes == 0;
+        has_wide_results = (columns | product.output_pitch | residual_pitch |
+                            product.output_gaps[0] | product.output_gaps[1]) %
+                               lanes ==
+                           0;
     }
 };
 
@@ -120,6 +123,8 @@ struct Product {
     int dilations[2];
     int pads[2];
     int input_pitch;
+    bool has_gaps;
+    int64_t output_gaps[2];
     int64_t output_pitch;
     int64_t residual_pitch;
 };
