@@ -38,28 +38,50 @@ bool is_small_enough(const sn_cuda_product &product, const ProductSize &size) {
            product.groups <= most_groups;
 }
 
-/* In nanoseconds, from rates measured on an H100. Only the order of the results matters. */
+/* In nanoseconds, fitted to layers of common networks on an H200. A turn is a tile on each
+ * multiprocessor, and a wave is as many turns as run at once. */
+struct Costs {
+    double row_in_step; /* of either factor */
+    double step_in_wave;
+    double result;
+    double wave;
+    double split_turn;
+    double split_result;
+    double launch;
+};
+
+constexpr Costs vector_costs = {2.05, 145, 0.134, 875, 350, 0.04, 335};
+constexpr Costs bulk_costs = {0.844, 101, 0.143, 1000, 236, 0.091, 0};
+constexpr Costs resident_costs = {1.01, 0, 0.111, 0, 0, 0, 1270};
+
+const Costs &costs_of(Feed feed) {
+    if (feed == Feed::resident) {
+        return resident_costs;
+    }
+    return feed == Feed::bulk ? bulk_costs : vector_costs;
+}
+
+/* Only the order of the results matters. */
 double estimate(const sn_cuda_product &product, Configuration configuration) {
     const ProductSize size(product);
     const TileShape &shape = tile_shapes[configuration.shape];
+    const Costs &costs = costs_of(shape.feed);
     const Chip chip = current_chip();
     int split = 1 << configuration.split_bits;
     int64_t steps = sn_divide_up(shape.feed >= Feed::bulk ? size.bulk_steps : size.steps, split);
     int64_t blocks = sn_divide_up(size.rows, shape.rows) *
                      sn_divide_up(size.columns, shape.columns) * product.groups * split;
-    int64_t turns = sn_divide_up(blocks, chip.multiprocessors);
+    /* Large clusters leave some multiprocessors over. */
+    int64_t turns =
+        sn_divide_up(blocks, chip.multiprocessors - (split > 2 ? chip.multiprocessors / 11 : 0));
     int64_t fitting = chip.shared_bytes / int64_t(shape.shared_bytes(steps) + 1024);
     int64_t waves = sn_divide_up(turns, std::clamp<int64_t>(fitting, 1, shape.residents));
     double area = shape.rows * shape.columns;
-    if (shape.feed == Feed::resident) {
-        return double(turns) * SN_MAX(double(steps) * (100 + 0.015 * area), 0.06 * area) +
-               0.08 * area + 2500;
-    }
-    double step = 60 + 1.6 * (shape.rows + shape.columns) + 0.004 * area;
-    step *= shape.feed == Feed::bulk ? 0.6 : 1;
-    double ending = 100 + 0.05 * area;
-    return double(turns) * (double(steps) * step + ending) + 900.0 * double(waves) +
-           (split > 1 ? 500 + 30 * split : 0);
+    double turn = double(steps) * (shape.rows + shape.columns) * costs.row_in_step +
+                  area * costs.result +
+                  (split > 1 ? costs.split_turn + area * costs.split_result : 0);
+    return double(turns) * turn +
+           double(waves) * (double(steps) * costs.step_in_wave + costs.wave) + costs.launch;
 }
 
 } // namespace
