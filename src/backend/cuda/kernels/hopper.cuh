@@ -79,6 +79,15 @@ __device__ inline void send_pair(int block, float *to, Barrier &barrier, float f
 
 #endif
 
+/* As send_pair, but for sync_cluster to order. */
+__device__ inline void store_in_block(int block, float *to, float first, float second) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(address_in_block(block, to)),
+                 "f"(first), "f"(second)
+                 : "memory");
+#endif
+}
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 /* Lets warpgroups and the copy engine see, after a barrier, what this thread wrote to shared
