@@ -7,11 +7,9 @@
 
 #define VARYING_SIZE 4
 
-void require(bool condition, const char *what) {
-    if (!condition) {
-        fprintf(stderr, "finding: expected %s (latest message: %s)\n", what, snug_last_error());
-        abort();
-    }
+void report_finding(const char *expected) {
+    fprintf(stderr, "finding: expected %s (latest message: %s)\n", expected, snug_last_error());
+    abort();
 }
 
 static bool accepted(snug_status status) {

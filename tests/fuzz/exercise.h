@@ -4,7 +4,13 @@
 #include "snug/snug.h"
 
 /* Aborts, so that the fuzzer keeps the input. */
-void require(bool condition, const char *what);
+_Noreturn void report_finding(const char *expected);
+
+static inline void require(bool condition, const char *what) {
+    if (!condition) {
+        report_finding(what);
+    }
+}
 
 /* One runtime on the test device, for the life of the process. */
 snug_runtime *fuzz_runtime(void);
