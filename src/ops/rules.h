@@ -55,5 +55,5 @@ void sn_copy_shape(sn_type *to, const sn_type *from);
 
 /* Rules that many operators use as they are. */
 snug_status sn_shapes_like_input(const sn_infer *infer); /* output 0 has input 0's shape */
-snug_status sn_dtypes_real(const sn_infer *infer); /* all inputs but host ones hold reals */
+snug_status sn_dtypes_real(const sn_infer *infer);       /* all inputs but host ones hold reals */
 snug_status sn_dtypes_int64(const sn_infer *infer);

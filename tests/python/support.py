@@ -1,11 +1,11 @@
 """Builds small ONNX models and compares Snug's results with ONNX Runtime's.
 
-    check_node(runtime, "Softmax", [random(2, 5)], axis=0)
-    check_node(runtime, "Conv", [random(1, 3, 8, 8), Const(random(4, 3, 3, 3))], pads=[1] * 4)
+check_node(runtime, "Softmax", [random(2, 5)], axis=0)
+check_node(runtime, "Conv", [random(1, 3, 8, 8), Const(random(4, 3, 3, 3))], pads=[1] * 4)
 
-    inputs = {"x": random(2, 3)}
-    model = make_model([node("Relu", "x", "y")], inputs, ["y"], dynamic=True)
-    engine = check_model(runtime, model, inputs, {"x": random(5, 1)})
+inputs = {"x": random(2, 3)}
+model = make_model([node("Relu", "x", "y")], inputs, ["y"], dynamic=True)
+engine = check_model(runtime, model, inputs, {"x": random(5, 1)})
 """
 
 import os

@@ -13,7 +13,8 @@
 #define assert_ok(call) check_status((call), SNUG_OK, "", __FILE__, __LINE__)
 
 /* The call fails with `status`, and its message contains `words`. */
-#define assert_fails(call, status, words) check_status((call), (status), (words), __FILE__, __LINE__)
+#define assert_fails(call, status, words)                                                          \
+    check_status((call), (status), (words), __FILE__, __LINE__)
 
 void check_status(snug_status actual, snug_status expected, const char *words, const char *file,
                   int line);
