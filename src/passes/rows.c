@@ -200,6 +200,9 @@ static bool keeps_rows_apart(const prover *self, const sn_node *node, const trac
         "Hardmax",         "LayerNormalization", "LogSoftmax",
         "LpNormalization", "RMSNormalization",   "Softmax",
     };
+    if (sn_node_is(node, "ScaledConcat") || sn_node_is(node, "SummedLayerNorm")) {
+        return output->axis == 0 && aligned(self, node, output);
+    }
     if (node->op->express != NULL) {
         return aligned(self, node, output);
     }

@@ -244,6 +244,58 @@ def test_near_misses_of_a_depthwise_norm(gpu, net, miss):
     net.check(gpu, y, SIZES, "fp16")
 
 
+# ---- A concatenation and its batch norm ----
+
+
+def batch_norm(net, x, channels):
+    statistics = [net.noise(channels) for _ in range(3)]
+    return net.add("BatchNormalization", x, *statistics, 1 + np.abs(net.noise(channels)))
+
+
+@both_precisions
+@pytest.mark.parametrize("widths", [[8, 24], [16] + [8] * 36, [8, 12]])
+def test_concatenation_takes_its_batch_norm(gpu, net, widths, precision):
+    x = picture(net, 8)
+    joined = net.add("Concat", *(conv(net, x, 8, width) for width in widths), axis=1)
+    y = conv(net, net.add("Relu", batch_norm(net, joined, sum(widths))), sum(widths), 8)
+    found = operators(gpu, net, y)
+    fuses = all(width % 8 == 0 for width in widths)
+    assert (found["ScaledConcat"], found["Pointwise"]) == (fuses, not fuses)
+    net.check(gpu, y, SIZES[:2], precision)
+
+
+def test_scaled_concatenation_kernel(cuda_runtime, net):
+    joined = net.add("Concat", picture(net, 8), picture(net, 56), axis=1)
+    y = batch_norm(net, joined, 64)
+    assert operators(cuda_runtime, net, y) == {"ScaledConcat": 1}
+    net.check(cuda_runtime, y, [*SIZES, {"n": 3, "h": 171, "w": 153}])
+
+
+# ---- A sum and its normalisation ----
+
+
+@both_precisions
+@pytest.mark.parametrize("keeps_sum", [False, True])
+@pytest.mark.parametrize("length", [8, 264, 4096, 12])
+def test_normalisation_takes_its_sum(gpu, net, length, keeps_sum, precision):
+    x = net.input("n", "h", 8)
+    total = net.add("Add", *(net.add("Tanh", linear(net, x, 8, length)) for _ in range(2)))
+    parameters = [net.noise(length) for _ in range(1 + keeps_sum)]
+    parts = [net.add("LayerNormalization", total, *parameters, epsilon=0.25)] + [total] * keeps_sum
+    outputs = [linear(net, part, length, 8) for part in parts]
+    found = operators(gpu, net, *outputs, precision=precision)
+    assert (found["SummedLayerNorm"], found["LayerNormalization"]) == (length != 12, length == 12)
+    net.check(gpu, outputs, SIZES[:2], precision)
+
+
+@pytest.mark.parametrize(("op", "rows"), [("Sub", "h"), ("Add", 1)])
+def test_near_misses_of_a_summed_norm(gpu, net, op, rows):
+    total = net.add(op, net.input("n", "h", 8), net.input("n", rows, 8))
+    y = net.add("LayerNormalization", total, net.noise(8))
+    assert operators(gpu, net, y)["LayerNormalization"] == 1
+    net.check(gpu, y, SIZES)
+
+
 # ---- Products of one input ----
 
 SEQUENCES = ({"n": 1, "t": 5}, {"n": 3, "t": 70})

@@ -83,4 +83,36 @@ SN_ELEMENT void sn_normalize_pixels_element(const sn_normalize_pixels_args *args
     }
 }
 
-#define SN_FUSED_ELEMENTS(X) X(normalize_pixels) X(squeeze_planes) X(excite_layer) X(scale_planes)
+typedef struct {
+    sn_tensor output;
+    sn_tensor part;
+    sn_tensor scale;
+    sn_tensor shift;
+    int64_t first_channel;
+    sn_activation activation;
+} sn_scale_part_args;
+
+SN_ELEMENT void sn_scale_part_element(const sn_scale_part_args *args, int64_t index) {
+    int64_t at[SN_MAX_RANK] = {0};
+    sn_unravel(&args->part, index, at);
+    double value = sn_load_real(&args->part, sn_locate(&args->part, at));
+    at[1] += args->first_channel;
+    value = value * sn_load_real(&args->scale, at[1] * args->scale.strides[0]) +
+            sn_load_real(&args->shift, at[1] * args->shift.strides[0]);
+    sn_store_real(&args->output, sn_locate(&args->output, at),
+                  sn_activate(args->activation, value));
+}
+
+typedef struct {
+    sn_tensor output;
+    sn_tensor terms[2];
+} sn_add_terms_args;
+
+SN_ELEMENT void sn_add_terms_element(const sn_add_terms_args *args, int64_t index) {
+    double sum = sn_load_real(&args->terms[0], sn_locate_index(&args->terms[0], index)) +
+                 sn_load_real(&args->terms[1], sn_locate_index(&args->terms[1], index));
+    sn_store_real(&args->output, sn_locate_index(&args->output, index), sum);
+}
+
+#define SN_FUSED_ELEMENTS(X)                                                                       \
+    X(scale_part) X(add_terms) X(normalize_pixels) X(squeeze_planes) X(excite_layer) X(scale_planes)

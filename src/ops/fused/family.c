@@ -18,4 +18,5 @@ snug_status sn_node_set_inner_activation(sn_node *node, sn_activation activation
 }
 
 const sn_op *const sn_fused_ops[] = {&sn_expanded_depthwise_op, &sn_normalized_depthwise_op,
-                                     &sn_squeeze_excite_op, NULL};
+                                     &sn_scaled_concat_op,      &sn_squeeze_excite_op,
+                                     &sn_summed_layer_norm_op,  NULL};

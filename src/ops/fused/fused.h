@@ -50,3 +50,25 @@ enum {
     SN_NORMALIZED_SHIFT, /* may be omitted */
     SN_NORMALIZED_INPUTS,
 };
+
+/* ScaledConcat is activation(concatenation * scale + shift), along axis 1. Its inputs are the
+ * parts, then the scale and the shift, each [C]. */
+extern const sn_op sn_scaled_concat_op;
+
+#define SN_SCALED_MOST_CHANNELS (1 << 20)
+
+static inline int sn_scaled_parts(const sn_node *node) {
+    return node->input_count - 2;
+}
+
+/* SummedLayerNorm normalises the sum of inputs 0 and 1 along its last axis. Output 1, if there is
+ * one, is the sum. */
+extern const sn_op sn_summed_layer_norm_op;
+
+enum {
+    SN_SUMMED_SCALE = 2,
+    SN_SUMMED_SHIFT, /* may be omitted */
+    SN_SUMMED_INPUTS,
+};
+
+#define SN_SUMMED_LONGEST_ROW 4096

@@ -2,7 +2,6 @@
  */
 #include "ops/conv/epilogue.h"
 #include "ops/fused/fused.h"
-#include "ops/rules.h"
 #include "passes/fuse/build.h"
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
@@ -64,19 +63,6 @@ snug_status sn_fuse_expansion(sn_node *node) {
     return SNUG_OK;
 }
 
-static bool normalizes_channels(const sn_node *node, sn_dim channels) {
-    bool fits = sn_node_axis(node, -1, 4) == 3 && sn_node_input(node, 1) != NULL;
-    for (int i = 1; i < node->input_count; i++) {
-        const sn_value *input = node->inputs[i];
-        fits &= input == NULL ||
-                (input->is_constant && input->type.rank == 1 && input->type.dims[0] == channels);
-    }
-    for (int i = 1; i < node->output_count; i++) {
-        fits &= !sn_value_used(node->outputs[i]);
-    }
-    return fits;
-}
-
 snug_status sn_fuse_depthwise_norm(sn_node *node) {
     const sn_node *transpose = sn_node_is(node, "LayerNormalization")
                                    ? sn_made_only_by(node->inputs[0], "Transpose")
@@ -84,8 +70,7 @@ snug_status sn_fuse_depthwise_norm(sn_node *node) {
     sn_node *layer = transpose != NULL ? sn_made_only_by(transpose->inputs[0], "Conv") : NULL;
     if (!is_plain_convolution(layer) || !is_small_depthwise(layer, 7) ||
         !all_within(layer, "strides", 1, 1) || sn_node_attribute(layer, "activation") != NULL ||
-        !normalizes_channels(node, layer->inputs[1]->type.dims[0]) ||
-        node->outputs[0]->type.dtype != layer->outputs[0]->type.dtype) {
+        !sn_normalizes_last_axis(node)) {
         return SNUG_OK;
     }
     int64_t order[SN_MAX_RANK];

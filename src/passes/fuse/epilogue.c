@@ -148,7 +148,10 @@ static sn_activation activation_of(const sn_node *node) {
 }
 
 snug_status sn_fuse_activation(sn_node *node) {
-    sn_node *layer = sn_open_layer_behind(sn_node_input(node, 0));
+    sn_node *layer = sn_made_only_by(sn_node_input(node, 0), "ScaledConcat");
+    if (layer == NULL || sn_node_activation(layer).code != SN_CODE_NONE) {
+        layer = sn_open_layer_behind(sn_node_input(node, 0));
+    }
     const sn_activation activation = layer != NULL ? activation_of(node) : (sn_activation){0};
     if (activation.code == SN_CODE_NONE) {
         return SNUG_OK;

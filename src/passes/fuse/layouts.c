@@ -59,7 +59,10 @@ static sn_layout wish_of(sn_use use) {
     if (slides_window(node) || sn_node_is(node, "SqueezeExcite")) {
         return is_activation ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_ANY;
     }
-    if (sn_node_is(node, "Linear")) {
+    if (sn_node_is(node, "ScaledConcat") && use.input < node->input_count - 2) {
+        return SN_LAYOUT_CHANNELS_LAST;
+    }
+    if (sn_node_is(node, "Linear") || sn_node_is(node, "SummedLayerNorm")) {
         return SN_LAYOUT_ROW_MAJOR;
     }
     if (sn_node_is(node, "Transpose")) {

@@ -1,4 +1,4 @@
-/* The kernel classes of the fused operators. */
+/* The kernel classes of SqueezeExcite and of the fused depthwise convolutions. */
 #include "backend/cuda/kernels/fused.h"
 
 #include "backend/cuda/kernels/operands.h"

@@ -8,7 +8,8 @@ extern "C" {
 #endif
 
 /* Rows of the kernel table. */
-#define SN_CUDA_FUSED_KERNELS(X) X(excite) X(expansion) X(depthwise_norm)
+#define SN_CUDA_FUSED_KERNELS(X)                                                                   \
+    X(excite) X(expansion) X(depthwise_norm) X(scaled_concat) X(summed_norm)
 
 SN_CUDA_FUSED_KERNELS(SN_CUDA_DECLARE_KERNEL)
 
@@ -74,6 +75,39 @@ typedef struct sn_cuda_depthwise_norm_job {
 
 snug_status sn_cuda_expanded_depthwise(snug_stream stream, const sn_cuda_expansion_job *job);
 snug_status sn_cuda_normalized_depthwise(snug_stream stream, const sn_cuda_depthwise_norm_job *job);
+
+/* The parts that one launch takes. */
+#define SN_CUDA_SCALED_PARTS 32
+
+/* Here and below, tensors are dense with channels last, aligned to 16 bytes, and have fewer than
+ * SN_CUDA_MAX_ITEMS elements. */
+typedef struct sn_cuda_scaled_job {
+    void *output;
+    const void *parts[SN_CUDA_SCALED_PARTS];
+    const float *scale;
+    const float *shift;
+    int64_t pixels; /* of all images */
+    snug_dtype dtype;
+    sn_activation activation;
+    int channels;
+    int count;
+    int starts[SN_CUDA_SCALED_PARTS + 1]; /* each part's first channel, then the last one's end */
+} sn_cuda_scaled_job;
+
+typedef struct sn_cuda_summed_job {
+    void *output;
+    void *sum; /* may be NULL */
+    const void *terms[2];
+    const float *scale;
+    const float *shift; /* may be NULL */
+    int64_t rows;
+    int length;
+    snug_dtype dtype;
+    float epsilon;
+} sn_cuda_summed_job;
+
+snug_status sn_cuda_scaled_concat(snug_stream stream, const sn_cuda_scaled_job *job);
+snug_status sn_cuda_summed_norm(snug_stream stream, const sn_cuda_summed_job *job);
 
 #ifdef __cplusplus
 }
