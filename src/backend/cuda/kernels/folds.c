@@ -234,7 +234,7 @@ static bool group_describe(const sn_step *step, const sn_frame *frame,
 }
 
 static snug_status group_plan(sn_step *step) {
-    sn_cuda_group_norm_job job;
+    sn_cuda_group_norm_job job = {0};
     SN_TRY(sn_cuda_verdict(group_describe(step, NULL, &job)));
     step->workspace_size =
         2 * sizeof(float) * (size_t)(job.parts + 1) * (size_t)job.images * (size_t)job.channels;

@@ -11,7 +11,6 @@ constexpr int group_threads = 4 * warp_threads;
 constexpr int threads = 3 * group_threads;
 
 constexpr int tile_rows = 128;
-constexpr int pairs_at_once = 16;
 
 template <int Columns, int Stages> struct Buffers {
     struct Stage {
@@ -51,6 +50,7 @@ __device__ void feed(const BulkProduct &job, Shared<Columns, Stages> &shared) {
 /* One warpgroup's work on one tile. */
 template <typename T, int Columns, int Stages> struct Consumer {
     static constexpr int tiles = Columns / 8;
+    static constexpr int pairs_at_once = 16;
     static constexpr int boxes = Columns / bulk_depth;
 
     const BulkProduct &job;
