@@ -344,7 +344,7 @@ typedef struct snug_engine_info {
     size_t output_count;
     const snug_profile *profiles;
     size_t profile_count;
-    snug_precision precision; /* the one in use: the CPU computes in fp32 whatever was asked */
+    snug_precision precision; /* the one in use: on a CPU, fp32 unless it has the bf16 asked for */
     snug_origin origin;
     size_t imported_nodes;
     size_t device_nodes; /* after folding and fusion */

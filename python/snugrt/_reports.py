@@ -54,7 +54,7 @@ class Port:
 class EngineInfo:
     """How a model was compiled."""
 
-    precision: str  # the one in use: the CPU computes in fp32 whatever was asked
+    precision: str  # the one in use: on a CPU, fp32 unless it has the bf16 asked for
     origin: str
     imported_nodes: int
     device_nodes: int  # after folding and fusion

@@ -37,9 +37,10 @@ static sn_digest key_of(const sn_build *build) {
     const snug_engine_options *options = build->options;
     const sn_device *device = build->device;
     const uint64_t numbers[] = {
-        device->is_host,     device->has_half,       device->has_tf32,   options->precision,
-        options->no_tuning,  options->no_replay,     options->no_fusion, options->fp32_node_count,
-        options->loop_limit, options->profile_count,
+        device->is_host,        device->has_half,          device->has_tf32,
+        options->precision,     options->no_tuning,        options->no_replay,
+        options->no_fusion,     options->fp32_node_count,  options->loop_limit,
+        options->profile_count, device->has_bf16_products,
     };
     sn_digest key = sn_source_digest(build->source);
     mix_string(&key, SNUG_VERSION " " SN_SOURCE_DIGEST " " __VERSION__);

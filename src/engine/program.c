@@ -26,6 +26,9 @@ snug_precision sn_precision_in_use(const sn_device *device, snug_precision asked
     if (asked == SNUG_PRECISION_DEFAULT || asked == SNUG_PRECISION_TF32) {
         return device->has_tf32 ? SNUG_PRECISION_TF32 : SNUG_PRECISION_FP32;
     }
+    if (asked == SNUG_PRECISION_BF16 && device->has_bf16_products) {
+        return asked;
+    }
     return device->has_half ? asked : SNUG_PRECISION_FP32;
 }
 

@@ -4,7 +4,9 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "backend/cpu/copy.h"
 #include "backend/cpu/dnn/primitive.h"
@@ -14,6 +16,10 @@
 /* More threads than this are a mistake, which OpenMP would answer by ending the process. */
 #define MAX_THREADS 1024
 #define ELEMENT_CYCLES 60
+
+/* Linux's ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA, which older headers lack. */
+#define REQUEST_FEATURE 0x1023
+#define TILE_DATA 18
 
 struct sn_event {
     bool timed;
@@ -34,6 +40,20 @@ static const sn_routines *choose_routines(void) {
     }
 #endif
     return &sn_routines_baseline;
+}
+
+static const sn_bfloat_routines *choose_bfloat(void) {
+#ifdef __x86_64__
+    dnnl_cpu_isa_t allowed = dnnl_get_effective_cpu_isa();
+    if ((allowed & dnnl_cpu_isa_avx512_core_amx) == dnnl_cpu_isa_avx512_core_amx &&
+        syscall(SYS_arch_prctl, REQUEST_FEATURE, TILE_DATA) == 0) {
+        return &sn_bfloat_amx;
+    }
+    if ((allowed & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16) {
+        return &sn_bfloat_avx512;
+    }
+#endif
+    return NULL;
 }
 
 /* Leaves `name` as it is if the system does not tell. */
@@ -69,17 +89,21 @@ static snug_status open_device(const sn_device_options *options, sn_device **dev
     }
     sn_cpu_allow_fork();
     cpu->routines = choose_routines();
+    cpu->bfloat = choose_bfloat();
     cpu->base = (sn_device){
         .backend = &backend,
         .threads = options->threads > 0 ? options->threads : sn_cpu_available_threads(),
         .is_host = true,
+        .has_bf16_products = cpu->bfloat != NULL,
         .granularity = sn_cpu_granularity(),
         .capacity = sn_cpu_capacity(),
     };
     char name[64] = "CPU";
     read_processor_name(name);
-    snprintf(cpu->base.description, sizeof cpu->base.description, "%s (%s), %d thread%s", name,
-             cpu->routines->name, cpu->base.threads, cpu->base.threads == 1 ? "" : "s");
+    snprintf(cpu->base.description, sizeof cpu->base.description, "%s (%s)%s%s, %d thread%s", name,
+             cpu->routines->name, cpu->bfloat != NULL ? " with " : "",
+             cpu->bfloat != NULL ? cpu->bfloat->name : "", cpu->base.threads,
+             cpu->base.threads == 1 ? "" : "s");
     *device = &cpu->base;
     return SNUG_OK;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ops/conv/window.h"
+#include "ops/element.h"
 #include "ops/elementwise/pointwise.h"
 
 /* Rows that share one pass over the weights. A few more are kept together to save a pass. */
@@ -12,6 +13,9 @@
 
 /* With fewer channels, following a pointer for each pixel costs more than copying patches. */
 #define FEW_CHANNELS 16
+
+/* With less depth or fewer columns, a bf16 product would be mostly padding. */
+#define LEAST_BFLOAT_SIZE 16
 
 static bool accepts(const sn_device *device, const sn_node *node) {
     bool is_conv = sn_node_is(node, "Conv");
@@ -49,6 +53,21 @@ static void pack_group(const sn_kernel *owner, float *packed, const float *weigh
     }
 }
 
+static void pack_bfloat_group(const sn_product_kernel *kernel, uint16_t *packed,
+                              const float *weights) {
+    for (int64_t column = 0; column < kernel->panels.columns; column++) {
+        int64_t within = column % SN_BFLOAT_TILE;
+        uint16_t *pairs = packed + (column - within) * kernel->bfloat_depth + within * 2;
+        for (int64_t tap = 0, k = 0; tap < kernel->taps; tap++) {
+            const float *from = weights + column * kernel->channels * kernel->taps + tap;
+            for (int64_t channel = 0; channel < kernel->channels; channel++, k++) {
+                pairs[(k & ~1) * SN_BFLOAT_TILE + (k & 1)] =
+                    sn_bfloat_from_float(from[channel * kernel->taps]);
+            }
+        }
+    }
+}
+
 static snug_status pack(sn_kernel *kernel, sn_weights *image) {
     sn_product_kernel *state = kernel->state;
     const float *weights = sn_layer_constant(kernel->node, SN_LAYER_WEIGHTS);
@@ -61,11 +80,30 @@ static snug_status pack(sn_kernel *kernel, sn_weights *image) {
     for (int64_t group = 0; group < state->groups && bias != NULL; group++) {
         memcpy(floats + group * padded, bias + group * columns, (size_t)columns * sizeof *bias);
     }
-    SN_TRY(sn_layer_add_floats(image, state->groups * padded, depth, &state->weights, &floats));
+    int64_t length = state->bfloat != NULL ? state->bfloat_depth / 2 : depth;
+    SN_TRY(sn_layer_add_floats(image, state->groups * padded, length, &state->weights, &floats));
     for (int64_t group = 0; group < state->groups; group++) {
-        pack_group(kernel, floats + group * padded * depth, weights + group * columns * depth);
+        float *packed = floats + group * padded * length;
+        if (state->bfloat != NULL) {
+            pack_bfloat_group(state, (uint16_t *)packed, weights + group * columns * depth);
+        } else {
+            pack_group(kernel, packed, weights + group * columns * depth);
+        }
     }
     return SNUG_OK;
+}
+
+static void consider_bfloat(const sn_kernel *owner, sn_product_kernel *kernel) {
+    int64_t depth = kernel->taps * kernel->channels;
+    int64_t columns = kernel->panels.columns;
+    if (owner->precision != SNUG_PRECISION_BF16 || owner->node->pinned ||
+        SN_MIN(depth, columns) < LEAST_BFLOAT_SIZE) {
+        return;
+    }
+    int64_t count = sn_divide_up(columns, SN_BFLOAT_TILE);
+    kernel->bfloat = sn_cpu(owner->device)->bfloat;
+    kernel->bfloat_depth = sn_divide_up(depth, SN_BFLOAT_TILE) * SN_BFLOAT_TILE;
+    kernel->panels = (sn_panels){columns, count * SN_BFLOAT_TILE, SN_BFLOAT_TILE, count};
 }
 
 snug_status sn_product_prepare(sn_kernel *kernel, sn_weights *image) {
@@ -81,6 +119,9 @@ snug_status sn_product_prepare(sn_kernel *kernel, sn_weights *image) {
     state->taps = sn_dims_product(type->dims + 2, type->rank - 2);
     state->panels = sn_cut_panels(sn_cpu(kernel->device)->routines,
                                   type->dims[transposed ? 1 : 0] / state->groups);
+    if (!transposed) {
+        consider_bfloat(kernel, state);
+    }
     if (type->rank > 2) {
         float *zeros = NULL;
         SN_TRY(sn_layer_add_floats(image, SN_MAX(state->groups, type->dims[type->rank - 1]),
@@ -173,9 +214,23 @@ static double task_cycles(const sn_step *step, int64_t rows, int64_t panels) {
     const sn_product_kernel *kernel = step->kernel->state;
     double depth = (double)(kernel->taps * kernel->channels);
     double columns = (double)(panels * kernel->panels.width);
+    if (kernel->bfloat != NULL) {
+        /* Every task rounds its own rows. */
+        return (double)rows * ((depth + 64) * columns / 128 + depth / 4) + depth * columns / 4;
+    }
     double floats =
         depth * columns + (double)rows * (double)(kernel->channels * kernel->groups) * 2;
     return (double)rows * (depth + 4) * columns / 16 + floats / 2;
+}
+
+/* An odd number of cache lines between the rows spreads them over the cache's sets. */
+static snug_status plan_bfloat(sn_step *step, int workers, sn_product_step *state) {
+    const sn_product_kernel *kernel = step->kernel->state;
+    step->variant = "product bf16";
+    state->rounded_pitch = kernel->bfloat_depth | SN_BFLOAT_TILE;
+    int64_t rows = sn_divide_up(state->block_rows, SN_BFLOAT_TILE) * SN_BFLOAT_TILE;
+    return sn_cpu_add_workspace(step, workers, state->rounded_pitch,
+                                (size_t)rows * sizeof(uint16_t), &state->rounded);
 }
 
 static snug_status plan(sn_step *step) {
@@ -198,7 +253,7 @@ static snug_status plan(sn_step *step) {
     }
     state->grid = sn_layer_choose_grid(step, sn_tensor_count(&state->output),
                                        kernel->groups * kernel->panels.count, task_cycles);
-    if (kernel->taps > 1) {
+    if (kernel->taps > 1 && kernel->bfloat == NULL) {
         SN_TRY(sn_winograd_plan(step, state->grid.task_cycles, &state->winograd));
     }
     if (state->winograd.block_tiles > 0) {
@@ -207,6 +262,9 @@ static snug_status plan(sn_step *step) {
     int64_t rows = sn_divide_up(state->grid.rows, state->grid.row_parts);
     state->block_rows = rows <= MOST_BLOCK_ROWS ? rows : BLOCK_ROWS;
     int workers = (int)(state->grid.row_parts * state->grid.column_parts);
+    if (kernel->bfloat != NULL) {
+        SN_TRY(plan_bfloat(step, workers, state));
+    }
     int64_t patch_floats = needs_patches ? state->block_rows * state->tap_count * state->depth : 0;
     SN_TRY(sn_cpu_add_workspace(step, workers, (state->tap_count + 2) * state->block_rows,
                                 sizeof(float *), &state->pointers));

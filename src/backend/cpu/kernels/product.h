@@ -1,4 +1,4 @@
-/* Conv and Linear as one matrix product, whose left side is never formed.
+/* Conv and Linear as one matrix product, whose left side is formed only to round it to bf16.
  *
  * A row is an output pixel, and a column an output channel. For a block of rows, a table points
  * to the channels that each tap reads: in the source, or in a row of zeros for the padding. Linear
@@ -15,7 +15,9 @@ typedef struct sn_product_kernel {
     int64_t groups;
     int64_t channels; /* of the source, in one group */
     int64_t taps;
-    sn_panels panels; /* of one group; the depth runs over taps, then channels */
+    sn_panels panels;                 /* of one group; the depth runs over taps, then channels */
+    const sn_bfloat_routines *bfloat; /* NULL if it multiplies in fp32 */
+    int64_t bfloat_depth;             /* taps x channels, padded */
     /* Offsets in the weights. */
     size_t weights;
     size_t bias; /* padded like the panels */
@@ -41,6 +43,8 @@ typedef struct sn_product_step {
     sn_grid grid;
     int64_t block_rows;
     sn_share pointers, patches;
+    sn_share rounded; /* for bf16: the rows of a block, with their taps end to end */
+    int64_t rounded_pitch;
     sn_activation activation;
 
     sn_winograd_step winograd; /* if it has a block of tiles, it runs instead */

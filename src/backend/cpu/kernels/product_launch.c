@@ -18,6 +18,7 @@ typedef struct task {
     const float **sources;
     float *patches;
     float *free_patch;
+    uint16_t *rounded;
 } task;
 
 /* What a tap reads for output column x when some of it is padding. `line` is the offset of the
@@ -96,18 +97,31 @@ static void point_at_rows(task *work, int64_t first, int64_t count) {
     }
 }
 
-/* The depth is taken in parts, of whole taps or of one tap's channels, summed in the output. */
+static void round_rows(const task *work, int64_t rows, int64_t group) {
+    const sn_product_step *plan = work->plan;
+    const sn_product_kernel *kernel = work->kernel;
+    size_t padding = (size_t)(kernel->bfloat_depth - plan->tap_count * plan->depth);
+    for (int64_t row = 0; row < rows; row++) {
+        uint16_t *to = work->rounded + row * plan->rounded_pitch;
+        for (int64_t tap = 0; tap < plan->tap_count; tap++, to += plan->depth) {
+            const float *from = work->sources[tap * plan->block_rows + row];
+            kernel->bfloat->round(to, from + group * kernel->channels, plan->depth);
+        }
+        memset(to, 0, padding * sizeof *to);
+    }
+}
+
+/* In fp32 the depth is taken in parts, of whole taps or of one tap's channels, summed in the
+ * output. */
 static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_t panel) {
     const sn_product_step *plan = work->plan;
     const sn_panels *panels = &work->kernel->panels;
     int64_t packed_column = group * panels->padded_columns + panel * panels->width;
-    int64_t taps_at_once = SN_MAX(1, BLOCK_DEPTH / plan->depth);
-    int64_t depth_parts = rows > 1 ? sn_divide_up(plan->depth, BLOCK_DEPTH) : 1;
-    int64_t depth_at_once = sn_divide_up(plan->depth, depth_parts);
     sn_clamp clamp = sn_activation_clamp(&plan->activation);
+    const sn_clamp *last_clamp =
+        plan->activation.code != SN_CODE_NONE && clamp.suffices ? &clamp : NULL;
     sn_block block = {
         .pitch = plan->block_rows,
-        .weights = work->addresses.weights + packed_column * plan->tap_count * plan->depth,
         .bias = work->addresses.bias + packed_column,
         .addends = work->addresses.residual != NULL ? work->residuals : NULL,
         .outputs = work->outputs,
@@ -115,6 +129,18 @@ static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_
         .rows = rows,
         .columns = sn_panel_columns(panels, panel),
     };
+    if (work->kernel->bfloat != NULL) {
+        int64_t depth = work->kernel->bfloat_depth;
+        const uint16_t *weights = (const uint16_t *)work->addresses.weights + packed_column * depth;
+        block.clamp = last_clamp;
+        work->kernel->bfloat->multiply(
+            &block, &(sn_bfloat_operands){work->rounded, plan->rounded_pitch, weights, depth});
+        return;
+    }
+    block.weights = work->addresses.weights + packed_column * plan->tap_count * plan->depth;
+    int64_t taps_at_once = SN_MAX(1, BLOCK_DEPTH / plan->depth);
+    int64_t depth_parts = rows > 1 ? sn_divide_up(plan->depth, BLOCK_DEPTH) : 1;
+    int64_t depth_at_once = sn_divide_up(plan->depth, depth_parts);
     for (int64_t tap = 0; tap < plan->tap_count; tap += taps_at_once) {
         block.sources = work->sources + tap * plan->block_rows;
         block.taps = SN_MIN(taps_at_once, plan->tap_count - tap);
@@ -122,8 +148,7 @@ static void multiply_panel(const task *work, int64_t rows, int64_t group, int64_
             block.offset = group * work->kernel->channels + k;
             block.depth = SN_MIN(depth_at_once, plan->depth - k);
             if (tap + block.taps == plan->tap_count && k + block.depth == plan->depth) {
-                block.clamp =
-                    plan->activation.code != SN_CODE_NONE && clamp.suffices ? &clamp : NULL;
+                block.clamp = last_clamp;
             }
             work->routines->multiply(&block);
             block.weights += block.taps * block.depth * sn_panel_width(panels, panel);
@@ -157,6 +182,9 @@ static void multiply_block(const task *work, int64_t rows, sn_span span) {
     bool activates = !sn_activation_clamp(&work->plan->activation).suffices;
     int64_t activated = first_column(panels, span.first);
     for (int64_t panel = span.first; panel < span.end; panel++) {
+        if (work->kernel->bfloat != NULL && (panel == span.first || panel % panels->count == 0)) {
+            round_rows(work, rows, panel / panels->count);
+        }
         multiply_panel(work, rows, panel / panels->count, panel % panels->count);
         int64_t done = first_column(panels, panel + 1);
         if (activates && (done - activated >= ACTIVATED_COLUMNS || panel + 1 == span.end)) {
@@ -203,9 +231,16 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
         .residuals = (const float **)pointers + plan->block_rows,
         .sources = (const float **)pointers + 2 * plan->block_rows,
         .patches = sn_cpu_share(job->frame, job->step, plan->patches, worker),
+        .rounded = sn_cpu_share(job->frame, job->step, plan->rounded, worker),
     };
+    if (work.kernel->bfloat != NULL) {
+        work.kernel->bfloat->begin();
+    }
     for (int64_t index = begin; index < end; index++) {
         run_task(&work, sn_grid_rows(&plan->grid, index), sn_grid_columns(&plan->grid, index));
+    }
+    if (work.kernel->bfloat != NULL) {
+        work.kernel->bfloat->end();
     }
 }
 
