@@ -231,7 +231,7 @@ snug_status sn_lower_node(sn_tracer *tracer, const sn_node *node, sn_slot **slot
         return add_view(tracer, node->outputs[0], slots[0], &window, offset);
     }
     SN_TRY(settle_inputs(tracer, node, slots));
-    if (node->op->flags & SN_OP_RESHAPES) {
+    if (slots[0] != NULL && (node->op->flags & SN_OP_RESHAPES)) {
         return lower_reshape(tracer, node->outputs[0], slots[0], &types[0]);
     }
     if (node->op->view != NULL) {

@@ -36,9 +36,9 @@ static snug_status call_operator(const sn_step *step, const sn_frame *frame, siz
     }
     sn_call call = {.node = step->node, .inputs = tensors, .outputs = tensors + step->input_count};
     snug_status status = SNUG_OK;
-    if (frame == NULL) {
+    if (workspace != NULL) {
         *workspace = step->node->op->workspace(&call);
-    } else {
+    } else if (frame != NULL) {
         call.workspace = step->workspace_size > 0 ? sn_workspace(frame, step) : NULL;
         call.fault = frame->fault;
         call.launch = launch_on_frame;

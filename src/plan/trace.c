@@ -69,7 +69,7 @@ static snug_status evaluate_on_host(sn_tracer *tracer, const sn_node *node, cons
     if (node->op->flags & SN_OP_RESHAPES) {
         const sn_slot same = {
             .tensor = sn_tensor_dense(&at->types.items[0], SN_LAYOUT_ROW_MAJOR, NULL),
-            .host = at->slots.items[0]->host,
+            .host = at->facts.items[0].data,
             .name = node->outputs[0]->name,
         };
         return sn_add_slot(tracer, &same, &tracer->slots[node->outputs[0]->id]);
