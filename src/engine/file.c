@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/file_model.h"
+
 #define FORMAT_VERSION 1
 #define SECTION_ALIGNMENT 4096
 #define PIECE_ALIGNMENT 64
@@ -33,7 +35,8 @@ enum {
     SECTION_MODEL = 2,
     SECTION_EXTERNAL_DATA = 3,
     SECTION_ARITHMETIC = 4, /* present only if it differs from the defaults */
-    SECTION_COUNT = 4,
+    SECTION_EXTRAS = 5,     /* present only if there are any */
+    SECTION_COUNT = 5,
     SECTION_REQUIRED = 1 << 0, /* a reader that does not know the type must refuse the file */
 };
 
@@ -100,7 +103,7 @@ static void put_settings(writer *out, const sn_engine_file *file) {
 }
 
 static void put_model(writer *out, const sn_engine_file *file) {
-    put(out, file->model.data, file->model.size);
+    out->at += sn_copy_model_aligned(file->model, out->data != NULL ? out->data + out->at : NULL);
 }
 
 static void put_pieces(writer *out, const sn_engine_file *file) {
@@ -123,25 +126,42 @@ static void put_arithmetic(writer *out, const sn_engine_file *file) {
     }
 }
 
+static void put_extras(writer *out, const sn_engine_file *file) {
+    put(out, file->extras.data, file->extras.size);
+}
+
+static bool has_section(const sn_engine_file *file, uint32_t type) {
+    if (type == SECTION_ARITHMETIC) {
+        return file->settings.loop_limit != 0 || file->settings.fp32_node_count != 0;
+    }
+    return type != SECTION_EXTRAS || file->extras.size > 0;
+}
+
 static uint32_t count_sections(const sn_engine_file *file) {
-    bool has_defaults = file->settings.loop_limit == 0 && file->settings.fp32_node_count == 0;
-    return has_defaults ? SECTION_EXTERNAL_DATA : SECTION_ARITHMETIC;
+    uint32_t count = 0;
+    for (uint32_t type = 1; type <= SECTION_COUNT; type++) {
+        count += has_section(file, type);
+    }
+    return count;
 }
 
 static void put_sections(writer *out, const sn_engine_file *file) {
     static void (*const fillers[])(writer *, const sn_engine_file *) = {
-        [SECTION_SETTINGS] = put_settings,
-        [SECTION_MODEL] = put_model,
-        [SECTION_EXTERNAL_DATA] = put_pieces,
-        [SECTION_ARITHMETIC] = put_arithmetic,
+        [SECTION_SETTINGS] = put_settings,    [SECTION_MODEL] = put_model,
+        [SECTION_EXTERNAL_DATA] = put_pieces, [SECTION_ARITHMETIC] = put_arithmetic,
+        [SECTION_EXTRAS] = put_extras,
     };
     section_entry table[SECTION_COUNT];
     uint32_t count = count_sections(file);
     out->at = sizeof(file_header) + count * sizeof *table;
-    for (uint32_t type = 1; type <= count; type++) {
+    for (uint32_t type = 1, index = 0; type <= SECTION_COUNT; type++) {
+        if (!has_section(file, type)) {
+            continue;
+        }
+        uint32_t flags = type == SECTION_EXTRAS ? 0 : SECTION_REQUIRED;
         size_t start = out->at = sn_round_up(out->at, SECTION_ALIGNMENT);
         fillers[type](out, file);
-        table[type - 1] = (section_entry){type, SECTION_REQUIRED, start, out->at - start};
+        table[index++] = (section_entry){type, flags, start, out->at - start};
     }
     put_at(out, sizeof(file_header), table, count * sizeof *table);
 }
@@ -350,7 +370,7 @@ snug_status sn_engine_file_parse(const sn_blob *content, sn_arena *arena, sn_eng
             return damaged("a section is missing");
         }
     }
-    *file = (sn_engine_file){.model = sections[SECTION_MODEL]};
+    *file = (sn_engine_file){.model = sections[SECTION_MODEL], .extras = sections[SECTION_EXTRAS]};
     if (sections[SECTION_ARITHMETIC].data != NULL) {
         SN_TRY(take_arithmetic(&(reader){sections[SECTION_ARITHMETIC], 0, arena}, &file->settings));
     }

@@ -17,6 +17,7 @@ typedef struct sn_engine_file {
     sn_span model;
     const sn_external_piece *pieces;
     size_t piece_count;
+    sn_span extras; /* may be empty */
 } sn_engine_file;
 
 /* Goes by the magic alone, so it is true of a damaged file too. */

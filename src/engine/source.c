@@ -132,7 +132,7 @@ static snug_status import_engine_file(piece_index *index, sn_model **model) {
     size_t start = (size_t)((const char *)file->model.data - (const char *)content->data);
     SN_TRY(sn_blob_slice(content, start, file->model.size, &onnx));
     snug_status status =
-        sn_onnx_import(onnx, &(sn_external_reader){read_from_engine_file, index}, model);
+        sn_onnx_import(onnx, &(sn_external_reader){read_from_engine_file, index, onnx}, model);
     sn_blob_release(onnx);
     return status;
 }
@@ -153,7 +153,7 @@ snug_status sn_source_import(sn_source *source, sn_model **model) {
         SN_TRY(check_content(source));
     }
     piece_index index = {.source = source};
-    const sn_external_reader from_folder = {read_from_folder, &index};
+    const sn_external_reader from_folder = {read_from_folder, &index, NULL};
     snug_status status =
         source->is_engine_file
             ? import_engine_file(&index, model)
@@ -266,6 +266,10 @@ const sn_settings *sn_source_settings(const sn_source *source) {
     return source->is_engine_file ? &source->settings : NULL;
 }
 
+sn_span sn_source_extras(const sn_source *source) {
+    return source->content != NULL ? source->file.extras : (sn_span){0};
+}
+
 /* ---- Saving ---- */
 
 /* What must stay in memory until the file is written. */
@@ -310,12 +314,14 @@ static snug_status gather(const sn_source *source, gathering *held, sn_engine_fi
     return gather_pieces(source, held, file);
 }
 
-snug_status sn_source_save(const sn_source *source, const sn_settings *settings, const char *path) {
+snug_status sn_source_save(const sn_source *source, const sn_settings *settings, sn_span extras,
+                           const char *path) {
     gathering held = {0};
     sn_engine_file file = {0};
     snug_status status = gather(source, &held, &file);
     if (status == SNUG_OK) {
         file.settings = *settings;
+        file.extras = extras.size > 0 ? extras : file.extras;
         status = sn_engine_file_write(&file, path);
     } else {
         sn_prefix_message("cannot save '%s'", path);

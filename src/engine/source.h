@@ -1,6 +1,7 @@
 /* Where an engine came from: an ONNX file with its external data, or a .snug file. */
 #pragma once
 
+#include "base/file.h"
 #include "base/map.h"
 #include "ir/graph.h"
 
@@ -38,6 +39,10 @@ const char *sn_source_path(const sn_source *source);
 /* NULL unless the source is a .snug file. */
 const sn_settings *sn_source_settings(const sn_source *source);
 
-/* Writes a .snug file. Fails if the source's files have changed since they were read. */
+/* What a .snug file holds for back ends (base/extras.h). Empty once the content is dropped. */
+sn_span sn_source_extras(const sn_source *source);
+
+/* Writes a .snug file. Fails if the source's files have changed since they were read.
+ * With no `extras` it keeps those of the source. */
 SNUG_MUST_CHECK snug_status sn_source_save(const sn_source *source, const sn_settings *settings,
-                                           const char *path);
+                                           sn_span extras, const char *path);

@@ -75,9 +75,16 @@ static snug_status wrong_size(const sn_type *type, const char *unit, size_t need
                    needed, unit, found);
 }
 
-static snug_status read_raw(sn_bytes raw, const sn_type *type, size_t bytes, sn_blob **data) {
+static snug_status read_raw(sn_bytes raw, sn_blob *lender, const sn_type *type, size_t bytes,
+                            sn_blob **data) {
     if (raw.size != bytes) {
         return wrong_size(type, "bytes", bytes, raw.size);
+    }
+    /* Booleans are normalised in place. */
+    if (lender != NULL && type->dtype != SNUG_BOOL &&
+        (uintptr_t)raw.data % SN_ONNX_LENT_ALIGNMENT == 0) {
+        return sn_blob_slice(lender, (size_t)(raw.data - (const uint8_t *)lender->data), bytes,
+                             data);
     }
     SN_TRY(sn_blob_create(bytes, data));
     memcpy((*data)->data, raw.data, bytes);
@@ -202,7 +209,7 @@ snug_status sn_onnx_decode_tensor(sn_bytes message, const sn_external_reader *ex
     if (sn_message_field(message, TENSOR_DATA_LOCATION).value == LOCATION_EXTERNAL) {
         SN_TRY(read_external(message, external, type, bytes, data));
     } else if (raw.size > 0) {
-        SN_TRY(read_raw(raw, type, bytes, data));
+        SN_TRY(read_raw(raw, external != NULL ? external->lender : NULL, type, bytes, data));
     } else {
         SN_TRY(read_typed(message, type, bytes, data));
     }

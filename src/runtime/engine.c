@@ -12,7 +12,7 @@ snug_status snug_engine_save(snug_engine *engine, const char *path) {
                             .fp32_nodes = engine->options.fp32_nodes,
                             .fp32_node_count = engine->options.fp32_node_count,
                             .loop_limit = engine->options.loop_limit};
-    return sn_source_save(engine->source, &settings, path);
+    return sn_source_save(engine->source, &settings, (sn_span){0}, path);
 }
 
 void snug_engine_release(snug_engine *engine) {
