@@ -9,12 +9,13 @@ import fcntl
 import multiprocessing
 import sys
 import tempfile
+import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from threading import Barrier
 from typing import Any
 
@@ -42,8 +43,8 @@ class Result:
     def __str__(self) -> str:
         ours = self.milliseconds["Snug"]
         cells = [f"Snug {ours:7.3f} ms"]
-        for peer, time in list(self.milliseconds.items())[1:]:
-            cells.append(f"{peer} {time:7.3f} {self.speed_up(peer):5.2f}x")
+        for peer, theirs in list(self.milliseconds.items())[1:]:
+            cells.append(f"{peer} {theirs:7.3f} {self.speed_up(peer):5.2f}x")
         if self.floor is not None:
             cells.append(f"{self.floor / ours:4.0%} of the roofline")
         return "   ".join([*cells, self.remark])
@@ -57,6 +58,17 @@ def kernel_table(context: snugrt.Context) -> str:
         totals[kernel.op] += round(kernel.microseconds)
         lines.append(f"{kernel.microseconds:9.1f}  {kernel.op:20}{kernel.kernel:36}{kernel.node}")
     return "\n".join([f"microseconds by operator: {dict(totals.most_common())}", *lines])
+
+
+def on_new_pictures(runtime: snugrt.Runtime, engine: snugrt.Engine, image: cases.Array) -> float:
+    """Median milliseconds over pictures seen once, whose counts of candidates need new plans."""
+    times = []
+    for shift in range(1, 31):
+        picture = runtime.to_device(np.roll(image, (11 * shift, 17 * shift), (2, 3)))
+        start = time.perf_counter()
+        engine.run({"image": picture})
+        times.append(time.perf_counter() - start)
+    return median(times) * 1000
 
 
 def prepare_peers(
@@ -94,6 +106,8 @@ def compare(
         stats = engine.stats()
         shares = ", ".join(f"{who} {answers.recall(found[who], expected):.0%}" for who in found)
         result.remark = f"{stats.size_waits / stats.runs:.0f} waits; fp32's boxes found: {shares}"
+        fresh = on_new_pictures(runtime, engine, request["image"])
+        result.remark += f"; {fresh:.2f} ms on new pictures"
     for who, answer in found.items():
         answers.require_close(f"{who} ({result})", answer, expected, "fp16")
     return result
