@@ -21,9 +21,10 @@ struct sn_device {
     bool is_host;  /* device memory is host memory, and work is done when a call returns */
     bool has_half; /* fp16 and bf16 arithmetic is worth using */
     bool has_tf32;
-    bool has_bf16_products; /* without has_half: products can round float32 operands to bf16 */
-    size_t granularity;     /* of addresses and sizes in reserve, create_pages and map */
-    size_t capacity;        /* all the memory that the device has */
+    bool has_bf16_products;   /* without has_half: products can round float32 operands to bf16 */
+    size_t granularity;       /* of addresses and sizes in reserve, create_pages and map */
+    size_t capacity;          /* all the memory that the device has */
+    struct sn_extras *extras; /* NULL, or what .snug files save and bring (base/extras.h) */
 };
 
 typedef struct sn_device_options {

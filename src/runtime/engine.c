@@ -1,6 +1,7 @@
 /* Describes, saves and releases engines. */
 #include "runtime/engine.h"
 
+#include "base/extras.h"
 #include "ir/debug.h"
 
 snug_status snug_engine_save(snug_engine *engine, const char *path) {
@@ -12,7 +13,16 @@ snug_status snug_engine_save(snug_engine *engine, const char *path) {
                             .fp32_nodes = engine->options.fp32_nodes,
                             .fp32_node_count = engine->options.fp32_node_count,
                             .loop_limit = engine->options.loop_limit};
-    return sn_source_save(engine->source, &settings, (sn_span){0}, path);
+    sn_extras *extras = engine->runtime->device->extras;
+    if (extras == NULL) {
+        return sn_source_save(engine->source, &settings, (sn_span){0}, path);
+    }
+    sn_blob *packed = NULL;
+    SN_TRY(sn_extras_pack(extras, &packed));
+    snug_status status =
+        sn_source_save(engine->source, &settings, (sn_span){packed->data, packed->size}, path);
+    sn_blob_release(packed);
+    return status;
 }
 
 void snug_engine_release(snug_engine *engine) {

@@ -1,6 +1,7 @@
 /* Loads engines, and builds them at once or when they are first needed. */
 #include <string.h>
 
+#include "base/extras.h"
 #include "passes/pipeline.h"
 #include "runtime/engine.h"
 
@@ -129,6 +130,9 @@ static snug_status start(snug_engine *engine) {
     }
     SN_TRY(sn_check_form_of_profiles(options->profiles, options->profile_count));
     SN_TRY(adopt_node_names(engine));
+    if (engine->runtime->device->extras != NULL) {
+        sn_extras_unpack(engine->runtime->device->extras, sn_source_extras(engine->source));
+    }
     return options->deferred ? describe_without_building(engine) : build(engine, false);
 }
 

@@ -107,10 +107,40 @@ static void extras_that_are_cut_short_give_their_whole_entries(void **state) {
     sn_blob_release(packed);
 }
 
+static void extras_travel_in_the_file(void **state) {
+    snug_runtime *runtime = open_runtime(state, (snug_runtime_options){.no_cache = true});
+    sn_extras extras;
+    sn_extras_start(&extras);
+    put_text(&extras, 7, "tuned");
+    device_of(runtime)->extras = &extras;
+    ladder model = load_ladder(runtime, 2, 1, NULL);
+    assert_ok(snug_engine_save(model.engine, path));
+    snug_engine_release(model.engine);
+    sn_extras_release(&extras);
+
+    /* A device without extras passes them on. */
+    device_of(runtime)->extras = NULL;
+    assert_ok(snug_engine_load(runtime, path, NULL, &model.engine));
+    assert_ok(snug_engine_save(model.engine, path));
+    snug_engine_release(model.engine);
+
+    sn_extras_start(&extras);
+    device_of(runtime)->extras = &extras;
+    assert_ok(snug_engine_load(runtime, path, NULL, &model.engine));
+    assert_holds(&extras, 7, "tuned");
+    assert_int_equal(truncate(path, 0), 0);
+    run_ladder(&model, 3);
+    snug_engine_release(model.engine);
+    device_of(runtime)->extras = NULL;
+    sn_extras_release(&extras);
+    close_runtime(runtime);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(inline_weights_are_borrowed),
         cmocka_unit_test(extras_that_are_cut_short_give_their_whole_entries),
+        ON_BOTH_DEVICES(extras_travel_in_the_file),
     };
     return cmocka_run_group_tests(tests, name_file, remove_file);
 }

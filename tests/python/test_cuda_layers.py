@@ -280,6 +280,34 @@ def test_tiles_and_libraries_compete(fresh_runtime, tuning_log):
     assert all(name in tuning_log.read_text() for name in ("tile:", "cudnn:", "cublaslt:"))
 
 
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_an_engine_file_brings_its_tuning_and_cubins(
+    fresh_runtime, tuning_log, tmp_path, has_cache
+):
+    inputs = {"x": random(2, 64, 14, 14), "z": random(3, 100)}
+    constants = {"w": weights(64, 64, 3, 3), "v": weights(32, 64, 1, 1)}
+    nodes = [node("Conv", "x w", "c", pads=[1] * 4), node("Conv", "c v", "y")]
+    nodes += [node("Sin", "z", "s"), node("Mul", "s z", "u")]
+    model = make_model(nodes, inputs, "y u", constants)
+    shapes = {name: array.shape for name, array in inputs.items()}
+    engine = load(fresh_runtime, model, "fp16")
+    engine.tune(shapes)
+    engine.save(tmp_path / "tuned.snug")
+    contests = tuning_log.read_text()
+    assert " us " in contests
+    assert list(tmp_path.glob("kernels/*.cubin"))
+
+    empty = tmp_path / "empty"
+    options = {"cache_dir": empty} if has_cache else {"cache": False}
+    loaded = snugrt.Runtime(fresh_runtime.device.name, **options).load(tmp_path / "tuned.snug")
+    loaded.tune(shapes)
+    assert_outputs_close(loaded.run(inputs), reference(model, inputs), "fp16")
+    assert layer_kernels(loaded, inputs) == layer_kernels(engine, inputs)
+    assert tuning_log.read_text() == contests
+    # Anything compiled or tuned again would have been stored.
+    assert [*empty.glob("kernels/*"), *empty.glob("tuning/*")] == []
+
+
 @pytest.mark.parametrize(("axis", "is_copied"), [(1, False), (3, True)])
 def test_convolutions_write_into_their_concatenation(cuda_runtime, axis, is_copied):
     inputs = {"x": random(2, 32, 9, 10)}

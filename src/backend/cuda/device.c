@@ -2,6 +2,7 @@
 #include "backend/cuda/calls.h"
 #include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/layers/layers.h"
+#include "base/extras.h"
 #include "base/memory.h"
 
 #define LOWEST_CAPABILITY 80
@@ -52,6 +53,11 @@ static snug_status start(sn_cuda_device *device, const sn_device_options *option
             return sn_fail_host_memory();
         }
     }
+    base->extras = sn_alloc(1, sizeof *base->extras);
+    if (base->extras == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_extras_start(base->extras);
     SN_TRY(sn_cuda_open_libraries(device));
     SN_TRY(SN_DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->handle));
     return sn_cuda_find_granularity(base);
@@ -69,6 +75,10 @@ static void close_device(sn_device *base) {
         sn_driver.cuDevicePrimaryCtxRelease(device->handle);
     }
     pthread_mutex_destroy(&device->capturing);
+    if (base->extras != NULL) {
+        sn_extras_release(base->extras);
+        sn_free(base->extras);
+    }
     sn_free(device->cache_dir);
     sn_free(device);
 }

@@ -70,7 +70,7 @@ static snug_status compile(const char *source, int capability, sn_blob **cubin) 
     return status;
 }
 
-static snug_status key_of(const char *source, int capability, sn_digest *key) {
+snug_status sn_cubin_key(const char *source, int capability, sn_digest *key) {
     int major = 0;
     int minor = 0;
     SN_TRY(sn_load_nvrtc());
@@ -119,7 +119,7 @@ snug_status sn_cubin_obtain(const char *source, int capability, const char *cach
         return compile(source, capability, cubin);
     }
     sn_digest key;
-    SN_TRY(key_of(source, capability, &key));
+    SN_TRY(sn_cubin_key(source, capability, &key));
     sn_text text = {0};
     char *path = NULL;
     sn_text_append(&text, "%s/kernels/%016" PRIx64 "%016" PRIx64 ".cubin", cache_dir, key.high,

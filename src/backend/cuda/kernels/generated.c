@@ -1,12 +1,14 @@
 /* The table of generated kernels, and the threads that compile them. */
 #include "backend/cuda/kernels/generated.h"
 
+#include <elf.h>
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
 
 #include "backend/cuda/kernels/cubin.h"
 #include "backend/cuda/kernels/items.h"
+#include "base/extras.h"
 #include "base/map.h"
 
 typedef struct identity {
@@ -99,17 +101,41 @@ static snug_status load_cubin(sn_generated *kernel, const sn_blob *cubin) {
     return SNUG_OK;
 }
 
+static snug_status load_in_context(sn_generated *kernel, const sn_blob *cubin) {
+    sn_cuda_scope scope = sn_cuda_enter(kernel->key.device);
+    snug_status status = load_cubin(kernel, cubin);
+    sn_cuda_leave(scope);
+    return status;
+}
+
+/* The driver would take anything but ELF for text, and read on to a zero. */
+static bool load_extra(sn_generated *kernel, sn_digest key) {
+    sn_blob *cubin = sn_extras_get(kernel->key.device->extras, key);
+    bool is_loaded = cubin != NULL && cubin->size > sizeof(Elf64_Ehdr) &&
+                     memcmp(cubin->data, ELFMAG, SELFMAG) == 0 &&
+                     load_in_context(kernel, cubin) == SNUG_OK;
+    sn_blob_release(cubin);
+    return is_loaded;
+}
+
 static snug_status build(sn_generated *kernel) {
     const sn_cuda_device *device = sn_cuda(kernel->key.device);
+    sn_digest key = {0};
+    snug_status status = sn_cubin_key(kernel->source, device->capability, &key);
+    if (status == SNUG_OK && load_extra(kernel, key)) {
+        return SNUG_OK;
+    }
     sn_blob *cubin = NULL;
-    snug_status status =
-        sn_cubin_obtain(kernel->source, device->capability, device->cache_dir, &cubin);
+    if (status == SNUG_OK) {
+        status = sn_cubin_obtain(kernel->source, device->capability, device->cache_dir, &cubin);
+    }
     if (status != SNUG_OK) {
         return status == SNUG_DEVICE_UNAVAILABLE ? SNUG_OK : status;
     }
-    sn_cuda_scope scope = sn_cuda_enter(&device->base);
-    status = load_cubin(kernel, cubin);
-    sn_cuda_leave(scope);
+    status = load_in_context(kernel, cubin);
+    if (status == SNUG_OK) {
+        sn_extras_put(device->base.extras, key, (sn_span){cubin->data, cubin->size});
+    }
     sn_blob_release(cubin);
     return status;
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/extras.h"
 #include "base/file.h"
 #include "base/map.h"
 #include "base/text.h"
@@ -43,35 +44,56 @@ static void append_name(sn_text *path, sn_digest key) {
     sn_text_append(path, "/%016" PRIx64 "%016" PRIx64, key.high, key.low);
 }
 
-bool sn_read_record(const sn_cuda_device *device, const sn_problem *problem, sn_recipe *recipe) {
-    if (device->cache_dir == NULL) {
+/* Takes over `content`, which may be NULL. */
+static bool decode(sn_blob *content, sn_digest key, record *found) {
+    bool is_whole = content != NULL && content->size == sizeof *found;
+    if (is_whole) {
+        memcpy(found, content->data, sizeof *found);
+    }
+    sn_blob_release(content);
+    if (!is_whole) {
         return false;
     }
-    sn_digest key = key_of(device, problem);
+    const sn_recipe *recipe = &found->recipe;
+    const record expected = make_record(key, recipe);
+    return memcmp(&expected, found, sizeof expected) == 0 && recipe->solver < SN_SOLVER_ELEMENTS &&
+           recipe->form <= SN_FORM_BARE && recipe->rank >= 0 &&
+           recipe->workspace_size <= SN_MAX_BYTES;
+}
+
+static sn_blob *read_from_cache(const sn_cuda_device *device, sn_digest key) {
+    if (device->cache_dir == NULL) {
+        return NULL;
+    }
     sn_text path = {0};
     append_folder(&path, device);
     append_name(&path, key);
     sn_blob *content = NULL;
-    bool found = !path.failed && sn_file_read(sn_text_peek(&path), &content) == SNUG_OK &&
-                 content->size == sizeof(record);
-    if (found) {
-        memcpy(recipe, (const char *)content->data + offsetof(record, recipe), sizeof *recipe);
-        const record expected = make_record(key, recipe);
-        found = memcmp(&expected, content->data, sizeof expected) == 0 &&
-                recipe->solver < SN_SOLVER_ELEMENTS && recipe->form <= SN_FORM_BARE &&
-                recipe->rank >= 0 && recipe->workspace_size <= SN_MAX_BYTES;
-    }
-    sn_blob_release(content);
+    bool is_read = !path.failed && sn_file_read(sn_text_peek(&path), &content) == SNUG_OK;
     sn_text_release(&path);
-    return found;
+    return is_read ? content : NULL;
+}
+
+/* The cache comes first, since its records were measured on this machine. */
+bool sn_read_record(const sn_cuda_device *device, const sn_problem *problem, sn_recipe *recipe) {
+    sn_digest key = key_of(device, problem);
+    record found;
+    if (decode(read_from_cache(device, key), key, &found)) {
+        sn_extras_put(device->base.extras, key, (sn_span){&found, sizeof found});
+    } else if (!decode(sn_extras_get(device->base.extras, key), key, &found)) {
+        return false;
+    }
+    *recipe = found.recipe;
+    return true;
 }
 
 void sn_write_record(const sn_cuda_device *device, const sn_problem *problem,
                      const sn_recipe *recipe) {
+    const record made = make_record(key_of(device, problem), recipe);
+    sn_extras_put(device->base.extras, made.key, (sn_span){&made, sizeof made});
     if (device->cache_dir == NULL) {
         return;
     }
-    const record made = make_record(key_of(device, problem), recipe);
     sn_text path = {0};
     append_folder(&path, device);
     bool has_folder = !path.failed && sn_make_folders(sn_text_peek(&path)) == SNUG_OK;

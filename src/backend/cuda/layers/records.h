@@ -1,4 +1,4 @@
-/* Tuning results in the cache folder, a file for each problem. */
+/* Tuning results in the cache folder, a file for each problem, and in the device's extras. */
 #pragma once
 
 #include "backend/cuda/layers/method.h"
