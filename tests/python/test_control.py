@@ -303,7 +303,7 @@ def test_loop_with_weights_survives_a_save(runtime, tmp_path):
 @pytest.fixture
 def half_runtime(runtime, device):
     if device == "cpu":
-        pytest.skip("the CPU computes in fp32 whatever is asked")
+        pytest.skip("the CPU keeps its tensors in fp32")
     return runtime
 
 

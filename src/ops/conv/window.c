@@ -85,7 +85,7 @@ static snug_status read_padding(const sn_node *node, description *described) {
     described->padding = (padding)found;
 
     sn_window *window = &described->window;
-    int64_t pads[2 * SN_MAX_SPATIAL_RANK];
+    int64_t pads[2 * SN_MAX_SPATIAL_RANK] = {0};
     SN_TRY(read_list(node, "pads", 2 * window->rank, 0, pads));
     for (int axis = 0; axis < window->rank && described->padding == PADDING_EXPLICIT; axis++) {
         window->pads_begin[axis] = pads[axis];
