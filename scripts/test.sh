@@ -72,12 +72,13 @@ run_ctest() {
 }
 
 run_pytest() {
-    python -m pytest -q -rs --numprocesses "$jobs" --timeout 600 --junitxml "$reports/junit.xml" "$@"
+    python -m pytest -q -rfE --numprocesses "$jobs" --timeout 600 --junitxml "$reports/junit.xml" "$@"
 }
 
 # Python itself leaks and has no sanitizer, so the C tests and the program look for leaks.
 run_pytest_sanitized() {
-    PYTHONPATH=$PWD/build-asan/python:$PWD SNUG_DEVICES=cpu,test ASAN_OPTIONS=detect_leaks=0 \
+    PYTHONPATH=$PWD/build-asan/python:$PWD SNUG_DEVICES=cpu,test \
+        ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
         LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)" \
         run_pytest "$@"
 }
@@ -102,7 +103,7 @@ suite "Python tests under ASan and UBSan" \
 
 check "build with TSan" \
     build_quietly build-tsan -DSNUG_SANITIZE=thread -DSNUG_CUDA=OFF -DSNUG_CPU=OFF -DSNUG_CLI=OFF
-suite "thread tests under TSan" run_ctest build-tsan --tests-regex threads
+suite "thread tests under TSan" run_ctest build-tsan --tests-regex 'threads|background'
 
 check fuzzers scripts/fuzz.sh 10
 

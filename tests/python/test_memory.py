@@ -173,6 +173,8 @@ def test_a_caller_may_supply_the_scratch(fresh):
     context.set_scratch(runtime.empty([need], np.uint8))
     for _ in range(WARM):
         assert_close(context.run()["y"], expected)
+    # Tuning borrows from the pool while it runs.
+    model.engine.wait_tuned()
     assert runtime.memory().scratch == 0
 
 

@@ -92,17 +92,32 @@ static bool remove_region(sn_device *base, const void *address) {
     return unused;
 }
 
+/* A small integer followed by padding can look like an address and be redirected. A distance that
+ * is a multiple of 4 GiB leaves the integer's own bytes as they were. */
+static size_t shadow_distance(size_t size) {
+    return sn_round_up(size, (size_t)1 << 32);
+}
+
+static void unmap_with_shadow(char *memory, size_t size) {
+    munmap(memory, size);
+    munmap(memory + shadow_distance(size), size);
+}
+
 static snug_status reserve(sn_device *device, size_t size, void **address) {
     if (size == 0 || size % device->granularity != 0) {
         return break_rule(device, "a reservation is not a multiple of the granularity");
     }
-    char *memory = mmap(NULL, 2 * size, PROT_NONE, INACCESSIBLE, -1, 0);
+    size_t distance = shadow_distance(size);
+    char *memory = mmap(NULL, distance + size, PROT_NONE, INACCESSIBLE, -1, 0);
     if (memory == MAP_FAILED) {
         return sn_fail(SNUG_OUT_OF_MEMORY, "cannot reserve %zu bytes of addresses", size);
     }
-    snug_status status = add_region(device, memory, memory + size, size);
+    if (distance > size) {
+        munmap(memory + size, distance - size);
+    }
+    snug_status status = add_region(device, memory, memory + distance, size);
     if (status != SNUG_OK) {
-        munmap(memory, 2 * size);
+        unmap_with_shadow(memory, size);
         return status;
     }
     *address = memory;
@@ -111,7 +126,7 @@ static snug_status reserve(sn_device *device, size_t size, void **address) {
 
 static void unreserve(sn_device *device, void *address, size_t size) {
     if (remove_region(device, address)) {
-        munmap(address, 2 * size);
+        unmap_with_shadow(address, size);
     }
 }
 
