@@ -22,6 +22,8 @@ DISPUTED = {
     # Before onnx 1.24 it aligns corners to a fractional output size.
     "test_resize_downsample_scales_cubic_align_corners",
     "test_resize_downsample_scales_linear_align_corners",
+    # Before onnx 1.24 it reads the indices as if no output shape were given.
+    "test_maxunpool_export_with_output_shape",
 }
 
 # These want LogSoftmax right to within 1e-10 near zero. They count as not passed.
