@@ -170,8 +170,8 @@ def plans(mark: Mark, arguments: argparse.Namespace) -> str:
         for shape in (cases.usual_shape(name), cases.large_shape(name)):
             need = engine.memory_for({"image": shape})
             excesses.append((need.scratch / need.live - 1, name))
-    excess, name = max(excesses)
-    return f"the loosest of {len(excesses)} is {name}'s, {excess:.2%} above live (target: 2%)"
+    loosest = ", ".join(f"{name} {excess:.2%}" for excess, name in sorted(excesses)[:-4:-1])
+    return f"the loosest of {len(excesses)}, above their live bytes (target: 2%): {loosest}"
 
 
 def _in_tenths(mark: Mark, runtime: snugrt.Runtime, count: int, step: Callable[[], object]) -> None:
