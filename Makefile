@@ -3,7 +3,7 @@
 
 all:
 	scripts/setup.sh build
-	scripts/build.sh build -DSNUG_PYTHON=ON
+	scripts/build.sh build -DSNUG_PYTHON=ON -USNUG_CUDA_ARCHITECTURES
 
 demo: all
 	scripts/setup.sh demo

@@ -88,7 +88,10 @@ check "ruff format" ruff format --check --quiet
 check ruff ruff check --quiet
 check mypy mypy
 
-check build build_quietly build -DSNUG_PYTHON=ON
+# Without a GPU the kernels are only compiled, and one architecture takes a third of the time.
+architectures=-USNUG_CUDA_ARCHITECTURES
+nvidia-smi -L >/dev/null 2>&1 || architectures=-DSNUG_CUDA_ARCHITECTURES=90a-real
+check build build_quietly build -DSNUG_PYTHON=ON "$architectures"
 check clang-tidy tidy_c
 suite "Python tests" run_pytest
 

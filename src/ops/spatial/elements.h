@@ -94,7 +94,7 @@ SN_ELEMENT void sn_deform_element(const sn_deform_args *args, int64_t index) {
     double sum = sn_get(&args->bias, filter, 0, 0, 0);
     for (int64_t item = 0; item < channels * taps; item++) {
         int64_t tap[SN_MAX_RANK] = {0};
-        double position[SN_MAX_SPATIAL_RANK];
+        double position[SN_MAX_SPATIAL_RANK] = {0};
         sn_unravel(weights, filter * channels * taps + item, tap);
         int64_t channel = first + tap[1];
         int64_t group = channel / (args->input.dims[1] / args->offset_groups);
