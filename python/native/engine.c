@@ -348,13 +348,7 @@ METHOD(engine_build) {
 }
 
 METHOD(engine_wait_tuned) {
-    snug_engine *engine = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&", to_engine, &engine)) {
-        return NULL;
-    }
-    snug_status status;
-    WITHOUT_GIL(status = snug_engine_wait_tuned(engine));
-    return none_or_raise(status);
+    return act_on_engine(arguments, snug_engine_wait_tuned);
 }
 
 METHOD(engine_evict) {
