@@ -5,6 +5,9 @@
 /* Nearly every plan reaches its lower bound long before this is spent. */
 #define THOROUGH_WORK (SN_WORK_PER_SECOND / 16)
 
+/* For the rare plan that is then still more than a hundredth above it. */
+#define LOOSE_PLAN_WORK (SN_WORK_PER_SECOND / 4)
+
 static int operand_count(const sn_step *step) {
     return step->input_count + step->output_count;
 }
@@ -106,6 +109,16 @@ static snug_status list_blocks(const sn_tracer *tracer, sn_block *blocks, size_t
     return SNUG_OK;
 }
 
+/* Blocks that an earlier segment fixed may put `live` out of reach, so they get no second try. */
+static snug_status tighten(sn_block *blocks, size_t count, size_t live) {
+    SN_TRY(sn_place_tightly(blocks, count, THOROUGH_WORK));
+    bool deserves_more = sn_blocks_extent(blocks, count) > live + live / 100;
+    for (size_t i = 0; i < count; i++) {
+        deserves_more &= !blocks[i].fixed;
+    }
+    return deserves_more ? sn_place_tightly(blocks, count, LOOSE_PLAN_WORK) : SNUG_OK;
+}
+
 static snug_status place_buffers(sn_tracer *tracer, sn_effort effort) {
     sn_plan *plan = &tracer->segment->plan;
     sn_block *blocks = sn_arena_alloc(&tracer->arena, tracer->buffers.count, sizeof *blocks);
@@ -115,11 +128,11 @@ static snug_status place_buffers(sn_tracer *tracer, sn_effort effort) {
     size_t count = 0;
     SN_TRY(list_blocks(tracer, blocks, &count));
     SN_TRY(sn_place_quickly(blocks, count));
+    SN_TRY(sn_blocks_live(blocks, count, &plan->live_size));
     if (effort == SN_EFFORT_THOROUGH) {
-        SN_TRY(sn_place_tightly(blocks, count, THOROUGH_WORK));
+        SN_TRY(tighten(blocks, count, plan->live_size));
     }
     SN_TRY(sn_blocks_check(blocks, count));
-    SN_TRY(sn_blocks_live(blocks, count, &plan->live_size));
     plan->scratch_size = sn_blocks_extent(blocks, count);
 
     snug_plan_buffer *report = sn_arena_alloc(&tracer->segment->arena, count, sizeof *report);
