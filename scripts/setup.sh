@@ -23,9 +23,16 @@ install_system() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+run_pip() {
+    .venv/bin/pip install --quiet --disable-pip-version-check --no-compile "$@"
+}
+
+# uv installs PyTorch in a fraction of pip's time, but does not read pip's settings, such as a
+# private index. So pip takes over where uv fails.
 install_python() {
     [ -x .venv/bin/pip ] || python3 -m venv .venv
-    .venv/bin/pip install --quiet --disable-pip-version-check --no-compile "$@"
+    [ -x .venv/bin/uv ] || run_pip uv
+    .venv/bin/uv pip install --quiet --python .venv/bin/python "$@" || run_pip "$@"
 }
 
 has_toolkit() {
