@@ -125,7 +125,7 @@ def test_linear_depths(cpu, depth):
         ((5, 530, 2, 2), {"auto_pad": "SAME_LOWER"}),
         ((24, 3, 4, 4), {"strides": [4, 4]}),
         ((12, 6, 1, 7), {"pads": [0, 3, 0, 3]}),
-        ((12, 4, 3, 3), {"pads": [1] * 4, "group": 3}),
+        ((15, 4, 3, 3), {"pads": [1] * 4, "group": 3}),
         ((40, 9, 3, 3), {"strides": [2, 2], "group": 2}),
         ((10, 1, 3, 3), {"pads": [1] * 4, "group": 5}),
     ],
@@ -165,6 +165,20 @@ def test_depthwise(cpu, channels, size, stride, dilation):
         strides=[stride] * 2,
         dilations=[dilation] * 2,
     )
+
+
+@pytest.mark.parametrize("width, groups", [(2, 3), (2, 9), (4, 2), (4, 7), (8, 2), (8, 5)])
+@pytest.mark.parametrize("size, stride", [(1, 1), (3, 1), (3, 2), (5, 1)])
+def test_narrow_groups(cpu, width, groups, size, stride):
+    weights = (width * groups, width, size, size)
+    window = {"pads": [size // 2] * 4, "strides": [stride] * 2}
+    check_conv(cpu, "depthwise", weights, [(2, 5, 6), (1, 9, 45)], group=groups, **window)
+
+
+def test_a_nan_stays_in_its_group(cpu):
+    x = random(1, 16, 4, 9)
+    x[0, 5, 2, 3] = np.nan
+    check_op(cpu, "depthwise", "Conv", [x, Const(random(16, 4, 3, 3))], group=4)
 
 
 @pytest.mark.parametrize("columns", [1, 16, 70])
@@ -421,6 +435,13 @@ def test_global_pools(cpu, op):
     check_shapes(cpu, "reduce", [identity_pool("x", "p"), node(op, "p", "y")], {}, shapes)
 
 
+@pytest.mark.parametrize("op", ["Mean", "Max", "Min", "L2"])
+def test_tall_reductions_in_bands(cpu, op):
+    shapes = [(33, 1030), (49, 960), (785, 129), (20000, 2)]
+    nodes = [node("Add", "x one", "s"), node(f"Reduce{op}", "s axes", "y")]
+    check_shapes(cpu, "reduce", nodes, {"axes": ints(0), "one": np.float32(-5)}, shapes)
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_long_sums_stay_accurate(cpu, axis):
     x = np.full((1 << 20, 2) if axis == 0 else (2, 1 << 20), 0.1, np.float32)
@@ -544,6 +565,24 @@ def test_threads_share_an_engine(cpu):
     with ThreadPoolExecutor(4) as pool:
         for index, outputs in enumerate(pool.map(engine.run, requests * 8)):
             assert_outputs_close(outputs, expected[index % 4])
+
+
+@pytest.mark.parametrize("threads", [2, 7])
+def test_results_repeat_whichever_thread_takes_a_piece(cpu_runtime, threads):
+    nodes = [
+        node("Conv", "x first", "a", pads=[1] * 4),
+        node("Tanh", "a", "b"),
+        node("Conv", "b second", "c"),
+        node("Gelu", "c", "d"),
+        node("GlobalAveragePool", "d", "mean"),
+        node("Mul", "d mean", "y"),
+    ]
+    constants = {"first": random(70, 32, 3, 3) / 17, "second": random(300, 70, 1, 1) / 8}
+    model = make_model(nodes, {"x": (np.float32, [1, 32, "h", "w"])}, ["y"], constants)
+    requests = [{"x": random(1, 32, *size)} for size in [(5, 7), (53, 41)]]
+    engine = check_model(snugrt.Runtime(device="cpu", threads=threads), model, *requests)
+    for inputs in requests:
+        assert len({engine.run(inputs)["y"].tobytes() for _ in range(10)}) == 1
 
 
 def resident_bytes():

@@ -1,15 +1,18 @@
 /* Parallel loops, and how many threads the process may use. */
 #include "backend/cpu/threads.h"
 
+#include <limits.h>
 #include <omp.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define CYCLES_PER_WORKER 6000.0
+#define HELPED_NEIGHBOURS 3
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
 int sn_cpu_workers(const sn_device *device, int64_t count, double cost) {
@@ -21,23 +24,91 @@ int sn_cpu_workers(const sn_device *device, int64_t count, double cost) {
     return (int)SN_MAX(workers, 1);
 }
 
+/* A worker's pieces. Whoever lowers `left` from above zero owns one more: the worker its next, and
+ * a neighbour the last. */
+typedef struct range {
+    _Alignas(64) _Atomic int64_t left;
+    _Atomic int64_t end;
+} range;
+
+/* One worker's view. Alone, it needs no ranges. */
+struct sn_cpu_queue {
+    range *ranges;
+    int workers, worker;
+    int distance; /* to the worker whose range it takes from */
+    int64_t next, end;
+};
+
+bool sn_cpu_take(sn_cpu_queue *queue, int64_t *piece) {
+    if (queue->ranges == NULL) {
+        *piece = queue->next++;
+        return *piece < queue->end;
+    }
+    for (; queue->distance <= SN_MIN(queue->workers - 1, HELPED_NEIGHBOURS); queue->distance++) {
+        range *from = &queue->ranges[(queue->worker + queue->distance) % queue->workers];
+        if (atomic_fetch_sub(&from->left, 1) > 0) {
+            *piece = queue->distance == 0 ? queue->next++ : atomic_fetch_sub(&from->end, 1) - 1;
+            return true;
+        }
+    }
+    return false;
+}
+
+void sn_cpu_share_out(const sn_device *device, int workers, int64_t pieces, sn_cpu_taker taker,
+                      const void *context) {
+    if (workers == 1) {
+        taker(context, &(sn_cpu_queue){.end = pieces}, 0);
+        return;
+    }
+    bool balances = pieces > workers;
+    range *ranges =
+        __builtin_alloca_with_align((size_t)workers * sizeof *ranges, CHAR_BIT * _Alignof(range));
+    for (int worker = 0; worker < workers && balances; worker++) {
+        int64_t end = sn_share_start(pieces, workers, worker + 1);
+        atomic_init(&ranges[worker].end, end);
+        atomic_init(&ranges[worker].left, end - sn_share_start(pieces, workers, worker));
+    }
+    range *shared = balances ? ranges : NULL;
+    /* The team is always whole, because libgomp ends the threads that a smaller one leaves out.
+     * OpenMP may still give fewer threads, which then stand in for the others. */
+#pragma omp parallel num_threads(device->threads)
+    for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
+        sn_cpu_queue queue = {
+            .ranges = shared,
+            .workers = workers,
+            .worker = worker,
+            .next = sn_share_start(pieces, workers, worker),
+            .end = sn_share_start(pieces, workers, worker + 1),
+        };
+        taker(context, &queue, worker);
+    }
+}
+
+typedef struct loop {
+    sn_cpu_body body;
+    const void *context;
+    int64_t count, pieces;
+} loop;
+
+static void run_pieces(const void *context, sn_cpu_queue *queue, int worker) {
+    loop own = *(const loop *)context;
+    for (int64_t piece = 0; sn_cpu_take(queue, &piece);) {
+        own.body(own.context, sn_share_start(own.count, own.pieces, piece),
+                 sn_share_start(own.count, own.pieces, piece + 1), worker);
+    }
+}
+
 void sn_cpu_parallel(const sn_device *device, int64_t count, double cost, sn_cpu_body body,
                      const void *context) {
-    int wanted = sn_cpu_workers(device, count, cost);
-    if (wanted == 1) {
+    int workers = sn_cpu_workers(device, count, cost);
+    if (workers == 1) {
         body(context, 0, count, 0);
         return;
     }
-    /* The team is always whole, because libgomp ends the threads that a smaller one leaves out. */
-#pragma omp parallel num_threads(device->threads)
-    {
-        int workers = SN_MIN(wanted, omp_get_num_threads());
-        int worker = omp_get_thread_num();
-        if (worker < workers) {
-            body(context, sn_share_start(count, workers, worker),
-                 sn_share_start(count, workers, worker + 1), worker);
-        }
-    }
+    double worthwhile = (double)count * cost / workers / SN_LEAST_PIECE_CYCLES;
+    int64_t each = (int64_t)SN_MAX(1, SN_MIN(worthwhile, SN_PIECES_PER_WORKER));
+    loop whole = {body, context, count, SN_MIN(count, each * workers)};
+    sn_cpu_share_out(device, workers, whole.pieces, run_pieces, &whole);
 }
 
 /* Reads up to two numbers from the start of a file, and returns how many there were. */

@@ -14,6 +14,24 @@ int sn_cpu_workers(const sn_device *device, int64_t count, double cost);
 void sn_cpu_parallel(const sn_device *device, int64_t count, double cost, sn_cpu_body body,
                      const void *context);
 
+/* The pieces of a loop that are still to be done. Each worker starts on an equal range of them, and
+ * one that finishes early takes from the end of its neighbours' ranges: cores differ in speed, by
+ * design or because they are shared. What a piece computes must not depend on who takes it. */
+typedef struct sn_cpu_queue sn_cpu_queue;
+
+/* Must call sn_cpu_take until that returns false. */
+typedef void (*sn_cpu_taker)(const void *context, sn_cpu_queue *queue, int worker);
+
+/* Runs `taker` on up to `workers` threads, and returns when all pieces are done. */
+void sn_cpu_share_out(const sn_device *device, int workers, int64_t pieces, sn_cpu_taker taker,
+                      const void *context);
+
+bool sn_cpu_take(sn_cpu_queue *queue, int64_t *piece);
+
+/* A smaller piece would not repay its taking, and a worker needs no more than so many. */
+#define SN_LEAST_PIECE_CYCLES 16000.0
+#define SN_PIECES_PER_WORKER 16
+
 /* The processors that the affinity mask and the control group's quota allow. */
 int sn_cpu_available_threads(void);
 

@@ -1,8 +1,12 @@
-/* Depthwise Conv in one or two dimensions, an output row to a task. */
+/* Conv in one or two dimensions, depthwise or with narrow groups, an output row to a task. */
 #include "backend/cpu/kernels/layer.h"
 #include "ops/elementwise/pointwise.h"
 
+/* Wider groups fill the tiles of a product. */
+#define MOST_GROUP_CHANNELS 8
+
 typedef struct depthwise_kernel {
+    int64_t group_channels;
     size_t weights;
 } depthwise_kernel;
 
@@ -16,8 +20,14 @@ static bool accepts(const sn_device *device, const sn_node *node) {
         return false;
     }
     const sn_type *weights = &node->inputs[SN_LAYER_WEIGHTS]->type;
-    return (weights->rank == 3 || weights->rank == 4) && weights->dims[1] == 1 &&
-           weights->dims[0] == sn_node_int(node, "group", 1);
+    if (weights->rank != 3 && weights->rank != 4) {
+        return false;
+    }
+    int64_t groups = sn_node_int(node, "group", 1);
+    int64_t channels = weights->dims[1];
+    return channels <= MOST_GROUP_CHANNELS && (channels & (channels - 1)) == 0 &&
+           weights->dims[0] % channels == 0 && weights->dims[0] / channels == groups &&
+           (groups > 1 || channels == 1);
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
@@ -31,15 +41,22 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     const float *bias = sn_layer_constant(kernel->node, SN_LAYER_BIAS);
     int64_t lanes = sn_cpu(kernel->device)->routines->lanes;
     int64_t channels = type->dims[0];
-    int64_t taps = sn_type_count(type) / channels;
+    int64_t passes = state->group_channels = type->dims[1];
+    int64_t taps = sn_type_count(type) / channels / passes;
+    int64_t length = 1 + passes * taps;
     float *packed = NULL;
-    SN_TRY(sn_layer_add_floats(image, sn_divide_up(channels, lanes) * lanes, 1 + taps,
+    SN_TRY(sn_layer_add_floats(image, sn_divide_up(channels, lanes) * lanes, length,
                                &state->weights, &packed));
     for (int64_t channel = 0; channel < channels; channel++) {
-        float *lane = packed + channel / lanes * lanes * (1 + taps) + channel % lanes;
-        lane[0] = bias != NULL ? bias[channel] : 0;
-        for (int64_t tap = 0; tap < taps; tap++) {
-            lane[(1 + tap) * lanes] = weights[channel * taps + tap];
+        int64_t first = channel / passes * passes;
+        float *group = packed + first / lanes * lanes * length + first % lanes;
+        group[(channel + 1) % passes] = bias != NULL ? bias[channel] : 0;
+        for (int64_t pass = 0; pass < passes; pass++) {
+            int64_t lane = (channel + 1 + pass) % passes; /* where this channel's sum then is */
+            for (int64_t tap = 0; tap < taps; tap++) {
+                group[(1 + pass * taps + tap) * lanes + lane] =
+                    weights[(channel * passes + lane) * taps + tap];
+            }
         }
     }
     return SNUG_OK;
@@ -59,6 +76,7 @@ static snug_status plan(sn_step *step) {
         .height = state->images.source.height,
         .width = state->images.source.width,
         .channels = state->images.source.channels,
+        .group_channels = ((const depthwise_kernel *)step->kernel->state)->group_channels,
         .kernel_height = y.kernel,
         .kernel_width = x.kernel,
         .row_dilation = y.dilation,
@@ -102,7 +120,7 @@ static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const depthwise_step *state = step->state;
     const sn_depthwise_row *row = &state->row;
     double cost = (double)(row->output_width * row->channels) *
-                  (double)(4 + row->kernel_height * row->kernel_width) / 8;
+                  (double)(4 + row->group_channels * row->kernel_height * row->kernel_width) / 8;
     sn_cpu_parallel(frame->device, step->outputs[0].tensor.dims[0] * state->images.output.height,
                     cost, convolve_rows, &(sn_cpu_job){step, frame});
     return SNUG_OK;

@@ -61,10 +61,10 @@ sn_layer_images sn_layer_view(const sn_step *step) {
     return images;
 }
 
-void sn_grid_run(const sn_grid *grid, sn_cpu_body body, const sn_step *step,
+void sn_grid_run(const sn_grid *grid, int64_t pieces, sn_cpu_taker taker, const sn_step *step,
                  const sn_frame *frame) {
-    sn_cpu_parallel(frame->device, grid->row_parts * grid->column_parts, grid->task_cycles, body,
-                    &(sn_cpu_job){step, frame});
+    sn_cpu_share_out(frame->device, sn_grid_tasks(grid), sn_grid_tasks(grid) * pieces, taker,
+                     &(sn_cpu_job){step, frame});
 }
 
 sn_grid sn_layer_choose_grid(const sn_step *step, int64_t rows, int64_t columns,

@@ -53,19 +53,27 @@ typedef struct sn_grid {
 sn_grid sn_layer_choose_grid(const sn_step *step, int64_t rows, int64_t columns,
                              double (*cycles)(const sn_step *step, int64_t rows, int64_t columns));
 
-/* Calls `body` on the tasks, with an sn_cpu_job as its context. */
-void sn_grid_run(const sn_grid *grid, sn_cpu_body body, const sn_step *step, const sn_frame *frame);
+/* Shares out so many pieces for each task, with an sn_cpu_job as the taker's context. */
+void sn_grid_run(const sn_grid *grid, int64_t pieces, sn_cpu_taker taker, const sn_step *step,
+                 const sn_frame *frame);
+
+static inline int sn_grid_tasks(const sn_grid *grid) {
+    return (int)(grid->row_parts * grid->column_parts);
+}
+
+/* One of `parts` nearly equal parts. */
+static inline sn_span sn_span_part(sn_span span, int64_t parts, int64_t index) {
+    int64_t count = span.end - span.first;
+    return (sn_span){span.first + sn_share_start(count, parts, index),
+                     span.first + sn_share_start(count, parts, index + 1)};
+}
 
 static inline sn_span sn_grid_rows(const sn_grid *grid, int64_t task) {
-    int64_t part = task / grid->column_parts;
-    return (sn_span){sn_share_start(grid->rows, grid->row_parts, part),
-                     sn_share_start(grid->rows, grid->row_parts, part + 1)};
+    return sn_span_part((sn_span){0, grid->rows}, grid->row_parts, task / grid->column_parts);
 }
 
 static inline sn_span sn_grid_columns(const sn_grid *grid, int64_t task) {
-    int64_t part = task % grid->column_parts;
-    return (sn_span){sn_share_start(grid->columns, grid->column_parts, part),
-                     sn_share_start(grid->columns, grid->column_parts, part + 1)};
+    return sn_span_part((sn_span){0, grid->columns}, grid->column_parts, task % grid->column_parts);
 }
 
 static inline const float *sn_layer_weights(const sn_frame *frame, size_t offset) {

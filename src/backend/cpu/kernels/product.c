@@ -11,6 +11,13 @@
 #define BLOCK_ROWS 96
 #define MOST_BLOCK_ROWS 256
 
+/* Of a thread's task; and the columns that an activation needs for a loop of its own. */
+#define MOST_PIECES 64
+#define LEAST_ACTIVATED 64
+
+/* What an output costs, in floats read, if it must move to another core's cache. */
+#define CROSSING_FLOATS 6
+
 /* With fewer channels, following a pointer for each pixel costs more than copying patches. */
 #define FEW_CHANNELS 16
 
@@ -209,7 +216,7 @@ static bool set_window(const sn_step *step, sn_product_step *state) {
 }
 
 /* Splitting the rows makes every thread read all the weights, and splitting the columns, all the
- * source. */
+ * source. Other kernels split the rows, so outputs that are split by columns change cores. */
 static double task_cycles(const sn_step *step, int64_t rows, int64_t panels) {
     const sn_product_kernel *kernel = step->kernel->state;
     double depth = (double)(kernel->taps * kernel->channels);
@@ -220,6 +227,9 @@ static double task_cycles(const sn_step *step, int64_t rows, int64_t panels) {
     }
     double floats =
         depth * columns + (double)rows * (double)(kernel->channels * kernel->groups) * 2;
+    if (panels < kernel->groups * kernel->panels.count) {
+        floats += (double)rows * columns * CROSSING_FLOATS;
+    }
     return (double)rows * (depth + 4) * columns / 16 + floats / 2;
 }
 
@@ -231,6 +241,21 @@ static snug_status plan_bfloat(sn_step *step, int workers, sn_product_step *stat
     int64_t rows = sn_divide_up(state->block_rows, SN_BFLOAT_TILE) * SN_BFLOAT_TILE;
     return sn_cpu_add_workspace(step, workers, state->rounded_pitch,
                                 (size_t)rows * sizeof(uint16_t), &state->rounded);
+}
+
+static void cut_tasks(const sn_product_kernel *kernel, sn_product_step *state) {
+    const sn_grid *grid = &state->grid;
+    int64_t rows = sn_divide_up(grid->rows, grid->row_parts);
+    state->block_rows = rows <= MOST_BLOCK_ROWS ? rows : BLOCK_ROWS;
+    state->blocks = sn_divide_up(rows, state->block_rows);
+    state->spans = 1;
+    if (sn_grid_tasks(grid) > 1) {
+        bool activates = !sn_activation_clamp(&state->activation).suffices;
+        int64_t narrowest = activates ? sn_divide_up(LEAST_ACTIVATED, kernel->panels.width) : 1;
+        double pieces = SN_MIN(grid->task_cycles / SN_LEAST_PIECE_CYCLES, MOST_PIECES);
+        int64_t most = grid->columns / grid->column_parts / narrowest;
+        state->spans = SN_MAX(1, SN_MIN((int64_t)pieces / state->blocks, most));
+    }
 }
 
 static snug_status plan(sn_step *step) {
@@ -259,9 +284,8 @@ static snug_status plan(sn_step *step) {
     if (state->winograd.block_tiles > 0) {
         return SNUG_OK;
     }
-    int64_t rows = sn_divide_up(state->grid.rows, state->grid.row_parts);
-    state->block_rows = rows <= MOST_BLOCK_ROWS ? rows : BLOCK_ROWS;
-    int workers = (int)(state->grid.row_parts * state->grid.column_parts);
+    cut_tasks(kernel, state);
+    int workers = sn_grid_tasks(&state->grid);
     if (kernel->bfloat != NULL) {
         SN_TRY(plan_bfloat(step, workers, state));
     }

@@ -42,6 +42,7 @@ typedef struct sn_product_step {
 
     sn_grid grid;
     int64_t block_rows;
+    int64_t blocks, spans; /* a task's rows and its panels are cut so, into the pieces of a queue */
     sn_share pointers, patches;
     sn_share rounded; /* for bf16: the rows of a block, with their taps end to end */
     int64_t rounded_pitch;

@@ -19,6 +19,8 @@ typedef struct task {
     float *patches;
     float *free_patch;
     uint16_t *rounded;
+    int64_t first_row;     /* of the block that the tables describe, or -1 */
+    int64_t rounded_group; /* whose channels of that block are in `rounded`, or -1 */
 } task;
 
 /* What a tap reads for output column x when some of it is padding. `line` is the offset of the
@@ -84,6 +86,8 @@ static void point_at_rows(task *work, int64_t first, int64_t count) {
     int64_t width = plan->output.dims[last];
     sn_cursor line = sn_cursor_at(plan->output.dims, last, first / width);
     work->free_patch = work->patches;
+    work->first_row = first;
+    work->rounded_group = -1;
     for (int64_t row = 0, x = first % width; row < count; x = 0, sn_cursor_advance(&line)) {
         int64_t run = SN_MIN(count - row, width - x);
         point_along((const float **)work->outputs + row, work->addresses.output, &plan->output,
@@ -97,7 +101,8 @@ static void point_at_rows(task *work, int64_t first, int64_t count) {
     }
 }
 
-static void round_rows(const task *work, int64_t rows, int64_t group) {
+static void round_rows(task *work, int64_t rows, int64_t group) {
+    work->rounded_group = group;
     const sn_product_step *plan = work->plan;
     const sn_product_kernel *kernel = work->kernel;
     size_t padding = (size_t)(kernel->bfloat_depth - plan->tap_count * plan->depth);
@@ -177,12 +182,12 @@ static void activate(const task *work, int64_t rows, int64_t first, int64_t coun
 }
 
 /* An activation that is no clamp follows in long loops, while the outputs are still cached. */
-static void multiply_block(const task *work, int64_t rows, sn_span span) {
+static void multiply_block(task *work, int64_t rows, sn_span span) {
     const sn_panels *panels = &work->kernel->panels;
     bool activates = !sn_activation_clamp(&work->plan->activation).suffices;
     int64_t activated = first_column(panels, span.first);
     for (int64_t panel = span.first; panel < span.end; panel++) {
-        if (work->kernel->bfloat != NULL && (panel == span.first || panel % panels->count == 0)) {
+        if (work->kernel->bfloat != NULL && panel / panels->count != work->rounded_group) {
             round_rows(work, rows, panel / panels->count);
         }
         multiply_panel(work, rows, panel / panels->count, panel % panels->count);
@@ -194,16 +199,27 @@ static void multiply_block(const task *work, int64_t rows, sn_span span) {
     }
 }
 
-static void run_task(task *work, sn_span all_rows, sn_span panels) {
-    const sn_product_step *plan = work->plan;
-    for (int64_t row = all_rows.first, rows = 0; row < all_rows.end; row += rows) {
-        /* The last two blocks share what is left, as a small one would wait for its weights. */
-        int64_t left = all_rows.end - row;
-        bool halves = left > plan->block_rows && left < 2 * plan->block_rows;
-        rows = halves ? left / 2 : SN_MIN(left, plan->block_rows);
-        point_at_rows(work, row, rows);
-        multiply_block(work, rows, panels);
+/* The last two blocks share what is left, as a small one would wait for its weights. */
+static sn_span block_of(const sn_product_step *plan, sn_span rows, int64_t block) {
+    int64_t whole = SN_MAX(0, plan->blocks - 2);
+    int64_t first = rows.first + SN_MIN(block, whole) * plan->block_rows;
+    if (block < whole) {
+        return (sn_span){first, first + plan->block_rows};
     }
+    return sn_span_part((sn_span){first, rows.end}, plan->blocks - whole, block - whole);
+}
+
+static void run_piece(task *work, int64_t piece) {
+    const sn_product_step *plan = work->plan;
+    int64_t block = piece / plan->spans;
+    int64_t index = block / plan->blocks;
+    sn_span rows = block_of(plan, sn_grid_rows(&plan->grid, index), block % plan->blocks);
+    if (rows.first != work->first_row) {
+        point_at_rows(work, rows.first, rows.end - rows.first);
+    }
+    sn_span panels = sn_grid_columns(&plan->grid, index);
+    multiply_block(work, rows.end - rows.first,
+                   sn_span_part(panels, plan->spans, piece % plan->spans));
 }
 
 sn_product_addresses sn_product_bind(const sn_cpu_job *job) {
@@ -218,7 +234,7 @@ sn_product_addresses sn_product_bind(const sn_cpu_job *job) {
     };
 }
 
-static void run_tasks(const void *context, int64_t begin, int64_t end, int worker) {
+static void run_tasks(const void *context, sn_cpu_queue *queue, int worker) {
     const sn_cpu_job *job = context;
     const sn_product_step *plan = job->step->state;
     float **pointers = sn_cpu_share(job->frame, job->step, plan->pointers, worker);
@@ -232,12 +248,13 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
         .sources = (const float **)pointers + 2 * plan->block_rows,
         .patches = sn_cpu_share(job->frame, job->step, plan->patches, worker),
         .rounded = sn_cpu_share(job->frame, job->step, plan->rounded, worker),
+        .first_row = -1,
     };
     if (work.kernel->bfloat != NULL) {
         work.kernel->bfloat->begin();
     }
-    for (int64_t index = begin; index < end; index++) {
-        run_task(&work, sn_grid_rows(&plan->grid, index), sn_grid_columns(&plan->grid, index));
+    for (int64_t piece = 0; sn_cpu_take(queue, &piece);) {
+        run_piece(&work, piece);
     }
     if (work.kernel->bfloat != NULL) {
         work.kernel->bfloat->end();
@@ -249,7 +266,7 @@ snug_status sn_product_launch(const sn_step *step, const sn_frame *frame) {
     if (plan->winograd.block_tiles > 0) {
         sn_winograd_launch(step, frame);
     } else {
-        sn_grid_run(&plan->grid, run_tasks, step, frame);
+        sn_grid_run(&plan->grid, plan->blocks * plan->spans, run_tasks, step, frame);
     }
     return SNUG_OK;
 }

@@ -8,6 +8,7 @@
 
 #define BLOCK_COLUMNS 128
 #define STRETCH_ROWS 64
+#define LEAST_BAND_ROWS 16
 
 typedef struct reduce_step {
     sn_reduce_kind kind;
@@ -18,6 +19,9 @@ typedef struct reduce_step {
     int64_t tasks[SN_MAX_RANK];
     sn_tensor reduced; /* the input's other axes */
     int64_t count;     /* of elements behind each result */
+    /* One tall matrix is cut into a band of rows for each thread, which has just written them. */
+    int bands;
+    sn_share partials;
 } reduce_step;
 
 static sn_reduce_kind loop_kind(sn_reduce_kind kind) {
@@ -41,6 +45,17 @@ static sn_reduce_kind loop_kind(sn_reduce_kind kind) {
 static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
     return loop_kind(sn_node_reduce_kind(node)) != SN_REDUCE_NONE && sn_cpu_all_float32(node);
+}
+
+static snug_status plan_bands(sn_step *step, reduce_step *state) {
+    if (state->input.rank > 1 || state->reduced.rank > 1 || state->columns == 1) {
+        return SNUG_OK;
+    }
+    int64_t width = state->input.dims[0];
+    state->bands = sn_cpu_workers(step->kernel->device, state->count / LEAST_BAND_ROWS,
+                                  (double)(LEAST_BAND_ROWS * width) / 2);
+    return sn_cpu_add_workspace(step, state->bands, state->bands > 1 ? width : 0, sizeof(float),
+                                &state->partials);
 }
 
 static snug_status plan(sn_step *step) {
@@ -68,7 +83,7 @@ static snug_status plan(sn_step *step) {
         state->tasks[axis] = state->input.dims[axis];
     }
     state->tasks[last] = sn_divide_up(state->tasks[last], state->columns);
-    return SNUG_OK;
+    return plan_bands(step, state);
 }
 
 static void join(sn_reduce_kind kind, double *totals, const float *parts, int64_t count,
@@ -88,16 +103,18 @@ static void join(sn_reduce_kind kind, double *totals, const float *parts, int64_
     }
 }
 
-static void reduce_block(const sn_step *step, const float *input, int64_t columns, double *totals) {
+static void reduce_block(const sn_step *step, const sn_tensor *reduced, const float *input,
+                         int64_t columns, double *totals) {
     const reduce_step *state = step->state;
     const sn_routines *routines = sn_cpu_routines(step);
-    const sn_tensor *reduced = &state->reduced;
+    int64_t count = sn_tensor_count(reduced);
+    memset(totals, 0, (size_t)columns * sizeof *totals);
     int last = reduced->rank - 1;
     int64_t length = reduced->dims[last];
     bool along_rows = columns == 1 && reduced->strides[last] == 1;
     int64_t stretch = along_rows ? length : STRETCH_ROWS;
     sn_cursor line = sn_cursor_at(reduced->dims, last, 0);
-    for (int64_t done = 0; done < state->count; done += length, sn_cursor_advance(&line)) {
+    for (int64_t done = 0; done < count; done += length, sn_cursor_advance(&line)) {
         const float *start = input + sn_cursor_offset(&line, reduced->strides);
         for (int64_t at = 0; at < length; at += stretch) {
             float parts[BLOCK_COLUMNS];
@@ -129,6 +146,36 @@ static double finish(const reduce_step *state, double total) {
     }
 }
 
+static void reduce_bands(const void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const sn_cpu_job *job = context;
+    const reduce_step *state = job->step->state;
+    const float *input = sn_input_address(job->frame, job->step, 0);
+    sn_tensor rows = state->reduced;
+    for (int64_t band = begin; band < end; band++) {
+        int64_t first = sn_share_start(state->count, state->bands, band);
+        rows.dims[0] = sn_share_start(state->count, state->bands, band + 1) - first;
+        float *partials = sn_cpu_share(job->frame, job->step, state->partials, (int)band);
+        for (int64_t at = 0; at < state->input.dims[0]; at += BLOCK_COLUMNS) {
+            int64_t columns = SN_MIN(BLOCK_COLUMNS, state->input.dims[0] - at);
+            double totals[BLOCK_COLUMNS];
+            reduce_block(job->step, &rows, input + first * rows.strides[0] + at, columns, totals);
+            for (int64_t column = 0; column < columns; column++) {
+                partials[at + column] = (float)totals[column];
+            }
+        }
+    }
+}
+
+static void join_bands(const sn_cpu_job *job, int64_t first, int64_t columns, double *totals) {
+    const reduce_step *state = job->step->state;
+    memset(totals, 0, (size_t)columns * sizeof *totals);
+    for (int band = 0; band < state->bands; band++) {
+        const float *partials = sn_cpu_share(job->frame, job->step, state->partials, band);
+        join(state->loop_kind, totals, partials + first, columns, band == 0);
+    }
+}
+
 static void run_tasks(const void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const sn_cpu_job *job = context;
@@ -142,9 +189,12 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
         corner.at[last] *= state->columns;
         int64_t columns = SN_MIN(state->columns, state->input.dims[last] - corner.at[last]);
         double totals[BLOCK_COLUMNS];
-        memset(totals, 0, (size_t)columns * sizeof *totals);
-        reduce_block(job->step, input + sn_cursor_offset(&corner, state->input.strides), columns,
-                     totals);
+        if (state->bands > 1) {
+            join_bands(job, corner.at[last], columns, totals);
+        } else {
+            reduce_block(job->step, &state->reduced,
+                         input + sn_cursor_offset(&corner, state->input.strides), columns, totals);
+        }
         float *results = output + sn_cursor_offset(&corner, state->output.strides);
         for (int64_t column = 0; column < columns; column++) {
             results[column * state->output.strides[last]] = (float)finish(state, totals[column]);
@@ -154,9 +204,15 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const reduce_step *state = step->state;
+    sn_cpu_job job = {step, frame};
+    int64_t terms = state->count;
+    if (state->bands > 1) {
+        double cost = (double)state->input.dims[0] * (double)state->count / 2;
+        sn_cpu_parallel(frame->device, state->bands, cost, reduce_bands, &job);
+        terms = state->bands;
+    }
     sn_cpu_parallel(frame->device, sn_dims_product(state->tasks, state->input.rank),
-                    40 + (double)state->columns * (double)state->count / 4, run_tasks,
-                    &(sn_cpu_job){step, frame});
+                    40 + (double)state->columns * (double)terms / 4, run_tasks, &job);
     return SNUG_OK;
 }
 

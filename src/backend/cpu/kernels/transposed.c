@@ -155,12 +155,12 @@ static void run_block(task *work, sn_span cells) {
     }
 }
 
-static void run_tasks(const void *context, int64_t begin, int64_t end, int worker) {
+static void run_tasks(const void *context, sn_cpu_queue *queue, int worker) {
     (void)worker;
     const sn_cpu_job *job = context;
     const transposed_step *state = job->step->state;
     task work = {.step = job->step, .addresses = sn_product_bind(job)};
-    for (int64_t index = begin; index < end; index++) {
+    for (int64_t index = 0; sn_cpu_take(queue, &index);) {
         sn_span cells = sn_grid_rows(&state->grid, index);
         work.panels = sn_grid_columns(&state->grid, index);
         for (int64_t first = cells.first; first < cells.end; first += BLOCK_CELLS) {
@@ -170,7 +170,7 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
-    sn_grid_run(&((const transposed_step *)step->state)->grid, run_tasks, step, frame);
+    sn_grid_run(&((const transposed_step *)step->state)->grid, 1, run_tasks, step, frame);
     return SNUG_OK;
 }
 

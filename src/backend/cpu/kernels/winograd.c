@@ -71,11 +71,13 @@ snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *pla
         return SNUG_OK;
     }
     int64_t share = sn_divide_up(tiles, plan->grid.row_parts);
-    plan->block_tiles = sn_divide_up(share, sn_divide_up(share, MOST_BLOCK_TILES));
+    plan->blocks = sn_divide_up(share, MOST_BLOCK_TILES);
+    plan->block_tiles = sn_divide_up(share, plan->blocks);
+    plan->spans = SN_MAX(1, kernel->panels.count / plan->grid.column_parts);
     int64_t parts =
         sn_divide_up(kernel->channels, SN_MAX(64, BLOCK_WEIGHTS / kernel->panels.width));
     plan->block_channels = sn_divide_up(kernel->channels, parts * SN_MAX_LANES) * SN_MAX_LANES;
-    int workers = (int)(plan->grid.row_parts * plan->grid.column_parts);
+    int workers = sn_grid_tasks(&plan->grid);
     size_t point = PLANES * sizeof(float);
     int64_t width = kernel->panels.width;
     step->variant = "winograd";
@@ -217,7 +219,7 @@ static void enter_block(task *work, int64_t first, int64_t count) {
     }
 }
 
-static void run_tasks(const void *context, int64_t begin, int64_t end, int worker) {
+static void run_tasks(const void *context, sn_cpu_queue *queue, int worker) {
     const sn_cpu_job *job = context;
     const sn_product_step *product = job->step->state;
     const sn_winograd_step *plan = &product->winograd;
@@ -231,19 +233,26 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
         .weights = sn_cpu_share(job->frame, job->step, plan->weights, worker),
         .sums = sn_cpu_share(job->frame, job->step, plan->sums, worker),
     };
-    for (int64_t index = begin; index < end; index++) {
-        sn_span tiles = sn_grid_rows(&plan->grid, index);
-        sn_span panels = sn_grid_columns(&plan->grid, index);
-        for (int64_t first = tiles.first; first < tiles.end; first += plan->block_tiles) {
-            enter_block(&work, first, SN_MIN(plan->block_tiles, tiles.end - first));
-            for (int64_t panel = panels.first; panel < panels.end; panel++) {
-                multiply_panel(&work, panel);
-                finish_panel(&work, panel);
-            }
+    int64_t entered = -1;
+    for (int64_t piece = 0; sn_cpu_take(queue, &piece);) {
+        int64_t block = piece / plan->spans;
+        int64_t index = block / plan->blocks;
+        sn_span tiles =
+            sn_span_part(sn_grid_rows(&plan->grid, index), plan->blocks, block % plan->blocks);
+        if (tiles.first != entered) {
+            enter_block(&work, tiles.first, tiles.end - tiles.first);
+            entered = tiles.first;
+        }
+        sn_span panels =
+            sn_span_part(sn_grid_columns(&plan->grid, index), plan->spans, piece % plan->spans);
+        for (int64_t panel = panels.first; panel < panels.end; panel++) {
+            multiply_panel(&work, panel);
+            finish_panel(&work, panel);
         }
     }
 }
 
 void sn_winograd_launch(const sn_step *step, const sn_frame *frame) {
-    sn_grid_run(&((const sn_product_step *)step->state)->winograd.grid, run_tasks, step, frame);
+    const sn_winograd_step *plan = &((const sn_product_step *)step->state)->winograd;
+    sn_grid_run(&plan->grid, plan->blocks * plan->spans, run_tasks, step, frame);
 }

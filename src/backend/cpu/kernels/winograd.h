@@ -14,6 +14,7 @@ typedef struct sn_winograd_step {
     int64_t block_tiles;
     int64_t block_channels;
     sn_grid grid;
+    int64_t blocks, spans; /* as in sn_product_step */
     sn_share inputs, weights, sums;
 } sn_winograd_step;
 

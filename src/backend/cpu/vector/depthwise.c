@@ -68,31 +68,56 @@ SN_INLINE void store_run(const sn_depthwise_row *row, const run *part, int64_t c
 }
 
 /* A width of zero stands for any window. */
-SN_INLINE void convolve_vector(const sn_depthwise_row *row, const run *part, int64_t channel,
-                               int64_t lanes, int width, int stride, bool inside) {
-    int64_t kernel_width = width > 0 ? width : row->kernel_width;
-    const float *weights = row->weights + channel * (1 + row->kernel_height * kernel_width);
-    sn_lanes sums[RUN];
-    SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
-        sums[pixel] = sn_load(weights);
-    }
+SN_INLINE void add_window(const sn_depthwise_row *row, const run *part, int64_t channel,
+                          const float *weights, int64_t lanes, int width, int stride, bool inside,
+                          sn_lanes *sums) {
     for (int64_t k = part->first_tap_row; k < part->end_tap_row; k++) {
         const float *source =
             row->source + (row->top + k * row->row_dilation) * row->source_row + channel;
-        const float *taps = weights + (1 + k * kernel_width) * SN_LANES;
+        const float *taps = weights + k * (width > 0 ? width : row->kernel_width) * SN_LANES;
         if (width > 0) {
             add_unrolled_row(row, source, part->left, taps, lanes, width, stride, inside, sums);
         } else {
             add_any_row(row, source, part->left, taps, lanes, sums);
         }
     }
+}
+
+SN_INLINE void pass_sums_on(int32_t group_channels, sn_lanes *sums) {
+    sn_lane_mask lane = sn_lane_numbers();
+    sn_lane_mask from = (lane & -group_channels) | ((lane - 1) & (group_channels - 1));
+    SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
+        sums[pixel] = sn_permute(sums[pixel], from);
+    }
+}
+
+SN_INLINE void convolve_vector(const sn_depthwise_row *row, const run *part, int64_t channel,
+                               int64_t lanes, int width, int stride, bool inside, int64_t passes) {
+    int64_t taps = row->kernel_height * (width > 0 ? width : row->kernel_width);
+    const float *weights = row->weights + channel * (1 + passes * taps);
+    sn_lanes sums[RUN];
+    SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
+        sums[pixel] = sn_load(weights);
+    }
+    for (int64_t pass = 0; pass < passes; pass++) {
+        if (pass > 0) {
+            pass_sums_on((int32_t)passes, sums);
+        }
+        add_window(row, part, channel, weights + (1 + pass * taps) * SN_LANES, lanes, width, stride,
+                   inside, sums);
+    }
     store_run(row, part, channel, lanes, sums);
 }
 
 SN_INLINE void convolve_run(const sn_depthwise_row *row, const run *part, int width, int stride,
                             bool inside) {
-    SN_FOR_EACH_VECTOR(row->channels,
-                       convolve_vector(row, part, at, lanes, width, stride, inside););
+    if (row->group_channels == 1) {
+        SN_FOR_EACH_VECTOR(row->channels,
+                           convolve_vector(row, part, at, lanes, width, stride, inside, 1););
+    } else {
+        SN_FOR_EACH_VECTOR(row->channels, convolve_vector(row, part, at, lanes, width, stride,
+                                                          inside, row->group_channels););
+    }
 }
 
 typedef void (*run_function)(const sn_depthwise_row *row, const run *part);

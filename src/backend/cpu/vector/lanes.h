@@ -48,13 +48,28 @@ SN_INLINE sn_lanes sn_select(sn_lane_mask mask, sn_lanes yes, sn_lanes no) {
     return (sn_lanes)((mask & (sn_lane_mask)yes) | (~mask & (sn_lane_mask)no));
 }
 
-/* Set in the first `count` lanes. */
-SN_INLINE sn_lane_mask sn_first_lanes(int64_t count) {
+SN_INLINE sn_lane_mask sn_lane_numbers(void) {
     static const int32_t numbers[SN_MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
                                                   8, 9, 10, 11, 12, 13, 14, 15};
     sn_lane_mask lanes;
     memcpy(&lanes, numbers, sizeof lanes);
-    return lanes < (int32_t)count;
+    return lanes;
+}
+
+/* Set in the first `count` lanes. */
+SN_INLINE sn_lane_mask sn_first_lanes(int64_t count) {
+    return sn_lane_numbers() < (int32_t)count;
+}
+
+/* Lane i of the result is lane from[i] of the value. */
+SN_INLINE sn_lanes sn_permute(sn_lanes value, sn_lane_mask from) {
+#if defined(__AVX512F__)
+    return _mm512_permutexvar_ps((__m512i)from, value);
+#elif defined(__AVX2__)
+    return _mm256_permutevar8x32_ps(value, (__m256i)from);
+#else
+    return (sn_lanes){value[from[0]], value[from[1]], value[from[2]], value[from[3]]};
+#endif
 }
 
 /* sn_load_part and sn_store_part touch only the first `count` floats, from 1 to SN_LANES; the

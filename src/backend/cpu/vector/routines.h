@@ -58,11 +58,16 @@ typedef struct sn_block {
 } sn_block;
 
 /* One output row of a depthwise convolution over channels-last pixels. For each vector of
- * channels, the weights hold the bias and then every tap. */
+ * channels, the weights hold the bias and then every tap.
+ *
+ * Groups of several channels take as many passes, each with its own taps. Between two passes, every
+ * sum moves to the next lane of its group, so it meets each input of the group and ends in its own
+ * lane. */
 typedef struct sn_depthwise_row {
     const float *source; /* the image */
     int64_t source_row, source_pixel;
     int64_t height, width, channels;
+    int64_t group_channels; /* a power of two, within a vector */
     const float *weights;
     int64_t kernel_height, kernel_width;
     int64_t row_dilation, column_dilation;
