@@ -1,6 +1,7 @@
 """Times Snug on the CPU beside ONNX Runtime and any OpenVINO, in fp32 on the same threads.
 
-They take turns in one process, so a busy machine slows them all. Every timed answer is checked.
+They take short turns in one process, and a speed-up is the median over the rounds of the ratio
+within a round, so a machine whose speed drifts treats them alike. Every timed answer is checked.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from importlib.util import find_spec
+from operator import truediv
 from pathlib import Path
 
 import onnxruntime
@@ -18,9 +20,10 @@ import snugrt
 from bench.fleet import answers, cases
 
 MODELS = "resnet50 mobilenet_v3_large efficientnet_b0 convnext_tiny vit_b_32 densenet121".split()
-RUNS_PER_TURN = 3
-# A runtime's threads spin for a while after a run, which must not count against the next.
-PAUSE_SECONDS = 0.06
+LEAST_ROUNDS = 5
+TURN_SECONDS = 0.03
+GLANCE_SECONDS = 0.012  # longer than a tick of the scheduler, which updates process_time
+MOST_GLANCES = 100
 
 Runner = Callable[[], answers.Answer]
 
@@ -48,21 +51,42 @@ def open_vino(path: Path, request: cases.Request, threads: int) -> Runner:
     return lambda: {port.any_name: array for port, array in compiled(request).items()}
 
 
-def race(runners: dict[str, Runner], seconds: float, threads: int) -> dict[str, float]:
-    """The median milliseconds of each runner. The first run of a turn only warms the caches."""
+def wait_for_idle_threads() -> None:
+    """A runtime's threads spin for a while after a run, which must not count against the next."""
+    for _ in range(MOST_GLANCES):
+        before = time.process_time()
+        time.sleep(GLANCE_SECONDS)
+        if time.process_time() - before < GLANCE_SECONDS / 10:
+            return
+    sys.exit("threads keep spinning between turns; is OMP_WAIT_POLICY set to active?")
+
+
+def take_turn(who: str, runner: Runner, expected: answers.Answer) -> float:
+    """The median milliseconds of a run. The first only wakes the threads and warms the caches."""
+    wait_for_idle_threads()
+    runner()
+    times: list[float] = []
+    found = []
+    while sum(times) < TURN_SECONDS:
+        start = time.perf_counter()
+        found.append(runner())
+        times.append(time.perf_counter() - start)
+    for answer in found:
+        answers.require_close(who, answer, expected, "fp32")
+    return statistics.median(times) * 1e3
+
+
+def race(runners: dict[str, Runner], seconds: float) -> dict[str, list[float]]:
+    """Each runner's milliseconds in every round. The order of turns alternates."""
     expected = runners["ONNX Runtime"]()
     times: dict[str, list[float]] = {who: [] for who in runners}
+    order = list(runners)
     deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or not times["Snug"]:
-        for who, runner in runners.items():
-            time.sleep(PAUSE_SECONDS if threads > 1 else 0)
-            runner()
-            for _ in range(RUNS_PER_TURN):
-                start = time.perf_counter()
-                answer = runner()
-                times[who].append((time.perf_counter() - start) * 1e3)
-                answers.require_close(who, answer, expected, "fp32")
-    return {who: statistics.median(samples) for who, samples in times.items()}
+    while time.perf_counter() < deadline or len(times["Snug"]) < LEAST_ROUNDS:
+        for who in order:
+            times[who].append(take_turn(who, runners[who], expected))
+        order.reverse()
+    return times
 
 
 def print_kernels(engine: snugrt.Engine, request: cases.Request) -> None:
@@ -85,13 +109,16 @@ def measure(runtime: snugrt.Runtime, name: str, arguments: argparse.Namespace) -
     runners["ONNX Runtime"] = onnx_runtime(path, request, threads)
     if find_spec("openvino") and not arguments.no_openvino:
         runners["OpenVINO"] = open_vino(path, request, threads)
-    times = race(runners, arguments.seconds, threads)
+    times = race(runners, arguments.seconds)
     ours = times.pop("Snug")
-    peers = "".join(f"   {who} {time:7.2f} {time / ours:5.2f}x" for who, time in times.items())
-    print(f"{name:30}Snug {ours:7.2f} ms{peers}", flush=True)
+    gains = {who: statistics.median(map(truediv, theirs, ours)) for who, theirs in times.items()}
+    peers = "".join(
+        f"   {who} {statistics.median(times[who]):7.2f} {gain:5.2f}x" for who, gain in gains.items()
+    )
+    print(f"{name:30}Snug {statistics.median(ours):7.2f} ms{peers}", flush=True)
     if arguments.kernels:
         print_kernels(engine, request)
-    return {who: time / ours for who, time in times.items()}
+    return gains
 
 
 def main() -> None:
@@ -99,7 +126,7 @@ def main() -> None:
     parser.epilog = "Target against ONNX Runtime: 1.15x in the geometric mean, none below 0.9x."
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=5, help="for each model and thread count")
+    parser.add_argument("--seconds", type=float, default=10, help="for each model and thread count")
     parser.add_argument("--kernels", action="store_true", help="also list Snug's time by kernel")
     parser.add_argument("--no-openvino", action="store_true", help="even if it is installed")
     arguments = parser.parse_args()
