@@ -93,24 +93,10 @@ snug_status sn_lower_likelihood_loss(sn_onnx_draft *draft) {
     return sn_draft_discard(draft, 1);
 }
 
-/* LogSoftmax, with the top class's 1 kept out of the sum, so that a tiny loss is not rounded off.
- */
-static sn_value *log_probabilities(sn_onnx_draft *draft, sn_value *scores) {
-    sn_value *axis = sn_draft_int(draft, 1);
-    sn_value *below = SN_APPLY(draft, "Sub", scores, SN_APPLY(draft, "ReduceMax", scores, axis));
-    sn_value *is_top = SN_APPLY(draft, "Equal", below, sn_draft_real_like(draft, 0, scores));
-    sn_value *shares = masked(draft, is_top, SN_APPLY(draft, "Exp", below));
-    sn_value *rest = SN_APPLY(draft, "ReduceSum", shares, axis);
-    sn_value *tops =
-        SN_APPLY(draft, "ReduceSum", SN_APPLY(draft, "CastLike", is_top, scores), axis);
-    sn_value *ties = SN_APPLY(draft, "Sub", tops, sn_draft_real_like(draft, 1, scores));
-    return SN_APPLY(draft, "Sub", below,
-                    SN_APPLY(draft, "Log1p", SN_APPLY(draft, "Add", rest, ties)));
-}
-
 snug_status sn_lower_cross_entropy(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, 2, 3));
-    sn_value *logarithms = log_probabilities(draft, draft->node->inputs[0]);
+    sn_value *logarithms =
+        sn_draft_with_int(draft, SN_APPLY(draft, "LogSoftmax", draft->node->inputs[0]), "axis", 1);
     SN_TRY(likelihood_loss(draft, logarithms));
     if (draft->result_count > 1) {
         draft->results[1] = logarithms;

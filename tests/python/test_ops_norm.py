@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from net import Net, both_precisions, table
+from support import load, node_model
 
 # Around the sizes of vectors, warps and blocks, and past the point where rows are split.
 LENGTHS = [1, 3, 7, 8, 9, 31, 32, 33, 64, 96, 197, 256, 768, 1000, 1024, 1025, 4096, 9001]
@@ -43,6 +44,16 @@ def test_softmax_extremes(runtime, fill, precision):
     net = Net()
     y = net.add("Softmax", net.input("R", "L", fill=fill))
     net.check(runtime, y, [{"R": 5, "L": 33}, {"R": 2, "L": 2000}], precision)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [3, 64, 9001])
+def test_log_softmax_keeps_what_is_near_zero(runtime, length, dtype):
+    x = np.full((3, length), -45, dtype)
+    x[0, 1] = x[1, -1] = x[2, 0] = x[2, -1] = 0
+    logarithms = np.log1p([[(length - 1) * np.exp(-45)]] * 2 + [[1]])
+    model, inputs = node_model("LogSoftmax", [x])
+    np.testing.assert_allclose(load(runtime, model).run(inputs)["out0"], x - logarithms, 1e-4)
 
 
 @both_precisions

@@ -1,6 +1,5 @@
 """ONNX's own node tests. Each must give ONNX's answer or be refused as unsupported."""
 
-import dataclasses
 import os
 import re
 import warnings
@@ -25,9 +24,6 @@ DISPUTED = {
     # Before onnx 1.24 it reads the indices as if no output shape were given.
     "test_maxunpool_export_with_output_shape",
 }
-
-# These want LogSoftmax right to within 1e-10 near zero. They count as not passed.
-ROUNDED_OFF = re.compile("test_sce_small_loss_.*_expanded")
 
 ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
 NOT_INFERENCE = re.compile("bernoulli|random|training|image_decoder")
@@ -93,9 +89,6 @@ def is_counted(case):
 def outcome(runtime, case):
     """Either "passed", or "missed" for a refusal, or else what went wrong."""
     try:
-        if ROUNDED_OFF.fullmatch(case.name):
-            check_case(runtime, dataclasses.replace(case, atol=1e-6))
-            return "missed"
         check_case(runtime, case)
     except snugrt.Error as error:
         return "missed" if error.status == "unsupported" else f"{case.name}: {error}"

@@ -29,7 +29,7 @@ SN_ELEMENT double sn_reduced_real(const sn_reduce_args *args, sn_summary summary
     case SN_REDUCE_LOG_SUM:
         return log(summary.value);
     case SN_REDUCE_LOG_SUM_EXP:
-        return summary.value + log(summary.spread);
+        return summary.count > 0 ? summary.value + log1p(summary.spread) : -INFINITY;
     default:
         return summary.value;
     }

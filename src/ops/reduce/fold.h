@@ -14,7 +14,7 @@ typedef enum sn_fold_kind {
     SN_FOLD_POWER_SUM,   /* value, or integer for the powers 1 and 2: the sum of |x|^power */
     SN_FOLD_MAX,         /* position */
     SN_FOLD_MIN,         /* position */
-    SN_FOLD_EXPONENTIAL, /* value is the maximum, and spread the sum of exp(x - value) */
+    SN_FOLD_EXPONENTIAL, /* value is the maximum, and spread the others' sum of exp(x - value) */
     SN_FOLD_MOMENTS,     /* value is the mean, and spread the sum of (x - value)^2 */
 } sn_fold_kind;
 
@@ -115,8 +115,6 @@ SN_ELEMENT sn_summary sn_summarize(const sn_fold *fold, int64_t start, int64_t p
     summary.value = sn_load_real(&fold->input.row, at);
     if (fold->kind == SN_FOLD_POWER_SUM) {
         summary.value = sn_absolute_power(summary.value, fold->power);
-    } else if (fold->kind == SN_FOLD_EXPONENTIAL) {
-        summary.spread = 1;
     }
     return summary;
 }
@@ -133,11 +131,12 @@ SN_ELEMENT bool sn_summary_beats(const sn_fold *fold, sn_summary later, sn_summa
     return greater == (fold->kind == SN_FOLD_MAX);
 }
 
+/* The maximum's own term of 1 stays out of the sum, where it would round small terms off. */
 SN_ELEMENT sn_summary sn_combine_exponentials(sn_summary a, sn_summary b) {
     sn_summary high = a.value > b.value ? a : b;
     sn_summary low = a.value > b.value ? b : a;
     /* Equal infinities have no difference. */
-    high.spread += low.spread * (low.value == high.value ? 1 : exp(low.value - high.value));
+    high.spread += (1 + low.spread) * (low.value == high.value ? 1 : exp(low.value - high.value));
     return high;
 }
 

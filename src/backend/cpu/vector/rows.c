@@ -166,7 +166,7 @@ SN_INLINE sn_lanes exp_lanes(sn_lanes value) {
     return sn_load(lanes);
 }
 
-/* The sum of exp(input - largest). The terms go to `output` unless that is NULL. */
+/* The sum of exp(input - largest). The terms go to `output`. */
 static double sum_exponentials(float *output, const float *input, int64_t count, float largest) {
     double total = 0;
     for (int64_t start = 0; start < count; start += STRETCH) {
@@ -174,9 +174,7 @@ static double sum_exponentials(float *output, const float *input, int64_t count,
         SN_FOR_EACH_VECTOR(SN_MIN(STRETCH, count - start), {
             sn_lanes term = exp_lanes(sn_load_part(input + start + at, lanes) - largest);
             totals += padded(SN_REDUCE_SUM, term, lanes);
-            if (output != NULL) {
-                sn_store_part(output + start + at, term, lanes);
-            }
+            sn_store_part(output + start + at, term, lanes);
         });
         total += fold(SN_REDUCE_SUM, totals);
     }
@@ -194,9 +192,29 @@ void SN_FOR_ISA(sn_softmax)(float *output, const float *input, int64_t count, fl
     SN_FOR_ISA(sn_normalize)(output, output, count, 0, factor, 0, NULL, NULL);
 }
 
+/* The sum of exp(input - largest), less 1. Terms of 1 are counted apart, since they would round
+ * small ones off. */
+static double sum_other_exponentials(const float *input, int64_t count, float largest) {
+    double others = 0;
+    double ties = -1;
+    for (int64_t start = 0; start < count; start += STRETCH) {
+        sn_lanes small = sn_splat(0);
+        sn_lanes ones = sn_splat(0);
+        SN_FOR_EACH_VECTOR(SN_MIN(STRETCH, count - start), {
+            sn_lanes below = sn_load_part(input + start + at, lanes) - largest;
+            sn_lanes term = padded(SN_REDUCE_SUM, exp_lanes(below), lanes);
+            small += sn_select(below == 0, sn_splat(0), term);
+            ones += padded(SN_REDUCE_SUM, sn_select(below == 0, sn_splat(1), sn_splat(0)), lanes);
+        });
+        others += fold(SN_REDUCE_SUM, small);
+        ties += fold(SN_REDUCE_SUM, ones);
+    }
+    return others + ties;
+}
+
 void SN_FOR_ISA(sn_log_softmax)(float *output, const float *input, int64_t count) {
     float largest = reduce_stretch(SN_REDUCE_MAX, input, count, 0);
-    float shift = -(float)log(sum_exponentials(NULL, input, count, largest));
+    float shift = -(float)log1p(sum_other_exponentials(input, count, largest));
     SN_FOR_ISA(sn_normalize)(output, input, count, largest, 1, shift, NULL, NULL);
 }
 

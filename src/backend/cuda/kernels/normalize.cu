@@ -117,9 +117,16 @@ __global__ void __launch_bounds__(block_threads)
     softmax_kernel(const __grid_constant__ Normalization job) {
     const Share<T, N> row(job);
     float highest = row.template fold<Largest>([](float value) { return value; });
-    float total = row.template fold<Sum>([&](float value) { return exponential(value - highest); });
     bool is_log = job.kind == SN_CUDA_LOG_SOFTMAX;
-    float last = is_log ? logf(total) : 1 / total;
+    /* For the logarithm, terms of 1 are counted apart, since they would round small ones off. */
+    float total = row.template fold<Sum>([&](float value) {
+        return is_log && value - highest == 0 ? 0 : exponential(value - highest);
+    });
+    float last = 1 / total;
+    if (is_log) {
+        float ones = row.template fold<Sum>([&](float value) { return float(value == highest); });
+        last = log1pf(total + (ones - 1));
+    }
     row.visit([&](Floats<N> values, int pack) {
         EACH_LANE(lane, N) {
             float below = values[lane] - highest;
