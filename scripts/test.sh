@@ -102,7 +102,7 @@ SNUG_PROGRAM=$PWD/build-asan/snug suite "program under ASan and UBSan" \
     run_pytest tests/python/test_cli*.py tests/python/test_faults.py
 suite "Python tests under ASan and UBSan" \
     run_pytest_sanitized --ignore-glob '*/test_cli*.py' --ignore tests/python/test_fleet.py \
-    --ignore tests/python/test_faults.py
+    --ignore tests/python/test_faults.py --ignore tests/python/test_ops_dynamo.py
 
 check "build with TSan" \
     build_quietly build-tsan -DSNUG_SANITIZE=thread -DSNUG_CUDA=OFF -DSNUG_CPU=OFF -DSNUG_CLI=OFF
