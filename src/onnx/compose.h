@@ -45,6 +45,9 @@ snug_status sn_lower_qlinear_conv(sn_onnx_draft *draft);
 /* lower_einsum.c */
 snug_status sn_lower_einsum(sn_onnx_draft *draft);
 
+/* lower_grams.c */
+snug_status sn_lower_vectorizer(sn_onnx_draft *draft);
+
 /* lower_layers.c */
 snug_status sn_lower_rnn(sn_onnx_draft *draft);
 snug_status sn_lower_gru(sn_onnx_draft *draft);

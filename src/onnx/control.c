@@ -1,4 +1,4 @@
-/* Builds the subgraphs of If, Loop and Scan, in the forms that ops/control/control.h describes. */
+/* Builds the subgraphs of If, Loop, Scan and SequenceMap, as ops/control/control.h describes. */
 #include "ops/control/control.h"
 
 #include "onnx/rewrite.h"
@@ -20,6 +20,8 @@ typedef struct builder {
     int states;                /* the values that the file's loop carries */
     int scanned_count;         /* a Scan's further inputs; 0 for a Loop */
     sn_value **scanned;
+    bool *mapped; /* NULL, or for a SequenceMap, which of its inputs are sequences */
+    bool batched; /* a Scan of opset 8, whose body is a Scan of one sample */
     scan_ways input_ways;
     scan_ways output_ways;
 } builder;
@@ -66,23 +68,54 @@ static bool formal_is_vector(const builder *self, const sn_scope *scope, int ind
            sn_onnx_declares_vector(scope->body->input_types[self->formals.items[index]]);
 }
 
-/* Gives a Scan's body its slice of each scanned input. */
-static snug_status define_slices(builder *self, const sn_scope *scope, sn_value *iteration) {
-    sn_graph *graph = scope->region->graph;
-    for (int i = 0; i < self->scanned_count; i++) {
-        sn_value *operands[2] = {NULL, iteration};
-        SN_TRY(sn_scope_capture(scope, self->scanned[i], &operands[0]));
-        if (choice_at(self->input_ways.directions, i) != 0) {
-            sn_value *last = NULL;
-            const int64_t position = -1;
-            SN_TRY(sn_graph_copy_constant(graph, "last", &iteration->type, &position, &last));
-            operands[1] = append(self, graph, "Sub", (sn_value *[]){last, iteration}, 2);
+/* Types are not inferred yet, so this goes by the value's origin. Inference refuses a sequence that
+ * is taken for a tensor. */
+static snug_status find_kind(sn_importer *importer, const sn_value *value, bool *is_sequence) {
+    const sn_node *node = value->producer;
+    while (sn_node_is(node, "Identity") || sn_node_is(node, "Loop")) {
+        SN_TRY(sn_importer_charge(importer, (size_t)node->output_count));
+        int input = 0;
+        while (node->outputs[input] != value) {
+            input++;
         }
-        sn_value *slice = append(self, graph, "Gather", operands, 2);
-        define_formal(self, scope, self->states + i,
-                      with_int(self, slice, "axis", choice_at(self->input_ways.axes, i)));
+        value = node->inputs[input + (node->op == &sn_loop_op ? SN_LOOP_FIRST_CARRIED : 0)];
+        node = value->producer;
     }
+    *is_sequence = node != NULL &&
+                   (node->op == &sn_sequence_empty_op || node->op == &sn_sequence_construct_op ||
+                    node->op == &sn_sequence_insert_op || node->op == &sn_sequence_erase_op ||
+                    node->op == &sn_split_to_sequence_op);
+    return SNUG_OK;
+}
+
+static snug_status take_slice(builder *self, const sn_scope *scope, int index, sn_value **slice) {
+    sn_graph *graph = scope->region->graph;
+    sn_value *iteration = graph->inputs.items[SN_LOOP_TRIPS];
+    sn_value *operands[2] = {NULL, iteration};
+    SN_TRY(sn_scope_capture(scope, self->scanned[index], &operands[0]));
+    if (self->mapped != NULL) {
+        *slice = self->mapped[index] ? append(self, graph, "SequenceAt", operands, 2) : operands[0];
+        return self->draft->status;
+    }
+    if (choice_at(self->input_ways.directions, index) != 0) {
+        sn_value *last = NULL;
+        const int64_t position = -1;
+        SN_TRY(sn_graph_copy_constant(graph, "last", &iteration->type, &position, &last));
+        operands[1] = append(self, graph, "Sub", (sn_value *[]){last, iteration}, 2);
+    }
+    *slice = with_int(self, append(self, graph, "Gather", operands, 2), "axis",
+                      choice_at(self->input_ways.axes, index));
     return self->draft->status;
+}
+
+/* Gives a Scan's body its slice of each scanned input. */
+static snug_status define_slices(builder *self, const sn_scope *scope) {
+    for (int i = 0; i < self->scanned_count; i++) {
+        sn_value *slice = NULL;
+        SN_TRY(take_slice(self, scope, i, &slice));
+        define_formal(self, scope, self->states + i, slice);
+    }
+    return SNUG_OK;
 }
 
 static snug_status define_loop_inputs(builder *self, const sn_scope *scope) {
@@ -99,13 +132,43 @@ static snug_status define_loop_inputs(builder *self, const sn_scope *scope) {
         }
     }
     if (is_scan) {
-        return define_slices(self, scope, iteration);
+        return self->batched ? SNUG_OK : define_slices(self, scope);
     }
     /* The body runs only while the condition holds. */
     SN_TRY(add_truth(graph, formal_is_vector(self, scope, SN_LOOP_CONDITION), &value));
     define_formal(self, scope, SN_LOOP_TRIPS, iteration);
     define_formal(self, scope, SN_LOOP_CONDITION, value);
     return SNUG_OK;
+}
+
+/* Fills the body of a batched Scan with a Scan of opset 9 over one sample. */
+static snug_status scan_sample(builder *self, const sn_scope *scope) {
+    sn_graph *graph = scope->region->graph;
+    const sn_node *node = self->draft->node;
+    sn_onnx_draft inner = {.opset = 9, .result_count = node->output_count};
+    sn_arena *arena = &scope->importer->document.arena;
+    sn_value **slices = sn_arena_alloc(arena, (size_t)self->scanned_count, sizeof(sn_value *));
+    SN_TRY(slices != NULL ? SNUG_OK : sn_fail_host_memory());
+    for (int i = 0; i < self->scanned_count; i++) {
+        SN_TRY(take_slice(self, scope, i, &slices[i]));
+    }
+    SN_TRY(sn_graph_add_node(graph, NULL, &sn_loop_op, node->name, slices, self->scanned_count,
+                             inner.result_count, &inner.node));
+    inner.results =
+        sn_arena_copy(arena, inner.node->outputs, (size_t)inner.result_count, sizeof(sn_value *));
+    SN_TRY(inner.results != NULL ? SNUG_OK : sn_fail_host_memory());
+    const sn_attribute *directions = sn_draft_take(self->draft, "directions", SN_ATTRIBUTE_INTS);
+    if (directions != NULL) {
+        SN_TRY(sn_node_set_attribute(inner.node, "scan_input_directions", directions->kind,
+                                     directions->data, directions->count));
+    }
+    SN_TRY(sn_node_set_int(inner.node, "num_scan_inputs",
+                           sn_draft_take_int(self->draft, "num_scan_inputs", 0)));
+    SN_TRY(sn_scope_build_bodies(scope, self->source, &inner));
+    for (int i = 0; i < inner.result_count; i++) {
+        SN_TRY(sn_graph_add_output(graph, node->name, inner.results[i]));
+    }
+    return self->draft->status;
 }
 
 static snug_status build_loop_body(builder *self, const sn_scope *scope) {
@@ -116,7 +179,7 @@ static snug_status build_loop_body(builder *self, const sn_scope *scope) {
         SN_TRY(add_truth(graph, false, &always));
         SN_TRY(sn_graph_add_output(graph, always->name, always));
     }
-    SN_TRY(sn_scope_build_graph(scope));
+    SN_TRY(self->batched ? scan_sample(self, scope) : sn_scope_build_graph(scope));
     for (int i = self->states; i < self->draft->node->output_count; i++) {
         sn_value *operands[] = {graph->inputs.items[SN_LOOP_FIRST_CARRIED + i],
                                 graph->outputs.items[1 + i]};
@@ -163,9 +226,14 @@ static snug_status build_body(builder *self, int index) {
     if (binding.attribute == NULL || binding.attribute->graph == NULL) {
         return sn_fail(SNUG_INVALID_MODEL, "%s is missing", name);
     }
-    SN_TRY(check_body(self, binding.attribute->graph, name));
     const sn_region region = {self->captures.branches[index], &self->captures};
     SN_TRY(sn_node_set_attribute(node, name, SN_ATTRIBUTE_GRAPH, region.graph, 1));
+    if (self->batched) {
+        sn_scope around = *self->outer;
+        around.region = &region;
+        return build_loop_body(self, &around);
+    }
+    SN_TRY(check_body(self, binding.attribute->graph, name));
     sn_scope scope = {
         .importer = self->outer->importer,
         .body = binding.attribute->graph,
@@ -207,30 +275,36 @@ static snug_status take_ways(builder *self, const char *axes, const char *direct
     return self->draft->status;
 }
 
-/* Gives a Scan the inputs of a Loop. A Split into one part refuses an input of another length. */
-static snug_status scan_as_loop(builder *self) {
+/* Keeps the node's inputs from `first` on as the scanned ones. */
+static snug_status keep_scanned(builder *self, int first) {
+    const sn_node *node = self->draft->node;
+    self->scanned_count = node->input_count - first;
+    for (int i = first; i < SN_MAX(node->input_count, first + 1); i++) {
+        if (sn_node_input(node, i) == NULL) {
+            return sn_fail(SNUG_INVALID_MODEL, "input %d is missing", i);
+        }
+    }
+    self->scanned = sn_arena_copy(&self->outer->importer->document.arena, node->inputs + first,
+                                  (size_t)self->scanned_count, sizeof(sn_value *));
+    return self->scanned != NULL ? SNUG_OK : sn_fail_host_memory();
+}
+
+/* Gives the node the inputs of a Loop that carries its states. */
+static snug_status repeat(builder *self, sn_value *trips) {
     sn_onnx_draft *draft = self->draft;
-    sn_node *node = draft->node;
-    if (draft->opset < 9) {
-        return sn_fail(SNUG_UNSUPPORTED, "the batched Scan of opset 8 is not supported");
+    const sn_node *node = draft->node;
+    for (int i = node->input_count + 1; i >= SN_LOOP_FIRST_CARRIED; i--) {
+        int from = i - SN_LOOP_FIRST_CARRIED;
+        sn_draft_set_input(draft, i, from < self->states ? node->inputs[from] : NULL);
     }
-    int64_t count = sn_draft_take_int(draft, "num_scan_inputs", 0);
-    SN_TRY(sn_draft_expect_inputs(draft, node->input_count, SN_VARIADIC));
-    if (count < 1 || count > node->input_count || node->input_count - count > node->output_count) {
-        return sn_fail(SNUG_INVALID_MODEL, "num_scan_inputs does not suit %d inputs and %d outputs",
-                       node->input_count, node->output_count);
-    }
-    self->scanned_count = (int)count;
-    self->states = node->input_count - self->scanned_count;
-    SN_TRY(take_ways(self, "scan_input_axes", "scan_input_directions", self->scanned_count,
-                     &self->input_ways));
-    SN_TRY(take_ways(self, "scan_output_axes", "scan_output_directions",
-                     node->output_count - self->states, &self->output_ways));
-    self->scanned = sn_arena_copy(&self->outer->importer->document.arena,
-                                  node->inputs + self->states, (size_t)count, sizeof(sn_value *));
-    if (self->scanned == NULL) {
-        return sn_fail_host_memory();
-    }
+    sn_draft_set_input(draft, SN_LOOP_TRIPS, trips);
+    sn_draft_set_input(draft, SN_LOOP_CONDITION, NULL);
+    return draft->status;
+}
+
+/* A Split into one part refuses an input of another length. */
+static snug_status repeat_per_slice(builder *self) {
+    sn_onnx_draft *draft = self->draft;
     sn_value *length =
         sn_draft_apply(draft, "Gather", sn_draft_apply(draft, "Shape", self->scanned[0], NULL),
                        sn_draft_int(draft, choice_at(self->input_ways.axes, 0)));
@@ -238,13 +312,54 @@ static snug_status scan_as_loop(builder *self) {
         self->scanned[i] = with_int(self, sn_draft_apply(draft, "Split", self->scanned[i], length),
                                     "axis", choice_at(self->input_ways.axes, i));
     }
-    for (int i = node->input_count + 1; i >= SN_LOOP_FIRST_CARRIED; i--) {
-        int from = i - SN_LOOP_FIRST_CARRIED;
-        sn_draft_set_input(draft, i, from < self->states ? node->inputs[from] : NULL);
+    return repeat(self, length);
+}
+
+static snug_status batch_as_loop(builder *self) {
+    if (sn_node_input(self->draft->node, 0) != NULL) {
+        return sn_fail(SNUG_UNSUPPORTED, "the input sequence_lens is not supported");
     }
-    sn_draft_set_input(draft, SN_LOOP_TRIPS, length);
-    sn_draft_set_input(draft, SN_LOOP_CONDITION, NULL);
-    return draft->status;
+    self->batched = true;
+    SN_TRY(keep_scanned(self, 1));
+    return repeat_per_slice(self);
+}
+
+static snug_status scan_as_loop(builder *self) {
+    sn_onnx_draft *draft = self->draft;
+    sn_node *node = draft->node;
+    int64_t count = sn_draft_take_int(draft, "num_scan_inputs", 0);
+    SN_TRY(sn_draft_expect_inputs(draft, node->input_count, SN_VARIADIC));
+    if (count < 1 || count > node->input_count || node->input_count - count > node->output_count) {
+        return sn_fail(SNUG_INVALID_MODEL, "num_scan_inputs does not suit %d inputs and %d outputs",
+                       node->input_count, node->output_count);
+    }
+    self->states = node->input_count - (int)count;
+    SN_TRY(keep_scanned(self, self->states));
+    SN_TRY(take_ways(self, "scan_input_axes", "scan_input_directions", self->scanned_count,
+                     &self->input_ways));
+    SN_TRY(take_ways(self, "scan_output_axes", "scan_output_directions",
+                     node->output_count - self->states, &self->output_ways));
+    return repeat_per_slice(self);
+}
+
+/* Runs to the end of the longest sequence, so that a shorter one is an error. */
+static snug_status map_as_loop(builder *self) {
+    sn_onnx_draft *draft = self->draft;
+    sn_importer *importer = self->outer->importer;
+    SN_TRY(keep_scanned(self, 0));
+    self->mapped =
+        sn_arena_alloc(&importer->document.arena, (size_t)self->scanned_count, sizeof(bool));
+    SN_TRY(self->mapped != NULL ? SNUG_OK : sn_fail_host_memory());
+    sn_value *longest = NULL;
+    for (int i = 0; i < self->scanned_count; i++) {
+        SN_TRY(find_kind(importer, self->scanned[i], &self->mapped[i]));
+        self->mapped[i] |= i == 0;
+        if (self->mapped[i]) {
+            sn_value *length = sn_draft_apply(draft, "SequenceLength", self->scanned[i], NULL);
+            longest = i == 0 ? length : sn_draft_apply(draft, "Max", longest, length);
+        }
+    }
+    return repeat(self, longest);
 }
 
 static snug_status complete_loop_inputs(builder *self) {
@@ -295,10 +410,14 @@ static snug_status build_control(builder *self) {
                    ? build_bodies(self)
                    : sn_fail(SNUG_INVALID_MODEL, "takes 1 input, not %d", node->input_count);
     }
-    SN_TRY(sn_bytes_are(self->source->callee.name, "Scan") ? scan_as_loop(self) : SNUG_OK);
+    if (sn_bytes_are(self->source->callee.name, "Scan")) {
+        SN_TRY(self->draft->opset < 9 ? batch_as_loop(self) : scan_as_loop(self));
+    } else if (sn_bytes_are(self->source->callee.name, "SequenceMap")) {
+        SN_TRY(map_as_loop(self));
+    }
     SN_TRY(complete_loop_inputs(self));
     SN_TRY(build_bodies(self));
-    return stack_scan_outputs(self);
+    return self->mapped != NULL ? SNUG_OK : stack_scan_outputs(self);
 }
 
 snug_status sn_scope_build_bodies(const sn_scope *scope, const sn_onnx_node *source,

@@ -32,7 +32,8 @@ static double extent(const sn_type *type) {
 /* How often one output element may read each input element. Where values or attributes decide
  * that, or it grows exponentially, there is no bound. */
 static double rereads(const sn_node *node) {
-    static const char *const unbounded[] = {"DFT", "Det", "Einsum", "GridSample", "RoiAlign"};
+    static const char *const unbounded[] = {"CountGrams", "DFT",        "Det",
+                                            "Einsum",     "GridSample", "RoiAlign"};
     for (size_t i = 0; i < SN_COUNT_OF(unbounded); i++) {
         if (sn_node_is(node, unbounded[i])) {
             return INFINITY;

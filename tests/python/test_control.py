@@ -207,6 +207,43 @@ def test_scan_refuses_inputs_of_different_lengths(runtime):
         load(runtime, scan_model(inputs)).run(inputs)
 
 
+@pytest.mark.parametrize("directions", [[0, 0], [0, 1]])
+def test_batched_scan_of_opset_8(runtime, directions):
+    steps = [node("Mul", "a b", "ab"), node("Sum", "s ab bias", "t"), node("Neg", "t", "seen")]
+    body = make_graph(steps, dict.fromkeys("sab", random(4)), "t seen")
+    names = ["", "first", "p", "q"]
+    scan = node("Scan", names, "last all", body=body, num_scan_inputs=2, directions=directions)
+    requests = [
+        {"first": random(n, 4), "p": random(n, t, 4), "q": random(n, t, 4), "bias": random(4)}
+        for n, t in [(3, 5), (1, 2)]
+    ]
+    check_model(
+        runtime, make_model([scan], requests[0], "last all", opset=8, dynamic=True), *requests
+    )
+    scan.input[0] = "lengths"
+    with pytest.raises(snugrt.Error, match="sequence_lens is not supported"):
+        load(runtime, make_model([scan], requests[1], "all", {"lengths": ints(1)}, opset=8))
+
+
+def test_sequence_map(runtime):
+    def body(op):
+        graph = make_graph([node(op, "a b", "c")], dict.fromkeys("ab", FLOATS), "c")
+        graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT
+        return graph
+
+    nodes = [
+        node("SplitToSequence", "x", "xs"),
+        node("SplitToSequence", "z", "zs"),
+        node("SequenceMap", "zs k", "ks", body=body("Mul")),
+        node("SequenceMap", "xs ks", "ys", body=body("Sub")),
+        node("ConcatFromSequence", "ys", "y", axis=1),
+    ]
+    requests = [{"x": random(n, 3), "z": random(n, 3), "k": random(3)} for n in (4, 1)]
+    engine = check_model(runtime, make_model(nodes, requests[0], "y", dynamic=True), *requests)
+    with pytest.raises(snugrt.Error, match="position 1 is outside a sequence"):
+        engine.run(requests[1] | {"z": random(2, 3)})
+
+
 def test_sequence_operators(runtime):
     nodes = [
         node("SequenceConstruct", "x z", "pair"),

@@ -4,7 +4,7 @@
  * Loop: inputs are the trip count, the condition, the carried values, then captures, and the body's
  *       inputs match them one for one, its first being the iteration's number. The body gives the
  *       next condition and the carried values; the node gives their last state. Import spells scan
- *       outputs as carried sequences, and Scan as a Loop. */
+ *       outputs as carried sequences, and Scan and SequenceMap as Loops. */
 #pragma once
 
 #include "ir/op.h"

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "ops/element.h"
+#include "ops/index/grams.h"
 
 #define SN_INDEX_ELEMENTS(X)                                                                       \
-    X(gather)                                                                                      \
-    X(clear) X(scatter_claim) X(scatter_claimed) X(scatter_lane) X(scatter_mean) X(one_hot)
+    X(count_grams)                                                                                 \
+    X(gather) X(clear) X(scatter_claim) X(scatter_claimed) X(scatter_lane) X(scatter_mean)         \
+        X(one_hot)
 
 /* How a tuple of indices leads to an offset in a tensor. */
 typedef struct {
