@@ -27,6 +27,8 @@ typedef struct sn_onnx_tensor {
     bool sparse;
     sn_type type;
     sn_blob *data;
+    struct sn_onnx_tensor *original; /* for external data: the first tensor that named the same */
+    sn_value *constant;              /* an original's latest */
 } sn_onnx_tensor;
 
 /* AttributeProto.AttributeType */

@@ -1,6 +1,7 @@
 /* The importer's entry, and the main graph's inputs. */
 #include "onnx/import.h"
 
+#include "onnx/meter.h"
 #include "onnx/scope.h"
 
 /* Sparse tensors are made dense, which a small file must not turn into a large demand. */
@@ -149,8 +150,10 @@ snug_status sn_onnx_check_file_size(size_t size) {
 snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *external,
                            sn_model **model) {
     SN_TRY(sn_onnx_check_file_size(file->size));
+    sn_meter meter = {.source = external};
+    const sn_external_reader metered = sn_meter_reader(&meter);
     sn_importer importer = {
-        .external = external,
+        .external = external != NULL ? &metered : NULL,
         .work_left =
             BASE_WORK + SN_MIN(file->size, MAX_WORK / WORK_PER_FILE_BYTE) * WORK_PER_FILE_BYTE,
         .sparse_left =
@@ -161,6 +164,8 @@ snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *extern
         sn_blob_release(importer.decoded.items[i]);
     }
     sn_vector_release(&importer.decoded);
+    sn_map_release(&importer.originals, NULL);
+    sn_meter_release(&meter);
     sn_onnx_document_release(&importer.document);
     if (status != SNUG_OK) {
         sn_model_release(importer.model);

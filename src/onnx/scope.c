@@ -61,14 +61,33 @@ static snug_status decode(sn_importer *importer, sn_onnx_tensor *tensor) {
     return SNUG_OK;
 }
 
+static snug_status find_original(sn_importer *importer, sn_onnx_tensor *tensor) {
+    sn_digest key;
+    if (tensor->sparse || !sn_onnx_external_key(tensor->message, &key)) {
+        return SNUG_OK;
+    }
+    sn_onnx_tensor *earlier = sn_map_get(&importer->originals, &key, sizeof key);
+    tensor->original = earlier != NULL ? earlier : tensor;
+    return sn_map_put(&importer->originals, &key, sizeof key, tensor->original);
+}
+
 snug_status sn_scope_constant(const sn_scope *scope, sn_bytes name, sn_onnx_tensor *tensor,
                               sn_value **value) {
+    sn_graph *graph = scope->region->graph;
     const char *label;
     SN_TRY(sn_importer_string(scope->importer, name, &label));
+    if (tensor->data == NULL && tensor->original == NULL) {
+        SN_TRY(find_original(scope->importer, tensor));
+    }
+    tensor = tensor->original != NULL ? tensor->original : tensor;
     if (tensor->data == NULL) {
         SN_TRY_IN(decode(scope->importer, tensor), "tensor '%.*s'", SN_SHOW(name));
     }
-    return sn_graph_add_constant(scope->region->graph, label, &tensor->type, tensor->data, value);
+    if (tensor->original == NULL || tensor->constant == NULL || tensor->constant->graph != graph) {
+        SN_TRY(sn_graph_add_constant(graph, label, &tensor->type, tensor->data, &tensor->constant));
+    }
+    *value = tensor->constant;
+    return SNUG_OK;
 }
 
 typedef struct stand_in_key {

@@ -9,6 +9,7 @@ typedef struct sn_importer {
     const sn_external_reader *external;
     sn_model *model;
     SN_VECTOR(sn_blob *) decoded;
+    sn_map originals;   /* by sn_onnx_external_key */
     size_t work_left;   /* bounds what the expansion of functions may add */
     size_t sparse_left; /* bytes that sparse tensors may yet take when made dense */
     int depth;

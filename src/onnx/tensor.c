@@ -165,6 +165,26 @@ static snug_status read_range(sn_bytes message, external_range *range) {
     return SNUG_OK;
 }
 
+bool sn_onnx_external_key(sn_bytes message, sn_digest *key) {
+    sn_type type = {0};
+    external_range range = {0};
+    if (sn_message_check(message) != SNUG_OK ||
+        sn_message_field(message, TENSOR_DATA_LOCATION).value != LOCATION_EXTERNAL ||
+        sn_onnx_dtype(sn_message_field(message, TENSOR_DATA_TYPE).value, &type.dtype) != SNUG_OK ||
+        read_dims(message, TENSOR_DIMS, &type, &range.length) != SNUG_OK ||
+        read_range(message, &range) != SNUG_OK) {
+        return false;
+    }
+    const sn_digest parts[] = {
+        sn_digest_of(range.location.data, range.location.size),
+        {range.offset, range.length},
+        {type.dtype, (uint64_t)type.rank},
+        sn_digest_of(type.dims, sizeof type.dims),
+    };
+    *key = sn_digest_of(parts, sizeof parts);
+    return true;
+}
+
 static snug_status read_external(sn_bytes message, const sn_external_reader *external,
                                  const sn_type *type, size_t bytes, sn_blob **data) {
     external_range range = {.length = bytes};

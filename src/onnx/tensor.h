@@ -1,6 +1,7 @@
 /* Decoding TensorProto and SparseTensorProto. */
 #pragma once
 
+#include "base/map.h"
 #include "onnx/import.h"
 #include "onnx/wire.h"
 
@@ -8,6 +9,9 @@
 SNUG_MUST_CHECK snug_status sn_onnx_dtype(uint64_t code, snug_dtype *dtype);
 
 sn_bytes sn_onnx_tensor_name(sn_bytes message, bool sparse);
+
+/* Tells external tensors apart by type and place. False for any other, and for a faulty one. */
+bool sn_onnx_external_key(sn_bytes message, sn_digest *key);
 
 /* Hands over dense, aligned elements. `external` may be NULL, which refuses external data. */
 SNUG_MUST_CHECK snug_status sn_onnx_decode_tensor(sn_bytes message,

@@ -270,6 +270,50 @@ def test_external_data_stays_within_the_models_folder(cpu_runtime, tmp_path):
         assert_refused(cpu_runtime, path, "invalid_model", "within the model's folder")
 
 
+MIB = 1 << 20
+
+
+def save_lookups(folder, places):
+    """A model that looks `at` up in a table of 1 MiB at each (location, offset) of one file."""
+    content = random(MIB // 4 + len(places))
+    content.tofile(folder / "weights")
+    names = [f"table{index}" for index in range(len(places))]
+    nodes = [node("Gather", [name, "at"], f"{name}/found") for name in names]
+    nodes.append(node("Concat", [f"{name}/found" for name in names], "y", axis=0))
+    model = make_model(nodes, {"at": np.int64([0])}, "y")
+    for name, (location, offset) in zip(names, places, strict=True):
+        tensor = model.graph.initializer.add(
+            name=name, dims=[MIB // 4], data_type=TensorProto.FLOAT
+        )
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=location)
+        tensor.external_data.add(key="offset", value=str(offset))
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return content
+
+
+@pytest.mark.parametrize("fusion", [True, False])
+def test_tensors_that_name_one_range_are_one_weight(runtime, tmp_path, fusion):
+    content = save_lookups(tmp_path, [("weights", 0), ("weights", 4)] * 100)
+    runtime.load(tmp_path / "model.onnx", precision="fp32", fusion=fusion).save(tmp_path / "m.snug")
+    engine = runtime.load(tmp_path / "m.snug")
+    found = engine.run({"at": np.int64([7])})["y"]
+    np.testing.assert_array_equal(found, np.tile(content[7:9], 100))
+    assert 2 * MIB <= engine.stats().weights < 3 * MIB
+
+
+@table(
+    "place",
+    {
+        "shifted": lambda index: ("weights", 4 * index),
+        "respelled": lambda index: ("./" * (index + 1) + "/" * (index % 3) + "weights", 0),
+    },
+)
+def test_external_ranges_that_overlap_too_much(cpu_runtime, tmp_path, place):
+    save_lookups(tmp_path, [place(index) for index in range(100)])
+    assert_refused(cpu_runtime, tmp_path / "model.onnx", "unsupported", "overlap too much.*weights")
+
+
 def test_a_path_that_is_no_model(cpu_runtime, tmp_path):
     assert_refused(cpu_runtime, tmp_path / "absent.onnx", "not_found", "absent.onnx: No such file")
     assert_refused(cpu_runtime, tmp_path, "invalid_model", "a folder; expected an ONNX model")
@@ -326,8 +370,8 @@ def test_unsupported_operators_are_listed_at_once(cpu_runtime):
         call("Hidden", "b", "c"),
         node("If", "c", "y", then_branch=branch, else_branch=branch),
     ]
-    hidden = function("Hidden", [node("TfIdfVectorizer", "a", "b")])
-    words = r"3 unsupported operators: vendor.Mystery \(2 nodes\), .*TfIdfVectorizer.*StringSplit"
+    hidden = function("Hidden", [node("ImageDecoder", "a", "b")])
+    words = r"3 unsupported operators: vendor.Mystery \(2 nodes\), .*ImageDecoder.*StringSplit"
     model = make_model(nodes, {"x": X}, ["y"], functions=[hidden])
     assert_refused(cpu_runtime, model, "unsupported", words)
 
