@@ -19,7 +19,7 @@ def cpu(cpu_runtime):
 @pytest.fixture
 def bf16_cpu(cpu):
     if "_bf16" not in cpu.device.description:
-        pytest.skip("this processor has neither AVX512-BF16 nor AMX-BF16")
+        pytest.skip("this processor has no bf16 products that Snug uses")
     return cpu
 
 

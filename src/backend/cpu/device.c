@@ -49,7 +49,9 @@ static const sn_bfloat_routines *choose_bfloat(void) {
         syscall(SYS_arch_prctl, REQUEST_FEATURE, TILE_DATA) == 0) {
         return &sn_bfloat_amx;
     }
-    if ((allowed & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16) {
+    /* On Intel's processors these instructions are slower than those of fp32. */
+    if ((allowed & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16 &&
+        !__builtin_cpu_is("intel")) {
         return &sn_bfloat_avx512;
     }
 #endif
