@@ -67,6 +67,7 @@ for group in "$@"; do
         install_system clang-14 clang-format-14 clang-tidy-14 git libclang-rt-14-dev \
             libcmocka-dev
         install_python -r scripts/requirements/test.txt
+        install_python --no-deps --upgrade --target .triton -r scripts/requirements/triton.txt
         ;;
     demo | bench) install_python -r "scripts/requirements/$group.txt" ;;
     *)

@@ -41,7 +41,7 @@ suite() {
 }
 
 sources() {
-    find apps bench examples include python src tests -regextype posix-extended \
+    find apps bench examples include integrations python src tests -regextype posix-extended \
         -regex ".*\.($1)" -print0
 }
 

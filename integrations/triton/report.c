@@ -1,0 +1,67 @@
+/* Turns Snug's failures and our own into Triton's errors and log lines. */
+#include "report.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char no_memory[] = "out of host memory";
+
+static char *format_text(const char *format, va_list arguments) {
+    char *text = NULL;
+    return vasprintf(&text, format, arguments) < 0 ? NULL : text;
+}
+
+triton_error *fail(triton_code code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = format_text(format, arguments);
+    va_end(arguments);
+    triton_error *error = TRITONSERVER_ErrorNew(code, text != NULL ? text : no_memory);
+    free(text);
+    return error;
+}
+
+triton_error *fail_host_memory(void) {
+    return TRITONSERVER_ErrorNew(TRITON_UNAVAILABLE, no_memory);
+}
+
+static triton_code code_of(snug_status status) {
+    switch (status) {
+    case SNUG_INVALID_ARGUMENT:
+    case SNUG_INVALID_MODEL:
+        return TRITON_INVALID;
+    case SNUG_NOT_FOUND:
+        return TRITON_NOT_FOUND;
+    case SNUG_UNSUPPORTED:
+        return TRITON_UNSUPPORTED;
+    case SNUG_OUT_OF_MEMORY:
+    case SNUG_DEVICE_UNAVAILABLE:
+        return TRITON_UNAVAILABLE;
+    default:
+        return TRITON_INTERNAL;
+    }
+}
+
+triton_error *from_snug(snug_status status) {
+    return status == SNUG_OK ? NULL : TRITONSERVER_ErrorNew(code_of(status), snug_last_error());
+}
+
+void log_line(triton_level level, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = format_text(format, arguments);
+    va_end(arguments);
+    triton_error *error = TRITONSERVER_LogMessage(level, "snug", 0, text ? text : no_memory);
+    if (error != NULL) {
+        TRITONSERVER_ErrorDelete(error);
+    }
+    free(text);
+}
+
+void log_error(triton_error *error) {
+    if (error != NULL) {
+        log_line(TRITON_ERROR, "%s", TRITONSERVER_ErrorMessage(error));
+        TRITONSERVER_ErrorDelete(error);
+    }
+}
