@@ -527,6 +527,23 @@ def test_concat(cpu, axis):
     check_shapes(cpu, "concat", nodes, {}, [(2, side, side) for side in (1, 4, 9, 70)])
 
 
+@pytest.mark.parametrize("activation", ["relu", "clip", "silu"])
+@pytest.mark.parametrize("width, rank", [(8, 3), (24, 4), (2056, 4), (16, 5)])
+def test_scaled_concat(cpu, activation, width, rank):
+    nodes = [
+        node("Neg", "x", "other"),
+        node("Concat", "x other", "both", axis=1),
+        node("BatchNormalization", "both scale bias mean variance", "s"),
+        *ACTIVATIONS[activation],
+        node("Identity", "a", "y"),
+    ]
+    constants = {name: random(2 * width) for name in ("scale", "bias", "mean")}
+    constants["variance"] = 1 + np.abs(random(2 * width))
+    constants |= {"low": np.float32(-1), "high": np.float32(2)}
+    shapes = [(1, width, 1, 1, 1)[:rank], (2, width, 19, 7, 3)[:rank]]
+    check_shapes(cpu, "scaled_concat", nodes, constants, shapes)
+
+
 @pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
 def test_pad(cpu, mode, dtype):

@@ -1,4 +1,4 @@
-"""Fusions across layers, which GPUs get and the CPU does not.
+"""Fusions across layers, as GPUs get them.
 
 The test device runs the fused operators' definitions, and the GPU their kernels.
 """

@@ -19,6 +19,7 @@
     X(resize)                                                                                      \
     X(attention)                                                                                   \
     X(concat)                                                                                      \
+    X(scaled_concat)                                                                               \
     X(pad)                                                                                         \
     X(gather)                                                                                      \
     X(scatter)                                                                                     \

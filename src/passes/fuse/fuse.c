@@ -51,8 +51,10 @@ snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *option
     if (options->saves_launches) {
         SN_TRY(SWEEP(model, sn_fuse_excitation, sn_join_siblings, sn_fuse_scaled_concat,
                      sn_fuse_activation));
-        sn_remove_dead(model);
+    } else {
+        SN_TRY(SWEEP(model, sn_fuse_scaled_concat, sn_fuse_activation));
     }
+    sn_remove_dead(model);
     return SNUG_OK;
 }
 

@@ -188,6 +188,8 @@ void SN_FOR_ISA(sn_log_softmax)(float *output, const float *input, int64_t count
 sn_moments SN_FOR_ISA(sn_row_moments)(const float *input, int64_t count, bool centred);
 void SN_FOR_ISA(sn_normalize)(float *output, const float *input, int64_t count, float mean,
                               float factor, float shift, const float *scale, const float *bias);
+void SN_FOR_ISA(sn_scale_pixels)(float *output, int64_t step, const sn_patch *patch,
+                                 const float *scale, const float *shift, const sn_clamp *clamp);
 float SN_FOR_ISA(sn_reduce_row)(sn_reduce_kind kind, const float *input, int64_t count);
 void SN_FOR_ISA(sn_reduce_patch)(sn_reduce_kind kind, float *results, const sn_patch *patch,
                                  float factor);

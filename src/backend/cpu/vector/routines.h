@@ -157,6 +157,11 @@ typedef struct sn_routines {
     void (*normalize)(float *output, const float *input, int64_t count, float mean, float factor,
                       float shift, const float *scale, const float *bias);
 
+    /* clamp(input * scale + shift), by channel, for a patch of one row. The output's pixels lie
+     * `step` apart. */
+    void (*scale_pixels)(float *output, int64_t step, const sn_patch *patch, const float *scale,
+                         const float *shift, const sn_clamp *clamp);
+
     /* For the kinds SUM, MAX, MIN, L1 and SUM_SQUARE. The second gives a result for each channel,
      * times the factor. */
     float (*reduce_row)(sn_reduce_kind kind, const float *input, int64_t count);

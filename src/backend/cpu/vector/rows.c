@@ -156,6 +156,20 @@ void SN_FOR_ISA(sn_normalize)(float *output, const float *input, int64_t count, 
     });
 }
 
+void SN_FOR_ISA(sn_scale_pixels)(float *output, int64_t step, const sn_patch *patch,
+                                 const float *scale, const float *shift, const sn_clamp *clamp) {
+    sn_patch own = *patch; /* copies cannot be changed by the stores */
+    sn_clamp bounds = *clamp;
+    for (int64_t pixel = 0; pixel < own.pixels; pixel++, output += step) {
+        const float *input = own.start + pixel * own.pixel_step;
+        SN_FOR_EACH_VECTOR(own.channels, {
+            sn_lanes value = sn_load_part(input + at, lanes) * sn_load_part(scale + at, lanes) +
+                             sn_load_part(shift + at, lanes);
+            sn_store_part(output + at, sn_apply_clamp(value, bounds), lanes);
+        });
+    }
+}
+
 SN_INLINE sn_lanes exp_lanes(sn_lanes value) {
     float lanes[SN_LANES] __attribute__((aligned(sizeof(sn_lanes))));
     sn_store(lanes, value);

@@ -23,6 +23,7 @@ const sn_routines SN_FOR_ISA(sn_routines) = {
     .log_softmax = SN_FOR_ISA(sn_log_softmax),
     .moments = SN_FOR_ISA(sn_row_moments),
     .normalize = SN_FOR_ISA(sn_normalize),
+    .scale_pixels = SN_FOR_ISA(sn_scale_pixels),
     .reduce_row = SN_FOR_ISA(sn_reduce_row),
     .reduce_patch = SN_FOR_ISA(sn_reduce_patch),
     .blend = SN_FOR_ISA(sn_blend),
