@@ -9,7 +9,8 @@ bool build_command(const model *loaded, const options *given);
 bool inspect_command(const model *loaded, const options *given);
 bool bench_command(const model *loaded, const options *given);
 
-/* This one needs no model. */
+/* These need no model. */
+bool serve_command(const options *given);
 bool cache_command(const options *given);
 
 #endif

@@ -13,7 +13,7 @@
 typedef struct command {
     const char *name;
     command_bit bit;
-    bool (*execute)(const model *loaded, const options *given); /* NULL for the cache */
+    bool (*execute)(const model *loaded, const options *given); /* NULL if it takes no model */
     const char *usage;
     const char *purpose;
 } command;
@@ -27,6 +27,8 @@ static const command commands[] = {
      "Shows a model's inputs, outputs and need for memory."},
     {"bench", FOR_BENCH, bench_command, "MODEL [--shape NAME=1x3x224x224]... [--json]",
      "Measures latency, throughput and memory."},
+    {"serve", FOR_SERVE, NULL, "REPOSITORY [--host HOST] [--port N]",
+     "Serves a folder of models over HTTP, to Triton's clients."},
     {"cache", FOR_CACHE, NULL, "list|prune [--cache-dir DIR] [--json]",
      "Shows or empties the cache of compiled engines."},
 };
@@ -68,6 +70,9 @@ static bool execute(const command *chosen, int count, char **arguments) {
     }
     if (chosen->bit == FOR_CACHE) {
         return cache_command(&given);
+    }
+    if (chosen->bit == FOR_SERVE) {
+        return serve_command(&given);
     }
     TRY(check_usage(chosen, &given));
     model loaded;

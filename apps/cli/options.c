@@ -13,7 +13,8 @@
 #include "support/text.h"
 
 #define FOR_MODELS (FOR_RUN | FOR_BUILD | FOR_INSPECT | FOR_BENCH)
-#define FOR_ALL (FOR_MODELS | FOR_CACHE)
+#define FOR_ENGINES (FOR_MODELS | FOR_SERVE)
+#define FOR_ALL (FOR_ENGINES | FOR_CACHE)
 #define FOR_FILES (FOR_RUN | FOR_BENCH)
 #define FIELD(name) offsetof(options, name)
 #define QUOTE(word) #word
@@ -75,6 +76,12 @@ static bool read_count(const flag *rule, const char *text, void *field) {
         refuse(text, format("a whole number from %d to %d", least, most)));
     *(int32_t *)field = (int32_t)count;
     return true;
+}
+
+static bool read_port(const flag *rule, const char *text, void *field) {
+    bool is_number = text[strspn(text, "0123456789")] == '\0';
+    return read_text(rule, text, field) && ((is_number && strtoul(text, NULL, 10) <= UINT16_MAX) ||
+                                            refuse(text, "a port from 0 to 65535"));
 }
 
 /* A number, or a quotient such as 1/255. */
@@ -162,6 +169,44 @@ static const flag flags[] = {
     {"kernels", NULL, FOR_BENCH, read_switch, FIELD(kernels), "also time each kernel"},
     {"json", NULL, FOR_INSPECT | FOR_BENCH | FOR_CACHE, read_switch, FIELD(json), "print JSON"},
 
+    {"host", "HOST", FOR_SERVE, read_text, FIELD(server.host),
+     "where to listen (default 127.0.0.1)"},
+    {"port", "N", FOR_SERVE, read_port, FIELD(server.port), "(default 8000; 0 picks a free one)"},
+    {"metrics-port", "N", FOR_SERVE, read_port, FIELD(server.metrics_port),
+     "also serve /metrics on this port"},
+    {"token-file", "FILE", FOR_SERVE, read_text, FIELD(server.token_file),
+     "require this bearer token (default: $SNUG_TOKEN, else none)"},
+    {"allow-load", NULL, FOR_SERVE, read_switch, FIELD(server.allow_load),
+     "let clients load and unload models"},
+    {"load-model", "NAME", FOR_SERVE, read_item, FIELD(first_models),
+     "load only these at the start; may be repeated; * is all"},
+    {"model-control-mode", "none|explicit", FOR_SERVE, read_choice, FIELD(control_mode),
+     "explicit is --allow-load, with only the named models loaded"},
+    {"max-batch", "N", FOR_SERVE, read_count, FIELD(server.max_batch),
+     "most rows to merge where no config says (default 32)"},
+    {"max-queue", "N", FOR_SERVE, read_count, FIELD(server.max_queue),
+     "most requests waiting for one model (default 256)"},
+    {"max-body", "SIZE", FOR_SERVE, read_size, FIELD(server.max_body),
+     "cap on a request, also once decompressed (default 64MiB)"},
+    {"max-connections", "N", FOR_SERVE, read_count, FIELD(server.max_connections),
+     "(default 1024)"},
+    {"host-memory", "SIZE", FOR_SERVE, read_size, FIELD(server.host_memory),
+     "cap on all requests and answers in flight (default 4GiB)"},
+    {"queue-timeout", "S", FOR_SERVE, read_positive, FIELD(server.queue_timeout),
+     "longest wait in a queue (default 60)"},
+    {"client-timeout", "S", FOR_SERVE, read_positive, FIELD(server.client_timeout),
+     "longest wait for an idle or slow client (default 30)"},
+    {"drain-timeout", "S", FOR_SERVE, read_positive, FIELD(server.drain_timeout),
+     "longest wait for requests after SIGTERM (default 30)"},
+    {"lanes", "N", FOR_SERVE, read_count, FIELD(runtime.lanes),
+     "runs at once on a device (default 8; 2 on all of a CPU's threads)"},
+    {"model-repository", "DIR", FOR_SERVE, read_text, FIELD(server.repository),
+     "Triton's name for REPOSITORY"},
+    {"http-address", "HOST", FOR_SERVE, read_text, FIELD(server.host), "Triton's name for --host"},
+    {"http-port", "N", FOR_SERVE, read_port, FIELD(server.port), "Triton's name for --port"},
+    {"device", "NAME[,NAME]...|all", FOR_SERVE, read_text, FIELD(runtime.device),
+     "auto (default), cpu or cuda[:N]; all is every GPU"},
+
     {"size", "HEIGHTxWIDTH", FOR_FILES, read_picture_size, FIELD(picture.size),
      "resize pictures (default: the model's size, else their own)"},
     {"fit", "stretch|crop", FOR_FILES, read_choice, FIELD(picture.fit),
@@ -181,31 +226,31 @@ static const flag flags[] = {
 
     {"device", "auto|cpu|cuda[:N]", FOR_MODELS, read_text, FIELD(runtime.device),
      "(default auto: the GPU if there is one)"},
-    {"precision", "NAME", FOR_MODELS, read_precision, FIELD(engine.precision),
+    {"precision", "NAME", FOR_ENGINES, read_precision, FIELD(engine.precision),
      "fp32, tf32, fp16 or bf16 (default fp32; tf32 on a GPU)"},
-    {"threads", "N", FOR_MODELS, read_count, FIELD(runtime.threads), "CPU threads (default: all)"},
-    {"budget", "SIZE", FOR_MODELS, read_size, FIELD(runtime.budget),
+    {"threads", "N", FOR_ENGINES, read_count, FIELD(runtime.threads), "CPU threads (default: all)"},
+    {"budget", "SIZE", FOR_ENGINES, read_size, FIELD(runtime.budget),
      "cap on device memory, such as 4GiB"},
     {"fp32-node", "NAME", FOR_MODELS, read_item, FIELD(fp32_nodes),
      "keep this node in fp32 under fp16 and bf16; may be repeated"},
-    {"loop-limit", "N", FOR_MODELS, read_count, FIELD(loop_limit),
+    {"loop-limit", "N", FOR_ENGINES, read_count, FIELD(loop_limit),
      "most Loop and Scan iterations a request (default " TEXT_OF(SNUG_DEFAULT_LOOP_LIMIT) ")"},
     {"cache-dir", "DIR", FOR_ALL, read_text, FIELD(runtime.cache_dir),
      "(default: $SNUG_CACHE_DIR, else ~/.cache/snug)"},
-    {"cache-limit", "SIZE", FOR_MODELS, read_size, FIELD(runtime.cache_limit),
+    {"cache-limit", "SIZE", FOR_ENGINES, read_size, FIELD(runtime.cache_limit),
      "cap on the cache (default 16GiB)"},
     {"cache-limit", "SIZE", FOR_CACHE, read_size, FIELD(runtime.cache_limit),
      "how much of the latest used to keep in pruning (default: nothing)"},
-    {"no-cache", NULL, FOR_MODELS, read_switch, FIELD(runtime.no_cache), "keep nothing on disk"},
-    {"deterministic", NULL, FOR_MODELS, read_switch, FIELD(engine.deterministic),
+    {"no-cache", NULL, FOR_ENGINES, read_switch, FIELD(runtime.no_cache), "keep nothing on disk"},
+    {"deterministic", NULL, FOR_ENGINES, read_switch, FIELD(engine.deterministic),
      "equal inputs give the same bits in every run"},
-    {"no-tuning", NULL, FOR_MODELS, read_switch, FIELD(engine.no_tuning),
+    {"no-tuning", NULL, FOR_ENGINES, read_switch, FIELD(engine.no_tuning),
      "keep the first choice of kernels"},
     {"deterministic", NULL, FOR_MODELS, read_switch, FIELD(engine.deterministic),
      "give the same bits in every run"},
     {"no-replay", NULL, FOR_FILES, read_switch, FIELD(engine.no_replay),
      "launch kernels one by one, not as a CUDA graph"},
-    {"no-fusion", NULL, FOR_MODELS, read_switch, FIELD(engine.no_fusion),
+    {"no-fusion", NULL, FOR_ENGINES, read_switch, FIELD(engine.no_fusion),
      "run the graph as written"},
     {"help", NULL, FOR_ALL, read_switch, FIELD(help), "print this"},
 };
@@ -215,7 +260,7 @@ static bool takes(command_bit command, const flag *rule) {
     bool is_shared =
         rule->offset == FIELD(runtime.device) || rule->offset == FIELD(engine.precision) ||
         rule->offset == FIELD(runtime.threads) || rule->offset == FIELD(runtime.budget);
-    return is_shared || (rule->commands & command) != 0;
+    return (is_shared && command == FOR_CACHE) || (rule->commands & command) != 0;
 }
 
 static struct option *list_flags(command_bit command) {
@@ -232,9 +277,11 @@ static struct option *list_flags(command_bit command) {
 }
 
 static bool read_operand(command_bit command, const char *text, options *given) {
-    TRY(given->operand == NULL ||
-        misuse("expected one %s, but got '%s' and '%s'", command == FOR_CACHE ? "action" : "model",
-               given->operand, text));
+    TRY(given->operand == NULL || misuse("expected one %s, but got '%s' and '%s'",
+                                         command == FOR_CACHE   ? "action"
+                                         : command == FOR_SERVE ? "repository"
+                                                                : "model",
+                                         given->operand, text));
     given->operand = text;
     return true;
 }
@@ -276,6 +323,7 @@ bool parse_options(command_bit command, int count, char **arguments, options *gi
                        .inputs = empty_list(count),
                        .shapes = empty_list(count),
                        .profiles = empty_list(count),
+                       .first_models = empty_list(count),
                        .fp32_nodes = empty_list(count)};
     const struct option *list = list_flags(command);
     const char *letters = command == FOR_BUILD ? "-:ho:" : "-:h";
@@ -285,7 +333,7 @@ bool parse_options(command_bit command, int count, char **arguments, options *gi
     for (; optind < count; optind++) {
         TRY(read_operand(command, arguments[optind], given));
     }
-    return given->help || given->operand != NULL ||
+    return given->help || given->operand != NULL || command == FOR_SERVE ||
            misuse("expected %s",
                   command == FOR_CACHE ? "list or prune" : "a model: an .onnx or .snug file");
 }

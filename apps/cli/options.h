@@ -2,6 +2,7 @@
 #ifndef SNUG_CLI_OPTIONS_H
 #define SNUG_CLI_OPTIONS_H
 
+#include "../server/server.h"
 #include "preprocess.h"
 
 typedef enum command_bit {
@@ -10,7 +11,13 @@ typedef enum command_bit {
     FOR_INSPECT = 4,
     FOR_BENCH = 8,
     FOR_CACHE = 16,
+    FOR_SERVE = 32,
 } command_bit;
+
+typedef enum control_mode {
+    CONTROL_NONE = 1,
+    CONTROL_EXPLICIT,
+} control_mode;
 
 /* The values of a flag that may be repeated. */
 typedef struct text_list {
@@ -23,6 +30,9 @@ typedef struct options {
     snug_runtime_options runtime;
     snug_engine_options engine;
     picture_options picture;
+    server_options server;
+    control_mode control_mode;
+    text_list first_models;
     text_list inputs;
     text_list shapes;
     text_list profiles;

@@ -1,0 +1,159 @@
+/* The server's life: listen, load, watch the clients until a signal comes, and drain. */
+#include <jansson.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "http/listener.h"
+#include "http/token.h"
+
+#define WATCH_NS (200 * NS_PER_MS)
+#define DRAIN_WATCH_NS (5 * NS_PER_MS)
+#define TRIM_NS (5 * NS_PER_S)
+#define MAPPED_BLOCK_BYTES (256 << 10)
+#define LONGEST_CLIENT_TIMEOUT 1e6
+
+#define OR_ELSE(field, fallback) ((field) = (field) != 0 ? (field) : (fallback))
+
+typedef struct server {
+    server_options options;
+    service shared;
+    listener main_port;
+    listener metrics_port;
+    sigset_t stop_signals;
+} server;
+
+static server_options with_defaults(server_options options) {
+    OR_ELSE(options.host, "127.0.0.1");
+    OR_ELSE(options.port, "8000");
+    OR_ELSE(options.max_body, UINT64_C(64) << 20);
+    OR_ELSE(options.host_memory, UINT64_C(4) << 30);
+    OR_ELSE(options.max_connections, 1024);
+    OR_ELSE(options.max_queue, 256);
+    OR_ELSE(options.max_batch, 32);
+    OR_ELSE(options.queue_timeout, 60);
+    OR_ELSE(options.client_timeout, 30);
+    OR_ELSE(options.drain_timeout, 30);
+    if (options.client_timeout > LONGEST_CLIENT_TIMEOUT) {
+        options.client_timeout = LONGEST_CLIENT_TIMEOUT;
+    }
+    return options;
+}
+
+/* Comes before any thread, so that all of them inherit the mask. */
+static void prepare_process(server *running) {
+    sigemptyset(&running->stop_signals);
+    sigaddset(&running->stop_signals, SIGTERM);
+    sigaddset(&running->stop_signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &running->stop_signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* Left to itself, glibc raises this, and freed bodies and weights then stay in its arenas. */
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BLOCK_BYTES);
+    /* The program's allocator ends the process when memory runs out. */
+    json_set_alloc_funcs(malloc, free);
+    json_object_seed(0);
+    pool_set_limit(running->options.host_memory);
+}
+
+static bool start(server *running) {
+    const server_options *options = &running->options;
+    service *shared = &running->shared;
+    TRY(load_token(options->token_file, &shared->token) || fail("%s", latest_problem()->cause));
+    if (!open_registry(&shared->models, options)) {
+        const problem *why = latest_problem();
+        return why->status == HTTP_BAD_REQUEST ? misuse("%s", why->cause) : fail("%s", why->cause);
+    }
+    shared->peers = (clients){.limit = options->max_connections,
+                              .timeout_ns = duration_ns(options->client_timeout, NS_PER_S),
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
+    running->main_port.shared = shared;
+    running->metrics_port = (listener){.shared = shared, .is_for_metrics = true};
+    return (start_listener(&running->main_port, options->host, options->port) &&
+            (options->metrics_port == NULL ||
+             start_listener(&running->metrics_port, options->host, options->metrics_port))) ||
+           fail("%s", latest_problem()->cause);
+}
+
+static void *load_and_announce(void *user) {
+    server *running = user;
+    registry *models = &running->shared.models;
+    size_t loaded;
+    size_t failed;
+    load_at_start(models, &loaded, &failed);
+    if (models->host.draining) {
+        return NULL;
+    }
+    printf("serving %zu of %zu models on", loaded, loaded + failed);
+    for (const device *place = models->host.places.first; place != NULL; place = place->next) {
+        printf(" %s", place->info.device);
+    }
+    printf(" at %s", running->main_port.url);
+    if (running->metrics_port.daemon != NULL) {
+        printf(" with metrics at %s/metrics", running->metrics_port.url);
+    }
+    printf("\n");
+    fflush(stdout);
+    return NULL;
+}
+
+static bool signalled_within(server *running, int64_t ns) {
+    cut_off_late_clients(&running->shared.peers);
+    struct timespec wait = as_timespec(ns);
+    return sigtimedwait(&running->stop_signals, NULL, &wait) > 0;
+}
+
+static void watch(server *running) {
+    for (int64_t trimmed = now_ns(); !signalled_within(running, WATCH_NS);) {
+        if (now_ns() - trimmed > TRIM_NS) {
+            pool_trim(false);
+            trimmed = now_ns();
+        }
+    }
+}
+
+/* A run cannot be interrupted, so giving up means leaving without tidying. */
+static void drain(server *running) {
+    service *shared = &running->shared;
+    shared->models.host.draining = true;
+    stop_accepting(&running->main_port);
+    stop_accepting(&running->metrics_port);
+    int64_t deadline = now_ns() + duration_ns(running->options.drain_timeout, NS_PER_S);
+    while (shared->exchanges > 0 || !shared->models.started) {
+        if (signalled_within(running, DRAIN_WATCH_NS) || now_ns() > deadline) {
+            log_line("stopped without draining; requests unfinished: %d", (int)shared->exchanges);
+            _Exit(STATUS_FAILURE);
+        }
+    }
+}
+
+static bool run(server *running) {
+    pthread_t loader;
+    TRY(pthread_create(&loader, NULL, load_and_announce, running) == 0 ||
+        fail("cannot start a thread"));
+    watch(running);
+    drain(running);
+    pthread_join(loader, NULL);
+    return true;
+}
+
+bool serve(const server_options *given) {
+    server running = {.options = with_defaults(*given)};
+    prepare_process(&running);
+    bool done = start(&running) && run(&running);
+    stop_listener(&running.main_port);
+    stop_listener(&running.metrics_port);
+    close_registry(&running.shared.models);
+    buffer_release(&running.shared.token);
+    pool_trim(true);
+    return done;
+}
