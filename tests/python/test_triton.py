@@ -104,7 +104,6 @@ def test_only_entry_points_are_exported(backends):
 
 def test_any_size_and_only_requested_outputs(triton, infer, name):
     triton.load(name, NETWORK, SNUG)
-    # Triton's HTTP front end hands the largest over in many pieces.
     for shape in [(1, 3, 5, 7), (4, 3, 1, 1), (2, 3, 301, 299)]:
         inputs = {"x": random(*shape)}
         answer = infer(name, inputs)
@@ -113,6 +112,13 @@ def test_any_size_and_only_requested_outputs(triton, infer, name):
     only = infer(name, inputs, ["mean"])
     assert list(only) == ["mean"]
     np.testing.assert_allclose(only["mean"][:, 0], answer["mean"], rtol=1e-5)
+
+
+def test_an_input_in_many_pieces(triton, name):
+    """Triton hands a chunked body over as it arrived."""
+    triton.load(name, NEGATE, SNUG)
+    inputs = {"x": random(2, 100_000)}
+    check(triton.infer(name, inputs, chunk=10_001), NEGATE, inputs)
 
 
 def test_configuration_is_completed(triton, name):

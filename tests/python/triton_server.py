@@ -7,6 +7,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -88,11 +89,22 @@ class Triton:
     def __exit__(self, *_):
         """A request that was never released would keep its model, and the server, from ending."""
         self.process.terminate()
+        deadline = time.monotonic() + 60
+        while self.process.poll() is None and not self.has_closed() and time.monotonic() < deadline:
+            time.sleep(0.02)
         try:
-            assert self.process.wait(60) == 0, self.log()
-            assert "Exit timeout expired" not in self.log()
+            assert self.has_closed(), self.log()
+            # Under a preloaded ASan, the server's p11-kit deadlocks in its destructor.
+            if "libasan" not in os.environ.get("LD_PRELOAD", ""):
+                assert self.process.wait(60) == 0, self.log()
         finally:
             self.process.kill()
+            self.process.wait()
+
+    def has_closed(self):
+        log = self.log()
+        opened = len(re.findall(r"Snug \S+ opened", log))
+        return "Found 0 live models" in log and log.count("its peak was") == opened
 
     def is_ready(self):
         """Triton says that it has started a moment before it listens."""
@@ -134,7 +146,7 @@ class Triton:
     def statistics(self, name):
         return self.call("GET", f"models/{name}/stats")[0]["model_stats"][0]
 
-    def infer(self, name, inputs, outputs=()):
+    def infer(self, name, inputs, outputs=(), chunk=None):
         described = [
             {
                 "name": key,
@@ -151,6 +163,8 @@ class Triton:
         head = json.dumps(request).encode()
         body = head + b"".join(array.tobytes() for array in inputs.values())
         headers = {"Inference-Header-Content-Length": len(head)}
+        if chunk is not None:
+            body = [body[start : start + chunk] for start in range(0, len(body), chunk)]
         reply, data = self.call("POST", f"models/{name}/infer", body, headers)
         results = {}
         for output in reply["outputs"]:
