@@ -3,6 +3,9 @@ PATH=$PWD/.venv/bin:$PATH
 PYTHONPATH=$PWD/build/python:$PWD
 export PATH PYTHONPATH
 
+# The tests' and benchmarks' reference, ONNX Runtime, would send telemetry.
+export ORT_DISABLE_TELEMETRY=1
+
 if [ -x .cuda/nvidia/cu13/bin/nvcc ]; then
     CUDA_HOME=$PWD/.cuda/nvidia/cu13
     CUDNN_ROOT=$PWD/.cuda/nvidia/cudnn

@@ -14,6 +14,9 @@ import snugrt
 CACHE = tempfile.TemporaryDirectory(prefix="snug-cache-")
 os.environ["SNUG_CACHE_DIR"] = CACHE.name
 
+# ONNX Runtime contacts its makers' telemetry service when it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 REQUESTED = os.environ.get("SNUG_DEVICES", "").replace(",", " ").split()
 DEVICES = REQUESTED or ["cpu", "cuda", "test"]
 
