@@ -44,8 +44,12 @@ if(SNUG_FUZZ)
 endif()
 
 include(GNUInstallDirs)
+include(packaging/prerequisites.cmake)
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+if(DEFINED ENV{CUDNN_ROOT} AND NOT CUDNN_ROOT)
+  set(CUDNN_ROOT $ENV{CUDNN_ROOT})
+endif()
 
 # What the core and the back-end modules both contain.
 file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS src/base/*.c src/ir/*.c src/ops/*.c)
@@ -72,12 +76,19 @@ foreach(kind SHARED STATIC)
   string(TOLOWER snug_${kind} target)
   add_library(${target} ${kind} $<TARGET_OBJECTS:snug_common_objects>
               $<TARGET_OBJECTS:snug_core_objects>)
-  target_include_directories(${target} PUBLIC include)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${target} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME snug)
 endforeach()
+set(exports ${PROJECT_SOURCE_DIR}/packaging/exports.map)
 set_target_properties(snug_shared PROPERTIES VERSION ${PROJECT_VERSION}
-                      SOVERSION ${PROJECT_VERSION_MAJOR})
+                      SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+target_link_options(snug_shared PRIVATE -Wl,--version-script=${exports})
+
+file(RELATIVE_PATH program_to_modules ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(SOURCE src/runtime/modules.c PROPERTY COMPILE_DEFINITIONS
+             SN_PROGRAM_TO_MODULES="${program_to_modules}")
 
 # Declares the back-end module libsnug_<name>.so, which exports its entry alone.
 function(snug_add_backend name)
@@ -96,6 +107,12 @@ endfunction()
 enable_testing()
 snug_add_folder(src/backend/cpu ${SNUG_CPU})
 snug_add_folder(src/backend/cuda ${SNUG_CUDA})
+get_property(shipped_backends GLOBAL PROPERTY SNUG_BACKENDS)
+if(NOT shipped_backends AND (SKBUILD OR SNUG_CPU OR SNUG_CUDA))
+  message(FATAL_ERROR "No back end can be built. For the CPU, install OpenMP and oneDNN:\n"
+                      "  sudo apt-get install libdnnl-dev\n"
+                      "For the GPU, set CUDA_HOME to the toolkit and CUDNN_ROOT to cuDNN 9.")
+endif()
 snug_add_folder(src/backend/test ${SNUG_TESTS})
 snug_add_folder(apps/cli ${SNUG_CLI})
 snug_add_folder(apps/server ${SNUG_CLI})
@@ -106,3 +123,4 @@ snug_add_folder(bench ${SNUG_TESTS})
 snug_add_folder(tests/c ${SNUG_TESTS})
 snug_add_folder(tests/fuzz ${SNUG_FUZZ})
 snug_add_folder(tests/faults ${SNUG_TESTS})
+include(packaging/install.cmake)

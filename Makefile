@@ -1,5 +1,5 @@
 # The short way in: each target installs what it needs. CMakeLists.txt is the build itself.
-.PHONY: all demo test bench-setup clean
+.PHONY: all demo test wheel symbols bench-setup clean
 
 all:
 	scripts/setup.sh build
@@ -10,8 +10,15 @@ demo: all
 	. scripts/environment.sh && python examples/demo.py --snug build/snug --folder build/demo
 
 test:
-	scripts/setup.sh build demo test
+	scripts/setup.sh build demo wheel test
 	scripts/test.sh
+
+wheel:
+	scripts/setup.sh build wheel toolkit
+	scripts/wheel.sh dist
+
+symbols:
+	scripts/symbols.sh --update
 
 bench-setup: all
 	scripts/setup.sh bench

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the named groups need on Debian 12 or Ubuntu 24.04: system packages with apt, and
-# Python packages into .venv. Groups: build, demo, test, bench, cuda.
+# Python packages into .venv. Groups: build, demo, test, bench, wheel, cuda, and toolkit,
+# which is cuda where the system has none.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -63,6 +64,7 @@ for group in "$@"; do
         fi
         ;;
     cuda) install_toolkit ;;
+    toolkit) has_toolkit || install_toolkit ;;
     test)
         install_system clang-14 clang-format-14 clang-tidy-14 git libclang-rt-14-dev \
             libb64-0d libcmocka-dev
@@ -71,9 +73,9 @@ for group in "$@"; do
         install_python --no-deps --upgrade --target .venv/perf-analyzer \
             -r scripts/requirements/perf-analyzer.txt
         ;;
-    demo | bench) install_python -r "scripts/requirements/$group.txt" ;;
+    demo | bench | wheel) install_python -r "scripts/requirements/$group.txt" ;;
     *)
-        echo "unknown group '$group': expected build, demo, test, bench or cuda" >&2
+        echo "unknown group '$group': expected build, demo, test, bench, wheel, cuda or toolkit" >&2
         exit 2
         ;;
     esac

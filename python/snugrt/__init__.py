@@ -3,7 +3,7 @@
 Runtime().load("model.onnx").run({"image": array}) gives a dict of the model's outputs.
 """
 
-from . import backend
+from . import _nvidia, backend
 from ._context import Context
 from ._engine import Engine
 from ._errors import Error, OutOfMemory
@@ -24,6 +24,7 @@ from ._runtime import Runtime, cache_entries, prune_cache
 from ._tensors import DeviceArray
 
 __version__ = VERSION
+_nvidia.announce_packages()
 
 __all__ = [
     "CacheEntry",

@@ -11,11 +11,16 @@
 
 typedef struct module {
     const char *name;
+    const char *needs; /* to be built */
     bool has_ordinals;
     const sn_backend *backend; /* once loaded */
 } module;
 
-static module modules[] = {{"cpu", false, NULL}, {"cuda", true, NULL}, {"test", false, NULL}};
+static module modules[] = {
+    {"cpu", "oneDNN (libdnnl-dev)", false, NULL},
+    {"cuda", "nvcc and cuDNN's headers", true, NULL},
+    {"test", "SNUG_TESTS", false, NULL},
+};
 static pthread_mutex_t modules_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool exists_in(const char *folder, size_t length, const char *file, char *path) {
@@ -45,7 +50,10 @@ static bool find_file(const char *file, char *path) {
         exists_beside(core.dli_fname, file, path)) {
         return true;
     }
-    return exists_beside("/proc/self/exe", file, path);
+    char installed[PATH_MAX];
+    snprintf(installed, sizeof installed, SN_PROGRAM_TO_MODULES "/%s", file);
+    return exists_beside("/proc/self/exe", file, path) ||
+           exists_beside("/proc/self/exe", installed, path);
 }
 
 static snug_status load(module *wanted) {
@@ -59,8 +67,8 @@ static snug_status load(module *wanted) {
         if (!found && strncmp(cause, file, strlen(file)) == 0) {
             return sn_fail(SNUG_DEVICE_UNAVAILABLE,
                            "the %s back end is not installed: %s is neither beside Snug nor on "
-                           "SNUG_BACKEND_PATH or the library path",
-                           wanted->name, file);
+                           "SNUG_BACKEND_PATH or the library path, and is built only with %s",
+                           wanted->name, file, wanted->needs);
         }
         return sn_fail(SNUG_DEVICE_UNAVAILABLE, "the %s back end cannot be loaded: %s",
                        wanted->name, cause);

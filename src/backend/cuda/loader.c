@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -17,7 +18,22 @@ static void *open_and_release(sn_text *path) {
     return handle;
 }
 
-static void *open_in_wheel(const char *wheel, const char *file) {
+static void *open_in_listed_wheel(const char *wheel, const char *file) {
+    void *handle = NULL;
+    const char *folders = secure_getenv("SNUG_NVIDIA_PACKAGES");
+    while (handle == NULL && folders != NULL && *folders != '\0') {
+        size_t length = strcspn(folders, ":");
+        if (length > 0) {
+            sn_text path = {0};
+            sn_text_append(&path, "%.*s/%s/lib/%s", (int)length, folders, wheel, file);
+            handle = open_and_release(&path);
+        }
+        folders += length + (folders[length] == ':');
+    }
+    return handle;
+}
+
+static void *open_in_adjacent_wheel(const char *wheel, const char *file) {
     Dl_info module;
     if (dladdr(&loading, &module) == 0 || module.dli_fname == NULL) {
         return NULL;
@@ -41,7 +57,10 @@ static void *open_in_toolkit(const char *folder, const char *file) {
 static snug_status open_library(const sn_library *library, void **handle) {
     *handle = dlopen(library->file, OPEN_FLAGS | RTLD_NOLOAD);
     if (*handle == NULL && library->wheel != NULL) {
-        *handle = open_in_wheel(library->wheel, library->file);
+        *handle = open_in_listed_wheel(library->wheel, library->file);
+    }
+    if (*handle == NULL && library->wheel != NULL) {
+        *handle = open_in_adjacent_wheel(library->wheel, library->file);
     }
     if (*handle == NULL) {
         *handle = dlopen(library->file, OPEN_FLAGS);
@@ -49,7 +68,8 @@ static snug_status open_library(const sn_library *library, void **handle) {
     if (*handle != NULL) {
         return SNUG_OK;
     }
-    sn_set_message("%s is missing: %s", library->title, dlerror());
+    sn_set_message("%s is missing: %s%s", library->title, dlerror(),
+                   library->wheel != NULL ? "; the Python extra snugrt[cuda] brings it" : "");
     *handle = open_in_toolkit("lib64", library->file);
     if (*handle == NULL) {
         *handle = open_in_toolkit("lib", library->file);

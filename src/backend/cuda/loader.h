@@ -36,6 +36,7 @@ typedef struct sn_library {
 } sn_library;
 
 /* Takes the copy that the process already has, since two copies of one library do not mix. Failing
- * that it tries the Python packages installed beside this module, which PyTorch would load later,
- * then the system's search path, then the toolkit of the build. A library is never unloaded. */
+ * that it tries NVIDIA's Python packages, which PyTorch would load later: in $SNUG_NVIDIA_PACKAGES,
+ * then beside this module. Last come the system's search path and the toolkit of the build. A
+ * library is never unloaded. */
 SNUG_MUST_CHECK snug_status sn_load_library(sn_library *library);
