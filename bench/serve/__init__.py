@@ -1,0 +1,1 @@
+"""Benchmarks of `snug serve`, which they start on a free loopback port."""
