@@ -1,4 +1,4 @@
-# libFuzzer targets for the readers of files. scripts/fuzz.sh builds and runs them.
+# libFuzzer targets for the readers of files and requests. scripts/fuzz.sh builds and runs them.
 add_library(snug_fuzz_support STATIC exercise.c protobuf_mutator.c)
 target_include_directories(snug_fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(snug_fuzz_support PUBLIC snug_static)
@@ -11,7 +11,23 @@ add_executable(fuzz_onnx fuzz_onnx.c)
 add_executable(fuzz_snug fuzz_snug.c)
 add_executable(fuzz_npy fuzz_npy.c ${cli_sources})
 target_include_directories(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/apps/cli)
-foreach(target fuzz_onnx fuzz_snug fuzz_npy)
+
+set(server_sources base/buffer.c base/pool.c base/problem.c base/tensors.c config/config.c
+    config/fields.c config/pbtxt.c http/compression.c models/signature.c protocol/envelope.c
+    protocol/numbers.c protocol/request.c ../cli/support/failure.c ../cli/support/memory.c
+    ../cli/support/text.c)
+list(TRANSFORM server_sources PREPEND ${PROJECT_SOURCE_DIR}/apps/server/)
+add_library(snug_fuzz_server STATIC ${server_sources})
+target_include_directories(snug_fuzz_server PUBLIC ${PROJECT_SOURCE_DIR}/apps/server
+                                                   ${PROJECT_SOURCE_DIR}/apps/cli)
+target_link_libraries(snug_fuzz_server PUBLIC snug_static jansson z m)
+foreach(target fuzz_request fuzz_config)
+  add_executable(${target} ${target}.c)
+  target_link_libraries(${target} PRIVATE snug_fuzz_server)
+endforeach()
+
+set(fuzzers fuzz_onnx fuzz_snug fuzz_npy fuzz_request fuzz_config)
+foreach(target ${fuzzers})
   target_link_libraries(${target} PRIVATE snug_fuzz_support)
   target_link_options(${target} PRIVATE -fsanitize=fuzzer)
 endforeach()
@@ -19,4 +35,4 @@ endforeach()
 add_executable(save_engine save_engine.c)
 target_link_libraries(save_engine PRIVATE snug_fuzz_support)
 
-add_custom_target(fuzzers DEPENDS fuzz_onnx fuzz_snug fuzz_npy save_engine)
+add_custom_target(fuzzers DEPENDS ${fuzzers} save_engine)

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from server_seeds import write_server_seeds
 
 from net import ACTIVATIONS, Net
 
@@ -168,6 +169,7 @@ def main(root):
         folder.mkdir(parents=True)
     write_models(folders["onnx"], folders["engine_models"])
     write_arrays(folders["npy"])
+    write_server_seeds(root)
 
 
 if __name__ == "__main__":

@@ -109,6 +109,8 @@ class Answer(NamedTuple):
 class Server:
     """A running server, whose models have loaded. Leaving `with` checks that it ends cleanly."""
 
+    expected_status = 0
+
     def __init__(self, repository, *flags, device=DEVICE, env=None):
         self.errors = tempfile.NamedTemporaryFile(prefix="snug-serve-")  # noqa: SIM115
         words = [PROGRAM, "serve", repository, "--device", device, "--port", 0, *flags]
@@ -134,7 +136,7 @@ class Server:
     def __exit__(self, *exception):
         self.process.send_signal(signal.SIGTERM)
         try:
-            assert self.process.wait(PATIENCE) == 0, self.log()
+            assert self.process.wait(PATIENCE) == self.expected_status, self.log()
         finally:
             self.process.kill()
             self.process.stdout.close()

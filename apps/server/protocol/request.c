@@ -216,6 +216,17 @@ static bool read_raw(const signature *form, span body, infer_request *request) {
     return use_bytes(body.start, tensor, request->decoded);
 }
 
+static bool read_json(span text, bool has_length, envelope *json) {
+    static const char mark[] = "\"binary_data_size\"";
+    TRY(text.size > 0 || reject("the body is empty: expected JSON"));
+    if (read_envelope(text, json)) {
+        return true;
+    }
+    return !has_length && memmem(text.start, text.size, mark, strlen(mark)) != NULL &&
+           reject("%s; binary tensors need the header Inference-Header-Content-Length",
+                  latest_problem()->cause);
+}
+
 static bool check_batch(const signature *form, size_t place, infer_request *request) {
     const snug_shape *shape = &request->inputs[place].shape;
     TRY(shape->rank > 0 || reject("it has no batch axis"));
@@ -254,7 +265,7 @@ bool read_request(const signature *form, span body, const char *json_length,
     if (json_length != NULL && length == 0) {
         TRY(read_raw(form, body, request));
     } else {
-        TRY(read_envelope((span){body.start, length}, &request->json) &&
+        TRY(read_json((span){body.start, length}, json_length != NULL, &request->json) &&
             read_inputs(form, (span){body.start + length, body.size - length}, request) &&
             read_wishes(form, request));
     }
