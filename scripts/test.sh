@@ -99,9 +99,11 @@ check "build with ASan and UBSan" \
     build_quietly build-asan -DSNUG_SANITIZE=address,undefined -DSNUG_CUDA=OFF -DSNUG_PYTHON=ON
 suite "C tests under ASan and UBSan" run_ctest build-asan
 SNUG_PROGRAM=$PWD/build-asan/snug suite "program under ASan and UBSan" \
-    run_pytest tests/python/test_cli*.py tests/python/test_faults.py
+    run_pytest tests/python/test_cli*.py tests/python/test_faults.py \
+    tests/python/test_serve{,_repository,_threads}.py
 suite "Python tests under ASan and UBSan" \
-    run_pytest_sanitized --ignore-glob '*/test_cli*.py' --ignore tests/python/test_fleet.py \
+    run_pytest_sanitized --ignore-glob '*/test_cli*.py' --ignore-glob '*/test_serve*.py' \
+    --ignore tests/python/test_fleet.py \
     --ignore tests/python/test_faults.py --ignore tests/python/test_ops_dynamo.py
 
 check "build with TSan" \

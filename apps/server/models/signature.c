@@ -103,7 +103,7 @@ static bool configure_port(const port_config *given, int64_t max_batch_size, por
 static bool describe_ports(const snug_engine *engine, size_t count,
                            snug_status (*describe)(const snug_engine *, size_t, snug_port *),
                            ports *list) {
-    list->items = calloc(count + 1, sizeof *list->items);
+    *list = (ports){.items = calloc(count + 1, sizeof *list->items)};
     TRY(obtained(list->items));
     for (size_t i = 0; i < count; i++) {
         snug_port actual = SNUG_INIT(snug_port);
