@@ -103,6 +103,7 @@ SNUG_PROGRAM=$PWD/build-asan/snug suite "program under ASan and UBSan" \
     tests/python/test_serve{,_repository,_threads}.py
 suite "Python tests under ASan and UBSan" \
     run_pytest_sanitized --ignore-glob '*/test_cli*.py' --ignore-glob '*/test_serve*.py' \
+    --ignore tests/python/test_manual.py --ignore tests/python/test_tvm.py \
     --ignore tests/python/test_fleet.py \
     --ignore tests/python/test_faults.py --ignore tests/python/test_ops_dynamo.py
 
