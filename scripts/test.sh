@@ -100,7 +100,7 @@ check "build with ASan and UBSan" \
 suite "C tests under ASan and UBSan" run_ctest build-asan
 SNUG_PROGRAM=$PWD/build-asan/snug suite "program under ASan and UBSan" \
     run_pytest tests/python/test_cli*.py tests/python/test_faults.py \
-    tests/python/test_serve{,_repository,_threads}.py
+    tests/python/test_serve*.py
 suite "Python tests under ASan and UBSan" \
     run_pytest_sanitized --ignore-glob '*/test_cli*.py' --ignore-glob '*/test_serve*.py' \
     --ignore tests/python/test_manual.py --ignore tests/python/test_tvm.py \

@@ -229,6 +229,16 @@ def test_devices_and_precision_per_model(serve, tmp_path, open_runtime):
     assert "model 'far' asks for a GPU, but runs on the CPU" in server.log()
 
 
+def test_every_gpu_and_its_metrics(serve, tmp_path, cuda_runtime):
+    add_model(tmp_path, "m", scaling())
+    server = serve(tmp_path, device="all")
+    assert " on cuda:0" in server.line and factor_of(server, "m") == 2
+    pattern = r'nv_gpu_(\w+){gpu_uuid="GPU-[-0-9a-f]{36}"} (\S+)'
+    readings = {n: float(v) for n, v in re.findall(pattern, server.get("/metrics").body.decode())}
+    assert 0 < readings["memory_used_bytes"] < readings["memory_total_bytes"]
+    assert 0 <= readings["utilization"] <= 1 and readings["power_usage"] > 0
+
+
 @pytest.mark.parametrize("from_file", [False, True])
 def test_token_guards_all_but_health(serve, tmp_path, from_file):
     add_model(tmp_path, "m", scaling())
