@@ -67,7 +67,7 @@ for group in "$@"; do
     toolkit) has_toolkit || install_toolkit ;;
     test)
         install_system clang-14 clang-format-14 clang-tidy-14 git libclang-rt-14-dev \
-            libb64-0d libcmocka-dev
+            curl libb64-0d libcmocka-dev
         install_python -r scripts/requirements/test.txt
         install_python --no-deps --upgrade --target .triton -r scripts/requirements/triton.txt
         install_python --no-deps --upgrade --target .venv/perf-analyzer \
