@@ -10,11 +10,11 @@ demo: all
 	. scripts/environment.sh && python examples/demo.py --snug build/snug --folder build/demo
 
 test:
-	scripts/setup.sh build demo wheel test
+	scripts/setup.sh build demo wheel onnxruntime test
 	scripts/test.sh
 
 wheel:
-	scripts/setup.sh build wheel toolkit
+	scripts/setup.sh build wheel onnxruntime toolkit
 	scripts/wheel.sh dist
 
 symbols:

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the named groups need on Debian 12 or Ubuntu 24.04: system packages with apt, and
-# Python packages into .venv. Groups: build, demo, test, bench, wheel, cuda, and toolkit,
-# which is cuda where the system has none.
+# Python packages into .venv. Groups: build, demo, test, bench, wheel, onnxruntime, cuda, and
+# toolkit, which is cuda where the system has none.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -64,6 +64,12 @@ for group in "$@"; do
         fi
         ;;
     cuda) install_toolkit ;;
+    onnxruntime)
+        if [ ! -d .onnxruntime/include ]; then
+            install_python py-rattler
+            .venv/bin/python scripts/fetch_onnxruntime.py .onnxruntime
+        fi
+        ;;
     toolkit) has_toolkit || install_toolkit ;;
     test)
         install_system clang-14 clang-format-14 clang-tidy-14 git libclang-rt-14-dev \
@@ -75,7 +81,7 @@ for group in "$@"; do
         ;;
     demo | bench | wheel) install_python -r "scripts/requirements/$group.txt" ;;
     *)
-        echo "unknown group '$group': expected build, demo, test, bench, wheel, cuda or toolkit" >&2
+        echo "unknown group '$group': the first lines of $0 list them" >&2
         exit 2
         ;;
     esac

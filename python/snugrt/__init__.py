@@ -3,7 +3,7 @@
 Runtime().load("model.onnx").run({"image": array}) gives a dict of the model's outputs.
 """
 
-from . import _nvidia, backend
+from . import _nvidia, backend, onnxruntime
 from ._context import Context
 from ._engine import Engine
 from ._errors import Error, OutOfMemory
@@ -45,5 +45,6 @@ __all__ = [
     "Stats",
     "backend",
     "cache_entries",
+    "onnxruntime",
     "prune_cache",
 ]
