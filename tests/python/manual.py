@@ -150,7 +150,7 @@ def _given_names(page, device):
 
 
 class Reader(contextlib.ExitStack):
-    """Follows one page from top to bottom in the current folder; later examples see earlier ones."""
+    """Follows one page in the current folder. Later examples see what earlier ones made."""
 
     def __init__(self, page, has_gpu):
         super().__init__()

@@ -165,7 +165,7 @@ def exists(name):
 
 
 def test_names_exist():
-    pattern = r"(?<![\w/])(?:snug_\w+|SNUG_\w+|snugrt(?:\.\w+)+)"
+    pattern = r"(?:(?<![\w/])|(?<=-D))(?:snug_\w+|SNUG_\w+|snugrt(?:\.\w+)+)"
     mentioned = {(page, name) for page in PAGES for name in re.findall(pattern, read(page))}
     assert ("docs/c.md", "snug_engine_load") in mentioned
     assert not exists("snug_engine_lode") and not exists("snugrt.Runtime.lode")
