@@ -94,6 +94,7 @@ nvidia-smi -L >/dev/null 2>&1 || architectures=-DSNUG_CUDA_ARCHITECTURES=90a-rea
 check build build_quietly build -DSNUG_PYTHON=ON "$architectures"
 check clang-tidy tidy_c
 suite "Python tests" run_pytest
+suite packaging run_pytest --dist loadfile tests/packaging
 
 check "build with ASan and UBSan" \
     build_quietly build-asan -DSNUG_SANITIZE=address,undefined -DSNUG_CUDA=OFF -DSNUG_PYTHON=ON

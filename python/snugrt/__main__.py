@@ -12,7 +12,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_DFL)
     program = Path(__file__).with_name("snug")
     try:
-        os.execv(program, [program, *sys.argv[1:]])
+        os.execv(program, [str(program), *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"snug: cannot start {program}: {error.strerror}")
 
