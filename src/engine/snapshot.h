@@ -22,13 +22,6 @@ typedef enum sn_stored_data {
 
 #define SN_NO_VALUE UINT64_MAX
 
-static inline size_t sn_attribute_item_size(sn_attribute_kind kind) {
-    if (kind == SN_ATTRIBUTE_INT || kind == SN_ATTRIBUTE_INTS) {
-        return sizeof(int64_t);
-    }
-    return kind == SN_ATTRIBUTE_FLOAT || kind == SN_ATTRIBUTE_FLOATS ? sizeof(float) : 1;
-}
-
 /* Zero is an empty one. */
 typedef struct sn_snapshot {
     SN_VECTOR(sn_blob *) constants; /* by value id */

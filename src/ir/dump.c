@@ -1,6 +1,5 @@
 /* A graph as text: `%out: float16[batch,64] = Op(%in, ...) {attributes}`, a node per line. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "ir/debug.h"
 

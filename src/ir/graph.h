@@ -56,6 +56,13 @@ typedef enum sn_attribute_kind {
     SN_ATTRIBUTE_GRAPH = 'g',
 } sn_attribute_kind;
 
+static inline size_t sn_attribute_item_size(sn_attribute_kind kind) {
+    if (kind == SN_ATTRIBUTE_INT || kind == SN_ATTRIBUTE_INTS) {
+        return sizeof(int64_t);
+    }
+    return kind == SN_ATTRIBUTE_FLOAT || kind == SN_ATTRIBUTE_FLOATS ? sizeof(float) : 1;
+}
+
 typedef struct sn_attribute {
     const char *name;
     sn_attribute_kind kind;

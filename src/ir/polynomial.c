@@ -16,7 +16,7 @@ static int compare_terms(const sn_term *a, const sn_term *b) {
     return 0;
 }
 
-bool sn_polynomial_add_term(sn_polynomial *sum, const sn_term *term) {
+static bool add_term(sn_polynomial *sum, const sn_term *term) {
     if (term->coefficient == 0) {
         return true;
     }
@@ -61,8 +61,7 @@ bool sn_polynomial_add_product(sn_polynomial *sum, const sn_polynomial *a, const
     for (int i = 0; i < a->count; i++) {
         for (int j = 0; j < b->count; j++) {
             sn_term product;
-            if (!multiply_terms(&a->terms[i], &b->terms[j], &product) ||
-                !sn_polynomial_add_term(sum, &product)) {
+            if (!multiply_terms(&a->terms[i], &b->terms[j], &product) || !add_term(sum, &product)) {
                 return false;
             }
         }
@@ -93,7 +92,7 @@ bool sn_polynomial_divide(const sn_polynomial *dividend, const sn_polynomial *di
     while (rest.count > 0) {
         sn_polynomial step = {.count = 1};
         if (divisor->count == 0 || !divide_terms(rest.terms, divisor->terms, step.terms) ||
-            !sn_polynomial_add_term(quotient, step.terms)) {
+            !add_term(quotient, step.terms)) {
             return false;
         }
         step.terms[0].coefficient = -step.terms[0].coefficient;

@@ -20,8 +20,6 @@ typedef struct sn_polynomial {
     sn_term terms[SN_MAX_TERMS];
 } sn_polynomial;
 
-bool sn_polynomial_add_term(sn_polynomial *sum, const sn_term *term);
-
 /* sum += a * b, where `sum` is neither. */
 bool sn_polynomial_add_product(sn_polynomial *sum, const sn_polynomial *a, const sn_polynomial *b);
 

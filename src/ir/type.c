@@ -41,6 +41,10 @@ bool sn_dtype_is_half(snug_dtype dtype) {
     return dtype == SNUG_FLOAT16 || dtype == SNUG_BFLOAT16;
 }
 
+bool sn_dtype_fits_float(snug_dtype dtype) {
+    return dtype == SNUG_FLOAT32 || sn_dtype_is_half(dtype);
+}
+
 bool sn_dtype_is_integer(snug_dtype dtype) {
     return facts_of(dtype)->kind == 'i' || facts_of(dtype)->kind == 'u';
 }
@@ -70,11 +74,11 @@ snug_status sn_type_bytes(const sn_type *type, size_t *bytes) {
         sn_dim dim = type->dims[axis];
         if (dim < 0) {
             return sn_fail(SNUG_INVALID_ARGUMENT, "the shape %s has a negative size",
-                           sn_shape_text(type->rank, type->dims).chars);
+                           SN_SHAPE_OF(type));
         }
         if (!sn_mul_size(size, (size_t)SN_MAX(dim, 1), &size) || size > SN_MAX_BYTES) {
             return sn_fail(SNUG_INVALID_ARGUMENT, "the shape %s is too large: the limit is 64 TiB",
-                           sn_shape_text(type->rank, type->dims).chars);
+                           SN_SHAPE_OF(type));
         }
         empty |= dim == 0;
     }
@@ -106,6 +110,20 @@ sn_type sn_tensor_type(const sn_tensor *tensor) {
     sn_type type = {.dtype = tensor->dtype, .rank = tensor->rank};
     memcpy(type.dims, tensor->dims, sizeof type.dims);
     return type;
+}
+
+void sn_type_add_axis(sn_type *type, int axis) {
+    for (int later = type->rank++; later > axis; later--) {
+        type->dims[later] = type->dims[later - 1];
+    }
+    type->dims[axis] = 1;
+}
+
+void sn_type_drop_axis(sn_type *type, int axis) {
+    type->rank--;
+    for (int later = axis; later < type->rank; later++) {
+        type->dims[later] = type->dims[later + 1];
+    }
 }
 
 sn_shape_string sn_shape_text(int rank, const sn_dim *dims) {

@@ -14,6 +14,7 @@ typedef struct sn_type {
 
 bool sn_dtype_is_real(snug_dtype dtype);
 bool sn_dtype_is_half(snug_dtype dtype);    /* float16 or bfloat16 */
+bool sn_dtype_fits_float(snug_dtype dtype); /* those two, or float32 */
 bool sn_dtype_is_integer(snug_dtype dtype); /* bool is not */
 bool sn_dtype_is_unsigned(snug_dtype dtype);
 
@@ -31,6 +32,9 @@ int64_t sn_type_count(const sn_type *type);
 sn_type sn_type_from_shape(snug_dtype dtype, const snug_shape *shape);
 snug_shape sn_type_shape(const sn_type *type);
 sn_type sn_tensor_type(const sn_tensor *tensor);
+/* The added axis has size 1, and the type must have room for it. */
+void sn_type_add_axis(sn_type *type, int axis);
+void sn_type_drop_axis(sn_type *type, int axis);
 
 /* "1x3x224x224", with "?" for a symbol and "scalar" for rank 0: sn_shape_text(...).chars */
 typedef struct sn_shape_string {
@@ -38,6 +42,8 @@ typedef struct sn_shape_string {
 } sn_shape_string;
 
 sn_shape_string sn_shape_text(int rank, const sn_dim *dims);
+/* The shape of a type or a tensor, as an argument for "%s". */
+#define SN_SHAPE_OF(type) (sn_shape_text((type)->rank, (type)->dims).chars)
 
 /* Dense orders of a tensor's axes, outermost first. */
 typedef enum sn_layout {

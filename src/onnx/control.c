@@ -1,7 +1,7 @@
 /* Builds the subgraphs of If, Loop, Scan and SequenceMap, as ops/control/control.h describes. */
 #include "ops/control/control.h"
 
-#include "onnx/rewrite.h"
+#include "onnx/compose.h"
 #include "onnx/scope.h"
 #include "ops/registry.h"
 
@@ -42,10 +42,6 @@ static sn_value *append(builder *self, sn_graph *graph, const char *op_name,
                                           inputs, count, 1, &node);
     }
     return draft->status == SNUG_OK ? node->outputs[0] : NULL;
-}
-
-static sn_value *with_int(builder *self, sn_value *value, const char *name, int64_t number) {
-    return sn_draft_with(self->draft, value, name, SN_ATTRIBUTE_INT, &number, 1);
 }
 
 static snug_status add_input(builder *self, sn_graph *graph, snug_dtype dtype, bool is_vector,
@@ -103,8 +99,8 @@ static snug_status take_slice(builder *self, const sn_scope *scope, int index, s
         SN_TRY(sn_graph_copy_constant(graph, "last", &iteration->type, &position, &last));
         operands[1] = append(self, graph, "Sub", (sn_value *[]){last, iteration}, 2);
     }
-    *slice = with_int(self, append(self, graph, "Gather", operands, 2), "axis",
-                      choice_at(self->input_ways.axes, index));
+    *slice = sn_draft_with_int(self->draft, append(self, graph, "Gather", operands, 2), "axis",
+                               choice_at(self->input_ways.axes, index));
     return self->draft->status;
 }
 
@@ -309,8 +305,9 @@ static snug_status repeat_per_slice(builder *self) {
         sn_draft_apply(draft, "Gather", sn_draft_apply(draft, "Shape", self->scanned[0], NULL),
                        sn_draft_int(draft, choice_at(self->input_ways.axes, 0)));
     for (int i = 1; i < self->scanned_count; i++) {
-        self->scanned[i] = with_int(self, sn_draft_apply(draft, "Split", self->scanned[i], length),
-                                    "axis", choice_at(self->input_ways.axes, i));
+        self->scanned[i] =
+            sn_draft_with_int(self->draft, sn_draft_apply(draft, "Split", self->scanned[i], length),
+                              "axis", choice_at(self->input_ways.axes, i));
     }
     return repeat(self, length);
 }
@@ -391,7 +388,8 @@ static snug_status stack_scan_outputs(builder *self) {
     for (int i = self->states; i < draft->node->output_count; i++) {
         int64_t axis = choice_at(self->output_ways.axes, i - self->states);
         sn_value *stack = append(self, graph, "ConcatFromSequence", &draft->results[i], 1);
-        stack = with_int(self, with_int(self, stack, "axis", axis), "new_axis", 1);
+        stack = sn_draft_with_int(self->draft, sn_draft_with_int(self->draft, stack, "axis", axis),
+                                  "new_axis", 1);
         if (choice_at(self->output_ways.directions, i - self->states) != 0) {
             sn_value *back = sn_draft_int(draft, -1);
             sn_value *operands[] = {stack, back, sn_draft_int(draft, INT64_MIN),

@@ -1,6 +1,6 @@
 /* Splits an operator whose result has a size that depends on data: one node finds the size, and
  * others take it as a host input, which is where the planner ends a segment. */
-#include "onnx/rewrite.h"
+#include "onnx/compose.h"
 #include "ops/registry.h"
 #include "ops/select/select.h"
 
@@ -17,18 +17,8 @@ static snug_status add_counter(sn_onnx_draft *draft, int output_count, sn_value 
     return SNUG_OK;
 }
 
-static sn_value *apply_to_all(sn_onnx_draft *draft, const char *op_name, sn_value *const *inputs,
-                              int count) {
-    sn_value *result = sn_draft_apply(draft, op_name, inputs[0], NULL);
-    for (int i = 1; i < count && draft->status == SNUG_OK; i++) {
-        draft->status = sn_node_set_input(result->producer, i, inputs[i]);
-    }
-    return result;
-}
-
 static sn_value *first_rows(sn_onnx_draft *draft, sn_value *rows, sn_value *count) {
-    sn_value *inputs[] = {rows, sn_draft_int(draft, 0), count};
-    return apply_to_all(draft, "Slice", inputs, SN_COUNT_OF(inputs));
+    return SN_APPLY(draft, "Slice", rows, sn_draft_int(draft, 0), count);
 }
 
 /* The axis to work along. Without one, the draft's input 0 is flattened. */
@@ -42,8 +32,8 @@ static int64_t take_axis(sn_onnx_draft *draft) {
 }
 
 static sn_value *gathered(sn_onnx_draft *draft, sn_value *indices, int64_t axis) {
-    return sn_draft_with(draft, sn_draft_apply(draft, "Gather", draft->node->inputs[0], indices),
-                         "axis", SN_ATTRIBUTE_INT, &axis, 1);
+    return sn_draft_with_int(draft, SN_APPLY(draft, "Gather", draft->node->inputs[0], indices),
+                             "axis", axis);
 }
 
 static snug_status list_nonzero(sn_onnx_draft *draft, sn_value *input, sn_value **positions) {
@@ -55,7 +45,7 @@ static snug_status list_nonzero(sn_onnx_draft *draft, sn_value *input, sn_value 
     sn_value *inputs[] = {counter->outputs[SN_NONZERO_COUNT], counter->outputs[SN_NONZERO_MARKS],
                           counter->outputs[SN_NONZERO_STARTS],
                           sn_draft_apply(draft, "Shape", input, NULL)};
-    *positions = apply_to_all(draft, "ListNonZero", inputs, SN_COUNT_OF(inputs));
+    *positions = sn_draft_node(draft, "ListNonZero", inputs, SN_COUNT_OF(inputs));
     return draft->status;
 }
 
@@ -88,8 +78,7 @@ snug_status sn_lower_unique(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, 1, 1));
     int64_t axis = take_axis(draft);
     SN_TRY(add_counter(draft, SN_UNIQUE_OUTPUTS, &found));
-    sn_value *count =
-        sn_draft_with(draft, found[SN_UNIQUE_COUNT], "axis", SN_ATTRIBUTE_INT, &axis, 1);
+    sn_value *count = sn_draft_with_int(draft, found[SN_UNIQUE_COUNT], "axis", axis);
     sn_value *leaders = first_rows(draft, found[SN_UNIQUE_LEADERS], count);
     sn_value *results[] = {gathered(draft, leaders, axis), leaders, found[SN_UNIQUE_NUMBERS],
                            first_rows(draft, found[SN_UNIQUE_SIZES], count)};

@@ -12,8 +12,7 @@
 static void ints_to_input(sn_onnx_draft *draft, const char *name, int index) {
     const sn_attribute *list = sn_draft_take(draft, name, SN_ATTRIBUTE_INTS);
     if (list != NULL) {
-        sn_draft_set_input(draft, index,
-                           sn_draft_constant(draft, SNUG_INT64, 1, list->data, list->count));
+        sn_draft_set_input(draft, index, sn_draft_ints(draft, list->data, list->count));
     }
 }
 
@@ -92,7 +91,7 @@ static snug_status upgrade_top_k(sn_onnx_draft *draft) {
 static snug_status upgrade_dft(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, 1, 2));
     int64_t axis = sn_draft_take_int(draft, "axis", 1);
-    sn_draft_set_input(draft, 2, sn_draft_constant(draft, SNUG_INT64, 0, &axis, 1));
+    sn_draft_set_input(draft, 2, sn_draft_scalar(draft, axis));
     return draft->status;
 }
 
@@ -217,7 +216,6 @@ static snug_status upgrade_batch_norm(sn_onnx_draft *draft) {
 
 /* Until opset 21, scale and bias have an element per group, not per channel. */
 static snug_status upgrade_group_norm(sn_onnx_draft *draft) {
-    static const int64_t channel_axis[] = {1, 2};
     SN_TRY(sn_draft_expect_inputs(draft, 3, 3));
     sn_node *node = draft->node;
     int64_t groups = sn_draft_take_int(draft, "num_groups", 0);
@@ -226,9 +224,7 @@ static snug_status upgrade_group_norm(sn_onnx_draft *draft) {
         return sn_fail(SNUG_INVALID_MODEL, "attribute 'num_groups' must be positive");
     }
     SN_TRY(sn_node_set_int(node, "num_groups", groups));
-    sn_value *channels = sn_draft_apply(draft, "Shape", node->inputs[0], NULL);
-    sn_draft_with(draft, channels, "start", SN_ATTRIBUTE_INT, &channel_axis[0], 1);
-    sn_draft_with(draft, channels, "end", SN_ATTRIBUTE_INT, &channel_axis[1], 1);
+    sn_value *channels = sn_draft_sizes(draft, node->inputs[0], 1, 2);
     sn_value *per_group = sn_draft_apply(draft, "Div", channels, sn_draft_int(draft, groups));
     for (int index = 1; index <= 2; index++) {
         sn_value *column =

@@ -1,7 +1,7 @@
 /* Checks for operators whose operands have fixed ranks, and readers of their scalars. */
 #pragma once
 
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 
 /* Refuses an input that is there and has another rank. */
 SNUG_MUST_CHECK snug_status sn_expect_rank(const sn_infer *infer, int input, const char *name,

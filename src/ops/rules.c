@@ -27,8 +27,7 @@ static snug_status check_output(const sn_infer *infer, const sn_type *type) {
     const sn_graph *graph = infer->node->graph;
     for (int axis = 0; axis < type->rank; axis++) {
         if (sn_dim_known(type->dims[axis]) && type->dims[axis] < 0) {
-            return sn_reject("the shape %s has a negative size",
-                             sn_shape_text(type->rank, type->dims).chars);
+            return sn_reject("the shape %s has a negative size", SN_SHAPE_OF(type));
         }
         if (graph == graph->model->main) {
             sn_dim_assume_size(infer->dims, type->dims[axis]);
@@ -162,9 +161,8 @@ snug_status sn_broadcast_shapes(sn_dims *dims, sn_type *result, const sn_type *o
         sn_dim a = size_from_end(result, from_end);
         sn_dim b = size_from_end(operand, from_end);
         if (a != 1 && b != 1 && sn_dim_conflict(a, b)) {
-            return sn_reject("the shapes %s and %s do not broadcast",
-                             sn_shape_text(result->rank, result->dims).chars,
-                             sn_shape_text(operand->rank, operand->dims).chars);
+            return sn_reject("the shapes %s and %s do not broadcast", SN_SHAPE_OF(result),
+                             SN_SHAPE_OF(operand));
         }
         joint.dims[joint.rank - from_end] = sn_dim_broadcast(dims, a, b);
     }
@@ -179,9 +177,8 @@ snug_status sn_check_stretches(const sn_type *operand, const sn_type *target) {
         fits = size == 1 || !sn_dim_conflict(size, size_from_end(target, from_end));
     }
     if (!fits) {
-        return sn_reject("the shape %s does not broadcast to %s",
-                         sn_shape_text(operand->rank, operand->dims).chars,
-                         sn_shape_text(target->rank, target->dims).chars);
+        return sn_reject("the shape %s does not broadcast to %s", SN_SHAPE_OF(operand),
+                         SN_SHAPE_OF(target));
     }
     return SNUG_OK;
 }

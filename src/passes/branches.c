@@ -1,8 +1,6 @@
 /* Rewrites at the border between an If or a Loop and its bodies. */
 #include "passes/branches.h"
 
-#include "passes/infer.h"
-
 /* A carried value's type nearly always settles in two. */
 #define MOST_ROUNDS 4
 

@@ -2,7 +2,7 @@
  *
  * Exporters often spell it as a tensor that grows, which copies every part again in each iteration.
  * That becomes a sequence. The planner is told of either kind, so that it may join parts early. */
-#include "passes/branches.h"
+#include "ops/control/control.h"
 #include "passes/pipeline.h"
 
 /* The node that alone reads the carried value, and gives nothing but its next state. */

@@ -1,6 +1,8 @@
 /* Inserting, replacing, removing and visiting nodes. */
 #include "passes/edit.h"
 
+#include <math.h>
+
 #include "ops/element.h"
 #include "ops/registry.h"
 
@@ -102,6 +104,24 @@ bool sn_value_scalar(const sn_value *value, double *number) {
     const sn_tensor tensor = sn_constant_tensor(value);
     *number = sn_load_real(&tensor, 0);
     return true;
+}
+
+static double element_of(const sn_value *constant, int64_t index) {
+    const sn_tensor tensor = sn_constant_tensor(constant);
+    return sn_load_real(&tensor, index);
+}
+
+void sn_batch_norm_line(const sn_node *norm, int64_t channel, double *scale, double *shift) {
+    enum {
+        SCALE = 1,
+        BIAS,
+        MEAN,
+        VARIANCE
+    };
+    sn_value *const *inputs = norm->inputs;
+    double variance = element_of(inputs[VARIANCE], channel) + sn_node_float(norm, "epsilon", 1e-5f);
+    *scale = element_of(inputs[SCALE], channel) / sqrt(variance);
+    *shift = element_of(inputs[BIAS], channel) - element_of(inputs[MEAN], channel) * *scale;
 }
 
 static snug_status visit_graph(sn_graph *graph, sn_graph_visitor visitor, void *user) {

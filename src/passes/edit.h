@@ -40,6 +40,9 @@ bool sn_value_scalar(const sn_value *value, double *number);
 /* A constant's elements as a row-major host tensor, for sn_load_real and the like. */
 sn_tensor sn_constant_tensor(const sn_value *value);
 
+/* For a BatchNormalization with constant statistics: its output is input * scale + shift. */
+void sn_batch_norm_line(const sn_node *norm, int64_t channel, double *scale, double *shift);
+
 /* Visits the main graph and every branch that is still in use, each before those within it.
  * Stops at the first failure. */
 typedef snug_status (*sn_graph_visitor)(sn_graph *graph, void *user);

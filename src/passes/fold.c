@@ -34,10 +34,8 @@ static double extent(const sn_type *type) {
 static double rereads(const sn_node *node) {
     static const char *const unbounded[] = {"CountGrams", "DFT",        "Det",
                                             "Einsum",     "GridSample", "RoiAlign"};
-    for (size_t i = 0; i < SN_COUNT_OF(unbounded); i++) {
-        if (sn_node_is(node, unbounded[i])) {
-            return INFINITY;
-        }
+    if (sn_node_is_among(node, unbounded, SN_COUNT_OF(unbounded))) {
+        return INFINITY;
     }
     return sn_node_is(node, "Resize") ? pow(4, node->inputs[0]->type.rank) : 1;
 }

@@ -3,7 +3,7 @@
  * A node can be one if shapes and constants alone decide its result. It is one if that result
  * decides a shape, or is small. A large result that only kernels read, such as a mask, is cheaper
  * to compute on the device than to send there. */
-#include "passes/branches.h"
+#include "ops/control/control.h"
 #include "passes/infer.h"
 #include "passes/pipeline.h"
 

@@ -10,7 +10,7 @@
 #include "ops/element.h"
 #include "ops/elementwise/pointwise.h"
 #include "ops/reduce/reduce.h"
-#include "passes/pipeline.h"
+#include "passes/edit.h"
 #include "passes/precision.h"
 
 #define LARGEST_FLOAT16 65504.0
@@ -88,7 +88,6 @@ static bool gives_large(const sn_formula *formula, int at, const bool *large) {
     case SN_CODE_CAST:
         return large[operands[0]] || snug_dtype_size(sn_formula_dtype(formula, operands[0])) > 4;
     case SN_CODE_CLIP:
-        return large[operands[1]] || large[operands[2]];
     case SN_CODE_SELECT:
         return large[operands[1]] || large[operands[2]];
     case SN_CODE_SIGMOID:

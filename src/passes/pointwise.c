@@ -1,5 +1,4 @@
 /* Makes Pointwise nodes: one for each elementwise node, then one for each chain of them. */
-#include <math.h>
 #include <string.h>
 
 #include "ops/element.h"
@@ -114,22 +113,15 @@ static snug_status replace_node(sn_node **node, const draft *self) {
 enum {
     SCALE = 1,
     BIAS,
-    MEAN,
-    VARIANCE,
 };
 
 static bool has_constant_statistics(const sn_node *node) {
     bool constant = sn_node_is(node, "BatchNormalization") && node->outputs[0]->type.rank >= 2 &&
                     sn_dim_known(node->inputs[0]->type.dims[1]);
-    for (int i = SCALE; constant && i <= VARIANCE; i++) {
+    for (int i = SCALE; constant && i < node->input_count; i++) {
         constant = node->inputs[i]->is_constant;
     }
     return constant;
-}
-
-static double statistic(const sn_node *node, int input, int64_t channel) {
-    const sn_tensor tensor = sn_constant_tensor(node->inputs[input]);
-    return sn_load_real(&tensor, channel);
 }
 
 static snug_status add_factors(const sn_node *node, sn_value **factor, sn_value **shift) {
@@ -145,11 +137,12 @@ static snug_status add_factors(const sn_node *node, sn_value **factor, sn_value 
     SN_TRY(sn_graph_copy_constant(node->graph, node->inputs[BIAS]->name, &type, NULL, shift));
     const sn_tensor factors = sn_constant_tensor(*factor);
     const sn_tensor shifts = sn_constant_tensor(*shift);
-    double epsilon = sn_node_float(node, "epsilon", 1e-5f);
     for (int64_t i = 0; i < type.dims[0]; i++) {
-        double gain = statistic(node, SCALE, i) / sqrt(statistic(node, VARIANCE, i) + epsilon);
+        double gain = 0;
+        double offset = 0;
+        sn_batch_norm_line(node, i, &gain, &offset);
         sn_store_real(&factors, i, gain);
-        sn_store_real(&shifts, i, statistic(node, BIAS, i) - gain * statistic(node, MEAN, i));
+        sn_store_real(&shifts, i, offset);
     }
     return SNUG_OK;
 }

@@ -23,10 +23,6 @@ typedef struct converter {
     history *values;   /* by id, for the values from before this pass */
 } converter;
 
-static bool is_float_held(snug_dtype dtype) {
-    return dtype == SNUG_FLOAT32 || sn_dtype_is_half(dtype);
-}
-
 /* The type in which a node handles what the file declares as `declared`. */
 static snug_dtype working_dtype(const converter *self, const sn_node *node, snug_dtype declared) {
     if (node->on_host || (node->op->flags & SN_OP_CONTROL) || sn_node_is(node, "BitCast")) {
@@ -131,7 +127,8 @@ static bool moves_narrow(const converter *self, const sn_node *node) {
     bool narrow = (node->op->flags & SN_OP_MOVES) != 0;
     for (int i = 0; narrow && i < node->input_count; i++) {
         const sn_value *input = node->inputs[i];
-        narrow = !input || !is_float_held(input->type.dtype) || input->type.dtype == self->narrow;
+        narrow =
+            !input || !sn_dtype_fits_float(input->type.dtype) || input->type.dtype == self->narrow;
     }
     return narrow;
 }
@@ -143,7 +140,7 @@ static snug_status retype_node(converter *self, sn_node *node) {
     bool changed = direct;
     for (int i = direct ? 1 : 0; i < node->input_count; i++) {
         sn_value *value = node->inputs[i];
-        if (value == NULL || !is_float_held(value->type.dtype)) {
+        if (value == NULL || !sn_dtype_fits_float(value->type.dtype)) {
             continue;
         }
         snug_dtype dtype = wanted_dtype(self, node, i);

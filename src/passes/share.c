@@ -42,13 +42,6 @@ static snug_status share_constant(sharer *self, sn_value *value) {
     return sn_map_put(&self->constants, self->key.items, self->key.count, value);
 }
 
-static size_t item_size(sn_attribute_kind kind) {
-    if (kind == SN_ATTRIBUTE_INT || kind == SN_ATTRIBUTE_INTS) {
-        return sizeof(int64_t);
-    }
-    return kind == SN_ATTRIBUTE_FLOAT || kind == SN_ATTRIBUTE_FLOATS ? sizeof(float) : 1;
-}
-
 static snug_status describe(sharer *self, const sn_node *node) {
     self->key.count = 0;
     SN_TRY(add_to_key(self, node->op->name, strlen(node->op->name) + 1));
@@ -60,7 +53,7 @@ static snug_status describe(sharer *self, const sn_node *node) {
     for (const sn_attribute *at = node->attributes; at != NULL; at = at->next) {
         SN_TRY(add_to_key(self, at->name, strlen(at->name) + 1));
         SN_TRY(add_number(self, (int64_t)at->count));
-        SN_TRY(add_to_key(self, at->data, at->count * item_size(at->kind)));
+        SN_TRY(add_to_key(self, at->data, at->count * sn_attribute_item_size(at->kind)));
     }
     return SNUG_OK;
 }

@@ -5,7 +5,7 @@
  * that cannot be followed is a fresh unknown, which still shows where it is used twice. */
 #include <string.h>
 
-#include "ops/elements.h"
+#include "ops/elementwise/elements.h"
 #include "ops/elementwise/pointwise.h"
 #include "ops/evaluate.h"
 #include "passes/infer.h"

@@ -159,8 +159,7 @@ static snug_status joined_type(const sn_node *node, const sn_slot *sequence, boo
             fits = part->dims[each] == first->dims[each] || (!stacks && each == *axis);
         }
         if (!fits) {
-            return sn_reject("cannot join %s to %s", sn_shape_text(part->rank, part->dims).chars,
-                             sn_shape_text(first->rank, first->dims).chars);
+            return sn_reject("cannot join %s to %s", SN_SHAPE_OF(part), SN_SHAPE_OF(first));
         }
         total = sn_dim_add(NULL, total, stacks ? 1 : part->dims[*axis]);
     }

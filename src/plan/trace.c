@@ -59,7 +59,7 @@ snug_status sn_add_host_slot(sn_tracer *tracer, const char *name, const sn_type 
 snug_status sn_slot_number(const sn_slot *slot, const char *role, int64_t *number) {
     if (sn_tensor_count(&slot->tensor) != 1) {
         return sn_reject("its %s has the shape %s, expected one element", role,
-                         sn_shape_text(slot->tensor.rank, slot->tensor.dims).chars);
+                         SN_SHAPE_OF(&slot->tensor));
     }
     *number = sn_load_int(&(sn_tensor){.data = (void *)slot->host, .dtype = slot->tensor.dtype}, 0);
     return SNUG_OK;

@@ -1,7 +1,5 @@
 /* Gives idle memory back: at once on trim, and in the background after the idle timeout. */
 #include <malloc.h>
-#include <signal.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "runtime/lease.h"
@@ -9,26 +7,6 @@
 #define LONGEST_TIMEOUT_MS ((int64_t)1 << 40)
 /* With a scratch allocator, how soon finished work's memory goes back if no call does it. */
 #define LOAN_PERIOD_MICROSECONDS 50000
-
-void sn_condition_init(pthread_cond_t *condition) {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
-static int64_t now_microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
-void sn_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t microseconds) {
-    int64_t end = now_microseconds() + microseconds;
-    struct timespec deadline = {.tv_sec = end / 1000000, .tv_nsec = end % 1000000 * 1000};
-    pthread_cond_timedwait(condition, lock, &deadline);
-}
 
 void sn_release_idle_memory(snug_runtime *runtime) {
     sn_lock(runtime);
@@ -72,13 +50,13 @@ static void *keep_house(void *argument) {
     snug_runtime *runtime = argument;
     sn_housekeeper *keeper = &runtime->housekeeper;
     int64_t period = SN_MAX(keeper->timeout_ms * 1000 / SN_ROUNDS_PER_TIMEOUT, 1000);
-    int64_t next_round = now_microseconds() + period;
+    int64_t next_round = sn_now_microseconds() + period;
     sn_lock(runtime);
     while (!keeper->stopping) {
-        int64_t pause = next_round - now_microseconds();
+        int64_t pause = next_round - sn_now_microseconds();
         if (pause <= 0) {
             make_round(runtime);
-            next_round = now_microseconds() + period;
+            next_round = sn_now_microseconds() + period;
             continue;
         }
         if (runtime->allocator.allocate != NULL) {
@@ -89,16 +67,6 @@ static void *keep_house(void *argument) {
     }
     sn_unlock(runtime);
     return NULL;
-}
-
-bool sn_start_thread(pthread_t *thread, void *(*body)(void *), void *argument) {
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(thread, NULL, body, argument);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return error == 0;
 }
 
 snug_status sn_housekeeper_start(snug_runtime *runtime, int64_t timeout_ms) {

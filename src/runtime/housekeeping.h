@@ -1,10 +1,10 @@
 /* The thread that gives idle memory back after the runtime's idle timeout. */
 #pragma once
 
-#include <pthread.h>
 #include <sys/types.h>
 
 #include "base/memory.h"
+#include "base/thread.h"
 
 /* Memory's age counts the housekeeper's rounds since its last use; older than this, it goes. */
 #define SN_ROUNDS_PER_TIMEOUT 4
@@ -22,10 +22,3 @@ void sn_housekeeper_stop(snug_runtime *runtime);
 
 /* Waits for enqueued work, then releases the scratch and the buffers that nobody holds. */
 void sn_release_idle_memory(snug_runtime *runtime);
-
-/* A condition on the monotonic clock, and a wait on one. */
-void sn_condition_init(pthread_cond_t *condition);
-void sn_condition_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t microseconds);
-
-/* The thread blocks every signal, so that the program's go to its own threads. */
-bool sn_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);

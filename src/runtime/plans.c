@@ -253,14 +253,18 @@ static void enforce_bounds(snug_engine *engine, const sn_entry *spared) {
     } while (victim != NULL);
 }
 
+static bool has_key(const sn_choice *choice, const sn_key *key) {
+    return choice->entry != NULL && choice->entry->key.size == key->size &&
+           memcmp(choice->entry->key.bytes, key->bytes, key->size) == 0;
+}
+
 static snug_status look_up(snug_engine *engine, const sn_key *key, sn_edition *parent,
                            sn_effort effort, sn_choice *choice) {
     sn_plan_cache *cache = &engine->plans;
     sn_choice found = {0};
     pthread_mutex_lock(&cache->lock);
-    sn_entry *entry = sn_choice_has_key(choice, key)
-                          ? choice->entry
-                          : sn_map_get(&cache->entries, key->bytes, key->size);
+    sn_entry *entry =
+        has_key(choice, key) ? choice->entry : sn_map_get(&cache->entries, key->bytes, key->size);
     if (entry != NULL) {
         found = choice_of(entry, entry->current);
     }
@@ -279,14 +283,9 @@ static snug_status look_up(snug_engine *engine, const sn_key *key, sn_edition *p
     return SNUG_OK;
 }
 
-bool sn_choice_has_key(const sn_choice *choice, const sn_key *key) {
-    return choice->entry != NULL && choice->entry->key.size == key->size &&
-           memcmp(choice->entry->key.bytes, key->bytes, key->size) == 0;
-}
-
 snug_status sn_choose(snug_engine *engine, const sn_key *key, sn_edition *parent, sn_effort effort,
                       sn_choice *choice) {
-    if (!sn_choice_has_key(choice, key) || choice->entry->current != choice->edition) {
+    if (!has_key(choice, key) || choice->entry->current != choice->edition) {
         SN_TRY(look_up(engine, key, parent, effort, choice));
     }
     atomic_store_explicit(&choice->entry->last_use, atomic_fetch_add(&engine->plans.clock, 1),

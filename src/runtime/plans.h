@@ -70,8 +70,6 @@ void sn_key_set_shape(const sn_key *key, size_t input, int rank, const int64_t *
 const snug_shape *sn_key_shapes(const sn_key *key);
 bool *sn_key_staging(const snug_engine *engine, const sn_key *key);
 
-bool sn_choice_has_key(const sn_choice *choice, const sn_key *key);
-
 /* Makes `choice` the current edition for `key`, planned with at least `effort`. Takes no lock if
  * it is that already. `parent` is NULL for a first segment. */
 SNUG_MUST_CHECK snug_status sn_choose(snug_engine *engine, const sn_key *key, sn_edition *parent,

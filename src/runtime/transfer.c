@@ -3,11 +3,6 @@
 
 #include <string.h>
 
-sn_view sn_view_of_bytes(const void *data, size_t size, sn_place place) {
-    sn_type type = {.dtype = SNUG_UINT8, .rank = 1, .dims = {(sn_dim)size}};
-    return sn_view_dense(&type, (void *)data, place);
-}
-
 /* Integers keep every bit, where reals might lose a NaN's. */
 static snug_dtype bits_of_size(size_t size) {
     return size == 8 ? SNUG_UINT64 : size == 4 ? SNUG_UINT32 : size == 2 ? SNUG_UINT16 : SNUG_UINT8;

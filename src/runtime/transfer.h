@@ -44,9 +44,6 @@ SNUG_MUST_CHECK snug_status sn_download(sn_downloads *downloads, const sn_view *
 /* Always call it, with the status so far, which it returns unless it fails first itself. */
 SNUG_MUST_CHECK snug_status sn_downloads_finish(sn_downloads *downloads, snug_status status);
 
-/* Bytes as a view. */
-sn_view sn_view_of_bytes(const void *data, size_t size, sn_place place);
-
 /* Between any two places, after the work on `stream`. */
 SNUG_MUST_CHECK snug_status sn_copy_and_wait(sn_pinned_pool *pool, snug_stream stream, void *to,
                                              const void *from, size_t size);

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "ops/element.h"
+
 snug_status sn_check_shape(snug_dtype dtype, const snug_shape *shape) {
     if (shape->rank < 0 || shape->rank > SNUG_MAX_RANK) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "the rank is %d: expected 0 to %d", shape->rank,
@@ -68,6 +70,11 @@ sn_view sn_view_dense(const sn_type *type, void *data, sn_place place) {
                      .dense = true,
                      .low = (uintptr_t)data,
                      .high = (uintptr_t)data + size};
+}
+
+sn_view sn_view_of_bytes(const void *data, size_t size, sn_place place) {
+    sn_type type = {.dtype = SNUG_UINT8, .rank = 1, .dims = {(sn_dim)size}};
+    return sn_view_dense(&type, (void *)data, place);
 }
 
 static snug_status apply_strides(sn_view *view, const int64_t *strides) {
@@ -139,15 +146,6 @@ static void copy_row(char *to, int64_t to_step, const char *from, int64_t from_s
     }
 }
 
-static int64_t offset_of(const sn_tensor *tensor, int64_t index) {
-    int64_t offset = 0;
-    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-        offset += index % tensor->dims[axis] * tensor->strides[axis];
-        index /= tensor->dims[axis];
-    }
-    return offset;
-}
-
 static void copy_strided(const sn_view *view, size_t offset, size_t size, char *dense,
                          bool gathers) {
     sn_type type = sn_tensor_type(&view->tensor);
@@ -160,7 +158,7 @@ static void copy_strided(const sn_view *view, size_t offset, size_t size, char *
     int64_t end = (int64_t)(offset + size) / element;
     for (int64_t index = (int64_t)offset / element; index < end;) {
         int64_t count = SN_MIN(width - index % width, end - index);
-        char *row = (char *)strided->data + offset_of(strided, index) * element;
+        char *row = (char *)strided->data + sn_locate_index(strided, index) * element;
         if (gathers) {
             copy_row(dense, element, row, step, count, element);
         } else {

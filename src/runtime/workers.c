@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "runtime/housekeeping.h"
+#include "base/thread.h"
 
 typedef struct sn_worker {
     sn_workers *team;

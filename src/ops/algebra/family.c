@@ -1,8 +1,8 @@
 /* Det, CumProd, LogCumSumExp and GroupedMatMul. Einsum is in einsum.c. */
 #include "ops/elements.h"
 #include "ops/expect.h"
-#include "ops/movement/walk.h"
 #include "ops/registry.h"
+#include "ops/walk.h"
 
 extern const sn_op sn_einsum_op;
 

@@ -68,7 +68,3 @@ SNUG_MUST_CHECK snug_status sn_outline_join(sn_dims *dims, sn_outline *outline,
 /* These operators' rules run only while compiling, and set the kinds of their outputs too. */
 void sn_infer_outline(const sn_infer *infer, int output, const sn_outline *outline);
 snug_status sn_shapes_settled(const sn_infer *infer);
-
-/* The added axis has size 1, and the type must have room for it. */
-void sn_type_add_axis(sn_type *type, int axis);
-void sn_type_drop_axis(sn_type *type, int axis);

@@ -132,20 +132,6 @@ static snug_status concat_types(const sn_infer *infer) {
     return SNUG_OK;
 }
 
-void sn_type_drop_axis(sn_type *type, int axis) {
-    type->rank--;
-    for (int later = axis; later < type->rank; later++) {
-        type->dims[later] = type->dims[later + 1];
-    }
-}
-
-void sn_type_add_axis(sn_type *type, int axis) {
-    for (int later = type->rank++; later > axis; later--) {
-        type->dims[later] = type->dims[later - 1];
-    }
-    type->dims[axis] = 1;
-}
-
 const sn_op sn_sequence_empty_op = {
     .name = "SequenceEmpty",
     .attributes = "dtype:i",

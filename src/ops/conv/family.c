@@ -5,9 +5,8 @@
 #include "ops/conv/geometry.h"
 #include "ops/elements.h"
 #include "ops/elementwise/pointwise.h"
-#include "ops/movement/operands.h"
+#include "ops/expect.h"
 #include "ops/registry.h"
-#include "ops/rules.h"
 
 /* With `result_dtype`, which the passes set, a 16-bit network reads a float32 picture as it is. */
 static snug_status convolution_dtypes(const sn_infer *infer) {
@@ -26,22 +25,16 @@ static snug_status convolution_shapes(const sn_infer *infer) {
     sn_dim grouped = sn_dim_mul(infer->dims, weights->dims[1], groups);
     if (sn_dim_known(whole) && whole % groups != 0) {
         return sn_reject("the weights %s do not divide into %" PRId64 " groups",
-                         sn_shape_text(weights->rank, weights->dims).chars, groups);
+                         SN_SHAPE_OF(weights), groups);
     }
     bool transposed = sn_node_is(infer->node, "ConvTranspose");
     sn_dim channels = transposed ? whole : grouped;
     if (sn_dim_conflict(input->dims[1], channels)) {
         return sn_reject("the input %s has %" PRId64 " channels, but the weights %s take %" PRId64,
-                         sn_shape_text(input->rank, input->dims).chars, input->dims[1],
-                         sn_shape_text(weights->rank, weights->dims).chars, channels);
+                         SN_SHAPE_OF(input), input->dims[1], SN_SHAPE_OF(weights), channels);
     }
     infer->outputs[0].dims[1] = transposed ? grouped : whole;
     return sn_check_epilogue(infer, 1);
-}
-
-static sn_tensor optional_input(const sn_call *call, int index) {
-    const sn_tensor *input = sn_call_input(call, index);
-    return input != NULL ? *input : (sn_tensor){0};
 }
 
 static snug_status run_convolution(const sn_call *call) {
@@ -49,8 +42,8 @@ static snug_status run_convolution(const sn_call *call) {
         .output = call->outputs[0],
         .input = call->inputs[0],
         .weights = call->inputs[1],
-        .bias = optional_input(call, SN_BIAS_INPUT),
-        .residual = optional_input(call, SN_RESIDUAL_INPUT),
+        .bias = sn_input_or_absent(call, SN_BIAS_INPUT),
+        .residual = sn_input_or_absent(call, SN_RESIDUAL_INPUT),
         .window = sn_node_window(call->node, &call->inputs[0], &call->inputs[1]),
         .activation = sn_node_activation(call->node),
         .transposed = sn_node_is(call->node, "ConvTranspose"),

@@ -67,7 +67,7 @@ static snug_status read_kernel(const sn_node *node, const sn_type *weights, sn_w
         } else if (sn_dim_conflict(window->kernel[axis], size)) {
             return sn_reject("kernel_shape is %s, but the weights are %s",
                              sn_shape_text(window->rank, window->kernel).chars,
-                             sn_shape_text(weights->rank, weights->dims).chars);
+                             SN_SHAPE_OF(weights));
         }
     }
     return SNUG_OK;
@@ -188,7 +188,7 @@ static snug_status infer_axis(sn_dims *dims, const description *described, const
     if (described->transposed && sn_dim_known(size) &&
         size > MAX_TRANSPOSED_SIZE / window->strides[axis]) {
         return sn_reject("a stride of %" PRId64 " is too large for an input of %s",
-                         window->strides[axis], sn_shape_text(input->rank, input->dims).chars);
+                         window->strides[axis], SN_SHAPE_OF(input));
     }
     *output = described->transposed ? transposed_size(dims, described, axis, size)
                                     : forward_size(dims, described, axis, size);
@@ -198,23 +198,22 @@ static snug_status infer_axis(sn_dims *dims, const description *described, const
     int64_t pads = window->pads_begin[axis] + window->pads_end[axis];
     if (described->transposed) {
         return sn_reject("pads of %" PRId64 " on axis %d leave no output from an input of %s", pads,
-                         axis + 2, sn_shape_text(input->rank, input->dims).chars);
+                         axis + 2, SN_SHAPE_OF(input));
     }
     return sn_reject("the input %s is smaller than the window: axis %d has size %" PRId64
                      " and %" PRId64 " of padding, but the window spans %" PRId64,
-                     sn_shape_text(input->rank, input->dims).chars, axis + 2, size, pads, extent);
+                     SN_SHAPE_OF(input), axis + 2, size, pads, extent);
 }
 
 snug_status sn_infer_window(const sn_infer *infer, const sn_type *weights) {
     const sn_type *input = &infer->inputs[0].type;
     if (input->rank < 3) {
         return sn_reject("the input needs a batch, channels and a spatial axis, but is %s",
-                         sn_shape_text(input->rank, input->dims).chars);
+                         SN_SHAPE_OF(input));
     }
     if (weights != NULL && weights->rank != input->rank) {
-        return sn_reject("the input %s and the weights %s differ in rank",
-                         sn_shape_text(input->rank, input->dims).chars,
-                         sn_shape_text(weights->rank, weights->dims).chars);
+        return sn_reject("the input %s and the weights %s differ in rank", SN_SHAPE_OF(input),
+                         SN_SHAPE_OF(weights));
     }
     description described;
     SN_TRY(describe(infer->node, input->rank, weights, &described));

@@ -161,8 +161,7 @@ int sn_phrase_pow(const sn_phrase *phrase) {
         return integer_power(phrase);
     }
     snug_dtype exponent_dtype = dtype_of(phrase, phrase->y);
-    if (phrase->dtype != SNUG_FLOAT64 &&
-        (exponent_dtype == SNUG_FLOAT32 || sn_dtype_is_half(exponent_dtype))) {
+    if (phrase->dtype != SNUG_FLOAT64 && sn_dtype_fits_float(exponent_dtype)) {
         return binary(phrase, SN_CODE_POW, phrase->x, phrase->y);
     }
     int base = cast(phrase, phrase->x, SNUG_FLOAT64);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ops/elementwise/operators.h"
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 #include "ops/rules.h"
 
 static const sn_elementwise_op *row_of(const sn_infer *infer) {

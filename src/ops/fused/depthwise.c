@@ -2,8 +2,8 @@
 #include "ops/conv/epilogue.h"
 #include "ops/conv/geometry.h"
 #include "ops/elements.h"
+#include "ops/expect.h"
 #include "ops/fused/fused.h"
-#include "ops/movement/operands.h"
 
 static bool has_channels(const sn_fact *bias, sn_dim channels) {
     return bias == NULL || (bias->type.rank == 1 && bias->type.dims[0] == channels);
@@ -49,16 +49,12 @@ static size_t expanded_workspace(const sn_call *call) {
     return overflows ? SIZE_MAX : size;
 }
 
-static sn_tensor bias_at(const sn_call *call, int index) {
-    return sn_call_input(call, index) != NULL ? call->inputs[index] : (sn_tensor){0};
-}
-
 static snug_status run_depthwise(const sn_call *call, const sn_tensor *input) {
     const sn_conv_args args = {
         .output = call->outputs[0],
         .input = *input,
         .weights = call->inputs[1],
-        .bias = bias_at(call, SN_BIAS_INPUT),
+        .bias = sn_input_or_absent(call, SN_BIAS_INPUT),
         .window = sn_node_window(call->node, input, &call->inputs[1]),
         .activation = sn_node_activation(call->node),
     };
@@ -73,7 +69,7 @@ static snug_status run_expanded(const sn_call *call) {
         .output = sn_tensor_dense(&type, SN_LAYOUT_CHANNELS_LAST, call->workspace),
         .input = *input,
         .weights = call->inputs[SN_EXPANSION],
-        .bias = bias_at(call, SN_EXPANSION_BIAS),
+        .bias = sn_input_or_absent(call, SN_EXPANSION_BIAS),
         .window =
             {.rank = 2, .groups = 1, .kernel = {1, 1}, .strides = {1, 1}, .dilations = {1, 1}},
         .activation = sn_node_inner_activation(call->node),
@@ -87,7 +83,7 @@ static snug_status run_normalized(const sn_call *call) {
     sn_normalize_pixels_args args = {
         .pixels = call->outputs[0],
         .scale = call->inputs[SN_NORMALIZED_SCALE],
-        .shift = bias_at(call, SN_NORMALIZED_SHIFT),
+        .shift = sn_input_or_absent(call, SN_NORMALIZED_SHIFT),
         .channel_stride = call->outputs[0].strides[1],
         .epsilon = sn_node_float(call->node, "epsilon", 0),
     };

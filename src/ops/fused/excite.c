@@ -1,7 +1,7 @@
 /* SqueezeExcite. */
 #include "ops/elements.h"
 #include "ops/fused/fused.h"
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 
 static bool layer_maps(const sn_fact *weights, sn_dim from, sn_dim to) {
     const sn_type *bias = &weights[1].type;

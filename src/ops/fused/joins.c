@@ -1,7 +1,7 @@
 /* ScaledConcat and SummedLayerNorm, which join tensors and work on the result at once. */
 #include "ops/elements.h"
+#include "ops/expect.h"
 #include "ops/fused/fused.h"
-#include "ops/movement/operands.h"
 
 static bool has_length(const sn_fact *vector, sn_dim length) {
     return vector == NULL || (vector->type.rank == 1 && vector->type.dims[0] == length);
@@ -79,11 +79,10 @@ static snug_status run_summed(const sn_call *call) {
         SN_TRY(SN_LAUNCH(call, add_terms, &sum, sn_tensor_count(&sum.output)));
     }
     int last = call->outputs[0].rank - 1;
-    const sn_tensor *shift = sn_call_input(call, SN_SUMMED_SHIFT);
     sn_normalize_pixels_args args = {
         .pixels = call->outputs[0],
         .scale = call->inputs[SN_SUMMED_SCALE],
-        .shift = shift != NULL ? *shift : (sn_tensor){0},
+        .shift = sn_input_or_absent(call, SN_SUMMED_SHIFT),
         .channel_stride = call->outputs[0].strides[last],
         .epsilon = sn_node_float(call->node, "epsilon", 0),
     };

@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/operands.h"
+#include "ops/walk.h"
 
 static void add_axis(sn_addressing *addressing, int data_axis, int index_axis) {
     addressing->data_axes[addressing->rank] = data_axis;

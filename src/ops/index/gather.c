@@ -1,8 +1,8 @@
 /* Gather, GatherElements and GatherND: one element function under three addressings. */
 #include "ops/elements.h"
 #include "ops/index/addressing.h"
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/operands.h"
+#include "ops/walk.h"
 
 static snug_status gather_dtypes(const sn_infer *infer) {
     SN_TRY(sn_check_integers(infer, 1, "indices"));

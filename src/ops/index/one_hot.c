@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "ops/elements.h"
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/operands.h"
+#include "ops/walk.h"
 
 enum {
     INDICES,

@@ -7,9 +7,9 @@
  * long lane is slow. So plain replacement in long lanes goes by claims: each update first records
  * its turn at its target with an atomic maximum, and then only the last one writes. */
 #include "ops/elements.h"
+#include "ops/expect.h"
 #include "ops/index/addressing.h"
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/walk.h"
 
 enum {
     DATA,
@@ -23,25 +23,12 @@ enum {
 /* Slices of this many elements go by claims in any case, since devices then copy them whole. */
 #define LARGE_SLICE 1024
 
-static snug_status read_reduction(const sn_node *node, sn_scatter_reduction *reduction) {
-    static const char *const names[] = {
-        [SN_SCATTER_NONE] = "none", [SN_SCATTER_ADD] = "add", [SN_SCATTER_MUL] = "mul",
-        [SN_SCATTER_MAX] = "max",   [SN_SCATTER_MIN] = "min", [SN_SCATTER_MEAN] = "mean",
-    };
-    const char *name = sn_node_string(node, "reduction", "none");
-    for (size_t i = 0; i < SN_COUNT_OF(names); i++) {
-        if (strcmp(name, names[i]) == 0) {
-            *reduction = (sn_scatter_reduction)i;
-            return SNUG_OK;
-        }
-    }
-    return sn_reject("reduction is '%s', expected 'none', 'add', 'mul', 'max', 'min' or 'mean'",
-                     name);
-}
+/* In the order of sn_scatter_reduction. */
+static const char *const reductions[] = {"none", "add", "mul", "max", "min", "mean", NULL};
 
 static snug_status scatter_dtypes(const sn_infer *infer) {
-    sn_scatter_reduction reduction = SN_SCATTER_NONE;
-    SN_TRY(read_reduction(infer->node, &reduction));
+    int reduction = 0;
+    SN_TRY(sn_read_word(infer->node, "reduction", reductions, &reduction));
     if (reduction == SN_SCATTER_MEAN && infer->inputs[DATA].type.dtype == SNUG_BOOL) {
         return sn_reject("booleans have no mean");
     }
@@ -97,7 +84,7 @@ static void ignore_expanded_axes(const sn_tensor *indices, sn_addressing *addres
 
 static scatter describe(const sn_call *call, sn_addresser address) {
     scatter job = {.call = call, .addressing = sn_call_addressing(call, address)};
-    (void)read_reduction(call->node, &job.reduction);
+    job.reduction = (sn_scatter_reduction)sn_node_word(call->node, "reduction", reductions);
     ignore_expanded_axes(&call->inputs[INDICES], &job.addressing);
     job.lane = flatten_where(&call->inputs[UPDATES], job.addressing.data_axes, false);
     int64_t turns = sn_tensor_count(&job.lane);

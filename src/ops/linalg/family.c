@@ -36,15 +36,13 @@ static snug_status matmul_shapes(const sn_infer *infer) {
     const sn_type *right = &infer->inputs[1].type;
     if (left->rank == 0 || right->rank == 0 ||
         sn_dim_conflict(left->dims[left->rank - 1], right->dims[SN_MAX(right->rank - 2, 0)])) {
-        return sn_reject("cannot multiply %s by %s", sn_shape_text(left->rank, left->dims).chars,
-                         sn_shape_text(right->rank, right->dims).chars);
+        return sn_reject("cannot multiply %s by %s", SN_SHAPE_OF(left), SN_SHAPE_OF(right));
     }
     sn_type *output = &infer->outputs[0];
     output->rank = 0;
     SN_TRY(broadcast_batch(infer->dims, output, left));
     SN_TRY_IN(broadcast_batch(infer->dims, output, right), "the batches of %s and %s",
-              sn_shape_text(left->rank, left->dims).chars,
-              sn_shape_text(right->rank, right->dims).chars);
+              SN_SHAPE_OF(left), SN_SHAPE_OF(right));
     if (left->rank > 1) {
         output->dims[output->rank++] = left->dims[left->rank - 2];
     }
@@ -59,9 +57,8 @@ static snug_status linear_shapes(const sn_infer *infer) {
     const sn_type *weights = &infer->inputs[1].type;
     int last = input->rank - 1;
     if (last < 0 || weights->rank != 2 || sn_dim_conflict(input->dims[last], weights->dims[1])) {
-        return sn_reject("the input %s does not fit the weights %s",
-                         sn_shape_text(input->rank, input->dims).chars,
-                         sn_shape_text(weights->rank, weights->dims).chars);
+        return sn_reject("the input %s does not fit the weights %s", SN_SHAPE_OF(input),
+                         SN_SHAPE_OF(weights));
     }
     sn_copy_shape(&infer->outputs[0], input);
     infer->outputs[0].dims[last] = weights->dims[0];
@@ -132,9 +129,7 @@ static snug_status attention_shapes(const sn_infer *infer) {
         sn_dim_conflict(columns_of(queries), columns_of(keys)) ||
         sn_dim_conflict(rows_of(keys), rows_of(values))) {
         return sn_reject("the queries %s, keys %s and values %s do not fit together",
-                         sn_shape_text(queries->rank, queries->dims).chars,
-                         sn_shape_text(keys->rank, keys->dims).chars,
-                         sn_shape_text(values->rank, values->dims).chars);
+                         SN_SHAPE_OF(queries), SN_SHAPE_OF(keys), SN_SHAPE_OF(values));
     }
     sn_type *output = &infer->outputs[0];
     output->rank = 0;

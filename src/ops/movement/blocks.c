@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/operands.h"
+#include "ops/walk.h"
 
 /* Its square is SN_MAX_BYTES. */
 #define LARGEST_BLOCK ((int64_t)1 << 23)

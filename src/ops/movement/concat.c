@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "ops/element.h"
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/operands.h"
+#include "ops/walk.h"
 
 static snug_status join_shape(sn_dims *dims, sn_type *whole, const sn_type *part, int joined) {
     bool fits = part->rank == whole->rank;

@@ -2,14 +2,17 @@
 #include <inttypes.h>
 
 #include "ops/elements.h"
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/expect.h"
+#include "ops/walk.h"
 
 enum {
     PADS = 1,
     FILL,
     AXES,
 };
+
+/* In the order of sn_pad_mode. */
+static const char *const modes[] = {"constant", "reflect", "edge", "wrap", NULL};
 
 /* Launches with the axes in the output's memory order. */
 static snug_status launch_pad(const sn_call *call, const sn_pad_args *logical) {
@@ -22,23 +25,6 @@ static snug_status launch_pad(const sn_call *call, const sn_pad_args *logical) {
         args.before[axis] = logical->before[order[axis]];
     }
     return SN_LAUNCH(call, pad, &args, sn_tensor_count(&args.output));
-}
-
-static snug_status read_mode(const sn_node *node, sn_pad_mode *mode) {
-    static const char *const names[] = {
-        [SN_PAD_CONSTANT] = "constant",
-        [SN_PAD_REFLECT] = "reflect",
-        [SN_PAD_EDGE] = "edge",
-        [SN_PAD_WRAP] = "wrap",
-    };
-    const char *name = sn_node_string(node, "mode", "constant");
-    for (size_t i = 0; i < SN_COUNT_OF(names); i++) {
-        if (strcmp(name, names[i]) == 0) {
-            *mode = (sn_pad_mode)i;
-            return SNUG_OK;
-        }
-    }
-    return sn_reject("mode is '%s', expected 'constant', 'reflect', 'edge' or 'wrap'", name);
 }
 
 typedef struct {
@@ -95,10 +81,10 @@ static snug_status pad_dtypes(const sn_infer *infer) {
 
 static snug_status pad_shapes(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
-    sn_pad_mode mode = SN_PAD_CONSTANT;
+    int mode = 0;
     sn_list pads;
     sn_list axes;
-    SN_TRY(read_mode(infer->node, &mode));
+    SN_TRY(sn_read_word(infer->node, "mode", modes, &mode));
     SN_TRY(sn_check_count(infer, FILL, 1, "constant_value"));
     SN_TRY(sn_infer_list(infer, PADS, &pads));
     SN_TRY(sn_infer_list(infer, AXES, &axes));
@@ -110,7 +96,8 @@ static snug_status pad_shapes(const sn_infer *infer) {
     SN_TRY(read_margins(&pads, &axes, input->rank, &added));
     infer->outputs[0].rank = input->rank;
     for (int axis = 0; axis < input->rank; axis++) {
-        SN_TRY(check_axis(mode, axis, input->dims[axis], added.before[axis], added.after[axis]));
+        SN_TRY(check_axis((sn_pad_mode)mode, axis, input->dims[axis], added.before[axis],
+                          added.after[axis]));
         sn_dim both = sn_dim_add(infer->dims, added.before[axis], added.after[axis]);
         infer->outputs[0].dims[axis] = sn_dim_add(infer->dims, input->dims[axis], both);
     }
@@ -119,10 +106,8 @@ static snug_status pad_shapes(const sn_infer *infer) {
 
 static snug_status pad_run(const sn_call *call) {
     sn_pad_args args = {.output = call->outputs[0], .input = call->inputs[0]};
-    SN_TRY(read_mode(call->node, &args.mode));
-    if (sn_call_input(call, FILL) != NULL) {
-        args.fill = call->inputs[FILL];
-    }
+    args.mode = (sn_pad_mode)sn_node_word(call->node, "mode", modes);
+    args.fill = sn_input_or_absent(call, FILL);
     sn_list pads = sn_call_list(call, PADS);
     sn_list axes = sn_call_list(call, AXES);
     margins added;

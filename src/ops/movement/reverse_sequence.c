@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "ops/elements.h"
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/operands.h"
+#include "ops/walk.h"
 
 static snug_status reverse_sequence_dtypes(const sn_infer *infer) {
     SN_TRY(sn_check_integers(infer, 1, "sequence_lens"));

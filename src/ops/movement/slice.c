@@ -1,5 +1,5 @@
 /* Slice. Its bounds are worked out as dimensions, so one rule serves symbols and numbers. */
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 
 enum {
     STARTS = 1,

@@ -1,5 +1,5 @@
 /* Transpose and Expand: views that change only the strides. */
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 
 static snug_status read_permutation(const sn_node *node, int rank, int order[SN_MAX_RANK]) {
     size_t count = 0;

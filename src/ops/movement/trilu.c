@@ -1,7 +1,7 @@
 /* Trilu: one triangle of each matrix, with zeros in the other. */
 #include "ops/elements.h"
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/operands.h"
+#include "ops/walk.h"
 
 static snug_status trilu_dtypes(const sn_infer *infer) {
     SN_TRY(sn_check_integers(infer, 1, "k"));

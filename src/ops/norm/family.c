@@ -68,8 +68,7 @@ static snug_status check_parameters(const sn_infer *infer, sn_dim channels) {
         const sn_type *parameter = &infer->inputs[index].type;
         if (parameter->rank != 1 || sn_dim_conflict(parameter->dims[0], channels)) {
             return sn_reject("the %s is %s, but needs one element per channel of the input %s",
-                             names[index], sn_shape_text(parameter->rank, parameter->dims).chars,
-                             sn_shape_text(input->rank, input->dims).chars);
+                             names[index], SN_SHAPE_OF(parameter), SN_SHAPE_OF(input));
         }
     }
     return SNUG_OK;
@@ -78,8 +77,7 @@ static snug_status check_parameters(const sn_infer *infer, sn_dim channels) {
 static snug_status channel_shapes(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
     if (input->rank < 2) {
-        return sn_reject("the input needs a batch and channels, but is %s",
-                         sn_shape_text(input->rank, input->dims).chars);
+        return sn_reject("the input needs a batch and channels, but is %s", SN_SHAPE_OF(input));
     }
     SN_TRY(check_parameters(infer, input->dims[1]));
     return sn_shapes_like_input(infer);
@@ -91,7 +89,7 @@ static snug_status group_shapes(const sn_infer *infer) {
     int64_t groups = sn_node_int(infer->node, "num_groups", 0);
     if (groups < 1 || (sn_dim_known(input->dims[1]) && input->dims[1] % groups != 0)) {
         return sn_reject("the channels of the input %s do not divide into %" PRId64 " groups",
-                         sn_shape_text(input->rank, input->dims).chars, groups);
+                         SN_SHAPE_OF(input), groups);
     }
     if (input->rank == SN_MAX_RANK) {
         return sn_reject("the input has %d axes, but at most %d can be split into groups",

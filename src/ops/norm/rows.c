@@ -2,8 +2,8 @@
 #include "ops/norm/rows.h"
 
 #include "ops/elements.h"
+#include "ops/expect.h"
 #include "ops/norm/norm.h"
-#include "ops/rules.h"
 
 typedef enum axis_rule {
     AXES_ONE,      /* `axis`, unless flatten_from_axis is set */
@@ -89,8 +89,7 @@ typedef struct problem {
 
 /* The scale or the bias at the shape of the input. An absent one has zero strides and no dtype. */
 static sn_tensor stretch_parameter(const sn_call *call, int index, bool per_channel) {
-    const sn_tensor *given = sn_call_input(call, index);
-    sn_tensor parameter = given != NULL ? *given : (sn_tensor){0};
+    sn_tensor parameter = sn_input_or_absent(call, index);
     while (per_channel && parameter.rank < call->inputs[0].rank - 1) {
         parameter.dims[parameter.rank++] = 1;
     }
@@ -156,16 +155,11 @@ size_t sn_norm_workspace(const sn_call *call) {
     return sn_fold_workspace(&fold) + (size_t)fold.rows * sizeof(sn_statistics);
 }
 
-static sn_tensor optional_output(const sn_call *call, int index) {
-    const sn_tensor *output = sn_call_output(call, index);
-    return output != NULL ? *output : (sn_tensor){0};
-}
-
 static snug_status measure_rows(const sn_call *call, const problem *posed,
                                 const sn_statistics **statistics) {
     sn_measure_args args = {
-        .centers = optional_output(call, 1),
-        .factors = optional_output(call, 2),
+        .centers = sn_output_or_absent(call, 1),
+        .factors = sn_output_or_absent(call, 2),
         .fold = fold_of(posed),
         .kind = posed->recipe->kind,
         .epsilon = sn_node_float(call->node, "epsilon", posed->recipe->epsilon),

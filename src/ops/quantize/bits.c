@@ -3,7 +3,7 @@
 
 #include "ops/elements.h"
 #include "ops/expect.h"
-#include "ops/movement/walk.h"
+#include "ops/walk.h"
 
 #define CODE_ATTRIBUTES "axis:i bits:i group_size:i radix:i"
 

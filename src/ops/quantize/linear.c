@@ -1,6 +1,5 @@
 /* Linear quantisation as elementwise operators, so that it fuses with its neighbours and folds
  * into weights. Import gives scales and zero points shapes that broadcast, with AlongAxis. */
-#include <inttypes.h>
 
 #include "ops/elementwise/operators.h"
 #include "ops/expect.h"

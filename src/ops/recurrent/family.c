@@ -1,12 +1,11 @@
 /* Recurrence: the part of RNN, GRU and LSTM that goes step by step. Import multiplies the input by
  * W beforehand, in one matrix product for all steps. */
-#include <inttypes.h>
 #include <strings.h>
 
 #include "ops/elements.h"
 #include "ops/expect.h"
-#include "ops/movement/walk.h"
 #include "ops/registry.h"
+#include "ops/walk.h"
 
 enum {
     PROJECTED,

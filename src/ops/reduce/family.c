@@ -134,8 +134,7 @@ static snug_status reduction_shapes(const sn_infer *infer) {
 static snug_status global_pool_shapes(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
     if (input->rank < 2) {
-        return sn_reject("the input needs a batch and channels, but is %s",
-                         sn_shape_text(input->rank, input->dims).chars);
+        return sn_reject("the input needs a batch and channels, but is %s", SN_SHAPE_OF(input));
     }
     int64_t power = sn_node_int(infer->node, "p", 2);
     if (power < 1) {
@@ -197,7 +196,7 @@ static snug_status extreme_shapes(const sn_infer *infer) {
     sn_dim count = sn_dim_product(infer->dims, output->dims, output->rank);
     if (input->dims[axis] == 0 && sn_dim_conflict(count, 0)) {
         return sn_reject("axis %d of the input %s is empty, so no index can be given", axis,
-                         sn_shape_text(input->rank, input->dims).chars);
+                         SN_SHAPE_OF(input));
     }
     return SNUG_OK;
 }

@@ -80,9 +80,8 @@ static snug_status resize_shapes(const sn_infer *infer) {
     sn_resize_output_dims(infer->dims, &request, input->dims, output->dims);
     if (sn_dim_product(infer->dims, input->dims, input->rank) == 0 &&
         sn_dim_conflict(sn_dim_product(infer->dims, output->dims, output->rank), 0)) {
-        return sn_reject("the empty input %s cannot be resized to %s",
-                         sn_shape_text(input->rank, input->dims).chars,
-                         sn_shape_text(output->rank, output->dims).chars);
+        return sn_reject("the empty input %s cannot be resized to %s", SN_SHAPE_OF(input),
+                         SN_SHAPE_OF(output));
     }
     return SNUG_OK;
 }

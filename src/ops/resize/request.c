@@ -1,18 +1,16 @@
 /* Resolves a Resize node's sizes and scales, in float arithmetic as ONNX Runtime does. */
 #include "ops/resize/request.h"
 
-#include "ops/rules.h"
+#include "ops/expect.h"
 
 /* `names` is in the order of its enum, begins with the default, and ends with NULL. */
 static snug_status read_choice(const sn_node *node, const char *attribute, const char *const *names,
                                int *choice) {
-    const char *name = sn_node_string(node, attribute, names[0]);
-    for (*choice = 0; names[*choice] != NULL; ++*choice) {
-        if (strcmp(name, names[*choice]) == 0) {
-            return SNUG_OK;
-        }
+    *choice = sn_node_word(node, attribute, names);
+    if (names[*choice] == NULL) {
+        return sn_reject("'%s' is not a known %s", sn_node_string(node, attribute, ""), attribute);
     }
-    return sn_reject("'%s' is not a known %s", name, attribute);
+    return SNUG_OK;
 }
 
 static snug_status read_axes(const sn_node *node, int rank, sn_resize_request *request) {

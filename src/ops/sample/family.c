@@ -2,27 +2,16 @@
 #include <inttypes.h>
 
 #include "ops/elements.h"
-#include "ops/movement/operands.h"
+#include "ops/expect.h"
 #include "ops/registry.h"
 #include "ops/sample/sample.h"
 
 /* The work for one result grows with the square of this, whatever the tensors' sizes. */
 #define MOST_SAMPLES 256
 
-/* The place of an attribute's value among `names`, or -1. The first is the default. */
-static int choice_of(const sn_node *node, const char *attribute, const char *const *names) {
-    const char *given = sn_node_string(node, attribute, names[0]);
-    for (int i = 0; names[i] != NULL; i++) {
-        if (strcmp(given, names[i]) == 0) {
-            return i;
-        }
-    }
-    return -1;
-}
-
 static snug_status check_choice(const sn_node *node, const char *attribute,
                                 const char *const *names) {
-    if (choice_of(node, attribute, names) < 0) {
+    if (names[sn_node_word(node, attribute, names)] == NULL) {
         return sn_reject("'%s' has the unknown value \"%.100s\"", attribute,
                          sn_node_string(node, attribute, ""));
     }
@@ -35,12 +24,8 @@ static const char *const pooling_modes[] = {"avg", "max", NULL};
 static const char *const corner_modes[] = {"half_pixel", "output_half_pixel", NULL};
 
 static snug_status roi_align_dtypes(const sn_infer *infer) {
-    for (int i = 0; i < 2; i++) {
-        if (!sn_dtype_is_real(infer->inputs[i].type.dtype)) {
-            return sn_reject("input %d is %s, expected a floating-point type", i,
-                             snug_dtype_name(infer->inputs[i].type.dtype));
-        }
-    }
+    SN_TRY(sn_expect_reals(infer, 0));
+    SN_TRY(sn_expect_reals(infer, 1));
     return sn_check_integers(infer, 2, "batch_indices");
 }
 
@@ -90,8 +75,8 @@ sn_regions sn_read_regions(const sn_node *node, const sn_tensor *inputs) {
         .bins = {sn_node_int(node, "output_height", 1), sn_node_int(node, "output_width", 1)},
         .scale = sn_node_float(node, "spatial_scale", 1),
         .samples = (int32_t)sn_node_int(node, "sampling_ratio", 0),
-        .half_pixel = choice_of(node, "coordinate_transformation_mode", corner_modes) == 0,
-        .takes_max = choice_of(node, "mode", pooling_modes) == 1,
+        .half_pixel = sn_node_word(node, "coordinate_transformation_mode", corner_modes) == 0,
+        .takes_max = sn_node_word(node, "mode", pooling_modes) == 1,
     };
 }
 
@@ -146,13 +131,13 @@ static snug_status grid_sample_shapes(const sn_infer *infer) {
 }
 
 static snug_status grid_sample_run(const sn_call *call) {
-    int mode = choice_of(call->node, "mode", grid_modes);
+    int mode = sn_node_word(call->node, "mode", grid_modes);
     sn_grid_sample_args args = {
         .output = call->outputs[0],
         .input = call->inputs[0],
         .grid = call->inputs[1],
         .tap_bits = mode == 2 ? 2 : mode == 0,
-        .padding = (sn_grid_padding)choice_of(call->node, "padding_mode", paddings),
+        .padding = (sn_grid_padding)sn_node_word(call->node, "padding_mode", paddings),
         .align_corners = sn_node_int(call->node, "align_corners", 0) != 0,
     };
     return SN_LAUNCH(call, grid_sample, &args, sn_tensor_count(&args.output));

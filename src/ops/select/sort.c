@@ -1,7 +1,7 @@
 /* Sorting and summing with element functions. */
 #include "ops/elements.h"
-#include "ops/movement/walk.h"
 #include "ops/select/select.h"
+#include "ops/walk.h"
 
 sn_tensor sn_tensor_with_axis_at(const sn_tensor *tensor, int axis, int to) {
     int order[SN_MAX_RANK] = {0};

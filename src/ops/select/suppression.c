@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "ops/elements.h"
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 #include "ops/select/select.h"
 
 static snug_status suppression_dtypes(const sn_infer *infer) {

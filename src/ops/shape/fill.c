@@ -1,7 +1,7 @@
 /* ConstantOfShape and EyeLike: tensors made from a shape alone. */
 #include "ops/elements.h"
-#include "ops/movement/operands.h"
-#include "ops/movement/walk.h"
+#include "ops/operands.h"
+#include "ops/walk.h"
 
 static snug_status constant_of_shape_dtypes(const sn_infer *infer) {
     infer->outputs[0].dtype = infer->inputs[1].type.dtype;

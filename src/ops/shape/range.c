@@ -1,6 +1,6 @@
 /* Range: evenly spaced numbers, each computed from its index so that no error accumulates. */
 #include "ops/elements.h"
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 
 enum {
     START,

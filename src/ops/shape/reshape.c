@@ -1,7 +1,7 @@
 /* Reshape: the same elements under a shape in which 0 may copy a size and -1 takes the rest. */
 #include <inttypes.h>
 
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 
 static sn_dim count_of(sn_dims *dims, const sn_type *type) {
     return sn_dim_product(dims, type->dims, type->rank);

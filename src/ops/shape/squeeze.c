@@ -1,5 +1,5 @@
 /* Identity, Flatten, Squeeze and Unsqueeze: reshapes that are told by axes instead of sizes. */
-#include "ops/movement/operands.h"
+#include "ops/operands.h"
 
 const sn_op sn_identity_op = {
     .name = "Identity",

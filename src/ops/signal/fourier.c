@@ -3,7 +3,7 @@
 
 #include "ops/elements.h"
 #include "ops/expect.h"
-#include "ops/movement/walk.h"
+#include "ops/walk.h"
 
 static snug_status check_parts(const sn_infer *infer, bool must_be_real) {
     const sn_type *input = &infer->inputs[0].type;

@@ -78,10 +78,9 @@ static double element(const sn_value *constant, int64_t channel) {
 static line line_at(const folding *fold, int64_t channel) {
     const sn_node *node = fold->follower;
     if (sn_node_is(node, "BatchNormalization")) {
-        double variance = element(node->inputs[4], channel) + sn_node_float(node, "epsilon", 1e-5f);
-        double scale = element(node->inputs[1], channel) / sqrt(variance);
-        double mean = element(node->inputs[3], channel);
-        return (line){scale, element(node->inputs[2], channel) - mean * scale};
+        line found;
+        sn_batch_norm_line(node, channel, &found.scale, &found.shift);
+        return found;
     }
     double number = element(node->inputs[1 - fold->input], channel);
     if (sn_node_is(node, "Add")) {

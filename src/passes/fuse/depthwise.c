@@ -20,7 +20,7 @@ static bool all_within(const sn_node *node, const char *name, int64_t least, int
 
 /* In 16 bits, over pictures, with constant weights and no residual. */
 static bool is_plain_convolution(const sn_node *node) {
-    if (node == NULL || !sn_node_is(node, "Conv")) {
+    if (!sn_node_is(node, "Conv")) {
         return false;
     }
     const sn_type *input = &node->inputs[0]->type;

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/element.h"
 #include "ops/elementwise/pointwise.h"
 #include "passes/fuse/build.h"
 #include "passes/fuse/match.h"

@@ -35,7 +35,7 @@ static sn_node *source_of(const sn_value *value, const sn_type *picture) {
 }
 
 static bool is_dense_layer(const sn_node *node, const sn_type *picture) {
-    if (node == NULL || (!sn_node_is(node, "Conv") && !sn_node_is(node, "Linear"))) {
+    if (!sn_node_is(node, "Conv") && !sn_node_is(node, "Linear")) {
         return false;
     }
     const sn_value *weights = node->inputs[1];

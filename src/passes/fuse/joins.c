@@ -1,7 +1,5 @@
 /* A concatenation takes in the batch norm after it, and a LayerNormalization the sum before it. */
-#include <math.h>
 
-#include "ops/element.h"
 #include "ops/fused/fused.h"
 #include "ops/rules.h"
 #include "passes/fuse/match.h"
@@ -10,8 +8,6 @@
 enum {
     SCALE = 1,
     BIAS,
-    MEAN,
-    VARIANCE,
 };
 
 static bool joins_channels(const sn_node *concat) {
@@ -31,16 +27,12 @@ static snug_status fold_statistics(const sn_node *norm, sn_value **factors) {
     const sn_type type = {SNUG_FLOAT32, 1, {norm->inputs[0]->type.dims[1]}};
     SN_TRY(sn_graph_copy_constant(norm->graph, norm->inputs[SCALE]->name, &type, NULL, factors));
     SN_TRY(sn_graph_copy_constant(norm->graph, norm->inputs[BIAS]->name, &type, NULL, factors + 1));
-    double epsilon = sn_node_float(norm, "epsilon", 1e-5f);
     for (int64_t channel = 0; channel < type.dims[0]; channel++) {
-        double own[VARIANCE + 1];
-        for (int i = SCALE; i <= VARIANCE; i++) {
-            const sn_tensor tensor = sn_constant_tensor(norm->inputs[i]);
-            own[i] = sn_load_real(&tensor, channel);
-        }
-        double gain = own[SCALE] / sqrt(own[VARIANCE] + epsilon);
+        double gain = 0;
+        double shift = 0;
+        sn_batch_norm_line(norm, channel, &gain, &shift);
         ((float *)factors[0]->data->data)[channel] = (float)gain;
-        ((float *)factors[1]->data->data)[channel] = (float)(own[BIAS] - own[MEAN] * gain);
+        ((float *)factors[1]->data->data)[channel] = (float)shift;
     }
     return SNUG_OK;
 }

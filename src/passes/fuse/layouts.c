@@ -25,10 +25,8 @@ static bool follows_input(const sn_node *node, int input) {
         "InstanceNormalization",
         "GroupNormalization",
     };
-    for (size_t i = 0; i < SN_COUNT_OF(first_input_only); i++) {
-        if (sn_node_is(node, first_input_only[i])) {
-            return input == 0;
-        }
+    if (sn_node_is_among(node, first_input_only, SN_COUNT_OF(first_input_only))) {
+        return input == 0;
     }
     return node->op->express != NULL || sn_node_is(node, "Concat");
 }

@@ -17,7 +17,7 @@ sn_node *sn_made_only_by(const sn_value *value, const char *op_name) {
 
 bool sn_fusable(const sn_value *value) {
     return value != NULL && value->type.rank != SN_UNKNOWN_RANK &&
-           (value->type.dtype == SNUG_FLOAT32 || sn_dtype_is_half(value->type.dtype));
+           sn_dtype_fits_float(value->type.dtype);
 }
 
 bool sn_stands_for(double number, double ideal, snug_dtype dtype) {

@@ -1,8 +1,8 @@
 /* Concat, Pad and Gather, as copies of whole slices. */
 #include "backend/cpu/kernels.h"
 #include "ops/movement/elements.h"
-#include "ops/movement/walk.h"
 #include "ops/rules.h"
+#include "ops/walk.h"
 
 /* Concat. */
 

@@ -1,11 +1,7 @@
-/* Checks on the operands of operators that move elements about. */
-#include "ops/movement/operands.h"
+/* Checks and readers of an operator's operands, for the rules of every family. */
+#include "ops/operands.h"
 
 #include <inttypes.h>
-
-static bool is_narrow_real(snug_dtype dtype) {
-    return dtype == SNUG_FLOAT32 || sn_dtype_is_half(dtype);
-}
 
 snug_status sn_check_alike(const sn_infer *infer, int first, int second) {
     if (sn_infer_input(infer, first) == NULL || sn_infer_input(infer, second) == NULL) {
@@ -13,7 +9,7 @@ snug_status sn_check_alike(const sn_infer *infer, int first, int second) {
     }
     snug_dtype a = infer->inputs[first].type.dtype;
     snug_dtype b = infer->inputs[second].type.dtype;
-    if (a != b && !(is_narrow_real(a) && is_narrow_real(b))) {
+    if (a != b && !(sn_dtype_fits_float(a) && sn_dtype_fits_float(b))) {
         return sn_reject("input %d is %s but input %d is %s, expected one type", first,
                          snug_dtype_name(a), second, snug_dtype_name(b));
     }

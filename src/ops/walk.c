@@ -1,5 +1,5 @@
 /* Preparing tensors of one shape for an element function that walks them together. */
-#include "ops/movement/walk.h"
+#include "ops/walk.h"
 
 #include "ops/elements.h"
 

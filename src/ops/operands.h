@@ -1,4 +1,4 @@
-/* Checks on the operands of operators that move elements about. */
+/* Checks and readers of an operator's operands, for the rules of every family. */
 #pragma once
 
 #include "ops/rules.h"
@@ -34,6 +34,3 @@ SNUG_MUST_CHECK snug_status sn_list_axes(const sn_list *list, int count, int ran
 /* Dtype rules that give every output input 0's dtype. The second wants all inputs alike. */
 snug_status sn_dtypes_of_first(const sn_infer *infer);
 snug_status sn_dtypes_all_alike(const sn_infer *infer);
-
-/* A type's shape, as an argument for "%s". */
-#define SN_SHAPE_OF(type) (sn_shape_text((type)->rank, (type)->dims).chars)
