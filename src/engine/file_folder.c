@@ -116,7 +116,8 @@ static snug_status fill(int file, size_t offset, sn_blob *data) {
     return SNUG_OK;
 }
 
-static snug_status read_range(int file, size_t offset, size_t length, sn_blob **data) {
+static snug_status read_range(int file, size_t offset, size_t length, sn_blob **data,
+                              sn_digest *identity) {
     struct stat info;
     if (fstat(file, &info) != 0) {
         return system_failure();
@@ -124,6 +125,7 @@ static snug_status read_range(int file, size_t offset, size_t length, sn_blob **
     if (!S_ISREG(info.st_mode)) {
         return sn_fail(SNUG_INVALID_MODEL, "this is not a regular file");
     }
+    *identity = (sn_digest){info.st_ino, info.st_dev};
     size_t size = (size_t)info.st_size;
     if (length == SIZE_MAX && offset <= size) {
         length = size - offset;
@@ -145,11 +147,11 @@ static snug_status read_range(int file, size_t offset, size_t length, sn_blob **
 }
 
 snug_status sn_folder_read(const sn_folder *folder, const char *location, size_t offset,
-                           size_t length, sn_blob **data) {
+                           size_t length, sn_blob **data, sn_digest *identity) {
     int file = -1;
     snug_status status = open_within(folder, location, &file);
     if (status == SNUG_OK) {
-        status = read_range(file, offset, length, data);
+        status = read_range(file, offset, length, data, identity);
         close(file);
     }
     SN_TRY_IN(status, "external data '%.200s'", location);

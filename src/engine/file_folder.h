@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/blob.h"
+#include "base/map.h"
 
 typedef struct sn_folder {
     char *path;  /* absolute, with no links */
@@ -12,9 +13,11 @@ typedef struct sn_folder {
 SNUG_MUST_CHECK snug_status sn_folder_of(const char *model_path, sn_folder *folder);
 void sn_folder_release(sn_folder *folder);
 
-/* Reads part of a file within the folder. `length` is SIZE_MAX for "to the end". */
+/* Reads part of a file within the folder. `length` is SIZE_MAX for "to the end".
+ * `identity` is the same for all links to one file. */
 SNUG_MUST_CHECK snug_status sn_folder_read(const sn_folder *folder, const char *location,
-                                           size_t offset, size_t length, sn_blob **data);
+                                           size_t offset, size_t length, sn_blob **data,
+                                           sn_digest *identity);
 
 /* The absolute path with its links followed. Free it with sn_free. */
 SNUG_MUST_CHECK snug_status sn_real_path(const char *path, char **real);

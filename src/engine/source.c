@@ -85,10 +85,10 @@ static snug_status record_piece(piece_index *index, const char *location, size_t
 }
 
 static snug_status read_from_folder(void *user, const char *location, size_t offset, size_t length,
-                                    sn_blob **data) {
+                                    sn_blob **data, sn_digest *file) {
     piece_index *index = user;
     sn_blob *blob;
-    SN_TRY(sn_folder_read(&index->source->folder, location, offset, length, &blob));
+    SN_TRY(sn_folder_read(&index->source->folder, location, offset, length, &blob, file));
     snug_status status = record_piece(index, location, offset, blob);
     if (status != SNUG_OK) {
         sn_blob_release(blob);
@@ -99,7 +99,7 @@ static snug_status read_from_folder(void *user, const char *location, size_t off
 }
 
 static snug_status read_from_engine_file(void *user, const char *location, size_t offset,
-                                         size_t length, sn_blob **data) {
+                                         size_t length, sn_blob **data, sn_digest *file) {
     const piece_index *index = user;
     sn_digest key = piece_key(location, offset, length);
     const sn_span *content = sn_map_get(&index->pieces, &key, sizeof key);
@@ -107,6 +107,7 @@ static snug_status read_from_engine_file(void *user, const char *location, size_
         return sn_fail(SNUG_INVALID_MODEL, "the engine file lacks the external data '%.200s'",
                        location);
     }
+    *file = sn_digest_of(location, strlen(location));
     sn_blob *whole = index->source->content;
     /* Import may normalise what it gets, so it gets no part of a copy that is kept for saving. */
     if (index->source->path != NULL) {
@@ -289,8 +290,9 @@ static snug_status gather_pieces(const sn_source *source, gathering *held, sn_en
     for (size_t i = 0; i < count; i++) {
         const external_record *record = &source->records.items[i];
         sn_blob *data;
+        sn_digest identity;
         SN_TRY(sn_folder_read(&source->folder, record->location, record->offset, record->length,
-                              &data));
+                              &data, &identity));
         held->pieces.items[held->pieces.count++] = data;
         SN_TRY(check_unchanged(sn_digest_of(data->data, data->size), record->digest,
                                record->location));

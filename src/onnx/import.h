@@ -1,6 +1,7 @@
 /* From an ONNX file to a graph of Snug's operators. */
 #pragma once
 
+#include "base/map.h"
 #include "ir/graph.h"
 
 /* Protobuf's own limit. External data does not count. */
@@ -10,10 +11,11 @@ SNUG_MUST_CHECK snug_status sn_onnx_check_file_size(size_t size);
 
 #define SN_ONNX_LENT_ALIGNMENT 64
 
-/* Supplies external data. `length` is SIZE_MAX for "to the end". Hands over the blob. */
+/* Supplies external data, and hands over the blob. `length` is SIZE_MAX for "to the end".
+ * `file` is set to the same for all the names of one file. */
 typedef struct sn_external_reader {
     snug_status (*read)(void *user, const char *location, size_t offset, size_t length,
-                        sn_blob **data);
+                        sn_blob **data, sn_digest *file);
     void *user;
     sn_blob *lender; /* NULL, or the file itself, whose aligned raw data is then not copied */
 } sn_external_reader;

@@ -1,37 +1,16 @@
 /* Counts the external bytes that are read against those that the files hold. */
 #include "onnx/meter.h"
 
-#include <string.h>
-
 #define FREE_BYTES ((size_t)32 << 20)
 #define MOST_READS_OF_A_BYTE 4
 
-/* Gives one spelling to all of "a", "./a" and "b/..//a". `plain` needs a byte more than `path`. */
-static size_t spell_plainly(const char *path, char *plain) {
-    size_t size = 0;
-    while (*path != '\0') {
-        size_t length = strcspn(path, "/");
-        if (length == 2 && strncmp(path, "..", length) == 0) {
-            while (size > 0 && plain[size - 1] != '/') {
-                size--;
-            }
-            size -= size > 0;
-        } else if (strncmp(path, ".", length) != 0) {
-            plain[size++] = '/';
-            memcpy(plain + size, path, length);
-            size += length;
-        }
-        path += length + (path[length] == '/');
-    }
-    return size;
-}
-
-static snug_status reach(sn_meter *meter, const char *path, size_t path_size, size_t end) {
-    size_t *furthest = sn_map_get(&meter->ends, path, path_size);
+static snug_status reach(sn_meter *meter, sn_digest file, size_t end) {
+    size_t *furthest = sn_map_get(&meter->ends, &file, sizeof file);
     if (furthest == NULL) {
         furthest = sn_alloc(1, sizeof *furthest);
-        snug_status status = furthest != NULL ? sn_map_put(&meter->ends, path, path_size, furthest)
-                                              : sn_fail_host_memory();
+        snug_status status = furthest != NULL
+                                 ? sn_map_put(&meter->ends, &file, sizeof file, furthest)
+                                 : sn_fail_host_memory();
         if (status != SNUG_OK) {
             sn_free(furthest);
             return status;
@@ -45,14 +24,9 @@ static snug_status reach(sn_meter *meter, const char *path, size_t path_size, si
 }
 
 /* The range has been read, so its sizes are those of a real file. */
-static snug_status charge(sn_meter *meter, const char *location, size_t offset, size_t length) {
-    char *plain = sn_alloc(strlen(location) + 1, 1);
-    if (plain == NULL) {
-        return sn_fail_host_memory();
-    }
-    snug_status status = reach(meter, plain, spell_plainly(location, plain), offset + length);
-    sn_free(plain);
-    SN_TRY(status);
+static snug_status charge(sn_meter *meter, const char *location, sn_digest file, size_t offset,
+                          size_t length) {
+    SN_TRY(reach(meter, file, offset + length));
     meter->read += length;
     if (meter->read > FREE_BYTES &&
         (meter->read - FREE_BYTES) / MOST_READS_OF_A_BYTE > meter->reached) {
@@ -65,11 +39,11 @@ static snug_status charge(sn_meter *meter, const char *location, size_t offset, 
 }
 
 static snug_status read_metered(void *user, const char *location, size_t offset, size_t length,
-                                sn_blob **data) {
+                                sn_blob **data, sn_digest *file) {
     sn_meter *meter = user;
     sn_blob *blob;
-    SN_TRY(meter->source->read(meter->source->user, location, offset, length, &blob));
-    snug_status status = charge(meter, location, offset, blob->size);
+    SN_TRY(meter->source->read(meter->source->user, location, offset, length, &blob, file));
+    snug_status status = charge(meter, location, *file, offset, blob->size);
     if (status != SNUG_OK) {
         sn_blob_release(blob);
         return status;

@@ -8,7 +8,7 @@
 /* Starts zeroed, but for `source`. */
 typedef struct sn_meter {
     const sn_external_reader *source;
-    sn_map ends;    /* a file's plain path -> the furthest end of a range in it */
+    sn_map ends;    /* a file -> the furthest end of a range in it */
     size_t reached; /* the sum of those, which the files together must hold */
     size_t read;
 } sn_meter;

@@ -202,7 +202,8 @@ static snug_status read_external(sn_bytes message, const sn_external_reader *ext
         return sn_fail_host_memory();
     }
     memcpy(location, range.location.data, range.location.size);
-    snug_status status = external->read(external->user, location, range.offset, bytes, data);
+    sn_digest file;
+    snug_status status = external->read(external->user, location, range.offset, bytes, data, &file);
     sn_free(location);
     return status;
 }

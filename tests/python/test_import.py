@@ -2,6 +2,7 @@
 
 import os
 import struct
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -311,6 +312,15 @@ def test_tensors_that_name_one_range_are_one_weight(runtime, tmp_path, fusion):
 )
 def test_external_ranges_that_overlap_too_much(cpu_runtime, tmp_path, place):
     save_lookups(tmp_path, [place(index) for index in range(100)])
+    assert_refused(cpu_runtime, tmp_path / "model.onnx", "unsupported", "overlap too much.*weights")
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_links_to_external_data_count_as_one_file(cpu_runtime, tmp_path, link):
+    names = [f"weights{index}" for index in range(100)]
+    save_lookups(tmp_path, [(name, 0) for name in names])
+    for name in names:
+        link(tmp_path / name, tmp_path / "weights")
     assert_refused(cpu_runtime, tmp_path / "model.onnx", "unsupported", "overlap too much.*weights")
 
 
