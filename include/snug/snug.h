@@ -176,6 +176,11 @@ typedef struct snug_memory {
 SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_memory(snug_runtime *runtime,
                                                          snug_memory *memory);
 
+/* SNUG_DEVICE_ERROR if the device is lost for good, as a GPU is after a kernel's illegal access or
+ * a hardware fault: only a new process can use it again. Ask after a call has failed. It waits for
+ * weights that are on their way to the device, but for no request. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_health(snug_runtime *runtime);
+
 /* Gives idle memory back to the system. Weights stay. */
 SNUG_API void snug_runtime_trim(snug_runtime *runtime);
 

@@ -164,6 +164,12 @@ snug_status snug_runtime_synchronize(snug_runtime *runtime, snug_stream stream) 
     return device->is_host ? SNUG_OK : device->backend->wait_stream(device, stream);
 }
 
+/* A lost device fails every wait, and this stream is never captured. */
+snug_status snug_runtime_health(snug_runtime *runtime) {
+    SN_REQUIRE(runtime);
+    return snug_runtime_synchronize(runtime, runtime->weight_stream);
+}
+
 snug_status snug_runtime_order(snug_runtime *runtime, snug_stream producer, snug_stream waiter) {
     SN_REQUIRE(runtime);
     sn_device *device = runtime->device;

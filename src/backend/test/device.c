@@ -1,6 +1,9 @@
 /* The test back end's entry, and its devices. */
 #include "backend/test/device.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
 #define GRANULARITY ((size_t)64 << 10)
 #define CAPACITY ((size_t)2 << 30)
 
@@ -8,15 +11,22 @@ pthread_mutex_t sn_test_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static sn_test_backend table;
 
-snug_status sn_test_ruin(sn_test_device *device, const char *rule) {
+static void break_rule(sn_test_device *device, const char *rule) {
     if (device->broken_rule == NULL) {
         device->broken_rule = rule;
         device->counts.ruined = true;
     }
+}
+
+snug_status sn_test_ruin(sn_test_device *device, const char *rule) {
+    break_rule(device, rule);
     return sn_test_health(device);
 }
 
-snug_status sn_test_health(const sn_test_device *device) {
+snug_status sn_test_health(sn_test_device *device) {
+    if (device->ruin_file != NULL && access(device->ruin_file, F_OK) == 0) {
+        break_rule(device, "$SNUG_TEST_RUIN_FILE exists");
+    }
     if (device->broken_rule != NULL) {
         return sn_fail(SNUG_DEVICE_ERROR, "the test device is ruined: %s", device->broken_rule);
     }
@@ -43,6 +53,7 @@ static snug_status open_device(const sn_device_options *options, sn_device **res
                                .granularity = GRANULARITY,
                                .capacity = CAPACITY};
     device->memory_limit = CAPACITY;
+    device->ruin_file = secure_getenv("SNUG_TEST_RUIN_FILE");
     pthread_cond_init(&device->progress, NULL);
     snug_stream stream = NULL;
     snug_status status = table.backend.create_stream(&device->base, &stream);

@@ -23,6 +23,7 @@ typedef struct sn_test_device {
     atomic_bool holds_tuning;
     size_t tuned_workspace;
     const char *broken_rule;
+    const char *ruin_file; /* see hooks.h; may be NULL */
 } sn_test_device;
 
 /* Reserved addresses or pinned memory. Device addresses are never accessible: their content lies
@@ -45,7 +46,7 @@ static inline sn_test_device *sn_test_device_of(sn_device *device) {
 
 /* These need the lock. */
 snug_status sn_test_ruin(sn_test_device *device, const char *rule);
-snug_status sn_test_health(const sn_test_device *device);
+snug_status sn_test_health(sn_test_device *device);
 sn_test_region *sn_test_find_region(const void *pointer);
 snug_status sn_test_check_headroom(const sn_test_device *device);
 bool sn_test_reachable(const sn_test_device *device, const void *pointer, size_t size);

@@ -2,7 +2,8 @@
  *
  * The host faults if it touches a device address, streams finish late, and pages are poisoned
  * whenever they are mapped. Breaking a rule of backend.h ruins the device, as it would a CUDA
- * context: no more work runs, and every wait reports the rule. */
+ * context: no more work runs, and every wait reports the rule. A test of a whole program names a
+ * file in $SNUG_TEST_RUIN_FILE, and ruins the device by creating it. */
 #pragma once
 
 #include "backend/backend.h"
