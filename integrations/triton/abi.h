@@ -1,7 +1,7 @@
 /* The part of Triton's backend interface, version 1, that Snug uses.
  *
- * No package carries Triton's headers, so it is declared here. Function names, argument order and
- * the enums' values are Triton's; the names of types and constants are ours. A function that
+ * Triton's wheels on PyPI carry no headers, so it is declared here. Function names, argument order
+ * and the enums' values are Triton's; the names of types and constants are ours. A function that
  * returns an error hands it over, and NULL means success. */
 #ifndef SNUG_TRITON_ABI_H
 #define SNUG_TRITON_ABI_H

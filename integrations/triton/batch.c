@@ -1,7 +1,7 @@
 /* Gathers requests' inputs, runs the model, and deals its outputs out.
  *
  * A request that runs alone is read and written where Triton has it, unless an input lies in pieces
- * or the memory is another GPU's. Whatever is staged is freed when the run ends. */
+ * or is boolean, or the memory is another GPU's. Whatever is staged is freed when the run ends. */
 #include "batch.h"
 
 #include <stdlib.h>
@@ -57,6 +57,11 @@ static triton_error *survey_input(const batch *self, size_t input, survey *found
     return NULL;
 }
 
+static triton_error *allocate_on_host(size_t bytes, place *staged) {
+    *staged = (place){malloc(bytes > 0 ? bytes : 1), HOST};
+    return staged->data != NULL ? NULL : fail_host_memory();
+}
+
 static triton_error *allocate_input(const batch *self, const survey *found, place *staged) {
     if (found->bytes > 0 && found->pieces_on_own_gpu == found->pieces) {
         void *data = NULL;
@@ -64,8 +69,7 @@ static triton_error *allocate_input(const batch *self, const survey *found, plac
         *staged = (place){data, self->instance->device};
         return NULL;
     }
-    *staged = (place){malloc(found->bytes > 0 ? found->bytes : 1), HOST};
-    return staged->data != NULL ? NULL : fail_host_memory();
+    return allocate_on_host(found->bytes, staged);
 }
 
 static triton_error *gather_input(const batch *self, size_t input, place next) {
@@ -82,16 +86,30 @@ static triton_error *gather_input(const batch *self, size_t input, place next) {
     return NULL;
 }
 
+/* Kernels count on a boolean being 0 or 1, and Triton passes on whatever byte a client sent. */
+static triton_error *gather_booleans(batch *self, size_t input, size_t bytes) {
+    place *staged = &self->inputs[input];
+    TRY(allocate_on_host(bytes, staged));
+    TRY(gather_input(self, input, *staged));
+    for (size_t i = 0; i < bytes; i++) {
+        staged->data[i] = (char)(staged->data[i] != 0);
+    }
+    return NULL;
+}
+
 static triton_error *bind_input(batch *self, size_t input) {
+    const snug_port *declared = &self->instance->signature->inputs.ports[input].model;
     survey found = {0};
     TRY(survey_input(self, input, &found));
     place memory = found.last;
-    if (found.pieces != 1 || !reaches(self->instance, memory)) {
+    if (declared->dtype == SNUG_BOOL) {
+        TRY(gather_booleans(self, input, found.bytes));
+        memory = self->inputs[input];
+    } else if (found.pieces != 1 || !reaches(self->instance, memory)) {
         TRY(allocate_input(self, &found, &self->inputs[input]));
         memory = self->inputs[input];
         TRY(gather_input(self, input, memory));
     }
-    const snug_port *declared = &self->instance->signature->inputs.ports[input].model;
     snug_tensor tensor = {
         .data = memory.data,
         .dtype = declared->dtype,

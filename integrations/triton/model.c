@@ -98,6 +98,16 @@ static bool is_of_type(const char *path, mode_t type) {
     return path != NULL && stat(path, &status) == 0 && (status.st_mode & S_IFMT) == type;
 }
 
+/* A configuration may come from a client's load request. */
+static bool climbs_out(const char *file) {
+    for (const char *dots = file; (dots = strstr(dots, "..")) != NULL; dots++) {
+        if ((dots == file || dots[-1] == '/') && (dots[2] == '\0' || dots[2] == '/')) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static triton_error *find_file(model *self, triton_model *handle) {
     unsigned storage = 0;
     const char *folder = NULL;
@@ -105,6 +115,10 @@ static triton_error *find_file(model *self, triton_model *handle) {
     TRY(TRITONBACKEND_ModelRepository(handle, &storage, &folder));
     TRY(TRITONBACKEND_ModelVersion(handle, &version));
     const char *file = text_of(self->config, "default_model_filename");
+    if (climbs_out(file)) {
+        return fail(TRITON_INVALID, "default_model_filename '%s' leaves the version's folder",
+                    file);
+    }
     bool named = *file != '\0';
     self->path = path_of(folder, version, named ? file : "model.snug", "");
     if (!named && self->path != NULL && !is_of_type(self->path, S_IFREG)) {

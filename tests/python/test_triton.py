@@ -265,6 +265,12 @@ def test_engine_files_and_reloading(triton, name, open_runtime, tmp_path):
     check(triton.infer(name, inputs), other, inputs)
 
 
+def test_any_byte_but_zero_is_true(triton, name):
+    triton.load(name, make_model([node("Identity", "x", "y")], {"x": (bool, [4])}, "y"), SNUG)
+    y = triton.infer(name, {"x": np.uint8([0, 1, 2, 255]).view(bool)})["y"]
+    assert y.tobytes() == bytes([0, 1, 1, 1])
+
+
 def test_a_folder_with_external_data(triton, name):
     folder = triton.repository / name / "1" / "lookup.onnx"
     folder.mkdir(parents=True)
@@ -301,6 +307,7 @@ PAIR = make_model([node("Add", "x z", "y")], {"x": FLOATS, "z": FLOATS}, "y")
         "flag": (NEGATE, parameter("deterministic", "maybe"), "neither true nor false"),
         "count": (NEGATE, parameter("loop_limit", "1,000"), "not a whole number"),
         "node": (NEGATE, parameter("fp32_nodes", "y, nobody"), "'nobody'"),
+        "outside": (NEGATE, 'default_model_filename: "../1/model.onnx"', "leaves the version's"),
         "no_file": (None, "", "model.onnx"),
         "garbage": (b"\xff" * 64, "", "model.onnx"),
     },
