@@ -258,6 +258,13 @@ def test_bodies_past_the_limit(server):
     assert "besides its tensors" in server.post(INFER, {"id": [0] * 200000}).error(413)
 
 
+def test_head_and_a_get_with_a_body(server):
+    head = server.call("HEAD", "/v2")
+    assert head.status == 200 and int(head.headers["Content-Length"]) == len(server.get("/v2").body)
+    for body in (iter([]), b"{}", bytes(5 << 20)):
+        assert server.call("GET", "/v2", body).json()["name"] == "snug"
+
+
 def test_wrong_routes(server):
     assert "no route /v3" in server.get("/v3").error(404)
     assert "unknown model 'nothing'" in server.get("/v2/models/nothing/ready").error(404)

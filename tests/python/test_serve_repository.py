@@ -38,6 +38,10 @@ def control(server, name, action, body=None):
     return server.post(f"/v2/repository/models/{name}/{action}", body)
 
 
+def load_with(server, name, config):
+    return control(server, name, "load", {"parameters": {"config": config}})
+
+
 def test_spellings_of_one_config(serve, tmp_path, cpu_runtime):
     spellings = [
         CONFIG,
@@ -157,7 +161,6 @@ def test_load_and_unload(serve, tmp_path):
     root = tmp_path / "repository"
     add_model(root, "a", scaling(2))
     add_model(root, "b", scaling(3))
-    add_model(tmp_path, "outside", scaling())
     server = serve(root, "--model-control-mode=explicit", "--load-model=a")
     assert [row["state"] for row in server.index().values()] == ["READY", "UNAVAILABLE"]
     add_model(root, "c", scaling(4))
@@ -174,20 +177,59 @@ def test_load_and_unload(serve, tmp_path):
     assert list(server.index()) == ["a", "b"]
 
     config = {"max_batch_size": 5, "input": [{"name": "x", "dims": ["4"]}]}
-    assert (
-        control(server, "b", "load", {"parameters": {"config": json.dumps(config)}}).status == 200
-    )
+    assert load_with(server, "b", json.dumps(config)).status == 200
     served = server.get("/v2/models/b/config").json()
     assert served["max_batch_size"] == 5
-    assert (
-        control(server, "b", "load", {"parameters": {"config": json.dumps(served)}}).status == 200
-    )
+    assert load_with(server, "b", json.dumps(served)).status == 200
     assert server.get("/v2/models/b/config").json() == served
 
-    for name in ("c", "..", ".", "..%2Foutside", "../outside", "a%2F..%2F..%2Foutside", "a%00"):
+    camel = {"maxBatchSize": 6, "dynamicBatching": {"preferredBatchSize": [3]}}
+    assert load_with(server, "b", json.dumps(camel)).status == 200
+    served = server.get("/v2/models/b/config").json()
+    assert (served["max_batch_size"], served["dynamic_batching"]["preferred_batch_size"]) == (
+        6,
+        [3],
+    )
+    assert "not supported" in load_with(server, "b", '{"sequenceBatching": {}}').error()
+    control(server, "c", "load").error(404)
+    assert control(server, "never", "unload").status == 200 and "never" not in server.index()
+
+
+def test_a_client_names_no_file_outside_a_model(serve, tmp_path):
+    root = tmp_path / "repository"
+    add_model(root, "a", scaling(2))
+    add_model(tmp_path, "outside", scaling(3))
+    server = serve(root, "--allow-load")
+    for name in ("..", ".", "..%2Foutside", "../outside", "%2E%2E%252Foutside", "a%2F..", "a%00"):
         control(server, name, "load").error(404)
+    server.get("/v2/models/a/versions/..%2F..%2Foutside%2F1").error(404)
+    path = "../../../outside/1/model.onnx"
+    names = {
+        path: "without a folder",
+        path.replace("/", r"\u002f"): "without a folder",
+        path.replace("/", r"\057"): "without a folder",
+        str(tmp_path / "outside/1/model.onnx"): "without a folder",
+        '." ".': "without a folder",
+        r"..\u0000x": "zero byte",
+        path.replace("/", "%2F"): "%2F",
+    }
+    for name, cause in names.items():
+        for config in ('default_model_filename: "?"', 'output {name: "y" label_filename: "?"}'):
+            assert cause in load_with(server, "a", config.replace("?", name)).error()
     files = {"parameters": {"file:1/model.onnx": ""}}
     assert "cannot bring files" in control(server, "a", "load", files).error()
+    assert factor_of(server, "a") == 2
+
+
+def test_a_web_page_needs_a_token_to_load_or_unload(serve, tmp_path):
+    add_model(tmp_path, "m", scaling())
+    server = serve(tmp_path, "--allow-load")
+    guarded = serve(tmp_path, "--allow-load", env={"SNUG_TOKEN": "sesame"})
+    for action in ("load", "unload"):
+        path, page = f"/v2/repository/models/m/{action}", {"Origin": "null"}
+        assert "Origin" in server.post(path, None, page).error(403)
+        assert guarded.post(path, None, {**page, "Authorization": "Bearer sesame"}).status == 200
+    assert factor_of(server, "m") == 2
 
 
 def test_devices_and_precision_per_model(serve, tmp_path, open_runtime):

@@ -122,6 +122,42 @@ def test_a_full_queue_and_a_timeout_get_503(pool, serve, tmp_path):
     server.process.wait()
 
 
+def test_a_request_leaves_the_queue_with_its_client(pool, serve, tmp_path):
+    add_model(tmp_path, "m", scaling(), holding(3))
+    server = serve(tmp_path)
+    with begin_post(server, 4) as leaving:
+        leaving.sendall(bytes(4))
+        await_queue(server, 1)
+        staying = pool.submit(server.infer, "m", {"x": np.float32([[4]])})
+        await_queue(server, 2)
+    await_queue(server, 1)
+    server.infer("m", {"x": random(2, 1)}).arrays()
+    assert staying.result().arrays()["y"] == 8
+    tallies = server.stats("m")["inference_stats"]
+    assert (tallies["success"]["count"], tallies["fail"]["count"]) == (2, 1)
+
+
+@pytest.mark.parametrize("found_by", ["run", "load"])
+def test_a_lost_device_fails_health(serve, tmp_path, open_runtime, found_by):
+    open_runtime("test")
+    table = {"t": random(3, 100)}
+    model = make_model([node("Gather", "t x", "y")], {"x": (np.int64, [1])}, "y", table)
+    add_model(tmp_path, "m", model)
+    ruin = tmp_path / "ruin"
+    server = serve(tmp_path, "--allow-load", device="test", env={"SNUG_TEST_RUIN_FILE": str(ruin)})
+    probes = ("/v2/health/live", "/v2/health/ready", "/v2/models/m/ready")
+    assert "index" in server.infer("m", {"x": np.int64([7])}).error()
+    assert [server.get(path).status for path in probes] == [200] * 3
+    ruin.touch()
+    if found_by == "run":
+        answer = server.infer("m", {"x": np.int64([0])})
+    else:
+        answer = server.post("/v2/repository/models/m/load")
+    assert "device test is lost" in answer.error(500) and "device test is lost" in server.log()
+    for path in probes:
+        assert "restart the server" in server.get(path).error()
+
+
 def test_host_memory_is_bounded(serve, tmp_path):
     add_model(tmp_path, "m", scaling())
     grow = make_model([node("Tile", "x k", "y")], {"x": (np.float32, ["n"])}, "y", {"k": [2**21]})

@@ -27,6 +27,9 @@ bool accepted(snug_status status) {
         return true;
     case SNUG_OUT_OF_MEMORY: /* the runtime has tried everything, so asking again is no use */
         return reject_as(HTTP_TOO_LARGE, "%s", snug_last_error());
+    case SNUG_CANCELLED:
+        return reject_as(HTTP_UNAVAILABLE, "the server is shutting down");
+    case SNUG_DEVICE_UNAVAILABLE:
     case SNUG_DEVICE_ERROR:
     case SNUG_INTERNAL_ERROR:
         return reject_as(HTTP_INTERNAL_ERROR, "%s", snug_last_error());

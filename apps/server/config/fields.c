@@ -1,16 +1,29 @@
 /* Finds fields by name and converts their text. */
 #include "config/fields.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Protobuf's JSON also spells max_batch_size as maxBatchSize. */
+static bool spells(const char *given, const char *name) {
+    for (; *name != '\0'; name++, given++) {
+        if (*name == '_' && *given == toupper((unsigned char)name[1])) {
+            name++;
+        } else {
+            TRY(*given == *name);
+        }
+    }
+    return *given == '\0';
+}
 
 field *next_field(const field *message, const char *name, const field *previous) {
     if (message == NULL) {
         return NULL;
     }
     field *item = previous != NULL ? previous->next : message->children;
-    while (item != NULL && strcmp(item->name, name) != 0) {
+    while (item != NULL && !spells(item->name, name)) {
         item = item->next;
     }
     if (item != NULL) {

@@ -54,6 +54,11 @@ void lift_deadline(client *peer) {
     peer->deadline = INT64_MAX;
 }
 
+bool has_hung_up(const void *peer) {
+    struct pollfd closed = {.fd = ((const client *)peer)->socket, .events = POLLRDHUP};
+    return poll(&closed, 1, 0) > 0;
+}
+
 void cut_off_late_clients(clients *set) {
     int64_t now = now_ns();
     pthread_mutex_lock(&set->lock);

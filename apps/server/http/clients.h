@@ -31,6 +31,9 @@ void remove_client(clients *set, client *gone);
 void set_deadline(const clients *set, client *peer, int64_t start, size_t bytes);
 void lift_deadline(client *peer);
 
+/* Whether a client has closed its side of the connection. */
+bool has_hung_up(const void *peer);
+
 void cut_off_late_clients(clients *set);
 
 /* Reads and drops what a refused client is still sending, for a short while. Closing on unread

@@ -26,7 +26,8 @@ typedef struct exchange {
     call asked;
     coding body_coding;
     buffer body;
-    size_t padding; /* before the body, so that the tensors after its JSON are aligned */
+    size_t padding;  /* before the body, so that the tensors after its JSON are aligned */
+    bool drops_body; /* as Triton does on a GET; health needs no token, so it holds nothing */
     bool has_failed;
     bool left_body_unread;
     problem failure;
@@ -74,8 +75,10 @@ static bool has_body(const exchange *current) {
 }
 
 static bool prepare_body(exchange *current) {
-    TRY(!has_body(current) || strcmp(current->asked.chosen->method, "POST") == 0 ||
-        reject("this route takes no body"));
+    current->drops_body = strcmp(current->asked.chosen->method, "POST") != 0;
+    if (current->drops_body) {
+        return buffer_reserve(&current->body, 0);
+    }
     TRY(read_coding(header(current, MHD_HTTP_HEADER_CONTENT_ENCODING), &current->body_coding));
     size_t size;
     size = parse_length(header(current, MHD_HTTP_HEADER_CONTENT_LENGTH), &size) ? size : 0;
@@ -98,7 +101,7 @@ static void note_failure(exchange *current) {
 
 /* No answer can go out in the middle of a body, so after a failure the rest is dropped. */
 static void collect(exchange *current, const char *piece, size_t size) {
-    if (current->has_failed) {
+    if (current->has_failed || current->drops_body) {
         return;
     }
     size_t total = current->body.size - current->padding + size;
@@ -114,6 +117,9 @@ static bool handle(exchange *current) {
     call *asked = &current->asked;
     asked->models = &current->shared->models;
     asked->connections = current->shared->peers.count;
+    asked->from = (caller){has_hung_up, current->peer};
+    asked->is_from_page =
+        current->shared->token.size == 0 && header(current, MHD_HTTP_HEADER_ORIGIN) != NULL;
     asked->body =
         (span){current->body.data + current->padding, current->body.size - current->padding};
     if (current->body_coding != CODING_NONE && asked->body.size > 0) {

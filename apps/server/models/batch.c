@@ -73,7 +73,7 @@ static bool execute(const runner *with, results *outcome) {
     bool done = with->place->info.is_host
                     ? accepted(snug_context_submit(with->context, NULL, NULL)) &&
                           accepted(snug_context_wait(with->context))
-                    : accepted(snug_context_run(with->context));
+                    : accepted_on(with->place, snug_context_run(with->context));
     return done || (outcome->refusal.status != 0 &&
                     reject_as(outcome->refusal.status, "an output: %s", outcome->refusal.cause));
 }

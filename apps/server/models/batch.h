@@ -14,11 +14,18 @@ typedef enum job_state {
     JOB_DONE,
 } job_state;
 
+/* Whoever waits for a job's answer. */
+typedef struct caller {
+    bool (*has_left)(const void *user); /* must not wait */
+    const void *user;
+} caller;
+
 /* One request's passage through the scheduler. */
 typedef struct job {
     const snug_tensor *inputs; /* in the signature's order, with the engine's shapes */
     int64_t rows;              /* as statistics count them */
     int64_t timeout_ns;        /* 0 for the model's */
+    caller from;
 
     results *outcome; /* NULL if it failed; release it */
     problem failure;
@@ -35,7 +42,7 @@ typedef struct job {
 typedef struct runner {
     const signature *form;
     statistics *counters;
-    const device *place;
+    device *place;
     snug_context *context;
 } runner;
 

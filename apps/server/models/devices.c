@@ -95,3 +95,23 @@ bool ensure_cpu(devices *set) {
     pthread_mutex_unlock(&set->lock);
     return is_open;
 }
+
+bool accepted_on(device *place, snug_status status) {
+    if (accepted(status)) {
+        return true;
+    }
+    if (snug_runtime_health(place->runtime) != SNUG_DEVICE_ERROR) {
+        return false;
+    }
+    record_problem(HTTP_INTERNAL_ERROR, "device %s is lost until the server restarts: %s",
+                   place->info.device, snug_last_error());
+    place->is_lost = true;
+    return false;
+}
+
+bool check_devices(const devices *set) {
+    for (const device *place = set->first; place != NULL; place = place->next) {
+        TRY(!place->is_lost || reject("device %s is lost: restart the server", place->info.device));
+    }
+    return true;
+}

@@ -11,6 +11,7 @@ typedef struct device {
     snug_device_info info;
     bool is_listed;     /* false for a CPU that only KIND_CPU models asked for */
     atomic_int running; /* batches */
+    atomic_bool is_lost;
     _Atomic(struct device *) next;
 } device;
 
@@ -28,3 +29,10 @@ void close_devices(devices *set);
 
 /* Opens the CPU unless it is open. */
 bool ensure_cpu(devices *set);
+
+/* Like `accepted`, for a call that used the device. A failure makes it ask if the device is lost.
+ */
+bool accepted_on(device *place, snug_status status);
+
+/* False, with a problem, once any device is known to be lost. */
+bool check_devices(const devices *set);

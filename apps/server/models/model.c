@@ -74,7 +74,7 @@ static bool add_instances(model_host *host, const model_config *config, const ch
         queue->instances = list;
         instance *added = &list[queue->instance_count++];
         *added = (instance){.place = place, .count = count};
-        TRY(accepted(snug_engine_load(place->runtime, path, &options, &added->engine)) &&
+        TRY(accepted_on(place, snug_engine_load(place->runtime, path, &options, &added->engine)) &&
             add_contexts(added));
     }
     return queue->instance_count > 0 || reject("instance_group leaves it no device");
@@ -153,7 +153,8 @@ static bool load_versions(model_host *host, const listed_model *source, statisti
         model_version *version = &target->versions[target->version_count++];
         version->number = numbers.items[i];
         valid = load_version(host, source, config, counters, version) ||
-                reject("version %lld: %s", (long long)version->number, latest_problem()->cause);
+                reject_as(latest_problem()->status, "version %lld: %s", (long long)version->number,
+                          latest_problem()->cause);
     }
     free(numbers.items);
     return valid;

@@ -133,6 +133,7 @@ static served_model *settle(registry *models, entry *target, served_model *fresh
     served_model *old = replaces ? target->status.served : NULL;
     target->status.served = replaces ? fresh : target->status.served;
     target->status.is_loading = false;
+    target->is_unclaimed = false; /* or the first loads would undo what a client asked for */
     snprintf(target->status.reason, sizeof target->status.reason, "%s", reason);
     pthread_mutex_unlock(&models->lock);
     return old;
@@ -170,14 +171,15 @@ bool load_named(registry *models, const char *name, const char *config_text) {
            load_entry(models, target, config_text);
 }
 
-bool unload_named(registry *models, const char *name) {
+void unload_named(registry *models, const char *name) {
     entry *target;
-    TRY(find_entry(models, name, &target));
+    if (!find_entry(models, name, &target)) {
+        return;
+    }
     pthread_mutex_lock(&target->turn);
     served_model *old = settle(models, target, NULL, true, "unloaded");
     pthread_mutex_unlock(&target->turn);
     release_model(old);
-    return true;
 }
 
 typedef struct loaders {

@@ -20,8 +20,8 @@ void load_at_start(registry *models, size_t *loaded, size_t *failed);
 /* Loads or reloads. After a failure, whatever was being served still is. */
 bool load_named(registry *models, const char *name, const char *config_text);
 
-/* Requests that have begun still finish. */
-bool unload_named(registry *models, const char *name);
+/* Requests that have begun still finish. As in Triton, an unknown name is no error. */
+void unload_named(registry *models, const char *name);
 
 /* Hands over a reference. `version` is the client's text, or NULL for the latest. */
 bool acquire_model(registry *models, const char *name, const char *version, served_model **found,

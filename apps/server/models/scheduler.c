@@ -13,7 +13,8 @@
 /* Inputs of this size fill a device by themselves, so merging more would only cost memory. */
 #define MAX_BATCH_BYTES ((size_t)32 << 20)
 
-#define DRAIN_CHECK_NS (100 * NS_PER_MS)
+/* A waiting request looks this often whether its client has gone or the server is draining. */
+#define CHECK_NS (100 * NS_PER_MS)
 
 bool add_contexts(instance *target) {
     size_t count =
@@ -21,7 +22,8 @@ bool add_contexts(instance *target) {
     target->idle = calloc(count, sizeof *target->idle);
     TRY(obtained(target->idle));
     for (; target->idle_count < count; target->idle_count++) {
-        TRY(accepted(snug_context_create(target->engine, &target->idle[target->idle_count])));
+        TRY(accepted_on(target->place,
+                        snug_context_create(target->engine, &target->idle[target->idle_count])));
     }
     return true;
 }
@@ -173,15 +175,29 @@ static int64_t earlier(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
-/* Waits, with the lock, until the job has left the queue. False if that was for its timeout. */
+static void withdraw(scheduler *queue, job *work) {
+    *link_to(queue, work) = work->next;
+    queue->waiting--;
+    wake_oldest(queue);
+}
+
+/* Waits, with the lock, until the job has left the queue. False if it did so without a run. */
 static bool await_turn(scheduler *queue, job *work) {
     int64_t timeout = queue->timeout_ns;
     timeout = work->timeout_ns > 0 ? earlier(work->timeout_ns, timeout) : timeout;
     int64_t deadline = work->arrival + timeout;
     int64_t due = work->arrival + duration_ns((double)queue->batching->delay_us, NS_PER_US);
+    int64_t next_check = work->arrival + CHECK_NS;
     while (work->state == JOB_QUEUED) {
         int64_t now = now_ns();
-        int64_t until = deadline;
+        if (now >= next_check) {
+            if (work->from.has_left(work->from.user)) {
+                withdraw(queue, work);
+                return reject_as(HTTP_UNAVAILABLE, "the client closed its connection");
+            }
+            next_check = now + CHECK_NS;
+        }
+        int64_t until = earlier(deadline, next_check);
         instance *chosen = work == queue->oldest ? least_loaded(queue) : NULL;
         if (chosen != NULL) {
             bool is_ripe;
@@ -190,12 +206,10 @@ static bool await_turn(scheduler *queue, job *work) {
                 lead(queue, chosen, last);
                 break;
             }
-            until = earlier(earlier(due, deadline), now + DRAIN_CHECK_NS);
+            until = earlier(until, due);
         }
         if (now >= deadline) {
-            *link_to(queue, work) = work->next;
-            queue->waiting--;
-            wake_oldest(queue);
+            withdraw(queue, work);
             return reject_as(HTTP_UNAVAILABLE, "the request timed out after %g ms in the queue",
                              (double)timeout / NS_PER_MS);
         }

@@ -70,12 +70,12 @@ static bool write_response(const char *name, const model_version *version,
     return !text->failed;
 }
 
-bool infer(const char *name, model_version *version, span body, const char *json_length,
-           reply *answer) {
+bool infer(const call *asked, reply *answer) {
+    model_version *version = asked->of_version;
     int64_t start = now_ns();
     infer_request request;
-    job work = {0};
-    bool done = read_request(&version->form, body, json_length, &request);
+    job work = {.from = asked->from};
+    bool done = read_request(&version->form, asked->body, asked->json_length, &request);
     if (done) {
         work.inputs = request.inputs;
         work.rows = request.rows;
@@ -84,7 +84,7 @@ bool infer(const char *name, model_version *version, span body, const char *json
         answer->owner = work.outcome;
     }
     int64_t ran = now_ns();
-    done = done && write_response(name, version, &request, &work, answer);
+    done = done && write_response(asked->served->name, version, &request, &work, answer);
     int64_t end = now_ns();
     if (done) {
         work.phase_ns[PHASE_OUTPUT] = end - ran;

@@ -1,9 +1,6 @@
 /* The inference route. */
 #pragma once
 
-#include "models/model.h"
-#include "protocol/reply.h"
+#include "protocol/routes.h"
 
-/* `json_length` is the text of Inference-Header-Content-Length, or NULL. */
-bool infer(const char *name, model_version *version, span body, const char *json_length,
-           reply *answer);
+bool infer(const call *asked, reply *answer);

@@ -29,8 +29,13 @@ static bool succeed(const call *asked, reply *answer) {
     return true;
 }
 
-static bool server_ready(const call *asked, reply *answer) {
+static bool still_live(const call *asked, reply *answer) {
     (void)answer;
+    return check_devices(&asked->models->host.places);
+}
+
+static bool server_ready(const call *asked, reply *answer) {
+    TRY(still_live(asked, answer));
     TRY(!asked->models->host.draining || reject("the server is shutting down"));
     return asked->models->started || reject("the server is loading its models");
 }
@@ -67,10 +72,6 @@ static bool all_statistics(const call *asked, reply *answer) {
     return send_json(json_pack("{so}", "model_stats", list), answer);
 }
 
-static bool model_infer(const call *asked, reply *answer) {
-    return infer(asked->served->name, asked->of_version, asked->body, asked->json_length, answer);
-}
-
 static bool read_optional_body(const call *asked, envelope *json) {
     return read_envelope(asked->body.size > 0 ? asked->body : (span){"{}", 2}, json);
 }
@@ -88,7 +89,12 @@ static bool repository_index(const call *asked, reply *answer) {
     return done;
 }
 
+/* Any page may have a browser send a POST to loopback, but cannot keep it from naming the origin.
+ */
 static bool check_control(const call *asked) {
+    TRY(!asked->is_from_page ||
+        reject_as(HTTP_FORBIDDEN, "a request with an Origin header may load or unload only if the "
+                                  "server has a token"));
     return asked->models->host.options->allow_load ||
            reject_as(HTTP_FORBIDDEN, "load and unload are off: start the server with --allow-load "
                                      "or --model-control-mode=explicit");
@@ -121,7 +127,9 @@ static bool repository_load(const call *asked, reply *answer) {
 
 static bool repository_unload(const call *asked, reply *answer) {
     (void)answer;
-    return check_control(asked) && unload_named(asked->models, asked->name);
+    TRY(check_control(asked));
+    unload_named(asked->models, asked->name);
+    return true;
 }
 
 static bool no_regions(const call *asked, reply *answer) {
@@ -149,13 +157,13 @@ static bool metrics(const call *asked, reply *answer) {
     }
 
 static const route routes[] = {
-    {"POST", "/v2/models/@/infer", model_infer, ROUTE_GUARDED},
-    {"GET", "/v2/health/live", succeed, ROUTE_HEALTH},
+    {"POST", "/v2/models/@/infer", infer, ROUTE_GUARDED},
+    {"GET", "/v2/health/live", still_live, ROUTE_HEALTH},
     {"GET", "/v2/health/ready", server_ready, ROUTE_HEALTH},
     {"GET", "/v2", server_metadata, ROUTE_GUARDED},
     {"GET", "/v2/models/stats", all_statistics, ROUTE_GUARDED},
     {"GET", "/v2/models/@", model_metadata, ROUTE_GUARDED},
-    {"GET", "/v2/models/@/ready", succeed, ROUTE_GUARDED},
+    {"GET", "/v2/models/@/ready", still_live, ROUTE_GUARDED},
     {"GET", "/v2/models/@/config", model_configuration, ROUTE_GUARDED},
     {"GET", "/v2/models/@/stats", model_statistics, ROUTE_GUARDED},
     {"POST", "/v2/repository/index", repository_index, ROUTE_GUARDED},

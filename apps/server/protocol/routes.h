@@ -30,6 +30,8 @@ struct call {
 
     registry *models;
     int connections;
+    caller from;
+    bool is_from_page; /* a browser sent it, and no token vouches for it */
     span body;
     const char *json_length; /* the text of Inference-Header-Content-Length, or NULL */
 
