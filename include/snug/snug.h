@@ -315,6 +315,12 @@ typedef struct snug_engine_options {
     /* Equal inputs give the same bits in every run and every process, given the same device, thread
      * count and versions. Kernels are never tuned, and a batch is never split to fit the budget. */
     bool deterministic;
+
+    /* Results of the main graph's nodes, by name, that follow the model's own outputs in their
+     * declared types; one that is an output already is not repeated. They are for finding faults:
+     * nodes are not fused across them, and a .snug file does not keep them. */
+    const char *const *extra_outputs;
+    size_t extra_output_count;
 } snug_engine_options;
 
 /* Loads an .onnx or a .snug file, told apart by content. */
@@ -465,6 +471,36 @@ typedef struct snug_engine_stats {
 
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_statistics(snug_engine *engine,
                                                             snug_engine_stats *stats);
+
+/* ---- Survey: what a model holds ---- */
+
+typedef struct snug_missing_operator {
+    const char *name; /* with its domain, such as "com.microsoft.Attention" */
+    size_t node_count;
+} snug_missing_operator;
+
+/* A tensor that a node of the main graph computes. */
+typedef struct snug_value {
+    const char *name; /* as extra_outputs takes it */
+    const char *node; /* as fp32_nodes takes it; for a function, the node inside that gives it */
+    const char *op;
+    snug_dtype dtype;
+    const size_t *sources; /* the earlier values of the list that the node reads */
+    size_t source_count;
+} snug_value;
+
+typedef struct snug_survey {
+    const snug_missing_operator *missing; /* every operator that Snug lacks */
+    size_t missing_count;
+    /* In an order in which they can run, without constants, sizes and what no output needs. Empty
+     * if an operator is missing. */
+    const snug_value *values;
+    size_t value_count;
+} snug_survey;
+
+/* Reads an .onnx or a .snug file, and needs no runtime. A missing operator is no failure here.
+ * Free the survey with snug_free. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_survey_model(const char *path, snug_survey **survey);
 
 /* ---- Context: one request's shapes and bindings ----
  *

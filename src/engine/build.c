@@ -40,7 +40,7 @@ static sn_digest key_of(const sn_build *build) {
         device->is_host,        device->has_half,          device->has_tf32,
         options->precision,     options->no_tuning,        options->no_replay,
         options->no_fusion,     options->fp32_node_count,  options->loop_limit,
-        options->profile_count, device->has_bf16_products,
+        options->profile_count, device->has_bf16_products, options->extra_output_count,
     };
     sn_digest key = sn_source_digest(build->source);
     mix_string(&key, SNUG_VERSION " " SN_SOURCE_DIGEST " " __VERSION__);
@@ -48,6 +48,9 @@ static sn_digest key_of(const sn_build *build) {
     mix(&key, numbers, sizeof numbers);
     for (size_t i = 0; i < options->fp32_node_count; i++) {
         mix_string(&key, options->fp32_nodes[i]);
+    }
+    for (size_t i = 0; i < options->extra_output_count; i++) {
+        mix_string(&key, options->extra_outputs[i]);
     }
     for (size_t i = 0; i < options->profile_count; i++) {
         const snug_profile *profile = &options->profiles[i];

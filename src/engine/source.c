@@ -28,6 +28,7 @@ struct sn_source {
     bool is_engine_file;
     sn_engine_file file; /* its spans last as long as the content */
     sn_settings settings;
+    sn_exposure exposure;
 };
 
 static sn_digest digest_of_file(const sn_blob *content) {
@@ -133,7 +134,8 @@ static snug_status import_engine_file(piece_index *index, sn_model **model) {
     size_t start = (size_t)((const char *)file->model.data - (const char *)content->data);
     SN_TRY(sn_blob_slice(content, start, file->model.size, &onnx));
     snug_status status =
-        sn_onnx_import(onnx, &(sn_external_reader){read_from_engine_file, index, onnx}, model);
+        sn_onnx_import(onnx, &(sn_external_reader){read_from_engine_file, index, onnx},
+                       &index->source->exposure, model);
     sn_blob_release(onnx);
     return status;
 }
@@ -148,6 +150,10 @@ static snug_status check_content(sn_source *source) {
     return status;
 }
 
+void sn_source_expose(sn_source *source, const sn_exposure *exposure) {
+    source->exposure = *exposure;
+}
+
 snug_status sn_source_import(sn_source *source, sn_model **model) {
     if (source->content == NULL) {
         SN_TRY(read_again(source, &source->content));
@@ -158,7 +164,8 @@ snug_status sn_source_import(sn_source *source, sn_model **model) {
     snug_status status =
         source->is_engine_file
             ? import_engine_file(&index, model)
-            : sn_onnx_import(source->content, source->path != NULL ? &from_folder : NULL, model);
+            : sn_onnx_import(source->content, source->path != NULL ? &from_folder : NULL,
+                             &source->exposure, model);
     sn_map_release(&index.pieces, NULL);
     if (!source->imported) {
         source->imported = status == SNUG_OK;

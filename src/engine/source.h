@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
-#include "ir/graph.h"
+#include "onnx/inventory.h"
 
 typedef struct sn_source sn_source;
 
@@ -24,6 +24,9 @@ SNUG_MUST_CHECK snug_status sn_source_open(const char *path, bool lightly, sn_so
 SNUG_MUST_CHECK snug_status sn_source_open_memory(const void *bytes, size_t size,
                                                   sn_source **source);
 void sn_source_release(sn_source *source);
+
+/* For the imports that follow. What `exposure` points to must last until then. */
+void sn_source_expose(sn_source *source, const sn_exposure *exposure);
 
 /* May be called again, even after the content is dropped, but fails if the files have changed.
  * Only the first call changes what the functions below it see. */

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/map.h"
+#include "onnx/inventory.h"
 #include "onnx/tensor.h"
 
 #define SN_ONNX_OLDEST_OPSET 7
@@ -140,8 +141,8 @@ static inline sn_onnx_definition *sn_onnx_find(const sn_onnx_body *body, sn_byte
 }
 
 /* Schedules all that the graph can reach, resolves calls, and refuses recursion, undefined names
- * and, all in one message, unsupported operators. */
-SNUG_MUST_CHECK snug_status sn_onnx_survey(sn_onnx_document *document);
+ * and, all in one message, unsupported operators. An inventory, if not NULL, gets their list. */
+SNUG_MUST_CHECK snug_status sn_onnx_survey(sn_onnx_document *document, sn_inventory *inventory);
 
 /* Many exporters name no nodes; the first output then stands in. */
 static inline sn_bytes sn_onnx_node_name(const sn_onnx_node *node) {

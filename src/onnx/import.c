@@ -115,11 +115,14 @@ static snug_status drop_repeated(sn_onnx_names *names) {
     return status;
 }
 
-static snug_status import(sn_importer *importer, sn_bytes file) {
+static snug_status import(sn_importer *importer, sn_bytes file, const sn_exposure *exposure) {
     sn_onnx_document *document = &importer->document;
     SN_TRY(sn_onnx_parse(file, document));
+    SN_TRY(sn_expose_named(document, exposure));
     SN_TRY(drop_repeated(&document->graph->outputs));
-    SN_TRY(sn_onnx_survey(document));
+    sn_inventory *inventory = exposure->inventory;
+    SN_TRY(sn_onnx_survey(document, inventory));
+    SN_TRY(inventory != NULL ? sn_expose_all(document, inventory) : SNUG_OK);
     SN_TRY(sn_model_create(&importer->model));
     sn_region region = {.graph = importer->model->main};
     sn_scope scope = {
@@ -134,7 +137,8 @@ static snug_status import(sn_importer *importer, sn_bytes file) {
         status = sn_scope_build_graph(&scope);
     }
     sn_scope_close(&scope);
-    return status;
+    SN_TRY(status);
+    return inventory != NULL ? sn_inventory_name_calls(inventory, importer->model) : SNUG_OK;
 }
 
 snug_status sn_onnx_check_file_size(size_t size) {
@@ -148,7 +152,7 @@ snug_status sn_onnx_check_file_size(size_t size) {
 }
 
 snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *external,
-                           sn_model **model) {
+                           const sn_exposure *exposure, sn_model **model) {
     SN_TRY(sn_onnx_check_file_size(file->size));
     sn_meter meter = {.source = external};
     const sn_external_reader metered = sn_meter_reader(&meter);
@@ -159,7 +163,7 @@ snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *extern
         .sparse_left =
             SN_MIN(BASE_SPARSE_BYTES + file->size * SPARSE_PER_FILE_BYTE, MAX_SPARSE_BYTES),
     };
-    snug_status status = import(&importer, (sn_bytes){file->data, file->size});
+    snug_status status = import(&importer, (sn_bytes){file->data, file->size}, exposure);
     for (size_t i = 0; i < importer.decoded.count; i++) {
         sn_blob_release(importer.decoded.items[i]);
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "ir/graph.h"
+#include "onnx/inventory.h"
 
 /* Protobuf's own limit. External data does not count. */
 #define SN_ONNX_MAX_FILE_BYTES ((size_t)2 << 30)
@@ -25,4 +25,4 @@ typedef struct sn_external_reader {
  * constants get theirs; all other types are left to inference. Unsupported operators are
  * reported all at once. The model shares no memory with `file`, unless that is the lender. */
 SNUG_MUST_CHECK snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *external,
-                                           sn_model **model);
+                                           const sn_exposure *exposure, sn_model **model);

@@ -1,6 +1,7 @@
 /* Looks over all that the graph can reach before anything is built, so that one message can list
  * every unsupported operator. A function's nodes count once, however often it is called. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "onnx/document.h"
 #include "onnx/rewrite.h"
@@ -43,7 +44,14 @@ static snug_status note_missing(surveyor *self, const sn_onnx_callee *callee) {
     return status;
 }
 
-static snug_status report_missing(const surveyor *self) {
+static snug_status report_missing(const surveyor *self, sn_inventory *inventory) {
+    for (size_t i = 0; inventory != NULL && i < self->missing.count; i++) {
+        const missing_op *op = self->missing.items[i];
+        const snug_missing_operator item = {
+            sn_arena_string(&inventory->arena, op->label, strlen(op->label)), op->nodes};
+        SN_TRY(item.name != NULL ? sn_vector_push(&inventory->missing, item)
+                                 : sn_fail_host_memory());
+    }
     sn_text list = {0};
     for (size_t i = 0; i < self->missing.count && list.length < SN_MESSAGE_CAPACITY; i++) {
         const missing_op *op = self->missing.items[i];
@@ -129,7 +137,7 @@ static snug_status survey_body(surveyor *self, const sn_onnx_body *body, int64_t
     return SNUG_OK;
 }
 
-snug_status sn_onnx_survey(sn_onnx_document *document) {
+snug_status sn_onnx_survey(sn_onnx_document *document, sn_inventory *inventory) {
     if (document->graph->outputs.count == 0) {
         return sn_fail(SNUG_INVALID_MODEL, "the graph has no outputs");
     }
@@ -137,7 +145,7 @@ snug_status sn_onnx_survey(sn_onnx_document *document) {
     surveyor self = {.document = document};
     snug_status status = survey_body(&self, document->graph, document->opset, 0);
     if (status == SNUG_OK && self.missing.count > 0) {
-        status = report_missing(&self);
+        status = report_missing(&self, inventory);
     }
     sn_map_release(&self.by_label, NULL);
     sn_vector_release(&self.missing);

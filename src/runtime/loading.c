@@ -5,17 +5,22 @@
 #include "passes/pipeline.h"
 #include "runtime/engine.h"
 
+static snug_status check_names(const char *const *names, size_t count, const char *field) {
+    for (size_t i = 0; i < count; i++) {
+        if (names == NULL || names[i] == NULL) {
+            return sn_fail(SNUG_INVALID_ARGUMENT, "name %zu of %s is NULL", i, field);
+        }
+    }
+    return SNUG_OK;
+}
+
 static snug_status read_options(const snug_engine_options *given, snug_engine_options *options) {
     SN_TRY(sn_read_sized(options, sizeof *options, given));
     if ((unsigned)options->precision > SNUG_PRECISION_BF16) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "%d is not a precision", (int)options->precision);
     }
-    for (size_t i = 0; i < options->fp32_node_count; i++) {
-        if (options->fp32_nodes == NULL || options->fp32_nodes[i] == NULL) {
-            return sn_fail(SNUG_INVALID_ARGUMENT, "name %zu of fp32_nodes is NULL", i);
-        }
-    }
-    return SNUG_OK;
+    SN_TRY(check_names(options->fp32_nodes, options->fp32_node_count, "fp32_nodes"));
+    return check_names(options->extra_outputs, options->extra_output_count, "extra_outputs");
 }
 
 /* A .snug file's settings stand wherever the caller gives none. */
@@ -36,15 +41,14 @@ static void inherit_settings(snug_engine_options *options, const sn_settings *se
     }
 }
 
-static snug_status adopt_node_names(snug_engine *engine) {
-    snug_engine_options *options = &engine->options;
-    const char **names = sn_arena_alloc(&engine->arena, options->fp32_node_count, sizeof *names);
-    for (size_t i = 0; i < options->fp32_node_count && names != NULL; i++) {
-        const char *name = options->fp32_nodes[i];
+static snug_status adopt_names(snug_engine *engine, const char *const **list, size_t count) {
+    const char **names = sn_arena_alloc(&engine->arena, count, sizeof *names);
+    for (size_t i = 0; i < count && names != NULL; i++) {
+        const char *name = (*list)[i];
         names[i] = sn_arena_string(&engine->arena, name, strlen(name));
         names = names[i] != NULL ? names : NULL;
     }
-    options->fp32_nodes = names;
+    *list = names;
     return names != NULL ? SNUG_OK : sn_fail_host_memory();
 }
 
@@ -129,7 +133,10 @@ static snug_status start(snug_engine *engine) {
         inherit_settings(options, sn_source_settings(engine->source));
     }
     SN_TRY(sn_check_form_of_profiles(options->profiles, options->profile_count));
-    SN_TRY(adopt_node_names(engine));
+    SN_TRY(adopt_names(engine, &options->fp32_nodes, options->fp32_node_count));
+    SN_TRY(adopt_names(engine, &options->extra_outputs, options->extra_output_count));
+    sn_source_expose(engine->source, &(sn_exposure){.names = options->extra_outputs,
+                                                    .count = options->extra_output_count});
     if (engine->runtime->device->extras != NULL) {
         sn_extras_unpack(engine->runtime->device->extras, sn_source_extras(engine->source));
     }
