@@ -8,7 +8,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(snug ${sources})
 target_include_directories(snug PRIVATE .)
 target_link_libraries(snug PRIVATE snug_static JPEG::JPEG PNG::PNG ${EXIF_LIBRARY}
-                                   ${JANSSON_LIBRARY} m)
+                                   ${JANSSON_LIBRARY} Threads::Threads m)
 
 get_property(backends GLOBAL PROPERTY SNUG_BACKENDS)
 if(backends)

@@ -1,6 +1,5 @@
 /* snug bench: measures each request and prints the figures. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "benchmark.h"
 #include "commands.h"
@@ -14,26 +13,6 @@ static const struct {
     const char *name;
     double percent;
 } percentiles[] = {{"min", 0}, {"p50", 50}, {"p90", 90}, {"p95", 95}, {"p99", 99}, {"max", 100}};
-
-static bool same_shape(const snug_shape *first, const snug_shape *second) {
-    size_t axes = first->rank > 0 ? (size_t)first->rank : 0;
-    return first->rank == second->rank &&
-           memcmp(first->dims, second->dims, axes * sizeof *first->dims) == 0;
-}
-
-/* A file decides its input's shape, so --shape must not. */
-static bool adopt_files(const model *loaded, const snug_tensor *files, request asked) {
-    request usual = usual_request(loaded);
-    for (size_t i = 0; i < loaded->info.input_count; i++) {
-        snug_shape *shape = &asked.shapes[i].shape;
-        if (files[i].data != NULL) {
-            TRY(same_shape(shape, &usual.shapes[i].shape) || same_shape(shape, &files[i].shape) ||
-                misuse("--shape and --input disagree about '%s'", asked.shapes[i].input));
-            *shape = files[i].shape;
-        }
-    }
-    return check_decided(loaded, asked);
-}
 
 static double latency(const measurement *result, size_t index) {
     return percentile(result->samples, result->sample_count, percentiles[index].percent);
@@ -51,24 +30,6 @@ static double waits_per_request(const measurement *result) {
 static double batch_size(const model *loaded, const measurement *result) {
     const snug_shape *shape = &result->asked.shapes[0].shape;
     return loaded->info.input_count > 0 && shape->rank > 0 ? (double)shape->dims[0] : 1;
-}
-
-static void print_kernels(const measurement *result) {
-    double total = 0;
-    for (size_t i = 0; i < result->kernel_count; i++) {
-        total += result->kernels[i].microseconds;
-    }
-    table rows = {.alignments = "rrlll"};
-    add_row(&rows, "us", "share", "operator", "kernel", "node");
-    for (size_t i = 0; i < result->kernel_count; i++) {
-        const snug_kernel_time *time = &result->kernels[i];
-        add_row(&rows, format("%.1f", time->microseconds),
-                format("%.1f%%", total > 0 ? 100 * time->microseconds / total : 0), time->op,
-                time->kernel, time->node);
-    }
-    add_row(&rows, format("%.1f", total), "", "in all", "", "");
-    putchar('\n');
-    print_table(&rows);
 }
 
 static void print_measurement(const model *loaded, const options *given,
@@ -166,7 +127,7 @@ bool bench_command(const model *loaded, const options *given) {
     TRY(read_inputs(loaded, given, &files));
     TRY(read_requests(loaded, &given->shapes, &requests, &count));
     for (size_t i = 0; i < count; i++) {
-        TRY(adopt_files(loaded, files, requests[i]));
+        TRY(adopt_files(loaded, files, requests[i]) && check_decided(loaded, requests[i]));
     }
     measurement *results = keep(allocate(count, sizeof *results));
     for (size_t i = 0; i < count; i++) {

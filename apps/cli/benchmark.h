@@ -4,6 +4,8 @@
 
 #include "model.h"
 
+#define KERNEL_ROUNDS 5
+
 /* What it points to is kept memory. */
 typedef struct measurement {
     request asked;
@@ -23,5 +25,10 @@ typedef struct measurement {
 /* `files` has a tensor for each input; one without data is made up. */
 bool measure_request(const model *loaded, const options *given, const snug_tensor *files,
                      request asked, measurement *result);
+
+/* Fills in `kernels`, for the request as it is bound. */
+bool time_kernels(const model *loaded, measurement *result);
+double kernel_microseconds(const measurement *result);
+void print_kernels(const measurement *result);
 
 #endif

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "formats/npy.h"
+#include "shapes.h"
 #include "support/memory.h"
 #include "support/tensor.h"
 #include "support/text.h"
@@ -108,4 +109,17 @@ bool read_inputs(const model *loaded, const options *given, snug_tensor **tensor
     }
     return saw_picture || !has_picture_options(&given->picture) ||
            misuse("--size, --mean and the like apply to pictures, and no input is a JPEG or PNG");
+}
+
+bool adopt_files(const model *loaded, const snug_tensor *files, request asked) {
+    request usual = usual_request(loaded);
+    for (size_t i = 0; i < loaded->info.input_count; i++) {
+        snug_shape *shape = &asked.shapes[i].shape;
+        if (files[i].data != NULL) {
+            TRY(same_shape(shape, &usual.shapes[i].shape) || same_shape(shape, &files[i].shape) ||
+                misuse("--shape and --input disagree about '%s'", asked.shapes[i].input));
+            *shape = files[i].shape;
+        }
+    }
+    return true;
 }

@@ -8,4 +8,7 @@
  * NULL where no file was named. */
 bool read_inputs(const model *loaded, const options *given, snug_tensor **tensors);
 
+/* A file decides its input's shape in the request, so --shape must not. */
+bool adopt_files(const model *loaded, const snug_tensor *files, request asked);
+
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "commands.h"
+#include "exec/flags.h"
 #include "progress.h"
 #include "report.h"
 #include "shapes.h"
@@ -13,7 +14,7 @@
 typedef struct command {
     const char *name;
     command_bit bit;
-    bool (*execute)(const model *loaded, const options *given); /* NULL if it takes no model */
+    bool (*execute)(const model *loaded, const options *given); /* NULL if it loads its own */
     const char *usage;
     const char *purpose;
 } command;
@@ -27,6 +28,11 @@ static const command commands[] = {
      "Shows a model's inputs, outputs and need for memory."},
     {"bench", FOR_BENCH, bench_command, "MODEL [--shape NAME=1x3x224x224]... [--json]",
      "Measures latency, throughput and memory."},
+    {"check", FOR_CHECK, NULL, "MODEL [--precision fp16] [--input NAME=FILE]... [--json]",
+     "Says whether a model is supported, and where a precision parts from fp32."},
+    {"exec", FOR_EXEC, NULL,
+     "--onnx=MODEL|--loadEngine=ENGINE.snug [--fp16] [--shapes=NAME:1x3]...",
+     "Builds and measures, with trtexec's flags."},
     {"serve", FOR_SERVE, NULL, "REPOSITORY [--host HOST] [--port N]",
      "Serves a folder of models over HTTP, to Triton's clients."},
     {"cache", FOR_CACHE, NULL, "list|prune [--cache-dir DIR] [--json]",
@@ -62,9 +68,14 @@ static bool check_usage(const command *chosen, const options *given) {
 
 static bool execute(const command *chosen, int count, char **arguments) {
     options given;
-    TRY(parse_options(chosen->bit, count, arguments, &given));
+    trtexec_options theirs;
+    TRY(chosen->bit == FOR_EXEC ? parse_trtexec(count, arguments, &given, &theirs)
+                                : parse_options(chosen->bit, count, arguments, &given));
     if (given.help) {
         printf("Usage: snug %s %s\n\n%s\n\n", chosen->name, chosen->usage, chosen->purpose);
+        if (chosen->bit == FOR_EXEC) {
+            print_trtexec_flags();
+        }
         print_flags(chosen->bit);
         return true;
     }
@@ -75,6 +86,12 @@ static bool execute(const command *chosen, int count, char **arguments) {
         return serve_command(&given);
     }
     TRY(check_usage(chosen, &given));
+    if (chosen->bit == FOR_CHECK) {
+        return check_command(&given);
+    }
+    if (chosen->bit == FOR_EXEC) {
+        return exec_command(&given, &theirs);
+    }
     model loaded;
     bool done = open_model(&given, &loaded) && chosen->execute(&loaded, &given);
     close_model(&loaded);
@@ -128,6 +145,7 @@ int main(int count, char **arguments) {
         chosen != NULL ? execute(chosen, count - 1, arguments + 1) : answer_without_command(word);
     done = done && finish_output();
     if (!done) {
+        fflush(stdout);
         print_failure(chosen);
     }
     free_kept();

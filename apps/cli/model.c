@@ -9,7 +9,7 @@
 #include "support/memory.h"
 #include "support/text.h"
 
-static bool read_engine_options(const options *given, snug_engine_options *wishes) {
+bool read_engine_options(const options *given, snug_engine_options *wishes) {
     snug_profile *profiles = keep(allocate(given->profiles.count, sizeof *profiles));
     for (size_t i = 0; i < given->profiles.count; i++) {
         TRY(parse_profile(given->profiles.items[i], &profiles[i]));
@@ -35,22 +35,23 @@ static bool describe_ports(const snug_engine *engine, size_t count,
     return true;
 }
 
-bool open_model(const options *given, model *loaded) {
+bool open_device(const options *given, model *loaded) {
     *loaded = (model){.path = given->operand,
                       .device = SNUG_INIT(snug_device_info),
                       .info = SNUG_INIT(snug_engine_info)};
-    snug_engine_options wishes;
-    TRY(read_engine_options(given, &wishes));
     snug_runtime_options settings = given->runtime;
     settings.warn = show_warning;
     snug_status status = snug_runtime_create(&settings, &loaded->runtime);
     TRY(status != SNUG_INVALID_ARGUMENT || misuse("%s", snug_last_error()));
-    TRY(succeeds(status) && succeeds(snug_runtime_device(loaded->runtime, &loaded->device)));
+    return succeeds(status) && succeeds(snug_runtime_device(loaded->runtime, &loaded->device));
+}
 
+bool load_engine(model *loaded, const snug_engine_options *wishes) {
+    unload_engine(loaded);
     double start = now_ms();
     begin_progress();
-    status = snug_engine_load(loaded->runtime, given->operand, &wishes, &loaded->engine);
-    TRY(end_progress() && succeeds(status));
+    loaded->load_status = snug_engine_load(loaded->runtime, loaded->path, wishes, &loaded->engine);
+    TRY(end_progress() && succeeds(loaded->load_status));
     loaded->load_ms = now_ms() - start;
 
     snug_engine *engine = loaded->engine;
@@ -61,9 +62,22 @@ bool open_model(const options *given, model *loaded) {
            succeeds(snug_context_create(engine, &loaded->context));
 }
 
-void close_model(model *loaded) {
+void unload_engine(model *loaded) {
     snug_context_release(loaded->context);
     snug_engine_release(loaded->engine);
+    loaded->context = NULL;
+    loaded->engine = NULL;
+}
+
+bool open_model(const options *given, model *loaded) {
+    *loaded = (model){0};
+    snug_engine_options wishes;
+    return read_engine_options(given, &wishes) && open_device(given, loaded) &&
+           load_engine(loaded, &wishes);
+}
+
+void close_model(model *loaded) {
+    unload_engine(loaded);
     snug_runtime_release(loaded->runtime);
 }
 

@@ -14,11 +14,18 @@ typedef struct model {
     snug_port *inputs;
     snug_port *outputs;
     double load_ms;
+    snug_status load_status;
 } model;
 
 /* Call `close_model` after a failure too. */
 bool open_model(const options *given, model *loaded);
 void close_model(model *loaded);
+
+/* The steps of `open_model`. Loading replaces the engine, and the ports' names with it. */
+bool read_engine_options(const options *given, snug_engine_options *wishes);
+bool open_device(const options *given, model *loaded);
+bool load_engine(model *loaded, const snug_engine_options *wishes);
+void unload_engine(model *loaded);
 
 /* A NULL name stands for the only input. */
 bool find_input(const model *loaded, const char *name, size_t *index);

@@ -12,10 +12,10 @@
 #include "support/table.h"
 #include "support/text.h"
 
-#define FOR_MODELS (FOR_RUN | FOR_BUILD | FOR_INSPECT | FOR_BENCH)
-#define FOR_ENGINES (FOR_MODELS | FOR_SERVE)
+#define FOR_MODELS (FOR_RUN | FOR_BUILD | FOR_INSPECT | FOR_BENCH | FOR_CHECK)
+#define FOR_ENGINES (FOR_MODELS | FOR_SERVE | FOR_EXEC)
 #define FOR_ALL (FOR_ENGINES | FOR_CACHE)
-#define FOR_FILES (FOR_RUN | FOR_BENCH)
+#define FOR_FILES (FOR_RUN | FOR_BENCH | FOR_CHECK)
 #define FIELD(name) offsetof(options, name)
 #define QUOTE(word) #word
 #define TEXT_OF(macro) QUOTE(macro)
@@ -155,7 +155,7 @@ static const flag flags[] = {
     {"repeat", "N", FOR_RUN, read_count, FIELD(runs),
      "then tune, run N more times and print the median"},
     {"output", "ENGINE.snug", FOR_BUILD, read_text, FIELD(output), "the engine file to write"},
-    {"shape", "NAME=1x3x224x224", FOR_INSPECT | FOR_BENCH, read_item, FIELD(shapes),
+    {"shape", "NAME=1x3x224x224", FOR_INSPECT | FOR_BENCH | FOR_CHECK, read_item, FIELD(shapes),
      "an input's shape; naming it again starts another request"},
     {"profile", "NAME=MIN:OPT:MAX", FOR_MODELS, read_item, FIELD(profiles),
      "a profile; put commas between its inputs"},
@@ -167,7 +167,12 @@ static const flag flags[] = {
     {"host-tensors", NULL, FOR_BENCH, read_switch, FIELD(host_tensors),
      "keep inputs and outputs on the host, so that copies count"},
     {"kernels", NULL, FOR_BENCH, read_switch, FIELD(kernels), "also time each kernel"},
-    {"json", NULL, FOR_INSPECT | FOR_BENCH | FOR_CACHE, read_switch, FIELD(json), "print JSON"},
+    {"tolerance", "X", FOR_CHECK, read_positive, FIELD(tolerance),
+     "relative L2 error (default: tf32 0.005, fp16 0.015, bf16 0.1)"},
+    {"window", "SIZE", FOR_CHECK, read_size, FIELD(window),
+     "how much of the inner values to compare at once (default 256MiB)"},
+    {"json", NULL, FOR_INSPECT | FOR_BENCH | FOR_CHECK | FOR_CACHE, read_switch, FIELD(json),
+     "print JSON"},
 
     {"host", "HOST", FOR_SERVE, read_text, FIELD(server.host),
      "where to listen (default 127.0.0.1)"},
@@ -224,14 +229,14 @@ static const flag flags[] = {
     {"std", "A[,B,C]", FOR_FILES, read_per_channel, FIELD(picture.deviation),
      "then divides (default 1)"},
 
-    {"device", "auto|cpu|cuda[:N]", FOR_MODELS, read_text, FIELD(runtime.device),
+    {"device", "auto|cpu|cuda[:N]", FOR_MODELS | FOR_EXEC, read_text, FIELD(runtime.device),
      "(default auto: the GPU if there is one)"},
     {"precision", "NAME", FOR_ENGINES, read_precision, FIELD(engine.precision),
      "fp32, tf32, fp16 or bf16 (default fp32; tf32 on a GPU)"},
     {"threads", "N", FOR_ENGINES, read_count, FIELD(runtime.threads), "CPU threads (default: all)"},
     {"budget", "SIZE", FOR_ENGINES, read_size, FIELD(runtime.budget),
      "cap on device memory, such as 4GiB"},
-    {"fp32-node", "NAME", FOR_MODELS, read_item, FIELD(fp32_nodes),
+    {"fp32-node", "NAME", FOR_MODELS | FOR_EXEC, read_item, FIELD(fp32_nodes),
      "keep this node in fp32 under fp16 and bf16; may be repeated"},
     {"loop-limit", "N", FOR_ENGINES, read_count, FIELD(loop_limit),
      "most Loop and Scan iterations a request (default " TEXT_OF(SNUG_DEFAULT_LOOP_LIMIT) ")"},
@@ -246,8 +251,6 @@ static const flag flags[] = {
      "equal inputs give the same bits in every run"},
     {"no-tuning", NULL, FOR_ENGINES, read_switch, FIELD(engine.no_tuning),
      "keep the first choice of kernels"},
-    {"deterministic", NULL, FOR_MODELS, read_switch, FIELD(engine.deterministic),
-     "give the same bits in every run"},
     {"no-replay", NULL, FOR_FILES, read_switch, FIELD(engine.no_replay),
      "launch kernels one by one, not as a CUDA graph"},
     {"no-fusion", NULL, FOR_ENGINES, read_switch, FIELD(engine.no_fusion),
@@ -274,6 +277,16 @@ static struct option *list_flags(command_bit command) {
         }
     }
     return list;
+}
+
+bool has_flag(command_bit command, const char *name, bool *takes_value) {
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (takes(command, &flags[i]) && strcmp(name, flags[i].name) == 0) {
+            *takes_value = flags[i].value != NULL;
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool read_operand(command_bit command, const char *text, options *given) {

@@ -12,6 +12,8 @@ typedef enum command_bit {
     FOR_BENCH = 8,
     FOR_CACHE = 16,
     FOR_SERVE = 32,
+    FOR_CHECK = 64,
+    FOR_EXEC = 128,
 } command_bit;
 
 typedef enum control_mode {
@@ -46,6 +48,8 @@ typedef struct options {
     int32_t warmup;
     int32_t loop_limit;
     double seconds;
+    double tolerance;
+    uint64_t window;
     bool host_tensors;
     bool kernels;
     bool graph;
@@ -55,6 +59,9 @@ typedef struct options {
 
 /* The first argument is the command's name. What the result points to is kept memory. */
 bool parse_options(command_bit command, int count, char **arguments, options *given);
+
+/* Whether the command has the flag, whose name lacks its dashes, and whether that takes a value. */
+bool has_flag(command_bit command, const char *name, bool *takes_value);
 
 void print_flags(command_bit command);
 

@@ -113,3 +113,9 @@ const char *port_shape_text(const snug_port *port) {
     }
     return port->shape.rank < 0 ? "of any rank" : format("[%s]", text);
 }
+
+bool same_shape(const snug_shape *first, const snug_shape *second) {
+    size_t axes = first->rank > 0 ? (size_t)first->rank : 0;
+    return first->rank == second->rank &&
+           memcmp(first->dims, second->dims, axes * sizeof *first->dims) == 0;
+}

@@ -13,6 +13,8 @@ bool parse_shapes(const char *text, snug_named_shape **shapes, size_t *count);
 /* Reads NAME=MIN:OPT:MAX[,NAME=MIN:OPT:MAX]... */
 bool parse_profile(const char *text, snug_profile *profile);
 
+bool same_shape(const snug_shape *first, const snug_shape *second);
+
 const char *shape_text(const snug_shape *shape);
 
 /* "[batch, 3, height, width]" */

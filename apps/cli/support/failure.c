@@ -1,12 +1,13 @@
-/* Holds the latest cause of failure. */
+/* Holds each thread's latest cause of failure. */
 #include "support/failure.h"
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-static exit_status latest_status;
-static char *latest_cause;
+#include "support/memory.h"
+
+static _Thread_local exit_status latest_status;
+static _Thread_local char *latest_cause;
 
 void record_failure(exit_status status, const char *pattern, ...) {
     char *cause = NULL;
@@ -14,8 +15,7 @@ void record_failure(exit_status status, const char *pattern, ...) {
     va_start(arguments, pattern);
     int length = vasprintf(&cause, pattern, arguments);
     va_end(arguments);
-    free(latest_cause);
-    latest_cause = length >= 0 ? cause : NULL;
+    latest_cause = length >= 0 ? keep(cause) : NULL;
     latest_status = status;
 }
 

@@ -1,6 +1,7 @@
 /* Allocates, and lists the memory that lasts as long as the command. */
 #include "support/memory.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,7 +13,7 @@ typedef struct kept {
     void *memory;
 } kept;
 
-static kept *latest;
+static kept *_Atomic latest;
 
 static _Noreturn void give_up(const char *message) {
     fflush(stdout);
@@ -49,8 +50,8 @@ void *reallocate(void *memory, size_t count, size_t size) {
 
 void *keep(void *memory) {
     kept *entry = allocated(malloc(sizeof *entry));
-    *entry = (kept){.next = latest, .memory = allocated(memory)};
-    latest = entry;
+    *entry = (kept){.memory = allocated(memory)};
+    entry->next = atomic_exchange(&latest, entry);
     return memory;
 }
 

@@ -13,7 +13,7 @@ void *reallocate(void *memory, size_t count, size_t size);
 /* Passes on the result of another allocator, unless it is NULL. */
 void *allocated(void *memory);
 
-/* Takes over memory from malloc, which then lasts until `free_kept`. */
+/* Takes over memory from malloc, which then lasts until `free_kept`. Any thread may keep. */
 void *keep(void *memory);
 void free_kept(void);
 
