@@ -45,7 +45,7 @@ def test_version_and_help(snug):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("", "expected a command: run, build, inspect, bench, serve or cache"),
+        ("", "expected a command: run, build, inspect, bench, check, exec, serve or cache"),
         ("cache", "expected list or prune"),
         ("cache clear", "expected list or prune, not 'clear'"),
         ("cache list prune", "expected one action"),
