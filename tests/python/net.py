@@ -3,10 +3,14 @@
 Every element is compared, so that one wrong border pixel or vector tail fails a test.
 """
 
+import re
+from collections import Counter
+
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
+
+from oracle import reference_for
 
 # The largest error of any element, as a share of the largest expected magnitude.
 TOLERANCES = {"fp32": 5e-5, "tf32": 4e-3, "fp16": 6e-3, "bf16": 5e-2}
@@ -26,6 +30,8 @@ ACTIVATIONS = {
     "gelu_tanh": lambda net, x: net.add("Gelu", x, approximate="tanh"),
     "none": lambda net, x: x,
 }
+
+VIEWS = {"Reshape", "Transpose", "Expand", "Slice", "Split", "Squeeze", "Unsqueeze"}
 
 both_precisions = pytest.mark.parametrize("precision", ["fp32", "fp16"])
 
@@ -129,9 +135,21 @@ class Net:
                     assert_agrees(actual[name], expected, tolerance, f"{name} at {size}, run {run}")
 
     def onnx_runtime(self, model):
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        return lambda *arrays: session.run(None, dict(zip(self.inputs, arrays, strict=True)))
+        expect = reference_for(model)
+        return lambda *arrays: expect(dict(zip(self.inputs, arrays, strict=True))).values()
+
+    def operators(self, runtime, *outputs, precision="fp32"):
+        """The number of device nodes by operator, other than views."""
+        lines = runtime.load(self.model(outputs), precision=precision).dump().splitlines()
+        found = [re.search(r" = (\w+)\(", line) for line in lines if "[host]" not in line]
+        return Counter(match[1] for match in found if match and match[1] not in VIEWS)
+
+
+def linear(net, x, depth, width, bias=True):
+    y = net.add("MatMul", x, net.noise(depth, width, scale=depth**-0.5))
+    return net.add("Add", y, net.noise(width)) if bias else y
+
+
+def batch_norm(net, x, channels=8):
+    statistics = [net.noise(channels) for _ in range(3)]
+    return net.add("BatchNormalization", x, *statistics, 1 + np.abs(net.noise(channels)))

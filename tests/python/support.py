@@ -14,15 +14,16 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
+
+import snugrt
+from bench.fleet.answers import TOLERANCES, relative_l2
+from oracle import reference_for
 
 OPSET = 21
 IR_VERSION = 10
 
-# Relative L2 distance from the fp32 reference.
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1.5e-2, "bf16": 1e-1}
 TOLERANCES_BY_DTYPE = {"float16": TOLERANCES["fp16"], "bfloat16": TOLERANCES["bf16"]}
 
 
@@ -40,6 +41,29 @@ def shared_path(*parts):
     if not path.exists():
         pytest.skip(f"{path} is missing; set $SNUG_SHARED to the folder of shared files")
     return path
+
+
+def torch_on_gpu():
+    """PyTorch; skips the test if it is missing or has no GPU."""
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    return torch
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def ints(*items):
+    return np.array(items, np.int64)
+
+
+def unaligned(array):
+    """A copy that starts at an odd address."""
+    result = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), offset=1)
+    result[...] = array
+    return result
 
 
 def random(*shape, dtype=np.float32, seed=None):
@@ -125,7 +149,7 @@ def node_model(op, arguments, *, outputs=1, opset=OPSET, dynamic=False, **attrib
 
 
 def _source(model):
-    return model.SerializeToString() if isinstance(model, onnx.ModelProto) else os.fspath(model)
+    return model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
 
 
 def load(runtime, model, precision="fp32", **options):
@@ -133,20 +157,17 @@ def load(runtime, model, precision="fp32", **options):
     return runtime.load(_source(model), precision=precision, **options)
 
 
+def assert_refused(runtime, model, status, words):
+    """Loading must fail with this status, and one line that matches `words`."""
+    with pytest.raises(snugrt.Error, match=words) as caught:
+        runtime.load(_source(model))
+    assert caught.value.status == status
+    assert "\n" not in str(caught.value)
+
+
 def reference(model, inputs):
-    """ONNX Runtime's outputs by name, with its optimiser off."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(_source(model), options, ["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, inputs), strict=True))
-
-
-def relative_l2(actual, expected):
-    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
-    return float(np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30))
+    """ONNX Runtime's outputs by name."""
+    return reference_for(_source(model))(inputs)
 
 
 def assert_close(actual, expected, precision="fp32", *, tolerance=None, name="output"):
@@ -176,9 +197,9 @@ def check_model(runtime, model, *requests, precision="fp32", tolerance=None, **o
     """Compares one engine with ONNX Runtime on each dict of inputs, and returns the engine."""
     assert requests, "there is nothing to compare"
     engine = load(runtime, model, precision, **options)
+    expect = reference_for(_source(model))
     for inputs in requests:
-        expected = reference(model, inputs)
-        assert_outputs_close(engine.run(inputs), expected, precision, tolerance=tolerance)
+        assert_outputs_close(engine.run(inputs), expect(inputs), precision, tolerance=tolerance)
     return engine
 
 

@@ -16,7 +16,7 @@ import pytest
 
 import snugrt
 from net import table
-from support import assert_close, load, make_model, node, node_model, random
+from support import assert_close, load, make_model, node, node_model, random, unaligned
 
 WEIGHTS = random(16, 16, seed=0)
 DTYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split()
@@ -48,12 +48,6 @@ def assert_arithmetic(outputs, a, b):
     assert list(outputs) == ["difference", "both"]
     np.testing.assert_array_equal(np.asarray(outputs["difference"]), a - b, strict=True)
     np.testing.assert_array_equal(np.asarray(outputs["both"]), a + b, strict=True)
-
-
-def unaligned(array):
-    result = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), offset=1)
-    result[...] = array
-    return result
 
 
 def field_of_records(array):

@@ -8,6 +8,7 @@ import snugrt
 from support import (
     assert_close,
     check_model,
+    ints,
     load,
     make_graph,
     make_model,
@@ -18,10 +19,6 @@ from support import (
 
 FLOATS = (np.float32, None)
 COUNTED = {"i": (np.int64, []), "go": (np.bool_, [])}
-
-
-def ints(*items):
-    return np.array(items, np.int64)
 
 
 def trips(count):
@@ -380,7 +377,7 @@ def test_pinned_node_keeps_fp32_even_when_fused(half_runtime, pinned):
     exact = np.maximum(inputs["x"] @ constants["w"] + constants["b"], 0)
     plain = load(half_runtime, model, "bf16").run(inputs)["y"]
     kept = load(half_runtime, model, "bf16", fp32_nodes=[pinned]).run(inputs)["y"]
-    assert relative_l2(kept, exact) < 1e-5 < 1e-3 < relative_l2(plain, exact)
+    assert relative_l2(kept, exact) < 1e-5 < 1e-3 < relative_l2(plain, exact) < 1
 
 
 def test_pinning_an_unknown_node_is_an_error(runtime):

@@ -21,12 +21,14 @@ from support import (
     assert_close,
     assert_outputs_close,
     check_model,
+    ints,
     load,
     make_model,
     node,
     node_model,
     random,
     reference,
+    resident_bytes,
 )
 
 WIDTHS = [1, 3, 4, 7, 8, 9, 16, 17, 33, 63, 64, 65, 130]
@@ -78,10 +80,6 @@ def check_shapes(cpu, kernel, nodes, constants, shapes, **options):
 def identity_pool(source, result):
     """Leaves a picture as it is, but with its channels innermost."""
     return node("MaxPool", source, result, kernel_shape=[1, 1])
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 def floats(*values):
@@ -600,11 +598,6 @@ def test_results_repeat_whichever_thread_takes_a_piece(cpu_runtime, threads):
     engine = check_model(snugrt.Runtime(device="cpu", threads=threads), model, *requests)
     for inputs in requests:
         assert len({engine.run(inputs)["y"].tobytes() for _ in range(10)}) == 1
-
-
-def resident_bytes():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 needs_plain_allocator = pytest.mark.skipif(

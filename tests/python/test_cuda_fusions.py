@@ -3,20 +3,13 @@
 The test device runs the fused operators' definitions, and the GPU their kernels.
 """
 
-import re
-from collections import Counter
-
 import numpy as np
 import pytest
 
-from net import ACTIVATIONS, Net, both_precisions, table
+from net import ACTIVATIONS, Net, batch_norm, both_precisions, linear, table
+from support import ints
 
-VIEWS = {"Reshape", "Transpose", "Expand", "Slice", "Split", "Squeeze", "Unsqueeze", "Flatten"}
 SIZES = ({"n": 1, "h": 7, "w": 7}, {"n": 3, "h": 1, "w": 1}, {"n": 2, "h": 5, "w": 13})
-
-
-def ints(*items):
-    return np.array(items, np.int64)
 
 
 @pytest.fixture
@@ -29,21 +22,9 @@ def gpu(request, open_runtime):
     return open_runtime(request.param)
 
 
-def operators(runtime, net, *outputs, precision="fp32"):
-    """The number of device nodes by operator."""
-    lines = runtime.load(net.model(outputs), precision=precision).dump().splitlines()
-    found = [re.search(r" = (\w+)\(", line) for line in lines if "[host]" not in line]
-    return Counter(match[1] for match in found if match and match[1] not in VIEWS)
-
-
 def conv(net, x, inputs, outputs, size=1, **attributes):
     weights = net.noise(outputs, inputs, size, size, scale=inputs**-0.5)
     return net.add("Conv", x, weights, net.noise(outputs), **attributes)
-
-
-def linear(net, x, inputs, outputs, bias=True):
-    product = net.add("MatMul", x, net.noise(inputs, outputs, scale=inputs**-0.5))
-    return net.add("Add", product, net.noise(outputs)) if bias else product
 
 
 # ---- Squeeze-and-excite ----
@@ -71,12 +52,12 @@ def excite(net, channels, hidden, *activations):
 )
 def test_excitation_is_one_operator(gpu, net, inner, outer):
     y = excite(net, 24, 6, inner, outer)
-    assert operators(gpu, net, y) == {"SqueezeExcite": 1}
+    assert net.operators(gpu, y) == {"SqueezeExcite": 1}
     net.check(gpu, y, SIZES)
 
 
 def test_the_cpu_keeps_the_layers_of_an_excitation(cpu_runtime, net):
-    assert operators(cpu_runtime, net, excite(net, 24, 6))["Conv"] == 2
+    assert net.operators(cpu_runtime, excite(net, 24, 6))["Conv"] == 2
 
 
 @both_precisions
@@ -86,7 +67,7 @@ def test_excitation_written_with_products(gpu, net, precision):
     squeezed = net.add("Relu", linear(net, means, 16, 5, bias=False))
     scales = net.add("Sigmoid", linear(net, squeezed, 5, 16))
     y = net.add("Mul", x, net.add("Unsqueeze", scales, ints(2, 3)))
-    assert operators(gpu, net, y) == {"SqueezeExcite": 1}
+    assert net.operators(gpu, y) == {"SqueezeExcite": 1}
     net.check(gpu, y, SIZES, precision)
 
 
@@ -94,7 +75,7 @@ def test_excitation_leaves_an_input_that_is_read_later(gpu, net):
     x = conv(net, picture(net, 8), 8, 16)
     scaled = net.add("Mul", x, gates(net, net.add("GlobalAveragePool", x), 16, 4))
     y = net.add("Add", x, scaled)
-    assert operators(gpu, net, y)["SqueezeExcite"] == 1
+    assert net.operators(gpu, y)["SqueezeExcite"] == 1
     net.check(gpu, y, SIZES)
 
 
@@ -110,7 +91,7 @@ def test_near_misses_of_an_excitation(gpu, net, miss):
     else:
         scales = gates(net, means, channels, 4)
     outputs = [net.add("Mul", x, scales)] + [scales] * (miss == "gates kept")
-    assert "SqueezeExcite" not in operators(gpu, net, *outputs)
+    assert "SqueezeExcite" not in net.operators(gpu, *outputs)
     net.check(gpu, outputs, SIZES)
 
 
@@ -128,7 +109,7 @@ def test_near_misses_of_an_excitation(gpu, net, miss):
 )
 def test_excitation_kernel(cuda_runtime, net, channels, hidden, sizes, precision):
     y = excite(net, channels, hidden, "silu", "sigmoid")
-    assert operators(cuda_runtime, net, y) == {"SqueezeExcite": 1}
+    assert net.operators(cuda_runtime, y) == {"SqueezeExcite": 1}
     net.check(cuda_runtime, y, [dict(zip("nhw", size, strict=True)) for size in sizes], precision)
 
 
@@ -143,7 +124,7 @@ def depthwise(net, x, channels, size, bias=True, **attributes):
 
 
 def check_expansion(runtime, net, y, sizes, precision="fp16"):
-    assert operators(runtime, net, y, precision=precision)["ExpandedDepthwise"] == 1
+    assert net.operators(runtime, y, precision=precision)["ExpandedDepthwise"] == 1
     net.check(runtime, y, [dict(zip("nhw", size, strict=True)) for size in sizes], precision)
 
 
@@ -191,14 +172,14 @@ def test_expansion_kernel(cuda_runtime, net, depth, channels, size, stride, prec
 )
 def test_near_misses_of_an_expansion(gpu, net, depth, first, second):
     y = depthwise(net, conv(net, picture(net, depth), depth, 16, **first), 16, 3, **second)
-    assert operators(gpu, net, y, precision="fp16")["Conv"] == 2
+    assert net.operators(gpu, y, precision="fp16")["Conv"] == 2
     net.check(gpu, y, SIZES, "fp16")
 
 
 def test_an_expansion_that_is_read_twice_stays(gpu, net):
     x = conv(net, picture(net, 8), 8, 16)
     y = net.add("Mul", x, depthwise(net, x, 16, 3))
-    assert operators(gpu, net, y, precision="fp16")["Conv"] == 2
+    assert net.operators(gpu, y, precision="fp16")["Conv"] == 2
     net.check(gpu, y, SIZES, "fp16")
 
 
@@ -214,7 +195,7 @@ def normalized(net, x, channels, shifts=True, **attributes):
 
 
 def check_norm(runtime, net, y, sizes, precision="fp16"):
-    found = operators(runtime, net, y, precision=precision)
+    found = net.operators(runtime, y, precision=precision)
     assert (found["NormalizedDepthwise"], found["LayerNormalization"]) == (1, 0)
     net.check(runtime, y, [dict(zip("nhw", size, strict=True)) for size in sizes], precision)
 
@@ -240,16 +221,11 @@ def test_near_misses_of_a_depthwise_norm(gpu, net, miss):
     pixels = net.add("Transpose", x, perm=order)
     axes = 1 + (miss == "two axes")
     y = linear(net, net.add("LayerNormalization", pixels, net.noise(*[8] * axes), axis=-axes), 8, 8)
-    assert operators(gpu, net, y, precision="fp16")["LayerNormalization"] == 1
+    assert net.operators(gpu, y, precision="fp16")["LayerNormalization"] == 1
     net.check(gpu, y, SIZES, "fp16")
 
 
 # ---- A concatenation and its batch norm ----
-
-
-def batch_norm(net, x, channels):
-    statistics = [net.noise(channels) for _ in range(3)]
-    return net.add("BatchNormalization", x, *statistics, 1 + np.abs(net.noise(channels)))
 
 
 @both_precisions
@@ -258,7 +234,7 @@ def test_concatenation_takes_its_batch_norm(gpu, net, widths, precision):
     x = picture(net, 8)
     joined = net.add("Concat", *(conv(net, x, 8, width) for width in widths), axis=1)
     y = conv(net, net.add("Relu", batch_norm(net, joined, sum(widths))), sum(widths), 8)
-    found = operators(gpu, net, y)
+    found = net.operators(gpu, y)
     fuses = all(width % 8 == 0 for width in widths)
     assert (found["ScaledConcat"], found["Pointwise"]) == (fuses, not fuses)
     net.check(gpu, y, SIZES[:2], precision)
@@ -267,7 +243,7 @@ def test_concatenation_takes_its_batch_norm(gpu, net, widths, precision):
 def test_scaled_concatenation_kernel(cuda_runtime, net):
     joined = net.add("Concat", picture(net, 8), picture(net, 56), axis=1)
     y = batch_norm(net, joined, 64)
-    assert operators(cuda_runtime, net, y) == {"ScaledConcat": 1}
+    assert net.operators(cuda_runtime, y) == {"ScaledConcat": 1}
     net.check(cuda_runtime, y, [*SIZES, {"n": 3, "h": 171, "w": 153}])
 
 
@@ -283,7 +259,7 @@ def test_normalisation_takes_its_sum(gpu, net, length, keeps_sum, precision):
     parameters = [net.noise(length) for _ in range(1 + keeps_sum)]
     parts = [net.add("LayerNormalization", total, *parameters, epsilon=0.25)] + [total] * keeps_sum
     outputs = [linear(net, part, length, 8) for part in parts]
-    found = operators(gpu, net, *outputs, precision=precision)
+    found = net.operators(gpu, *outputs, precision=precision)
     assert (found["SummedLayerNorm"], found["LayerNormalization"]) == (length != 12, length == 12)
     net.check(gpu, outputs, SIZES[:2], precision)
 
@@ -292,7 +268,7 @@ def test_normalisation_takes_its_sum(gpu, net, length, keeps_sum, precision):
 def test_near_misses_of_a_summed_norm(gpu, net, op, rows):
     total = net.add(op, net.input("n", "h", 8), net.input("n", rows, 8))
     y = net.add("LayerNormalization", total, net.noise(8))
-    assert operators(gpu, net, y)["LayerNormalization"] == 1
+    assert net.operators(gpu, y)["LayerNormalization"] == 1
     net.check(gpu, y, SIZES)
 
 
@@ -319,14 +295,14 @@ def attention(net, queries, keys):
 def test_projections_of_one_input_are_joined(gpu, net, crosses, precision):
     x = net.input("n", "t", 24)
     y = attention(net, net.input("n", 3, 24) if crosses else x, x)
-    assert operators(gpu, net, y) == {"Linear": 1 + crosses, "ScaledAttention": 1}
+    assert net.operators(gpu, y) == {"Linear": 1 + crosses, "ScaledAttention": 1}
     net.check(gpu, y, SEQUENCES, precision)
 
 
 def test_products_that_another_product_reads_stay_apart(gpu, net):
     x = net.input("n", "t", 24)
     outputs = [linear(net, net.add("Relu", linear(net, x, 24, 16)), 16, 8) for _ in range(2)]
-    assert operators(gpu, net, *outputs) == {"Linear": 4}
+    assert net.operators(gpu, *outputs) == {"Linear": 4}
     net.check(gpu, outputs, SEQUENCES)
 
 
@@ -335,5 +311,5 @@ def test_only_products_with_one_activation_are_joined(gpu, net, second, products
     x = net.input("n", "t", 24)
     parts = [ACTIVATIONS[name](net, linear(net, x, 24, 16)) for name in ("tanh", second)]
     y = net.add("Mul", *parts)
-    assert operators(gpu, net, y)["Linear"] == products
+    assert net.operators(gpu, y)["Linear"] == products
     net.check(gpu, y, SEQUENCES)

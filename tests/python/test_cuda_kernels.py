@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 import snugrt
-from support import Const, load, make_model, node, node_model, random, reference
+from support import Const, ints, load, make_model, node, node_model, random, reference
 
 # The error allowed in any one element, as a share of the largest.
 ERRORS = {"fp32": 2e-5, "fp16": 4e-3, "bf16": 3e-2}
@@ -67,10 +67,6 @@ def check_shapes(runtime, kernel, op, shapes, others=(), precision="fp32", **att
     """One node whose first input takes each of the shapes."""
     model, _ = node_model(op, [random(*shapes[0]), *others], dynamic=True, **attributes)
     check(runtime, kernel, model, [{"in0": random(*shape)} for shape in shapes], precision)
-
-
-def ints(*items):
-    return np.array(items, np.int64)
 
 
 # Generated kernels.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import snugrt
-from support import load, make_model, node, random
+from support import load, make_model, node, random, torch_on_gpu
 
 SHAPE = (64, 96)
 
@@ -102,9 +102,7 @@ def test_memory_lives_as_long_as_what_was_made_from_it(cpu_runtime):
 
 @pytest.fixture(scope="module")
 def torch(cuda_runtime):
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("PyTorch has no GPU")
+    module = torch_on_gpu()
     with module.cuda.device(cuda_runtime.device.ordinal):
         yield module
 

@@ -3,22 +3,15 @@
 Every case is also compared with ONNX Runtime, at two sets of sizes from one engine.
 """
 
-import re
-from collections import Counter
-
 import numpy as np
 import pytest
 
-from net import ACTIVATIONS, Net, table
+from net import ACTIVATIONS, Net, batch_norm, table
+from support import ints
 
 SIZES = ({"n": 1, "m": 1, "h": 9, "w": 6}, {"n": 3, "m": 3, "h": 8, "w": 11})
-VIEWS = {"Reshape", "Transpose", "Expand", "Slice", "Split", "Squeeze", "Unsqueeze"}
 
 f32 = np.float32
-
-
-def ints(*items):
-    return np.array(items, np.int64)
 
 
 @pytest.fixture
@@ -33,9 +26,7 @@ def compiled(runtime, net):
     def check(outputs, sizes=SIZES):
         outputs = [outputs] if isinstance(outputs, str) else outputs
         net.check(runtime, outputs, sizes)
-        lines = runtime.load(net.model(outputs), precision="fp32").dump().splitlines()
-        found = [re.search(r" = (\w+)\(", line) for line in lines if "[host]" not in line]
-        return Counter(match[1] for match in found if match and match[1] not in VIEWS)
+        return net.operators(runtime, *outputs)
 
     return check
 
@@ -47,11 +38,6 @@ def conv(net, x, outputs=8, inputs=4, size=1, **attributes):
 def linear(net, x, inputs=8, outputs=8):
     product = net.add("MatMul", x, net.noise(inputs, outputs, scale=0.4))
     return net.add("Add", net.noise(outputs), product)
-
-
-def batch_norm(net, x, channels=8):
-    statistics = [net.noise(channels) for _ in range(3)]
-    return net.add("BatchNormalization", x, *statistics, 1 + np.abs(net.noise(channels)))
 
 
 def chain(net, x, *steps):

@@ -14,6 +14,7 @@ from net import table
 from support import (
     Const,
     assert_outputs_close,
+    assert_refused,
     check_model,
     check_node,
     load,
@@ -90,13 +91,6 @@ def small_network(opset=21):
 
 def assert_is_small_network(engine):
     assert_outputs_close(engine.run({"x": X}), reference(small_network(), {"x": X}))
-
-
-def assert_refused(runtime, source, status, words):
-    with pytest.raises(snugrt.Error, match=words) as caught:
-        runtime.load(source.SerializeToString() if isinstance(source, onnx.ModelProto) else source)
-    assert caught.value.status == status
-    assert "\n" not in str(caught.value)
 
 
 def test_every_opset(cpu_runtime):

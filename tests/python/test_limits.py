@@ -8,16 +8,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 import snugrt
-from support import OPSET, Const, make_graph, make_model, node, node_model
+from support import OPSET, Const, assert_refused, make_graph, make_model, node, node_model
 
 X = np.float32([1, -2])
 MIB = 2**20
-
-
-def assert_refused(runtime, source, words, status="unsupported"):
-    with pytest.raises(snugrt.Error, match=words) as caught:
-        runtime.load(source.SerializeToString() if isinstance(source, onnx.ModelProto) else source)
-    assert caught.value.status == status
 
 
 def run(runtime, model, **inputs):
@@ -59,7 +53,7 @@ def test_file_size(cpu_runtime, tmp_path, start, size, words):
     path.write_bytes(start)
     os.truncate(path, size)
     try:
-        assert_refused(cpu_runtime, path, f"holes.*{size} bytes.*{words}")
+        assert_refused(cpu_runtime, path, "unsupported", f"holes.*{size} bytes.*{words}")
     finally:
         path.unlink()
 
@@ -81,7 +75,9 @@ def test_nesting_of_subgraphs(cpu_runtime):
     outputs = cpu_runtime.load(nested_branches(64)).run({"x": X, "flag": np.array(True)})
     np.testing.assert_array_equal(outputs["y64"], -X)
     for depth in (65, 2000):
-        assert_refused(cpu_runtime, nested_branches(depth), "nested more than 64 deep")
+        assert_refused(
+            cpu_runtime, nested_branches(depth), "unsupported", "nested more than 64 deep"
+        )
 
 
 def nested_functions(depth, calls=1):
@@ -98,12 +94,12 @@ def nested_functions(depth, calls=1):
 
 def test_nesting_of_functions(cpu_runtime):
     np.testing.assert_array_equal(run(cpu_runtime, nested_functions(64), x=X), -X)
-    assert_refused(cpu_runtime, nested_functions(65), "nested more than 64 deep")
+    assert_refused(cpu_runtime, nested_functions(65), "unsupported", "nested more than 64 deep")
 
 
 def test_functions_that_multiply(cpu_runtime):
     np.testing.assert_array_equal(run(cpu_runtime, nested_functions(10, calls=2), x=X), X)
-    assert_refused(cpu_runtime, nested_functions(60, calls=2), "grows too large")
+    assert_refused(cpu_runtime, nested_functions(60, calls=2), "unsupported", "grows too large")
 
 
 def test_rank(cpu_runtime):
@@ -122,12 +118,16 @@ def test_rank(cpu_runtime):
 
 
 def test_count_of_nodes(cpu_runtime):
-    assert_refused(cpu_runtime, around(field(1, b"") * (2**23 + 1)), "more than 8388608 nodes")
+    assert_refused(
+        cpu_runtime, around(field(1, b"") * (2**23 + 1)), "unsupported", "more than 8388608 nodes"
+    )
 
 
 def test_count_of_attributes(cpu_runtime):
     crowded = node("Neg", "x", "y", **{f"a{index}": 0 for index in range(257)})
-    assert_refused(cpu_runtime, make_model([crowded], {"x": X}, "y"), "more than 256 attributes")
+    assert_refused(
+        cpu_runtime, make_model([crowded], {"x": X}, "y"), "unsupported", "more than 256 attributes"
+    )
 
 
 def sparse(elements):
@@ -140,7 +140,7 @@ def sparse(elements):
 
 def test_sparse_tensors(cpu_runtime):
     assert run(cpu_runtime, sparse(MIB), x=np.int64([3, -1])).tolist() == [7, 0]
-    assert_refused(cpu_runtime, sparse(9 * MIB), "sparse tensor is too large")
+    assert_refused(cpu_runtime, sparse(9 * MIB), "unsupported", "sparse tensor is too large")
 
 
 def filled(name):
@@ -238,10 +238,10 @@ def test_a_snapshot_loads_through_its_links(cpu_runtime, hub):
     ids=["other_blobs", "similar_name", "linked_folder", "parent_steps"],
 )
 def test_a_snapshot_reaches_only_its_own_blobs(cpu_runtime, hub, target, location):
-    assert_refused(cpu_runtime, hub(target, location), "within the model's folder", "invalid_model")
+    assert_refused(cpu_runtime, hub(target, location), "invalid_model", "within the model's folder")
 
 
 def test_external_data_that_is_a_pipe_is_not_waited_for(cpu_runtime, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "model.onnx").write_bytes(external("pipe"))
-    assert_refused(cpu_runtime, tmp_path / "model.onnx", "not a regular file", "invalid_model")
+    assert_refused(cpu_runtime, tmp_path / "model.onnx", "invalid_model", "not a regular file")

@@ -1,16 +1,14 @@
 """Memory follows the request, scratch is shared, and the budget holds."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import snugrt
 from sized import Sized, page_size
-from support import assert_close, load, make_model, node
+from support import assert_close, load, make_model, node, resident_bytes
 
 WARM = 6
 
@@ -176,10 +174,6 @@ def test_a_caller_may_supply_the_scratch(fresh):
     # Tuning borrows from the pool while it runs.
     model.engine.wait_tuned()
     assert runtime.memory().scratch == 0
-
-
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 @pytest.mark.usefixtures("cpu_runtime")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from net import ACTIVATIONS, Net, both_precisions, table
+from net import ACTIVATIONS, Net, both_precisions, linear, table
 
 SIZES = [
     {"M": 1, "K": 1, "N": 1},
@@ -64,11 +64,6 @@ def test_empty_operands(runtime):
     y = net.add("MatMul", net.input("M", "K"), net.input("K", "N"))
     sizes = [{"M": 3, "K": 0, "N": 4}, {"M": 0, "K": 2, "N": 4}]
     net.check(runtime, y, sizes, oracle=lambda a, b: [a @ b])
-
-
-def linear(net, x, depth, width, bias=True):
-    y = net.add("MatMul", x, net.noise(depth, width, scale=depth**-0.5))
-    return net.add("Add", y, net.noise(width)) if bias else y
 
 
 @both_precisions

@@ -5,14 +5,10 @@ import pytest
 
 import snugrt
 from net import Net, both_precisions, table
-from support import Const, check_model, check_node, load, make_model, node, node_model, random
+from support import Const, check_model, check_node, ints, load, make_model, node, node_model, random
 
 END = np.iinfo(np.int64).max
 SIZES = [{"N": 1, "H": 4, "W": 6}, {"N": 3, "H": 6, "W": 10}, {"N": 0, "H": 4, "W": 4}]
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 def applying(op, *constants, **attributes):

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import snugrt
 from net import Net, both_precisions, table
-from support import load, node_model, random
+from support import ints, load, node_model, random
 
 SIZES = [{"N": 1, "T": 4, "S": 4}, {"N": 2, "T": 5, "S": 9}]
 
@@ -143,10 +143,6 @@ def test_determinants(runtime):
     y = net.add("Det", net.arriving("transposed", "N", "S", "S"))
     sizes = [*SIZES, {"N": 2, "S": 0}, {"N": 0, "S": 3}]
     net.check(runtime, y, sizes, oracle=lambda x: [np.linalg.det(x)])
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 HEADS = random(1, 2, 3, 4)

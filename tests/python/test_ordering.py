@@ -5,7 +5,7 @@ import pytest
 
 import snugrt
 from sized import page_size
-from support import load, make_model, node, random
+from support import load, make_model, node, random, torch_on_gpu
 
 SIZE = 64
 BUSY_CYCLES = 2_000_000_000
@@ -23,10 +23,7 @@ def tail(count):
 
 @pytest.fixture
 def torch():
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return module
+    return torch_on_gpu()
 
 
 def test_a_copy_enqueued_next_needs_no_synchronisation(cuda_runtime, torch):

@@ -10,6 +10,7 @@ import snugrt
 from support import (
     assert_outputs_close,
     check_model,
+    ints,
     load,
     make_graph,
     make_model,
@@ -19,10 +20,6 @@ from support import (
 )
 
 LAST = np.iinfo(np.int64).max
-
-
-def ints(*items):
-    return np.array(items, np.int64)
 
 
 def floats(*shape):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sized import Sized
-from support import assert_close, load, make_model, node, random
+from support import assert_close, load, make_model, node, random, torch_on_gpu, unaligned
 
 WARM = 6
 
@@ -12,12 +12,6 @@ WARM = 6
 @pytest.fixture(scope="module")
 def model(runtime):
     return Sized(runtime)
-
-
-def unaligned(array):
-    memory = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
-    memory[...] = array
-    return memory
 
 
 def pinned(runtime, array):
@@ -32,10 +26,7 @@ def strided_on_device(runtime, array):
 def torch_for(runtime):
     if not runtime.device.name.startswith("cuda"):
         pytest.skip("only PyTorch on a GPU can make this tensor")
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return torch
+    return torch_on_gpu()
 
 
 PLACES = {

@@ -6,13 +6,10 @@ import numpy as np
 import pytest
 
 from net import Net
+from support import ints
 
 SIZES = ({"n": 1, "h": 8, "w": 8}, {"n": 3, "h": 5, "w": 12})
 PICTURE = ("n", 16, "h", "w")
-
-
-def ints(*items):
-    return np.array(items, np.int64)
 
 
 def conv(net, x, inputs=16, outputs=16):

@@ -1,29 +1,18 @@
 """Arithmetic on positions that the sizes alone decide leaves no step behind."""
 
-import re
-
 import numpy as np
 import pytest
 
 import snugrt
 from net import Net, both_precisions
+from support import ints
 
 SIZES = ({"n": 1, "t": 1}, {"n": 3, "t": 7}, {"n": 2, "t": 12})
-
-
-def ints(*items):
-    return np.array(items, np.int64)
 
 
 @pytest.fixture
 def net():
     return Net()
-
-
-def operators(runtime, net, output):
-    lines = runtime.load(net.model([output])).dump().splitlines()
-    found = [re.search(r" = (\w+)\(", line) for line in lines if "[host]" not in line]
-    return {match[1] for match in found if match}
 
 
 def size(net, x, axis):
@@ -49,7 +38,7 @@ def test_embeddings_of_constant_positions_are_views(runtime, net, precision):
     kinds = net.add("Expand", kinds, net.add("Shape", x, end=2))
     y = net.add("Add", x, net.add("Gather", net.noise(2, 8), kinds))
     y = net.add("Add", y, net.add("Gather", net.noise(12, 8), places))
-    assert not operators(runtime, net, y) & {"Gather", "GatherElements"}
+    assert not net.operators(runtime, y).keys() & {"Gather", "GatherElements"}
     net.check(runtime, y, SIZES, precision)
 
 
@@ -74,14 +63,14 @@ def test_a_lookup_of_every_position_in_order_is_a_view(runtime, net, in_order):
     slow = 0 if in_order else 1
     indices[slow] = net.add("Mul", indices[slow], size(net, x, 1 - slow))
     y = net.add("Gather", net.add("Flatten", x, axis=2), net.add("Add", *indices))
-    assert ("Gather" not in operators(runtime, net, y)) == in_order
+    assert ("Gather" not in net.operators(runtime, y)) == in_order
     net.check(runtime, y, SIZES)
 
 
 def test_a_lookup_of_the_first_positions_needs_enough_of_them(runtime, net):
     table = net.input("m", 3)
     y = net.add("Gather", table, positions(net, net.input("n"), 0, 2, 1))
-    assert "Gather" not in operators(runtime, net, y)
+    assert "Gather" not in net.operators(runtime, y)
     net.check(runtime, y, [{"m": 4, "n": 4}, {"m": 4, "n": 1}])
     for rows in (1, 3):
         with pytest.raises(snugrt.Error):
@@ -97,7 +86,7 @@ def test_a_mask_of_keys_is_not_written_for_each_query(runtime, net, start):
     scores = net.add("MatMul", queries, net.add("Transpose", keys, perm=[0, 1, 3, 2]))
     scores = net.add("Add", scores, net.add("Where", seen, np.float32(0), np.float32(-8)))
     y = net.add("MatMul", net.add("Softmax", scores), values)
-    found = operators(runtime, net, y)
+    found = net.operators(runtime, y)
     assert "ScaledAttention" in found
     assert ("Range" not in found) == (start == 0)
     net.check(runtime, y, SIZES)
