@@ -26,7 +26,6 @@ typedef struct sn_cuda_device {
     atomic_uint request_launches; /* tells the tuner that it has not had the GPU to itself */
 
     struct sn_cuda_libraries *libraries; /* handles, plans and tuning results */
-    struct sn_cuda_modules *modules;     /* belongs to kernels/ */
 } sn_cuda_device;
 
 static inline sn_cuda_device *sn_cuda(const sn_device *device) {

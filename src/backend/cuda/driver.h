@@ -1,6 +1,6 @@
 /* The entry points of the CUDA driver and NVRTC, which are loaded late. For C only.
  *
- * Call them as sn_driver.cuLaunchKernel(...). The vendor's headers rename some functions to their
+ * Call them as sn_driver.cuLaunchKernelEx(...). The vendor's headers rename some functions to their
  * current versions, and rename the fields and the symbols looked up along with them. */
 #pragma once
 
@@ -36,7 +36,6 @@
     X(cuMemFreeHost)                                                                               \
     X(cuPointerGetAttributes)                                                                      \
     X(cuMemcpyAsync)                                                                               \
-    X(cuMemsetD8Async)                                                                             \
     X(cuStreamCreate)                                                                              \
     X(cuStreamDestroy)                                                                             \
     X(cuStreamSynchronize)                                                                         \
@@ -60,8 +59,6 @@
     X(cuModuleLoadData)                                                                            \
     X(cuModuleUnload)                                                                              \
     X(cuModuleGetFunction)                                                                         \
-    X(cuFuncSetAttribute)                                                                          \
-    X(cuLaunchKernel)                                                                              \
     X(cuLaunchKernelEx)
 
 #define SN_NVRTC_FUNCTIONS(X)                                                                      \
@@ -73,9 +70,7 @@
     X(nvrtcGetProgramLogSize)                                                                      \
     X(nvrtcGetProgramLog)                                                                          \
     X(nvrtcGetCUBINSize)                                                                           \
-    X(nvrtcGetCUBIN)                                                                               \
-    X(nvrtcGetPTXSize)                                                                             \
-    X(nvrtcGetPTX)
+    X(nvrtcGetCUBIN)
 
 #define SN_ENTRY_POINT(name) __typeof__(name) *name;
 

@@ -14,7 +14,6 @@ static sn_test_backend table;
 static void break_rule(sn_test_device *device, const char *rule) {
     if (device->broken_rule == NULL) {
         device->broken_rule = rule;
-        device->counts.ruined = true;
     }
 }
 

@@ -23,7 +23,6 @@ typedef struct sn_test_counts {
     size_t executed; /* element functions that have run, replayed ones included */
     size_t tunings;  /* steps */
     size_t waits;    /* calls of wait_stream and wait_event */
-    bool ruined;
 } sn_test_counts;
 
 typedef struct sn_test_backend {

@@ -1,8 +1,6 @@
 /* Planning and running Winograd's convolution, a block of tiles at a time.
  *
  * Each of the 36 points of a tile has a plane of inputs, one of weights and one of sums. */
-#include <math.h>
-
 #include "backend/cpu/kernels/product.h"
 
 #define SIDE SN_WINOGRAD_INPUTS

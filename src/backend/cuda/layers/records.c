@@ -1,4 +1,6 @@
-/* A record is named after the digest of its problem and its GPU. It repeats that digest and
+/* Reads and writes tuning records.
+ *
+ * A record is named after the digest of its problem and its GPU. It repeats that digest and
  * ends with one of its own content, so that a misplaced or damaged file is a miss. */
 #include "backend/cuda/layers/records.h"
 

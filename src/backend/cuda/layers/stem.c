@@ -1,6 +1,7 @@
 /* The geometry and the weights of a stem. */
 #include "backend/cuda/layers/stem.h"
 
+#include "backend/cuda/kernels/items.h"
 #include "ops/conv/window.h"
 #include "ops/element.h"
 
@@ -21,10 +22,6 @@ typedef struct stem {
     size_t weights_offsets[JOININGS];
     size_t bias_offset; /* repeated for the widest joining */
 } stem;
-
-static int64_t divide_up(int64_t count, int64_t divisor) {
-    return (count + divisor - 1) / divisor;
-}
 
 static bool is_stem(const sn_node *node) {
     const sn_value *weights = node->inputs[SN_ROLE_WEIGHTS];
@@ -48,8 +45,8 @@ static stem choose_shape(const sn_kernel *kernel, const sn_window *window,
     int64_t vector = SN_LIBRARY_ALIGNMENT / size;
     stem shape = {
         .block = (int)block,
-        .channels = divide_up(block * block * filters->dims[1], vector) * vector,
-        .kernel = {divide_up(window->kernel[0], block), divide_up(window->kernel[1], block)},
+        .channels = sn_divide_up(block * block * filters->dims[1], vector) * vector,
+        .kernel = {sn_divide_up(window->kernel[0], block), sn_divide_up(window->kernel[1], block)},
         .joinings = 1,
     };
     bool has_tensor_cores = dtype != SNUG_FLOAT32 || kernel->precision != SNUG_PRECISION_FP32;
@@ -64,7 +61,7 @@ static stem choose_shape(const sn_kernel *kernel, const sn_window *window,
 
 /* In joined pixels. The last of the joined outputs reaches furthest. */
 static int64_t joined_kernel_width(const stem *self, int64_t joined) {
-    return divide_up(self->kernel[1] + joined - 1, joined);
+    return sn_divide_up(self->kernel[1] + joined - 1, joined);
 }
 
 static snug_status add_constant(sn_weights *weights, const sn_type *type, size_t *offset,

@@ -1,4 +1,6 @@
-/* A candidate is timed as it will run: in a CUDA graph, behind other work. Launched one by one, a
+/* Times the methods that can solve a problem, and keeps the best.
+ *
+ * A candidate is timed as it will run: in a CUDA graph, behind other work. Launched one by one, a
  * kernel of a few microseconds would show only what the host takes to launch it. */
 #include "backend/cuda/layers/tuner.h"
 
