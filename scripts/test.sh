@@ -9,6 +9,8 @@ trap 'rm -rf "$reports"' EXIT
 passed=0
 failed=0
 jobs=$(nproc)
+# Tests run side by side, so a thread that spins while it waits takes a core from another test.
+export OMP_WAIT_POLICY=passive
 
 announce() {
     echo "== $1 (at ${SECONDS}s)"
