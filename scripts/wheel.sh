@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# usage: wheel.sh FOLDER [CMAKE OPTION]...   Builds a self-contained wheel with both back ends.
+# usage: wheel.sh FOLDER [CMAKE OPTION]...   Builds a self-contained wheel with every part.
 set -euo pipefail
 destination=$(realpath -m "${1:?expected a folder for the wheel}")
 cd "$(dirname "$0")/.."
 . scripts/environment.sh
 
-options=(-DSNUG_CPU=ON -DSNUG_CUDA=ON "${@:2}")
+options=(-DSNUG_CPU=ON -DSNUG_CUDA=ON -DSNUG_ONNXRUNTIME=ON "${@:2}")
 rm -rf build-wheel/plain
 python -m build --wheel --no-isolation --outdir build-wheel/plain -Cbuild-dir=build-wheel \
     "${options[@]/#/-Ccmake.args=}"

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 MODEL = ROOT / "examples" / "dense.onnx"
-BACKENDS = {path.name for path in BUILD.glob("libsnug_c*.so")}
+MODULES = {path.name for path in BUILD.glob("libsnug_*.so")} - {"libsnug_test.so"}
 
 
 def environment(**extra):

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from commands import BACKENDS, BUILD, ROOT, run, setting
+from commands import BUILD, MODULES, ROOT, run, setting
 
 PLACES = ["listed/probe/lib", "nvidia/probe/lib", "system", "toolkit/lib64"]
 
 
-@pytest.mark.skipif("libsnug_cuda.so" not in BACKENDS, reason="the CUDA back end is not built")
+@pytest.mark.skipif("libsnug_cuda.so" not in MODULES, reason="the CUDA back end is not built")
 def test_pip_comes_before_the_system_and_the_toolkit(tmp_path):
     for place in PLACES:
         (tmp_path / place).mkdir(parents=True)

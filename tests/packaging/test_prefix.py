@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from commands import BACKENDS, BUILD, MODEL, ROOT, call, run
+from commands import BUILD, MODEL, MODULES, ROOT, call, run
 
 EXAMPLE = ROOT / "examples" / "dense.c"
 RESULTS = "(6, 2)\n(6, 2)(15, 0)(0, 3)\n"
@@ -26,7 +26,7 @@ def libraries(prefix):
 
 
 def test_the_prefix_holds_a_versioned_library_and_the_real_back_ends(libraries, tmp_path):
-    assert {path.name for path in libraries.glob("libsnug_*")} == BACKENDS
+    assert {path.name for path in libraries.glob("libsnug_*")} == MODULES
     assert "soname: [libsnug.so.0]" in run("readelf", "-d", libraries / "libsnug.so", cwd=tmp_path)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from commands import BACKENDS, BUILD, MODEL, ROOT, call, environment, run, setting
+from commands import BUILD, MODEL, MODULES, ROOT, call, environment, run, setting
 
 HERE = Path(__file__).parent
 SITE = Path(f"lib/python3.{sys.version_info.minor}/site-packages")
@@ -36,7 +36,7 @@ def source(tmp_path_factory):
 def wheel(source):
     launcher = f"{HERE / 'reuse_object.sh'};{BUILD}"
     options = {f"CMAKE_{language}_COMPILER_LAUNCHER": launcher for language in ("C", "CUDA")}
-    options["SNUG_CUDA"] = "ON" if "libsnug_cuda.so" in BACKENDS else "OFF"
+    options["SNUG_CUDA"] = "ON" if "libsnug_cuda.so" in MODULES else "OFF"
     for name in ("SNUG_CUDA_ARCHITECTURES", "SNUG_ONNXRUNTIME_INCLUDE"):
         if setting(name):
             options[name] = setting(name)
@@ -68,10 +68,9 @@ def test_the_sdist_holds_every_tracked_file(source):
 
 
 def test_the_package_holds_the_back_ends_the_integrations_and_the_stubs(venv):
-    modules = {path.name for path in (BUILD / "python" / "snugrt").glob("libsnug_*")}
     names = {path.name for path in (venv / SITE / "snugrt").iterdir()}
-    assert {name for name in names if "libsnug_" in name} == modules - {"libsnug_test.so"}
-    assert names >= {"_native.pyi", "py.typed", *BACKENDS}
+    assert {name for name in names if "libsnug_" in name} == MODULES
+    assert names >= {"_native.pyi", "py.typed"}
 
 
 def test_the_wheel_needs_only_the_toolchains_libraries(venv):
