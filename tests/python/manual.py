@@ -183,7 +183,7 @@ class Reader(contextlib.ExitStack):
     def _shell(self, example, text):
         words = shlex.split(text.replace("\\\n", " "), comments=True)
         if words[0].endswith("snug") and words[1] == "serve":
-            self.server = self.enter_context(Server(*words[2:]))
+            self.server = self.enter_context(Server(*words[2:], "--port", 0))
             return
         text = re.sub(r"^curl", "curl --silent --fail-with-body --noproxy '*'", text)
         path = f"{PROGRAM.parent}{os.pathsep}{os.environ['PATH']}"

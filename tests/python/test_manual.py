@@ -24,12 +24,14 @@ from serving import require_program
 
 INSTALLS = "installs packages"
 BENCHMARK = "a benchmark"
+PREFIX = "needs an installed prefix, which the packaging tests make and link against"
 NOT_CODE = "output, a diagram or a file's content"
 
 # Commands that are not run on any page, by how they begin.
 COMMANDS_NOT_RUN = {
     "make": INSTALLS,
     "pip install": INSTALLS,
+    "sudo apt-get": INSTALLS,
     "cmake --install": "installs outside the checkout",
     "python -m bench.": BENCHMARK,
     "docker": "needs Docker",
@@ -40,6 +42,7 @@ COMMANDS_NOT_RUN = {
 NOT_RUN = {
     "docs/architecture.md": {"onnx -> ir": NOT_CODE},
     "docs/cli.md": {"lower bound": NOT_CODE},
+    "docs/install.md": {"/opt/snug": PREFIX, "find_package": PREFIX},
     "docs/scaling.md": {
         "serve.run(": "needs GPUs under Ray; test_ray.py runs the application",
         "serve_multiplexed_model_id": "needs that application",
