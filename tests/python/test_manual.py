@@ -41,7 +41,7 @@ COMMANDS_NOT_RUN = {
 # Other examples that are not run, by page and by a piece of their text.
 NOT_RUN = {
     "docs/architecture.md": {"onnx -> ir": NOT_CODE},
-    "docs/cli.md": {"lower bound": NOT_CODE},
+    "docs/cli.md": {"lower bound": NOT_CODE, "first node": NOT_CODE},
     "docs/install.md": {"/opt/snug": PREFIX, "find_package": PREFIX},
     "docs/scaling.md": {
         "serve.run(": "needs GPUs under Ray; test_ray.py runs the application",
