@@ -28,7 +28,7 @@ struct sn_source {
     bool is_engine_file;
     sn_engine_file file; /* its spans last as long as the content */
     sn_settings settings;
-    sn_exposure exposure;
+    sn_extra_outputs exposure;
 };
 
 static sn_digest digest_of_file(const sn_blob *content) {
@@ -150,7 +150,7 @@ static snug_status check_content(sn_source *source) {
     return status;
 }
 
-void sn_source_expose(sn_source *source, const sn_exposure *exposure) {
+void sn_source_expose(sn_source *source, const sn_extra_outputs *exposure) {
     source->exposure = *exposure;
 }
 

@@ -26,7 +26,7 @@ SNUG_MUST_CHECK snug_status sn_source_open_memory(const void *bytes, size_t size
 void sn_source_release(sn_source *source);
 
 /* For the imports that follow. What `exposure` points to must last until then. */
-void sn_source_expose(sn_source *source, const sn_exposure *exposure);
+void sn_source_expose(sn_source *source, const sn_extra_outputs *exposure);
 
 /* May be called again, even after the content is dropped, but fails if the files have changed.
  * Only the first call changes what the functions below it see. */

@@ -115,7 +115,7 @@ static snug_status drop_repeated(sn_onnx_names *names) {
     return status;
 }
 
-static snug_status import(sn_importer *importer, sn_bytes file, const sn_exposure *exposure) {
+static snug_status import(sn_importer *importer, sn_bytes file, const sn_extra_outputs *exposure) {
     sn_onnx_document *document = &importer->document;
     SN_TRY(sn_onnx_parse(file, document));
     SN_TRY(sn_expose_named(document, exposure));
@@ -152,7 +152,7 @@ snug_status sn_onnx_check_file_size(size_t size) {
 }
 
 snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *external,
-                           const sn_exposure *exposure, sn_model **model) {
+                           const sn_extra_outputs *exposure, sn_model **model) {
     SN_TRY(sn_onnx_check_file_size(file->size));
     sn_meter meter = {.source = external};
     const sn_external_reader metered = sn_meter_reader(&meter);

@@ -25,4 +25,4 @@ typedef struct sn_external_reader {
  * constants get theirs; all other types are left to inference. Unsupported operators are
  * reported all at once. The model shares no memory with `file`, unless that is the lender. */
 SNUG_MUST_CHECK snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *external,
-                                           const sn_exposure *exposure, sn_model **model);
+                                           const sn_extra_outputs *exposure, sn_model **model);

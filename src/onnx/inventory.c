@@ -24,7 +24,8 @@ static snug_status make_room(sn_onnx_document *document, size_t more) {
     return SNUG_OK;
 }
 
-static snug_status append_named(sn_onnx_body *graph, const sn_exposure *exposure, sn_map *results) {
+static snug_status append_named(sn_onnx_body *graph, const sn_extra_outputs *exposure,
+                                sn_map *results) {
     for (size_t i = 0; i < graph->node_count; i++) {
         const sn_onnx_names *outputs = &graph->nodes[i].outputs;
         for (sn_bytes *name = outputs->items; name != outputs->items + outputs->count; name++) {
@@ -44,7 +45,7 @@ static snug_status append_named(sn_onnx_body *graph, const sn_exposure *exposure
     return SNUG_OK;
 }
 
-snug_status sn_expose_named(sn_onnx_document *document, const sn_exposure *exposure) {
+snug_status sn_expose_named(sn_onnx_document *document, const sn_extra_outputs *exposure) {
     if (exposure->count == 0) {
         return SNUG_OK;
     }

@@ -19,17 +19,17 @@ void sn_inventory_release(sn_inventory *inventory);
 
 /* What an import exposes beyond the file's outputs: the values named, or all those of an inventory,
  * which it fills in. */
-typedef struct sn_exposure {
+typedef struct sn_extra_outputs {
     const char *const *names;
     size_t count;
     sn_inventory *inventory;
-} sn_exposure;
+} sn_extra_outputs;
 
 struct sn_onnx_document;
 
 /* Before the survey. A name that no node of the main graph gives is an error. */
 SNUG_MUST_CHECK snug_status sn_expose_named(struct sn_onnx_document *document,
-                                            const sn_exposure *exposure);
+                                            const sn_extra_outputs *exposure);
 
 /* After the survey. */
 SNUG_MUST_CHECK snug_status sn_expose_all(struct sn_onnx_document *document,

@@ -135,8 +135,8 @@ static snug_status start(snug_engine *engine) {
     SN_TRY(sn_check_form_of_profiles(options->profiles, options->profile_count));
     SN_TRY(adopt_names(engine, &options->fp32_nodes, options->fp32_node_count));
     SN_TRY(adopt_names(engine, &options->extra_outputs, options->extra_output_count));
-    sn_source_expose(engine->source, &(sn_exposure){.names = options->extra_outputs,
-                                                    .count = options->extra_output_count});
+    sn_source_expose(engine->source, &(sn_extra_outputs){.names = options->extra_outputs,
+                                                         .count = options->extra_output_count});
     if (engine->runtime->device->extras != NULL) {
         sn_extras_unpack(engine->runtime->device->extras, sn_source_extras(engine->source));
     }

@@ -101,7 +101,7 @@ static bool is_typed_with_sequences(const sn_graph *graph) {
 
 static snug_status examine(sn_source *source, sn_inventory *inventory, sn_model **model,
                            snug_survey **result) {
-    sn_source_expose(source, &(sn_exposure){.inventory = inventory});
+    sn_source_expose(source, &(sn_extra_outputs){.inventory = inventory});
     snug_status status = sn_source_import(source, model);
     snug_survey survey = {.missing = inventory->missing.items,
                           .missing_count = inventory->missing.count};
