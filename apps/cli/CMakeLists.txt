@@ -4,9 +4,9 @@ find_package(PNG REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)
 find_library(JANSSON_LIBRARY jansson REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c ../support/*.c)
 add_executable(snug ${sources})
-target_include_directories(snug PRIVATE .)
+target_include_directories(snug PRIVATE . ..)
 target_link_libraries(snug PRIVATE snug_static JPEG::JPEG PNG::PNG ${EXIF_LIBRARY}
                                    ${JANSSON_LIBRARY} Threads::Threads m)
 

@@ -1,6 +1,6 @@
 /* Why the program failed. A function that can fail records the cause and returns false. */
-#ifndef SNUG_CLI_FAILURE_H
-#define SNUG_CLI_FAILURE_H
+#ifndef SNUG_SUPPORT_FAILURE_H
+#define SNUG_SUPPORT_FAILURE_H
 
 #include "snug/snug.h"
 

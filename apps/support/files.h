@@ -1,6 +1,6 @@
 /* Reads and writes whole files. Every failure names the path. */
-#ifndef SNUG_CLI_FILES_H
-#define SNUG_CLI_FILES_H
+#ifndef SNUG_SUPPORT_FILES_H
+#define SNUG_SUPPORT_FILES_H
 
 #include <stdbool.h>
 #include <stdio.h>

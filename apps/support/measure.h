@@ -1,6 +1,6 @@
 /* Measures time and the process's memory. */
-#ifndef SNUG_CLI_MEASURE_H
-#define SNUG_CLI_MEASURE_H
+#ifndef SNUG_SUPPORT_MEASURE_H
+#define SNUG_SUPPORT_MEASURE_H
 
 #include <stddef.h>
 #include <stdint.h>

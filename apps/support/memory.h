@@ -1,6 +1,6 @@
 /* Host memory. Running out of it ends the program with a message, so no call returns NULL. */
-#ifndef SNUG_CLI_MEMORY_H
-#define SNUG_CLI_MEMORY_H
+#ifndef SNUG_SUPPORT_MEMORY_H
+#define SNUG_SUPPORT_MEMORY_H
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
 /* Prints rows of text in aligned columns. */
-#ifndef SNUG_CLI_TABLE_H
-#define SNUG_CLI_TABLE_H
+#ifndef SNUG_SUPPORT_TABLE_H
+#define SNUG_SUPPORT_TABLE_H
 
 #include <stddef.h>
 

@@ -64,39 +64,56 @@ static double widen(uint16_t bits, int fraction_bits) {
     return (bits & SIGN_BIT) != 0 ? -magnitude : magnitude;
 }
 
-static bool narrow(double value, int fraction_bits, uint16_t *bits) {
+static bool narrow(double value, int fraction_bits, uint64_t *bits) {
     int bias = exponent_bias(fraction_bits);
-    int exponent = ilogb(fmax(fabs(value), ldexp(1, 1 - bias)));
-    /* The leading one, and any carry from rounding, adds itself to the exponent's field. */
-    double code = nearbyint(ldexp(fabs(value), fraction_bits - exponent)) +
-                  ldexp(exponent + bias - 1, fraction_bits);
-    TRY(code < ldexp(2 * bias + 1, fraction_bits));
-    *bits = (uint16_t)((int)code | (signbit(value) ? SIGN_BIT : 0));
+    double infinity = ldexp(2 * bias + 1, fraction_bits);
+    double code = isnan(value) ? SIGN_BIT - 1 : infinity;
+    if (isfinite(value)) {
+        int exponent = ilogb(fmax(fabs(value), ldexp(1, 1 - bias)));
+        /* The leading one, and any carry from rounding, adds itself to the exponent's field. */
+        code = nearbyint(ldexp(fabs(value), fraction_bits - exponent)) +
+               ldexp(exponent + bias - 1, fraction_bits);
+        TRY(code < infinity);
+    }
+    *bits = (uint64_t)code | (signbit(value) ? SIGN_BIT : 0);
     return true;
 }
 
-static bool is_signed(snug_dtype dtype) {
+bool encode_real(double value, snug_dtype dtype, uint64_t *bits) {
+    *bits = 0;
+    if (dtype == SNUG_FLOAT64) {
+        memcpy(bits, &value, sizeof value);
+        return true;
+    }
+    if (dtype == SNUG_FLOAT32) {
+        TRY(!isfinite(value) || fabs(value) <= FLT_MAX);
+        float single = (float)value;
+        memcpy(bits, &single, sizeof single);
+        return true;
+    }
+    return narrow(value, dtype == SNUG_FLOAT16 ? FLOAT16_FRACTION_BITS : BFLOAT16_FRACTION_BITS,
+                  bits);
+}
+
+bool is_signed(snug_dtype dtype) {
     return dtype == SNUG_INT8 || dtype == SNUG_INT16 || dtype == SNUG_INT32 || dtype == SNUG_INT64;
 }
 
-/* Integers of every width are the low bytes of a 64-bit word, as Snug's hosts are little-endian. */
-static double get_integer(const snug_tensor *tensor, size_t index) {
+/* Elements of every width are the low bytes of a 64-bit word, as Snug's hosts are little-endian. */
+uint64_t get_bits(const snug_tensor *tensor, size_t index) {
     size_t size = snug_dtype_size(tensor->dtype);
     const unsigned char *bytes = (const unsigned char *)tensor->data + index * size;
-    bool is_negative = is_signed(tensor->dtype) && bytes[size - 1] > INT8_MAX;
-    uint64_t word = is_negative ? UINT64_MAX : 0;
+    uint64_t word = is_signed(tensor->dtype) && bytes[size - 1] > INT8_MAX ? UINT64_MAX : 0;
     memcpy(&word, bytes, size);
-    return is_negative ? (double)(int64_t)word : (double)word;
+    return word;
 }
 
-static bool set_integer(const snug_tensor *tensor, size_t index, double value) {
-    size_t size = snug_dtype_size(tensor->dtype);
-    double span = tensor->dtype == SNUG_BOOL ? 2 : ldexp(1, 8 * (int)size);
-    double lowest = is_signed(tensor->dtype) ? -span / 2 : 0;
+static bool encode_integer(double value, snug_dtype dtype, uint64_t *bits) {
+    double span = dtype == SNUG_BOOL ? 2 : ldexp(1, 8 * (int)snug_dtype_size(dtype));
+    double lowest = is_signed(dtype) ? -span / 2 : 0;
     double whole = round(value);
     TRY(whole >= lowest && whole < lowest + span);
-    uint64_t word = whole < 0 ? (uint64_t)(int64_t)whole : (uint64_t)whole;
-    memcpy((char *)tensor->data + index * size, &word, size);
+    *bits = whole < 0 ? (uint64_t)(int64_t)whole : (uint64_t)whole;
     return true;
 }
 
@@ -111,25 +128,16 @@ double get_element(const snug_tensor *tensor, size_t index) {
     case SNUG_BFLOAT16:
         return widen(((const uint16_t *)tensor->data)[index], BFLOAT16_FRACTION_BITS);
     default:
-        return get_integer(tensor, index);
+        return is_signed(tensor->dtype) ? (double)(int64_t)get_bits(tensor, index)
+                                        : (double)get_bits(tensor, index);
     }
 }
 
 bool set_element(const snug_tensor *tensor, size_t index, double value) {
-    TRY(isfinite(value));
-    switch (tensor->dtype) {
-    case SNUG_FLOAT32:
-        TRY(fabs(value) <= FLT_MAX);
-        ((float *)tensor->data)[index] = (float)value;
-        return true;
-    case SNUG_FLOAT64:
-        ((double *)tensor->data)[index] = value;
-        return true;
-    case SNUG_FLOAT16:
-        return narrow(value, FLOAT16_FRACTION_BITS, (uint16_t *)tensor->data + index);
-    case SNUG_BFLOAT16:
-        return narrow(value, BFLOAT16_FRACTION_BITS, (uint16_t *)tensor->data + index);
-    default:
-        return set_integer(tensor, index, value);
-    }
+    uint64_t bits;
+    TRY(isfinite(value) && (is_real(tensor->dtype) ? encode_real(value, tensor->dtype, &bits)
+                                                   : encode_integer(value, tensor->dtype, &bits)));
+    size_t size = snug_dtype_size(tensor->dtype);
+    memcpy((char *)tensor->data + index * size, &bits, size);
+    return true;
 }

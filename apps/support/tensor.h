@@ -1,6 +1,6 @@
 /* Sizes and elements of dense host tensors. */
-#ifndef SNUG_CLI_TENSOR_H
-#define SNUG_CLI_TENSOR_H
+#ifndef SNUG_SUPPORT_TENSOR_H
+#define SNUG_SUPPORT_TENSOR_H
 
 #include "snug/snug.h"
 
@@ -14,6 +14,13 @@ size_t element_count(const snug_shape *shape);
 bool allocate_tensor(snug_tensor *tensor);
 
 bool is_real(snug_dtype dtype);
+bool is_signed(snug_dtype dtype); /* of integers */
+
+/* The bits of the nearest value of a real type. False if a finite value overflows it. */
+bool encode_real(double value, snug_dtype dtype, uint64_t *bits);
+
+/* A signed integer is extended. */
+uint64_t get_bits(const snug_tensor *tensor, size_t index);
 
 double get_element(const snug_tensor *tensor, size_t index);
 

@@ -10,6 +10,8 @@
 /* The most bytes that escaping makes of one byte: "&#38;". */
 #define LONGEST_ESCAPE 5
 
+#define BLANKS " \t\f\v"
+
 char *format(const char *pattern, ...) {
     char *text = NULL;
     va_list arguments;
@@ -114,4 +116,15 @@ const char *as_xml(const char *text) {
 char *as_file_name(const char *text) {
     char *name = escape(text, is_unfit_for_file, SPELL_PERCENT);
     return name[0] == '.' ? format("%%2E%s", name + 1) : name;
+}
+
+const char *take_line(char **text) {
+    char *line = *text + strspn(*text, BLANKS);
+    char *end = line + strcspn(line, "\r\n");
+    *text = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+    while (end > line && strchr(BLANKS, end[-1]) != NULL) {
+        end--;
+    }
+    *end = '\0';
+    return line;
 }

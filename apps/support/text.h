@@ -1,6 +1,6 @@
 /* Builds strings, and makes users' text safe for where it goes. Every result is kept memory. */
-#ifndef SNUG_CLI_TEXT_H
-#define SNUG_CLI_TEXT_H
+#ifndef SNUG_SUPPORT_TEXT_H
+#define SNUG_SUPPORT_TEXT_H
 
 #include <stdint.h>
 
@@ -13,6 +13,9 @@ const char *size_text(uint64_t bytes);
 
 /* The bytes in the UTF-8 character that `text` begins with, or 0 if it is not valid. */
 size_t character_length(const char *text);
+
+/* Cuts the first line off the text in place, whichever system's ending it has, and trims it. */
+const char *take_line(char **text);
 
 /* Writes as \xNN the bytes that are not UTF-8. */
 const char *as_unicode(const char *text);

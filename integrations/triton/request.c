@@ -33,14 +33,14 @@ static triton_error *read_input(request_input *input, triton_request *handle, co
                                       &input->piece_count));
     if (dtype != entry->dtype || rank != (uint32_t)entry->declared.rank) {
         return fail(TRITON_INVALID, "input '%s' must be %s %s", name,
-                    snug_dtype_name(entry->model.dtype), show_shape(&entry->declared).text);
+                    snug_dtype_name(entry->model.dtype), spell_shape(&entry->declared).text);
     }
     input->shape.rank = entry->model.shape.rank == 0 ? 0 : (int32_t)rank;
     memcpy(input->shape.dims, dims, rank * sizeof *dims);
     if (!fills(&input->shape, entry->model.dtype, input->bytes)) {
         return fail(TRITON_INVALID, "input '%s' has %" PRIu64 " bytes, which do not make %s %s",
                     name, input->bytes, snug_dtype_name(entry->model.dtype),
-                    show_shape(&input->shape).text);
+                    spell_shape(&input->shape).text);
     }
     return NULL;
 }
@@ -125,7 +125,7 @@ triton_error *request_add_output(request *self, size_t output, snug_shape shape,
     }
     if (entry->reshaped && !shapes_agree(&shape, &entry->declared)) {
         return fail(TRITON_INVALID, "output '%s' is %s, but its reshape expects %s", name,
-                    show_shape(&shape).text, show_shape(&entry->declared).text);
+                    spell_shape(&shape).text, spell_shape(&entry->declared).text);
     }
     triton_output *added = NULL;
     void *data = NULL;

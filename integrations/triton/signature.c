@@ -4,25 +4,10 @@
  * dims [1] with an empty reshape. */
 #include "signature.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define TYPE_PREFIX "TYPE_"
-
-static const char *const type_names[] = {
-    [SNUG_BOOL] = "TYPE_BOOL",     [SNUG_UINT8] = "TYPE_UINT8",   [SNUG_UINT16] = "TYPE_UINT16",
-    [SNUG_UINT32] = "TYPE_UINT32", [SNUG_UINT64] = "TYPE_UINT64", [SNUG_INT8] = "TYPE_INT8",
-    [SNUG_INT16] = "TYPE_INT16",   [SNUG_INT32] = "TYPE_INT32",   [SNUG_INT64] = "TYPE_INT64",
-    [SNUG_FLOAT16] = "TYPE_FP16",  [SNUG_FLOAT32] = "TYPE_FP32",  [SNUG_FLOAT64] = "TYPE_FP64",
-    [SNUG_BFLOAT16] = "TYPE_BF16",
-};
-
-static const char *type_name(const port *entry) {
-    size_t dtype = entry->model.dtype;
-    return dtype < sizeof type_names / sizeof *type_names ? type_names[dtype] : NULL;
-}
 
 port *find_port(const port_list *list, const char *name) {
     for (size_t i = 0; i < list->count; i++) {
@@ -31,25 +16,6 @@ port *find_port(const port_list *list, const char *name) {
         }
     }
     return NULL;
-}
-
-bool shapes_agree(const snug_shape *a, const snug_shape *b) {
-    bool agree = a->rank == b->rank;
-    for (int axis = 0; axis < a->rank && agree; axis++) {
-        agree = a->dims[axis] == b->dims[axis] || a->dims[axis] == -1 || b->dims[axis] == -1;
-    }
-    return agree;
-}
-
-shape_text show_shape(const snug_shape *shape) {
-    shape_text shown = {"["};
-    size_t length = 1;
-    for (int axis = 0; axis < shape->rank; axis++) {
-        length += snprintf(shown.text + length, sizeof shown.text - length, "%s%" PRId64,
-                           axis > 0 ? "," : "", shape->dims[axis]);
-    }
-    shown.text[length] = ']';
-    return shown;
 }
 
 /* ---- Reading the engine ---- */
@@ -65,11 +31,12 @@ static triton_error *read_ports(port_list *list, const snug_engine *engine, port
         port *entry = &list->ports[i];
         entry->model.size = sizeof entry->model;
         TRY(from_snug(read(engine, i, &entry->model)));
-        if (type_name(entry) == NULL) {
+        const char *type = datatype_name(entry->model.dtype);
+        if (datatype_named(type) == SNUG_DTYPE_NONE) {
             return fail(TRITON_UNSUPPORTED, "%s '%s' is %s, which Triton cannot carry", list->kind,
                         entry->model.name, snug_dtype_name(entry->model.dtype));
         }
-        entry->dtype = TRITONSERVER_StringToDataType(type_name(entry) + strlen(TYPE_PREFIX));
+        entry->dtype = TRITONSERVER_StringToDataType(type);
     }
     return NULL;
 }
@@ -112,8 +79,8 @@ static json_t *declare(const port *entry, bool batched) {
     if (shape->rank <= batched) {
         failed |= json_array_append_new(dims, json_integer(1));
     }
-    json_t *declaration = json_pack("{s:s, s:s, s:o}", "name", entry->model.name, "data_type",
-                                    type_name(entry), "dims", dims);
+    json_t *declaration = json_pack("{s:s, s:s+, s:o}", "name", entry->model.name, "data_type",
+                                    TYPE_PREFIX, datatype_name(entry->model.dtype), "dims", dims);
     if (batched && shape->rank == 1) {
         failed |= json_object_set_new(declaration, "reshape", json_pack("{s:[]}", "shape"));
     }
@@ -194,15 +161,15 @@ static triton_error *match_shape(const port *entry, const char *kind, json_int_t
         actual.rank > 0 && (actual.dims[0] == -1 || (actual.dims[0] == 1 && max_batch_size == 1));
     if (max_batch_size > 0 && !has_batch) {
         return fail(TRITON_INVALID, "%s '%s' is %s, with no batch axis: set max_batch_size to 0",
-                    kind, entry->model.name, show_shape(&actual).text);
+                    kind, entry->model.name, spell_shape(&actual).text);
     }
     if (actual.rank == 0) {
         actual = (snug_shape){.rank = 1, .dims = {1}};
     }
     if (!shapes_agree(&actual, &entry->declared)) {
         return fail(TRITON_INVALID, "%s '%s' is %s in the model but %s in the configuration%s",
-                    kind, entry->model.name, show_shape(&actual).text,
-                    show_shape(&entry->declared).text,
+                    kind, entry->model.name, spell_shape(&actual).text,
+                    spell_shape(&entry->declared).text,
                     max_batch_size > 0 ? ", counting the axis that max_batch_size adds" : "");
     }
     return NULL;
@@ -218,9 +185,11 @@ static triton_error *match_list(const port_list *list, const json_t *config) {
             return fail(TRITON_INVALID, "the model has no %s '%s'", list->kind, name);
         }
         const char *type = text_of(declaration, "data_type");
-        if (strcmp(type, type_name(entry)) != 0) {
-            return fail(TRITON_INVALID, "%s '%s' is %s in the model but %s in the configuration",
-                        list->kind, name, type_name(entry), type);
+        if (strncmp(type, TYPE_PREFIX, strlen(TYPE_PREFIX)) != 0 ||
+            datatype_named(type + strlen(TYPE_PREFIX)) != entry->model.dtype) {
+            return fail(TRITON_INVALID,
+                        "%s '%s' is " TYPE_PREFIX "%s in the model but %s in the configuration",
+                        list->kind, name, datatype_name(entry->model.dtype), type);
         }
         TRY(read_declared(entry, declaration, max_batch_size_of(config) > 0));
         TRY(match_shape(entry, list->kind, max_batch_size_of(config)));

@@ -2,6 +2,7 @@
 #ifndef SNUG_TRITON_SIGNATURE_H
 #define SNUG_TRITON_SIGNATURE_H
 
+#include "support/protocol.h"
 #include "values.h"
 
 typedef struct port {
@@ -36,14 +37,5 @@ triton_error *signature_match(signature *self, const json_t *config);
 
 /* NULL if there is none of that name. */
 port *find_port(const port_list *list, const char *name);
-
-/* -1 in either shape stands for any size. */
-bool shapes_agree(const snug_shape *a, const snug_shape *b);
-
-typedef struct shape_text {
-    char text[SNUG_MAX_RANK * sizeof "-9223372036854775808," + sizeof "[]"];
-} shape_text;
-
-shape_text show_shape(const snug_shape *shape);
 
 #endif

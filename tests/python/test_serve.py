@@ -47,7 +47,7 @@ def server(tmp_path_factory, open_runtime):
         input {name: "x" dims: [2, 2] reshape {shape: [4]}}
         output {name: "y" dims: [1, 4] reshape {shape: [4]} label_filename: "labels.txt"}"""
     add_model(root, "reshaped", scaling(shape=["n", 4]), config)
-    (root / "reshaped" / "labels.txt").write_bytes('\ufeffcat\r\n"dog"\r\nélan'.encode())
+    (root / "reshaped" / "labels.txt").write_bytes('\ufeffcat\r\n"dog" \r\nélan'.encode())
     with Server(root, "--max-body", "4MiB") as running:
         yield running
 

@@ -10,7 +10,6 @@
 #include "support/text.h"
 
 #define UTF8_MARK "\xef\xbb\xbf"
-#define BLANKS " \t\f\v"
 
 /* `text` has room for twice the file, and UTF-8 needs at most three bytes for two of UTF-16. */
 static bool convert_utf16(const file_content *content, char *text, size_t *length) {
@@ -44,18 +43,6 @@ static bool is_utf8(const char *text) {
         text += character_length(text);
     }
     return *text == '\0';
-}
-
-/* Cuts the first line off the text, whichever system's ending it has. */
-static const char *take_line(char **text) {
-    char *line = *text + strspn(*text, BLANKS);
-    char *end = line + strcspn(line, "\r\n");
-    *text = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
-    while (end > line && strchr(BLANKS, end[-1]) != NULL) {
-        end--;
-    }
-    *end = '\0';
-    return line;
 }
 
 static bool split_lines(char *text, label_list *labels) {

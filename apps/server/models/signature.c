@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/tensors.h"
+#include "support/text.h"
 
 #define MAX_LABEL_BYTES ((size_t)64 << 20)
 
@@ -189,7 +190,7 @@ bool make_signature(const snug_engine *engine, const model_config *config, int64
     return true;
 }
 
-static bool split_labels(const char *text, port *output) {
+static bool split_labels(char *text, port *output) {
     text += strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     size_t most = 1;
     for (const char *at = text; *at != '\0'; at++) {
@@ -198,12 +199,8 @@ static bool split_labels(const char *text, port *output) {
     output->labels = calloc(most, sizeof *output->labels);
     TRY(obtained(output->labels));
     while (*text != '\0') {
-        size_t length = strcspn(text, "\r\n");
-        output->labels[output->label_count] = strndup(text, length);
+        output->labels[output->label_count] = strdup(take_line(&text));
         TRY(obtained(output->labels[output->label_count++]));
-        text += length;
-        text += *text == '\r';
-        text += *text == '\n';
     }
     return true;
 }
@@ -219,7 +216,7 @@ bool load_labels(signature *made, const char *folder) {
         buffer_print(&path, "%s/%s", folder, output->label_filename);
         bool valid = buffer_add_file(&text, buffer_text(&path), MAX_LABEL_BYTES) &&
                      (strlen(buffer_text(&text)) == text.size || reject("it is not UTF-8 text")) &&
-                     split_labels(buffer_text(&text), output);
+                     split_labels(text.data, output);
         buffer_release(&path);
         buffer_release(&text);
         TRY(valid || reject_in("label file", output->label_filename));

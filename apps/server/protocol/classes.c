@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/tensors.h"
-#include "protocol/numbers.h"
+#include "support/tensor.h"
 
 typedef struct ranked {
     double score;
@@ -23,10 +23,8 @@ static int compare_ranks(const void *a, const void *b) {
 
 static bool write_class(const wanted_output *wanted, ranked item, bool is_first, buffer *target) {
     const port *output = wanted->source;
-    const char *type = datatype_name(output->dtype);
-    bool is_real = type[0] == 'F' || output->dtype == SNUG_BFLOAT16;
     buffer text = {0};
-    buffer_print(&text, "%.*f:%zu", is_real ? 6 : 0, item.score, item.index);
+    buffer_print(&text, "%.*f:%zu", is_real(output->dtype) ? 6 : 0, item.score, item.index);
     if (item.index < output->label_count && output->labels[item.index][0] != '\0') {
         buffer_print(&text, ":%s", output->labels[item.index]);
     }
@@ -58,7 +56,7 @@ bool write_classes(const wanted_output *wanted, const snug_tensor *scores, bool 
     buffer_add(target, "[", !wanted->is_binary);
     for (size_t row = 0; done && count > 0 && row < rows; row++) {
         for (size_t i = 0; i < width; i++) {
-            ranks[i] = (ranked){element_value(scores, row * width + i), i};
+            ranks[i] = (ranked){get_element(scores, row * width + i), i};
         }
         qsort(ranks, width, sizeof *ranks, compare_ranks);
         for (size_t i = 0; done && i < count; i++) {

@@ -9,83 +9,9 @@
 #include <string.h>
 
 #include "base/tensors.h"
+#include "support/tensor.h"
 
-#define SIGN_OF_16_BITS 0x8000U
 #define SHOWN_CHARACTERS 40
-
-static bool is_real(snug_dtype dtype) {
-    return dtype == SNUG_FLOAT16 || dtype == SNUG_BFLOAT16 || dtype == SNUG_FLOAT32 ||
-           dtype == SNUG_FLOAT64;
-}
-
-static bool is_signed(snug_dtype dtype) {
-    return dtype == SNUG_INT8 || dtype == SNUG_INT16 || dtype == SNUG_INT32 || dtype == SNUG_INT64;
-}
-
-typedef struct half_format {
-    int fraction_bits;
-    int least_exponent;
-    unsigned infinity;
-} half_format;
-
-static half_format format_of(snug_dtype dtype) {
-    return dtype == SNUG_FLOAT16 ? (half_format){10, -14, 0x7C00} : (half_format){7, -126, 0x7F80};
-}
-
-static double from_half(unsigned bits, half_format form) {
-    unsigned magnitude = bits & ~SIGN_OF_16_BITS;
-    unsigned steps = magnitude >> form.fraction_bits;
-    steps -= steps > 0;
-    double value = ldexp(magnitude - (steps << form.fraction_bits),
-                         form.least_exponent + (int)steps - form.fraction_bits);
-    if (magnitude >= form.infinity) {
-        value = magnitude == form.infinity ? INFINITY : NAN;
-    }
-    return bits != magnitude ? -value : value;
-}
-
-/* Rounds to the nearest, with ties to even. */
-static unsigned to_half(double value, half_format form) {
-    if (isnan(value)) {
-        return SIGN_OF_16_BITS - 1;
-    }
-    double bits = form.infinity;
-    if (isfinite(value)) {
-        int exponent = ilogb(fmax(fabs(value), ldexp(1, form.least_exponent)));
-        bits = fmin(bits, ldexp(exponent - form.least_exponent, form.fraction_bits) +
-                              rint(ldexp(fabs(value), form.fraction_bits - exponent)));
-    }
-    return (unsigned)bits | (signbit(value) ? SIGN_OF_16_BITS : 0);
-}
-
-static double real_of(uint64_t bits, snug_dtype dtype) {
-    union {
-        uint64_t bits;
-        float narrow;
-        double wide;
-    } value = {bits};
-    if (dtype == SNUG_FLOAT32 || dtype == SNUG_FLOAT64) {
-        return dtype == SNUG_FLOAT32 ? value.narrow : value.wide;
-    }
-    return from_half((unsigned)bits, format_of(dtype));
-}
-
-/* A signed integer is extended. */
-static uint64_t element_bits(const snug_tensor *tensor, size_t index) {
-    size_t size = snug_dtype_size(tensor->dtype);
-    uint64_t bits = 0;
-    memcpy(&bits, (const char *)tensor->data + index * size, size);
-    uint64_t sign = is_signed(tensor->dtype) ? UINT64_C(1) << (8 * size - 1) : 0;
-    return (bits ^ sign) - sign;
-}
-
-double element_value(const snug_tensor *tensor, size_t index) {
-    uint64_t bits = element_bits(tensor, index);
-    if (is_real(tensor->dtype)) {
-        return real_of(bits, tensor->dtype);
-    }
-    return is_signed(tensor->dtype) ? (double)(int64_t)bits : (double)bits;
-}
 
 static void write_real(double value, int digits, buffer *text) {
     if (!isfinite(value)) {
@@ -102,10 +28,10 @@ void write_elements(const snug_tensor *tensor, buffer *text) {
     size_t count = bytes_of(tensor) / snug_dtype_size(dtype);
     buffer_add(text, "[", 1);
     for (size_t i = 0; i < count && !text->failed; i++) {
-        uint64_t bits = element_bits(tensor, i);
+        uint64_t bits = get_bits(tensor, i);
         buffer_add(text, ",", i > 0);
         if (is_real(dtype)) {
-            write_real(real_of(bits, dtype), dtype == SNUG_FLOAT64 ? 17 : 9, text);
+            write_real(get_element(tensor, i), dtype == SNUG_FLOAT64 ? 17 : 9, text);
         } else if (dtype == SNUG_BOOL) {
             buffer_print(text, "%s", bits != 0 ? "true" : "false");
         } else if (is_signed(dtype)) {
@@ -152,15 +78,9 @@ static bool parse_real(span word, snug_dtype dtype, uint64_t *bits) {
     bool is_finite = is_number(word, true);
     TRY(is_finite || word_is(word, "NaN") || word_is(word, "Infinity") ||
         word_is(word, "-Infinity"));
-    if (dtype == SNUG_FLOAT32) {
-        float value = strtof(word.start, NULL);
-        memcpy(bits, &value, sizeof value);
-    } else {
-        double value = strtod(word.start, NULL);
-        memcpy(bits, &value, sizeof value);
-        *bits = dtype == SNUG_FLOAT64 ? *bits : to_half(value, format_of(dtype));
-    }
-    return !is_finite || isfinite(real_of(*bits, dtype));
+    /* Going through a double would round twice. */
+    double value = dtype == SNUG_FLOAT32 ? strtof(word.start, NULL) : strtod(word.start, NULL);
+    return is_finite == (isfinite(value) != 0) && encode_real(value, dtype, bits);
 }
 
 static bool parse_integer(span word, snug_dtype dtype, uint64_t *bits) {

@@ -9,5 +9,3 @@ bool read_elements(span list, const snug_tensor *tensor);
 
 /* Writes a flat list. */
 void write_elements(const snug_tensor *tensor, buffer *text);
-
-double element_value(const snug_tensor *tensor, size_t index);
