@@ -4,6 +4,7 @@
 typedef struct search {
     pool *memory;
     pointer_set inside; /* the nodes, and the values met so far */
+    pointer_set named;  /* the values that nodes name as inputs */
     boundary *found;
 } search;
 
@@ -41,6 +42,10 @@ static OrtStatus *is_needed_outside(search *self, const OrtValueInfo *value, boo
 
 static OrtStatus *visit_inputs(search *self, const OrtNode *node) {
     value_list values;
+    FETCH(self->memory, Node, Inputs, node, &values);
+    for (size_t i = 0; i < values.count; i++) {
+        TRY(set_add(&self->named, values.items[i]));
+    }
     TRY(values_read_by(self->memory, node, &values));
     for (size_t i = 0; i < values.count; i++) {
         if (!set_has(&self->inside, values.items[i])) {
@@ -76,6 +81,9 @@ static OrtStatus *visit(search *self, node_list nodes) {
         TRY(visit_inputs(self, nodes.items[i]));
         TRY(visit_outputs(self, nodes.items[i]));
     }
+    for (size_t i = 0; i < self->found->inputs.count; i++) {
+        self->found->has_hidden_input |= !set_has(&self->named, self->found->inputs.items[i]);
+    }
     return NULL;
 }
 
@@ -84,5 +92,6 @@ OrtStatus *find_boundary(pool *memory, node_list nodes, boundary *found) {
     search self = {.memory = memory, .found = found};
     OrtStatus *status = visit(&self, nodes);
     set_release(&self.inside);
+    set_release(&self.named);
     return status;
 }

@@ -9,6 +9,7 @@ typedef struct boundary {
     value_list inputs; /* includes initialisers that a run may override */
     value_list constants;
     value_list outputs;
+    bool has_hidden_input; /* one that only bodies read, and no node names */
 } boundary;
 
 /* The nodes must be in topological order. */

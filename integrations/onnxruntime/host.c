@@ -19,6 +19,10 @@ OrtStatus *host_connect(const OrtApiBase *base) {
     return NULL;
 }
 
+bool host_is_before(int minor) {
+    return host_api < minor;
+}
+
 static char *format_text(const char *format, va_list arguments) {
     char *text = NULL;
     return vasprintf(&text, format, arguments) < 0 ? NULL : text;
@@ -155,7 +159,7 @@ OrtStatus *read_shape(const OrtTensorTypeAndShapeInfo *info, snug_shape *shape) 
 /* Each release's table of functions begins with that of the one before. */
 bool is_known_scalar(const OrtTensorTypeAndShapeInfo *info) {
 #if ORT_API_VERSION > OLDEST_API
-    return host_api > OLDEST_API && ort->TensorTypeAndShape_HasShape(info);
+    return !host_is_before(24) && ort->TensorTypeAndShape_HasShape(info);
 #else
     (void)info;
     return false;

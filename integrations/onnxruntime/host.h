@@ -13,6 +13,9 @@ extern const OrtApi *ort;
 /* Sets `ort`, or fails if ONNX Runtime is too old. */
 OrtStatus *host_connect(const OrtApiBase *base);
 
+/* Whether ONNX Runtime is older than 1.`minor`. */
+bool host_is_before(int minor);
+
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         OrtStatus *failure_ = (call);                                                              \

@@ -7,6 +7,7 @@
 #include "partition.h"
 
 #include "boundary.h"
+#include "nesting.h"
 
 typedef struct verdict {
     bool is_supported;
@@ -200,9 +201,9 @@ static OrtStatus *claim_graph(survey *self) {
     }
     /* Bodies are offered before the If or Loop that holds them, which Snug can take only if
      * nothing in them has been fused. */
-    const OrtNode *parent = NULL;
-    TRY(ort->Graph_GetParentNode(self->graph, &parent));
-    if (parent != NULL || self->nodes.count == 0) {
+    bool nested;
+    TRY(is_nested(&self->memory, self->graph, &nested));
+    if (nested || self->nodes.count == 0) {
         return NULL;
     }
     bool claimed = false;

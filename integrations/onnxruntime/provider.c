@@ -10,6 +10,7 @@ typedef struct provider {
     OrtEp base;
     target where;
     claim *claims; /* of the latest graph; ONNX Runtime compiles them next, or never */
+    bool has_compiled;
 } provider;
 
 static const char *get_name(const OrtEp *base) {
@@ -21,6 +22,10 @@ static const char *get_name(const OrtEp *base) {
 static OrtStatus *get_capability(OrtEp *base, const OrtGraph *graph,
                                  OrtEpGraphSupportInfo *support) {
     provider *self = (provider *)base;
+    /* 1.23 numbers each round's fused nodes from 0, and then fails on the names that recur. */
+    if (self->has_compiled && host_is_before(24)) {
+        return NULL;
+    }
     claim *earlier = self->claims;
     self->claims = NULL;
     OrtStatus *status = partition(&self->where, graph, support, &self->claims);
@@ -56,6 +61,7 @@ static OrtStatus *compile(OrtEp *base, const OrtGraph **graphs, const OrtNode **
                           OrtNodeComputeInfo **infos, OrtNode **context_nodes) {
     (void)context_nodes;
     provider *self = (provider *)base;
+    self->has_compiled = true;
     pool memory = {0};
     OrtStatus *status = NULL;
     for (size_t i = 0; i < count && status == NULL; i++) {

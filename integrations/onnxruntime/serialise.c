@@ -325,7 +325,7 @@ static OrtStatus *write_graph(writer *self, node_list nodes, const boundary *por
 
 static OrtStatus *write_subgraph(writer *self, const OrtGraph *graph) {
     node_list nodes;
-    boundary ports;
+    boundary ports = {0};
     FETCH(&self->memory, Graph, Nodes, graph, &nodes);
     FETCH(&self->memory, Graph, Inputs, graph, &ports.inputs);
     FETCH(&self->memory, Graph, Outputs, graph, &ports.outputs);
@@ -361,6 +361,10 @@ static OrtStatus *write_model(writer *self, const OrtGraph *graph, node_list nod
     TRY(write_opset(self, graph));
     boundary ports;
     TRY(find_boundary(&self->memory, nodes, &ports));
+    if (ports.has_hidden_input && host_is_before(27)) {
+        return fail(ORT_NOT_IMPLEMENTED, "Snug: ONNX Runtime before 1.27 would not pass a value "
+                                         "that only a body reads");
+    }
     TRY(write_graph(self, nodes, &ports, false));
     return wire_status(self->out);
 }

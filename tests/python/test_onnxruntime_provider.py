@@ -154,7 +154,8 @@ def test_a_sequence_stays_inside_or_outside(check, device):
 
 def test_attributes_of_every_kind(check):
     fill = numpy_helper.from_array(np.float32([2.5]))
-    activations = {"activations": ["LeakyRelu", "Tanh"], "activation_alpha": [0.2]}
+    activations = {"activations": ["Affine", "ScaledTanh"], "activation_alpha": [0.2, 0.7]}
+    activations["activation_beta"] = [0.1, 0.9]
     nodes = [
         node("RNN", "x w r", ["", "h"], hidden_size=4, direction="bidirectional", **activations),
         node("Shape", "h", "shape"),
@@ -203,12 +204,38 @@ def test_a_branch_with_a_foreign_node_is_left(check):
     assert sorted(check(*branching(foreign("a", "t")))) == ["If", "QuickGelu", SNUG]
 
 
+def test_an_input_that_only_a_branch_reads(check):
+    model, *requests = branching(node("Add", "a hidden", "t"))
+    model.graph.input.append(helper.make_tensor_value_info("hidden", TensorProto.FLOAT, [200]))
+    ran = check(model, *[{**inputs, "hidden": random(200)} for inputs in requests])
+    is_passed = int(onnxruntime.__version__.split(".")[1]) >= 27
+    assert sorted(ran) == ([SNUG] if is_passed else ["Add", "If", SNUG])
+
+
 def test_a_loop_is_claimed_whole(check):
     ports = {"i": (np.int64, []), "go": (np.bool_, []), "v": (np.float32, [3])}
     steps = [node("Identity", "go", "again"), node("Sin", "v", "next")]
     loop = node("Loop", ["n", "", "x"], "y", body=make_graph(steps, ports, ["again", "next"]))
     inputs = {"n": np.array(3), "x": random(3)}
     assert check(make_model([loop], inputs, ["y"]), inputs) == [SNUG]
+
+
+def test_a_scan_agrees(check):
+    ports = {"sum": (np.float32, [3]), "row": (np.float32, [3])}
+    body = make_graph([node("Add", "sum row", "next")], ports, ["next"])
+    nodes = [node("Sin", "x", "a"), node("Scan", "start a", "y", body=body, num_scan_inputs=1)]
+    inputs = {"start": random(3), "x": random(4, 3)}
+    assert SNUG in check(make_model(nodes, inputs, ["y"]), inputs)
+
+
+def test_functions_are_claimed_once_inlined(check):
+    steps = [node("Sin", "p", "q"), foreign("q", "r"), node("Cos", "r", "s")]
+    opsets = with_contrib(make_model([], {}, [])).opset_import
+    function = helper.make_function("local", "Wave", ["p"], ["s"], steps, opsets)
+    nodes = [node("Neg", "x", "a"), node("Wave", "a", "y", domain="local")]
+    inputs = {"x": random(5)}
+    model = with_contrib(make_model(nodes, inputs, ["y"], functions=[function]))
+    assert check(model, inputs) == [SNUG, "QuickGelu", SNUG]
 
 
 def test_an_initialiser_may_be_overridden(check):
