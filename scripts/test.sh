@@ -11,6 +11,8 @@ failed=0
 jobs=$(nproc)
 # Tests run side by side, so a thread that spins while it waits takes a core from another test.
 export OMP_WAIT_POLICY=passive
+# Dozens of processes import PyTorch, ONNX and Ray, which take seconds each to compile from source.
+unset PYTHONDONTWRITEBYTECODE
 
 announce() {
     echo "== $1 (at ${SECONDS}s)"
