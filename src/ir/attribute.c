@@ -107,10 +107,6 @@ sn_graph *sn_node_graph(const sn_node *node, const char *name) {
     return (sn_graph *)items_of(node, name, SN_ATTRIBUTE_GRAPH, NULL);
 }
 
-bool sn_node_is(const sn_node *node, const char *op_name) {
-    return node != NULL && strcmp(node->op->name, op_name) == 0;
-}
-
 /* The kind that a signature gives this name, or 0. */
 static char declared_kind(const char *signature, const char *name) {
     size_t length = strlen(name);

@@ -5,6 +5,8 @@
  * SN_OP_CONTROL, and Dimensions) the planner itself. */
 #pragma once
 
+#include <string.h>
+
 #include "ir/graph.h"
 
 /* What is known of a tensor when a shape rule runs. An omitted input has no dtype. */
@@ -83,7 +85,9 @@ struct sn_op {
 };
 
 /* False for NULL. */
-bool sn_node_is(const sn_node *node, const char *op_name);
+static inline bool sn_node_is(const sn_node *node, const char *op_name) {
+    return node != NULL && strcmp(node->op->name, op_name) == 0;
+}
 
 static inline bool sn_op_reads_on_host(const sn_op *op, int input) {
     return input < 32 && (op->host_inputs & SN_INPUT(input)) != 0;

@@ -37,7 +37,7 @@ static double rereads(const sn_node *node) {
     if (sn_node_is_among(node, unbounded, SN_COUNT_OF(unbounded))) {
         return INFINITY;
     }
-    return sn_node_is(node, "Resize") ? pow(4, node->inputs[0]->type.rank) : 1;
+    return sn_node_is(node, "Resize") ? pow(4, node->outputs[0]->type.rank) : 1;
 }
 
 /* Whether every input is a constant and the results are worth storing. Gives their cost. */

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "bindings.h"
-#include "support/measure.h"
 #include "support/failure.h"
+#include "support/measure.h"
 #include "support/memory.h"
 #include "support/tensor.h"
 

@@ -6,8 +6,8 @@
 
 #define SN_INDEX_ELEMENTS(X)                                                                       \
     X(count_grams)                                                                                 \
-    X(gather) X(clear) X(scatter_claim) X(scatter_claimed) X(scatter_lane) X(scatter_mean)         \
-        X(one_hot)
+    X(gather)                                                                                      \
+    X(clear) X(scatter_claim) X(scatter_claimed) X(scatter_lane) X(scatter_mean) X(one_hot)
 
 /* How a tuple of indices leads to an offset in a tensor. */
 typedef struct {

@@ -101,7 +101,7 @@ static snug_status fuse_scaling(sn_node *scaling, sn_value *picture, const sn_va
     }
     const sn_node *second = source_of(gates, type);
     const sn_node *first = is_dense_layer(second, type) ? source_of(second->inputs[0], type) : NULL;
-    if (!is_dense_layer(first, type) ||
+    if (first == NULL || !is_dense_layer(first, type) ||
         !averages_planes(source_of(first->inputs[0], type), picture)) {
         return SNUG_OK;
     }
