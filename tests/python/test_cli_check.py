@@ -59,7 +59,7 @@ def test_other_refusals_give_their_reason(snug):
     assert "absent.onnx" in snug.fails("check", "absent.onnx")
 
 
-def test_nothing_is_called_compared_that_was_not(snug):
+def test_nothing_is_called_compared_that_was_not(snug, cpu_runtime):
     model = snug.identity(np.float32, ["n"])
     report = snug.json("check", model)
     assert report["supported"] and report["comparison"] is None and "--shape" in report["reason"]

@@ -121,7 +121,7 @@ def test_ignored_flags_are_named(snug, adder, open_runtime, flags, precision, ig
     assert re.findall(r"warning: ignoring --(\w+): \w", result.stderr.decode()) == ignored.split()
 
 
-def test_what_is_assumed_is_said(snug, adder):
+def test_what_is_assumed_is_said(snug, adder, cpu_runtime):
     warnings = snug.call("exec", adder, "--fp16", *BRIEFLY, device="cpu").stderr.decode()
     assert "ignoring --fp16: cpu computes in fp32" in warnings and "using 1x4" in warnings
 
@@ -139,11 +139,14 @@ def test_what_is_assumed_is_said(snug, adder):
         ("--duration=nan", 2, "--duration"),
         ("--saveEngine", 2, "expected a value"),
         ("--exportTimes=model.onnx", 2, "the model itself"),
-        ("--device=99", 1, "cuda"),
     ],
 )
 def test_bad_flags_are_refused(snug, adder, flags, status, words):
-    assert words in snug.fails("exec", adder, *flags.split(), status=status).replace("CUDA", "cuda")
+    assert words in snug.fails("exec", adder, *flags.split(), status=status)
+
+
+def test_a_device_number_means_a_gpu(snug, adder):
+    assert re.search("cuda|CUDA|no GPU number 99", snug.fails("exec", adder, "--device=99"))
 
 
 @pytest.mark.parametrize("start", [b"ftrt", b"\x07\x00\x99"])

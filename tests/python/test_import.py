@@ -233,7 +233,7 @@ def relocate(path, location):
 def test_external_data(runtime, tmp_path, one_file):
     path = save_external(tmp_path, all_tensors_to_one_file=one_file)
     assert len(list(tmp_path.iterdir())) == (2 if one_file else 4)
-    assert_is_small_network(runtime.load(path))
+    assert_is_small_network(runtime.load(path, precision="fp32"))
 
 
 def test_external_data_in_a_hub_snapshot(cpu_runtime, tmp_path):

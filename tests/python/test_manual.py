@@ -168,6 +168,7 @@ def exists(name):
 
 
 def test_names_exist():
+    pytest.importorskip("tvm", reason="the manual names parts of snugrt.tvm, which needs it")
     pattern = r"(?:(?<![\w/])|(?<=-D))(?:snug_\w+|SNUG_\w+|snugrt(?:\.\w+)+)"
     mentioned = {(page, name) for page in PAGES for name in re.findall(pattern, read(page))}
     assert ("docs/c.md", "snug_engine_load") in mentioned
