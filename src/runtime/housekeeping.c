@@ -8,6 +8,12 @@
 /* With a scratch allocator, how soon finished work's memory goes back if no call does it. */
 #define LOAN_PERIOD_MICROSECONDS 50000
 
+/* Locked. A scratch allocator may trim from the housekeeper's own thread. */
+static bool is_releasing_elsewhere(const sn_housekeeper *keeper) {
+    return keeper->is_releasing && keeper->process == getpid() &&
+           !pthread_equal(keeper->thread, pthread_self());
+}
+
 void sn_release_idle_memory(snug_runtime *runtime) {
     sn_lock(runtime);
     for (size_t i = 0; i < runtime->lane_count; i++) {
@@ -19,6 +25,9 @@ void sn_release_idle_memory(snug_runtime *runtime) {
     }
     sn_return_loans(runtime);
     sn_buffers_trim(runtime);
+    while (is_releasing_elsewhere(&runtime->housekeeper)) {
+        sn_await_change(runtime);
+    }
     sn_unlock(runtime);
 }
 
@@ -46,6 +55,17 @@ static void make_round(snug_runtime *runtime) {
     sn_buffers_age(runtime);
 }
 
+/* Relocks. */
+static void do_chores(snug_runtime *runtime, bool is_round_due) {
+    runtime->housekeeper.is_releasing = true;
+    sn_return_loans(runtime);
+    if (is_round_due) {
+        make_round(runtime);
+    }
+    runtime->housekeeper.is_releasing = false;
+    sn_announce(runtime);
+}
+
 static void *keep_house(void *argument) {
     snug_runtime *runtime = argument;
     sn_housekeeper *keeper = &runtime->housekeeper;
@@ -54,16 +74,15 @@ static void *keep_house(void *argument) {
     sn_lock(runtime);
     while (!keeper->stopping) {
         int64_t pause = next_round - sn_now_microseconds();
-        if (pause <= 0) {
-            make_round(runtime);
-            next_round = sn_now_microseconds() + period;
-            continue;
-        }
         if (runtime->allocator.allocate != NULL) {
             pause = SN_MIN(pause, LOAN_PERIOD_MICROSECONDS);
         }
-        sn_condition_wait_for(&keeper->wake, &runtime->lock, pause);
-        sn_return_loans(runtime);
+        sn_condition_wait_for(&keeper->wake, &runtime->lock, SN_MAX(pause, 0));
+        bool is_round_due = sn_now_microseconds() >= next_round;
+        do_chores(runtime, is_round_due);
+        if (is_round_due) {
+            next_round = sn_now_microseconds() + period;
+        }
     }
     sn_unlock(runtime);
     return NULL;

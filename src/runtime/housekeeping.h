@@ -14,6 +14,7 @@ typedef struct sn_housekeeper {
     pthread_cond_t wake;
     pid_t process; /* in which the thread runs; 0 if there is none */
     int64_t timeout_ms;
+    bool is_releasing; /* what it has taken in hand is out of a trim's sight, but still held */
     bool stopping;
 } sn_housekeeper;
 

@@ -1,6 +1,7 @@
 /* Memory follows the request, and scratch is shared. */
 #include <stdio.h>
 
+#include "runtime/runtime.h"
 #include "support/rig.h"
 
 static void scratch_follows_the_shape(void **state) {
@@ -145,6 +146,25 @@ static void idle_memory_goes_back_by_itself(void **state) {
         assert_true(stats_of(model.engine).resident);
     }
     snug_engine_release(model.engine);
+    close_runtime(runtime);
+}
+
+static bool lists_a_chunk(snug_runtime *runtime) {
+    sn_lock(runtime);
+    bool lists = runtime->buffers.chunks.count > 0;
+    sn_unlock(runtime);
+    return lists;
+}
+
+static void trim_waits_for_what_the_timeout_is_releasing(void **state) {
+    snug_runtime *runtime = open_runtime(state, (snug_runtime_options){.idle_timeout_ms = 4});
+    for (int round = 0; round < 10; round++) {
+        snug_runtime_free(runtime, upload(runtime, NULL, 256 * PAGE), NULL);
+        while (lists_a_chunk(runtime)) {
+        }
+        snug_runtime_trim(runtime);
+        assert_int_equal(memory_of(runtime).total, 0);
+    }
     close_runtime(runtime);
 }
 
@@ -360,6 +380,7 @@ int main(void) {
         ON_TEST_DEVICE(streams_that_share_a_lane_take_turns),
         ON_TEST_DEVICE(a_lane_that_keeps_growing_keeps_few_handles),
         ON_BOTH_DEVICES(idle_memory_goes_back_by_itself),
+        ON_BOTH_DEVICES(trim_waits_for_what_the_timeout_is_releasing),
         ON_BOTH_DEVICES(small_requests_do_not_keep_a_large_lane),
         ON_BOTH_DEVICES(a_caller_may_supply_the_scratch),
         ON_TEST_DEVICE(scratch_in_host_memory_is_refused),
