@@ -12,6 +12,7 @@
 #include "libfuzzer.h"
 #include "protocol/numbers.h"
 #include "protocol/request.h"
+#include "support/tensor.h"
 
 #define MAX_BODY ((size_t)256 << 10)
 
@@ -36,7 +37,7 @@ static void check_round_trip(const snug_tensor *tensor) {
     for (size_t i = 0; i < bytes_of(tensor) / snug_dtype_size(tensor->dtype); i++) {
         size_t size = snug_dtype_size(tensor->dtype);
         require(memcmp((char *)tensor->data + i * size, (char *)again.data + i * size, size) == 0 ||
-                    (isnan(element_value(tensor, i)) && isnan(element_value(&again, i))),
+                    (isnan(get_element(tensor, i)) && isnan(get_element(&again, i))),
                 "the same elements back");
     }
     free(again.data);
