@@ -118,18 +118,24 @@ static bool encode_integer(double value, snug_dtype dtype, uint64_t *bits) {
 }
 
 double get_element(const snug_tensor *tensor, size_t index) {
+    uint64_t bits = get_bits(tensor, index);
     switch (tensor->dtype) {
-    case SNUG_FLOAT32:
-        return ((const float *)tensor->data)[index];
-    case SNUG_FLOAT64:
-        return ((const double *)tensor->data)[index];
+    case SNUG_FLOAT32: {
+        float single;
+        memcpy(&single, &bits, sizeof single);
+        return single;
+    }
+    case SNUG_FLOAT64: {
+        double value;
+        memcpy(&value, &bits, sizeof value);
+        return value;
+    }
     case SNUG_FLOAT16:
-        return widen(((const uint16_t *)tensor->data)[index], FLOAT16_FRACTION_BITS);
+        return widen((uint16_t)bits, FLOAT16_FRACTION_BITS);
     case SNUG_BFLOAT16:
-        return widen(((const uint16_t *)tensor->data)[index], BFLOAT16_FRACTION_BITS);
+        return widen((uint16_t)bits, BFLOAT16_FRACTION_BITS);
     default:
-        return is_signed(tensor->dtype) ? (double)(int64_t)get_bits(tensor, index)
-                                        : (double)get_bits(tensor, index);
+        return is_signed(tensor->dtype) ? (double)(int64_t)bits : (double)bits;
     }
 }
 

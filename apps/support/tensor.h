@@ -1,4 +1,4 @@
-/* Sizes and elements of dense host tensors. */
+/* Sizes and elements of dense host tensors, at any alignment. */
 #ifndef SNUG_SUPPORT_TENSOR_H
 #define SNUG_SUPPORT_TENSOR_H
 
