@@ -1,5 +1,6 @@
 """The installed prefix, the library's exports, and what a build says of missing packages."""
 
+import re
 import shlex
 import shutil
 
@@ -72,6 +73,16 @@ def test_the_symbol_check_names_what_differs(libraries, tmp_path):
     run("scripts/symbols.sh", "--update", cwd=tmp_path)
     unexported = call(*check, cwd=tmp_path)
     assert unexported.returncode == 1 and "\n-snug_novel\n" in unexported.stdout
+
+
+def test_the_docker_context_holds_what_is_configured_and_installed(tmp_path):
+    for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
+        (tmp_path / name).symlink_to(ROOT / name)
+    run("cmake", "-S.", "-Bout", "-GNinja", "-DSNUG_CUDA=OFF", cwd=tmp_path)
+    rules = (tmp_path / "out" / "cmake_install.cmake").read_text()
+    copied = re.findall(rf'FILES "{re.escape(str(tmp_path))}/(?!out/)([^"]+)"', rules)
+    assert "LICENSE" in copied
+    assert [name for name in copied if not (tmp_path / name).exists()] == []
 
 
 def configuration_error(folder, *options):
