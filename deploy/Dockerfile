@@ -9,7 +9,7 @@ FROM nvidia/cuda:${CUDA_VERSION}-cudnn-devel-ubuntu24.04 AS build
 # hadolint ignore=DL3008
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        build-essential cmake ninja-build pkg-config libdlpack-dev libdnnl-dev libexif-dev \
+        build-essential cmake ninja-build pkg-config libdnnl-dev libexif-dev \
         libjansson-dev libjpeg-dev libmicrohttpd-dev libpng-dev libxxhash-dev zlib1g-dev \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
