@@ -1,12 +1,18 @@
 # The short way in: each target installs what it needs. CMakeLists.txt is the build itself.
 .PHONY: all demo test wheel symbols bench-setup clean
 
+BUILD = scripts/build.sh build -DSNUG_PYTHON=ON -USNUG_CUDA_ARCHITECTURES
+
 all:
 	scripts/setup.sh build
-	scripts/build.sh build -DSNUG_PYTHON=ON -USNUG_CUDA_ARCHITECTURES
+	$(BUILD)
 
-demo: all
-	scripts/setup.sh demo
+# The GPU's kernels are most of the build, so without a GPU the demo leaves them out. The setting is
+# then forgotten, so that a later build has them.
+demo:
+	scripts/setup.sh build demo
+	if nvidia-smi -L >/dev/null 2>&1; then $(BUILD); else \
+	    $(BUILD) -DSNUG_CUDA=OFF && sed -i '/^SNUG_CUDA:/s/=OFF/=AUTO/' build/CMakeCache.txt; fi
 	. scripts/environment.sh && python examples/demo.py --snug build/snug --folder build/demo
 
 test:
