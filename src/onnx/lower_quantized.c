@@ -85,7 +85,47 @@ typedef struct factors {
     sn_value *left, *left_zero, *right, *right_zero;
 } factors;
 
+/* float32 holds every whole number up to 2^24, so it sums this many products of a digit and a
+ * centred byte exactly, in any order. */
+#define BASE 16
+#define LONGEST_REAL_SUM ((1 << 24) / (BASE * UINT8_MAX))
+
+static bool is_short_matrix(const sn_value *value) {
+    return value->is_constant && value->type.rank == 2 && value->type.dims[0] <= LONGEST_REAL_SUM &&
+           snug_dtype_size(value->type.dtype) == 1;
+}
+
+static sn_value *pinned(sn_value *value) {
+    if (value != NULL) {
+        value->producer->pinned = true;
+    }
+    return value;
+}
+
+/* Only reals have fast kernels. The left factor's two digits are stacked to share one product. */
+static sn_value *product_by_digits(sn_onnx_draft *draft, factors given) {
+    sn_value *left = centred(draft, given.left, given.left_zero, -2, SNUG_FLOAT32);
+    sn_value *right = centred(draft, given.right, given.right_zero, -1, SNUG_FLOAT32);
+    sn_value *base = sn_draft_float(draft, BASE);
+    left = SN_APPLY(draft, "Unsqueeze", left, sn_draft_int(draft, 0));
+    sn_value *high =
+        SN_APPLY(draft, "Floor", SN_APPLY(draft, "Mul", left, sn_draft_float(draft, 1.0f / BASE)));
+    sn_value *low = SN_APPLY(draft, "Sub", left, SN_APPLY(draft, "Mul", high, base));
+    sn_value *digits = sn_draft_with_int(draft, SN_APPLY(draft, "Concat", high, low), "axis", 0);
+    sn_value *sums = pinned(SN_APPLY(draft, "MatMul", digits, right));
+    sn_value *parts[2];
+    for (int i = 0; i < 2; i++) {
+        parts[i] = pinned(SN_APPLY(draft, "Gather", sums, sn_draft_scalar(draft, i)));
+        parts[i] = pinned(sn_draft_cast(draft, parts[i], SNUG_INT32));
+    }
+    sn_value *weight = sn_draft_constant(draft, SNUG_INT32, 0, &(int32_t){BASE}, 1);
+    return SN_APPLY(draft, "Add", SN_APPLY(draft, "Mul", parts[0], weight), parts[1]);
+}
+
 static sn_value *integer_product(sn_onnx_draft *draft, factors given) {
+    if (is_short_matrix(given.right)) {
+        return product_by_digits(draft, given);
+    }
     sn_value *left = centred(draft, given.left, given.left_zero, -2, SNUG_INT32);
     return SN_APPLY(draft, "MatMul", left,
                     centred(draft, given.right, given.right_zero, -1, SNUG_INT32));

@@ -5,7 +5,7 @@ import pytest
 
 import snugrt
 from net import Net, both_precisions, table
-from support import load, node_model, random
+from support import load, make_model, node, node_model, random
 
 SIZES = [{"N": 1, "H": 4, "W": 4}, {"N": 2, "H": 5, "W": 9}]
 
@@ -71,6 +71,26 @@ def test_integer_products(runtime):
     right = [weights, scales(net, 7), weight_zeros]
     y = net.add("QLinearMatMul", steps, scale, zero, *right, np.float32(0.9), np.uint8(128))
     net.check(runtime, [scale, zero, sums, y], SIZES)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16", "bf16"])
+@pytest.mark.parametrize("length", [5, 4112, 9001])
+def test_integer_products_are_exact_at_the_extremes(runtime, precision, length):
+    """Short sums run on the kernels for reals, whose precision must not show."""
+    generator = np.random.default_rng(0)
+    weights = generator.integers(-128, 128, (length, 8), np.int8)
+    weights[:, 0] = 127
+    nodes = [node("MatMulInteger", "x w zero low", "y")]
+    inputs = {"x": (np.uint8, ["n", length]), "zero": (np.uint8, [])}
+    model = make_model(nodes, inputs, "y", {"w": weights, "low": np.int8(-128)})
+    engine = load(runtime, model, precision)
+    assert ("float32" in engine.dump()) == (length <= 4112)
+    x = generator.integers(0, 256, (3, length), np.uint8)
+    x[:2] = [[0], [255]]
+    for zero in (0, 131, 255):
+        exact = (x.astype(np.int64) - zero) @ (weights.astype(np.int64) + 128)
+        found = engine.run({"x": x, "zero": np.array(zero, np.uint8)})["y"]
+        np.testing.assert_array_equal(found, exact)
 
 
 def test_scales_that_do_not_fit(runtime):
