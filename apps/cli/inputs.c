@@ -121,5 +121,17 @@ bool adopt_files(const model *loaded, const snug_tensor *files, request asked) {
             *shape = files[i].shape;
         }
     }
+    follow_named_axes(loaded, asked);
     return true;
+}
+
+bool fail_with_made_up(const model *loaded, const snug_tensor *files) {
+    for (size_t i = 0; i < loaded->info.input_count; i++) {
+        const snug_port *input = &loaded->inputs[i];
+        if (files[i].data == NULL && (input->dtype == SNUG_INT32 || input->dtype == SNUG_INT64)) {
+            return fail("%s; '%s' was filled with ones: if its values matter, give --input %s=FILE",
+                        format("%s", failure_cause()), input->name, input->name);
+        }
+    }
+    return false;
 }

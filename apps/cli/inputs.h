@@ -8,7 +8,11 @@
  * NULL where no file was named. */
 bool read_inputs(const model *loaded, const options *given, snug_tensor **tensors);
 
-/* A file decides its input's shape in the request, so --shape must not. */
+/* A file decides its input's shape in the request, so --shape must not. Inputs that are still
+ * undecided then follow their named axes. */
 bool adopt_files(const model *loaded, const snug_tensor *files, request asked);
+
+/* Adds to a run's failure that an integer input was made up, if one was. Always false. */
+bool fail_with_made_up(const model *loaded, const snug_tensor *files);
 
 #endif

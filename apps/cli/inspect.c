@@ -52,6 +52,7 @@ static bool measure_shapes(const model *loaded, const options *given, findings *
     }
     found->shapes = keep(allocate(found->shape_count, sizeof *found->shapes));
     for (size_t i = 0; i < found->shape_count; i++) {
+        follow_named_axes(loaded, requests[i]);
         TRY(measure_need(loaded, requests[i], &found->shapes[i]));
         TRY(measure_bounds(loaded, &found->shapes[i]));
     }

@@ -116,6 +116,9 @@ static bool answer_without_command(const char *word) {
         print_overview();
         return true;
     }
+    if (strstr(word, "--onnx") == word || strstr(word, "--loadEngine") == word) {
+        return misuse("trtexec's flags need a command before them: snug exec %s", word);
+    }
     const char *names = commands[0].name;
     for (size_t i = 1; i < COUNT_OF(commands); i++) {
         names =

@@ -163,6 +163,38 @@ bool read_requests(const model *loaded, const text_list *texts, request **reques
     return true;
 }
 
+/* The size of the first decided axis of this name, or -1. */
+static int64_t size_named(const model *loaded, request asked, const char *name) {
+    for (size_t i = 0; name != NULL && strcmp(name, "?") != 0 && i < loaded->info.input_count;
+         i++) {
+        const snug_port *input = &loaded->inputs[i];
+        const snug_shape *shape = &asked.shapes[i].shape;
+        for (int axis = 0; shape->rank == input->shape.rank && axis < shape->rank; axis++) {
+            if (input->dim_names[axis] != NULL && strcmp(input->dim_names[axis], name) == 0) {
+                return shape->dims[axis];
+            }
+        }
+    }
+    return -1;
+}
+
+void follow_named_axes(const model *loaded, request asked) {
+    for (size_t i = 0; i < loaded->info.input_count; i++) {
+        const snug_port *input = &loaded->inputs[i];
+        snug_shape shape = input->shape;
+        bool follows = asked.shapes[i].shape.rank < 0;
+        for (int axis = 0; follows && axis < shape.rank; axis++) {
+            if (shape.dims[axis] < 0) {
+                shape.dims[axis] = size_named(loaded, asked, input->dim_names[axis]);
+                follows = shape.dims[axis] >= 0;
+            }
+        }
+        if (follows) {
+            asked.shapes[i].shape = shape;
+        }
+    }
+}
+
 bool check_decided(const model *loaded, request asked) {
     for (size_t i = 0; i < loaded->info.input_count; i++) {
         const snug_port *input = &loaded->inputs[i];

@@ -48,6 +48,9 @@ request usual_request(const model *loaded);
  * starts the next request, in which the others keep their shapes. */
 bool read_requests(const model *loaded, const text_list *texts, request **requests, size_t *count);
 
+/* Decides each input whose varying axes all have names that a decided input has too. */
+void follow_named_axes(const model *loaded, request asked);
+
 /* Fails with advice if an input's shape is undecided. */
 bool check_decided(const model *loaded, request asked);
 

@@ -299,6 +299,14 @@ static bool read_operand(command_bit command, const char *text, options *given) 
     return true;
 }
 
+/* Those who come from trtexec type a precision as a flag of its own. */
+static bool refuse_option(command_bit command, const char *word) {
+    bool is_precision =
+        command != FOR_CACHE && (strcmp(word, "--fp16") == 0 || strcmp(word, "--bf16") == 0);
+    return misuse("unknown option '%s'%s", word,
+                  is_precision ? format(": use --precision %s", word + 2) : "");
+}
+
 /* Acts on one result of getopt_long. */
 static bool read_argument(command_bit command, int code, char **arguments, options *given) {
     switch (code) {
@@ -316,8 +324,7 @@ static bool read_argument(command_bit command, int code, char **arguments, optio
         if (optopt >= FIRST_FLAG) {
             return misuse("--%s takes no value", flags[optopt - FIRST_FLAG].name);
         }
-        return misuse("unknown option '%s'",
-                      optopt != 0 ? format("-%c", optopt) : arguments[optind - 1]);
+        return refuse_option(command, optopt != 0 ? format("-%c", optopt) : arguments[optind - 1]);
     default: {
         const flag *rule = &flags[code - FIRST_FLAG];
         return rule->read(rule, optarg, (char *)given + rule->offset) ||

@@ -191,6 +191,19 @@ snug_status sn_set_precision(sn_model *model, const sn_pass_options *options) {
     return retype(model, options->precision == SNUG_PRECISION_FP16 ? SNUG_FLOAT16 : SNUG_BFLOAT16);
 }
 
+/* An If, Loop or Scan computes nothing itself, so to pin one is to pin all that it holds. */
+static snug_status pin_bodies(sn_node *node, void *user) {
+    (void)user;
+    for (const sn_attribute *at = node->attributes; node->pinned && at != NULL; at = at->next) {
+        if (at->kind == SN_ATTRIBUTE_GRAPH) {
+            SN_FOR_EACH_NODE (inner, sn_node_graph(node, at->name)) {
+                inner->pinned = true;
+            }
+        }
+    }
+    return SNUG_OK;
+}
+
 snug_status sn_pin_nodes(sn_model *model, const sn_pass_options *options) {
     for (size_t i = 0; i < options->fp32_node_count; i++) {
         const char *name = options->fp32_nodes[i];
@@ -208,5 +221,5 @@ snug_status sn_pin_nodes(sn_model *model, const sn_pass_options *options) {
                            name);
         }
     }
-    return SNUG_OK;
+    return sn_visit_nodes(model, pin_bodies, NULL);
 }

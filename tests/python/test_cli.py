@@ -55,6 +55,8 @@ def test_version_and_help(snug):
         ("run", "expected a model"),
         ("run m n", "expected one model"),
         ("run m --colour", "unknown option '--colour'"),
+        ("run m --fp16", "unknown option '--fp16': use --precision fp16"),
+        ("--onnx=m --fp16", "snug exec --onnx=m"),
         ("run m -x", "unknown option '-x'"),
         ("run m --json", "unknown option '--json'"),
         ("run m --input", "--input needs a value"),
@@ -317,6 +319,10 @@ def test_loop_limit(snug):
     snug("run", model, *flags, "--loop-limit", 5, "--output-dir", "out")
     assert np.load(snug.folder / "out" / "y.npy") == 6
     assert "limit" in snug.fails("run", model, *flags, "--loop-limit", 4)
+
+
+def test_serving_one_file_asks_for_its_folder(snug):
+    assert "put the model in a folder" in snug.fails("serve", network(snug))
 
 
 def test_fp32_nodes_are_named_one_by_one(snug):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from program import snug as snug
-from support import TOLERANCES, node, random
+from support import TOLERANCES, make_graph, node, random
 
 WIDTH = 16
 X = {"x": (np.float32, [8, WIDTH])}
@@ -50,7 +50,8 @@ def test_every_missing_operator_is_named(snug):
     assert (result.returncode, report["supported"], result.stderr.count(b"\n")) == (1, False, 1)
     counts = {item["name"]: item["nodes"] for item in report["unsupported_operators"]}
     assert counts == {f"acme.{name}": 1 + (name == names[0]) for name in names}
-    assert f"acme.{names[-1]}, in 1 node" in snug.call("check", model).stdout.decode()
+    text = snug.call("check", model).stdout.decode()
+    assert f"acme.{names[-1]}, in 1 node" in text and "ONNX Runtime's provider" in text
 
 
 def test_other_refusals_give_their_reason(snug):
@@ -134,3 +135,47 @@ def test_a_nan_that_fp32_has_too_is_no_parting(snug, half):
     model = layers(snug, [1, 1], tail=[node("Neg", "r1", "n"), node("Sqrt", "n", "y")], outputs="y")
     found = check(snug, model, half)
     assert found["agrees"] and found["outputs"][0]["fp32_overflows"] == 8 * WIDTH
+
+
+@pytest.mark.parametrize("op", ["If", "Loop"])
+def test_pinning_a_branch_or_a_loop_mends_an_overflow_deep_inside(snug, half, op):
+    steps = [node("MatMul", "x w", "a"), node("Relu", "a", "b"), node("MatMul", "b w", "c")]
+
+    def branch(condition, output, nodes, result):
+        other = make_graph([node("Neg", "x", f"no_{output}")], {}, f"no_{output}")
+        taken = make_graph(nodes, {}, result)
+        return node("If", condition, output, then_branch=taken, else_branch=other)
+
+    inner = branch("go", "d", steps, "c")
+    if op == "If":
+        outer = branch("go", "y", [inner], "d")
+    else:
+        counted = {"i": (np.int64, []), "on": (np.bool_, [])}
+        body = make_graph([node("Identity", "on", "again"), inner], counted, "again d")
+        outer = node("Loop", ["twice", ""], "y", body=body)
+    constants = {"w": np.full((WIDTH, WIDTH), 300, np.float32), "twice": np.int64(2)}
+    found = check(snug, snug.model([outer], X | {"go": (np.bool_, [])}, "y", constants), half)
+    assert (found["first"]["op"], found["fp32_nodes"]) == (op, ["y"])
+
+
+def test_a_failure_says_which_input_was_made_up(snug):
+    inputs = {"x": (np.float32, [1]), "place": (np.int64, [])}
+    model = snug.model([node("Gather", "x place", "y")], inputs, "y")
+    assert "'place' was filled with ones" in snug.fails("check", model)
+    assert "ones" not in snug.fails("check", model, "--input", "place=" + snug.array(np.int64(1)))
+
+
+def test_axes_of_one_name_need_one_shape(snug):
+    inputs = {"x": (np.float32, ["n", "t"]), "mask": (np.float32, ["n", 1, "t"])}
+    model = snug.model([node("Add", "x mask", "y")], inputs, "y")
+    for command in ("check", "inspect"):
+        assert "x=2x5 mask=2x1x5" in snug(command, model, "--shape", "x=2x5")
+    assert "mask=3x1x4" in snug("check", model, "--input", "x=" + snug.array(random(3, 4)))
+    assert "mask=1x1x1" in snug("check", model, "--shape", "x=2x5,mask=1x1x1")
+    assert "mask=2x1x5" in snug("exec", model, "--shapes=x:2x5", "--duration=0", "--warmUp=0")
+    text = snug("bench", model, "--shape", "x=2x5", "--shape", "x=3x7", "--runs", 1)
+    assert "mask=2x1x5" in text and "mask=3x1x7" in text
+
+    unnamed = dict.fromkeys(inputs, (np.float32, [None]))
+    model = snug.model([node("Add", "x mask", "y")], unnamed, "y")
+    assert "--shape mask=" in snug.fails("bench", model, "--shape", "x=2")

@@ -45,6 +45,9 @@ static bool report_unsupported(const options *given, const snug_survey *survey) 
                                                  (json_int_t)op->node_count));
     }
     if (names != NULL) {
+        add_row(&rows, "hint",
+                "export the model without them, or use Snug as ONNX Runtime's provider, which "
+                "leaves them to ONNX Runtime");
         record_failure(STATUS_FAILURE, "%s: unsupported operators: %s", given->operand, names);
     }
     print_report(given, &rows,
@@ -159,9 +162,10 @@ static bool report_supported(const options *given, const trial *setting, const f
                 found->first != NULL ? format(" at node '%s'", found->first->node) : "");
 }
 
-static bool run_and_compare(const options *given, const trial *setting) {
+static bool run_and_compare(const options *given, const trial *setting, const snug_tensor *files) {
     const model *loaded = setting->loaded;
-    TRY(succeeds(snug_context_run(loaded->context)));
+    snug_status status = snug_context_run(loaded->context);
+    TRY(succeeds(status) || (status == SNUG_INVALID_ARGUMENT && fail_with_made_up(loaded, files)));
     if (loaded->info.precision == SNUG_PRECISION_FP32) {
         snug_precision wanted = given->engine.precision;
         bool lacks = wanted != SNUG_PRECISION_DEFAULT && wanted != SNUG_PRECISION_FP32;
@@ -195,7 +199,7 @@ static bool check_loaded(const options *given, trial *setting) {
     bindings held;
     bool done = bind_tensors(loaded, files, setting->asked, false, &held);
     setting->inputs = held.on_host;
-    done = done && run_and_compare(given, setting);
+    done = done && run_and_compare(given, setting, files);
     release_bindings(loaded, &held);
     return done;
 }

@@ -158,9 +158,12 @@ bool read_trtexec_request(const model *loaded, const trtexec_options *theirs, re
     TRY(read_shapes(loaded, "--shapes", theirs->shapes, &run));
     *asked = usual_request(loaded);
     for (size_t i = 0; i < loaded->info.input_count; i++) {
+        asked->shapes[i].shape = either(run[i], asked->shapes[i].shape);
+    }
+    follow_named_axes(loaded, *asked);
+    for (size_t i = 0; i < loaded->info.input_count; i++) {
         const snug_port *input = &loaded->inputs[i];
         snug_shape *shape = &asked->shapes[i].shape;
-        *shape = either(run[i], *shape);
         if (shape->rank < 0 && !theirs->skip_inference) {
             TRY(input->shape.rank >= 0 ||
                 fail("input '%s' may have any rank: give --shapes", input->name));
