@@ -30,7 +30,7 @@ static void compare_elements(const snug_tensor *fp32, const snug_tensor *trial,
         double expected = get_element(fp32, i);
         double actual = get_element(trial, i);
         if (!are_real) {
-            unequal += expected != actual;
+            unequal += get_bits(fp32, i) != get_bits(trial, i);
         } else if (isfinite(expected) && isfinite(actual)) {
             distance += (actual - expected) / scale * ((actual - expected) / scale);
             norm += expected / scale * (expected / scale);
