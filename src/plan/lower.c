@@ -234,7 +234,7 @@ snug_status sn_lower_node(sn_tracer *tracer, const sn_node *node, sn_slot **slot
     if (slots[0] != NULL && (node->op->flags & SN_OP_RESHAPES)) {
         return lower_reshape(tracer, node->outputs[0], slots[0], &types[0]);
     }
-    if (node->op->view != NULL) {
+    if (slots[0] != NULL && node->op->view != NULL) {
         return lower_views(tracer, node, slots, types);
     }
     return lower_step(tracer, node, slots, types);
