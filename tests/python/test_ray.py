@@ -33,6 +33,8 @@ def private_environment(home):
         "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
         # On Linux too, this gives nodes the loopback address in place of the route to 8.8.8.8.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Serve's own threads would connect again while the cluster is being shut down.
+        "RAY_ENABLE_AUTO_CONNECT": "0",
         "RAY_enable_metrics_collection": "0",
         "RAY_memory_monitor_refresh_ms": "0",
         # ONNX Runtime, which support.py imports, would report to Microsoft.
