@@ -110,6 +110,10 @@ typedef struct sn_kernel_class {
      * value, and records the best with the device, where later calls of `plan` find it. */
     snug_status (*tune)(const sn_step *step, const sn_frame *frame, void *workspace,
                         size_t workspace_size);
+
+    /* May be NULL. Does now whatever would hold up running requests if the first `tune` did it.
+     * A failure is left for `tune` to meet. */
+    void (*ready_tuning)(const sn_kernel *kernel);
 } sn_kernel_class;
 
 static inline bool sn_step_has_input(const sn_step *step, int index) {

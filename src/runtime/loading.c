@@ -100,9 +100,24 @@ static snug_status assemble(snug_engine *engine, sn_progress *progress) {
     return SNUG_OK;
 }
 
+/* Where the engine came from the cache, the driver will have cached its part too, and loading
+ * stays quick. */
+static void ready_tuning(const snug_engine *engine) {
+    if (engine->was_cached || engine->options.no_tuning || engine->options.deterministic) {
+        return;
+    }
+    for (size_t i = 0; i < engine->program->model->nodes.count; i++) {
+        const sn_kernel *kernel = engine->program->kernels[i];
+        if (kernel != NULL && kernel->kind->ready_tuning != NULL) {
+            kernel->kind->ready_tuning(kernel);
+        }
+    }
+}
+
 static snug_status build(snug_engine *engine, bool for_a_run) {
     sn_progress progress = {engine->options.progress, engine->options.progress_user, 0};
     SN_TRY(engine->program == NULL ? assemble(engine, &progress) : SNUG_OK);
+    ready_tuning(engine);
     SN_TRY(sn_tune_profiles(engine, !for_a_run, &progress));
     SN_TRY(sn_report(&progress, "done", 1));
     engine->built = true;

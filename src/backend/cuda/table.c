@@ -70,6 +70,12 @@ static snug_status tune(const sn_step *step, const sn_frame *frame, void *worksp
     return status;
 }
 
+static void ready_tuning(const sn_kernel *kernel) {
+    sn_cuda_scope scope = sn_cuda_enter(kernel->device);
+    sn_cuda_class_of(kernel)->ready_tuning(kernel);
+    sn_cuda_leave(scope);
+}
+
 static void fill_rows(void) {
     for (size_t i = 0; i < SN_COUNT_OF(classes); i++) {
         const sn_kernel_class *declared = classes[i];
@@ -82,6 +88,7 @@ static void fill_rows(void) {
         wrapper->release_step = declared->release_step != NULL ? release_step : NULL;
         wrapper->launch = launch;
         wrapper->tune = declared->tune != NULL ? tune : NULL;
+        wrapper->ready_tuning = declared->ready_tuning != NULL ? ready_tuning : NULL;
         sn_cuda_kernel_table[i] = wrapper;
     }
 }

@@ -1,4 +1,5 @@
 /* The kernel class of Conv and ConvTranspose. It computes in the output's dtype. */
+#include "backend/cuda/layers/cudnn.h"
 #include "backend/cuda/layers/layers.h"
 #include "backend/cuda/layers/stem.h"
 #include "ops/conv/window.h"
@@ -207,6 +208,12 @@ static snug_status plan(sn_step *step) {
     return status == SNUG_OK ? sn_layer_end(step, NULL) : status;
 }
 
+/* cudnnCreate has the driver compile some PTX, which blocks every launch meanwhile. */
+static void ready_tuning(const sn_kernel *kernel) {
+    snug_status status = sn_cudnn_open(sn_cuda(kernel->device));
+    (void)status;
+}
+
 const sn_kernel_class sn_cuda_convolution_layer = {
     .name = "convolution",
     .accepts = accepts,
@@ -217,4 +224,5 @@ const sn_kernel_class sn_cuda_convolution_layer = {
     .release_step = sn_layer_release_step,
     .launch = sn_layer_launch,
     .tune = sn_layer_tune,
+    .ready_tuning = ready_tuning,
 };
