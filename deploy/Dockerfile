@@ -28,7 +28,7 @@ RUN apt-get update \
     && install -d /mnt/models \
     && install -d -o snug -g snug /var/cache/snug
 COPY --from=build /opt/snug /opt/snug
-ENV PATH=/opt/snug/bin:$PATH SNUG_CACHE_DIR=/var/cache/snug
+ENV PATH=/opt/snug/bin:$PATH SNUG_CACHE_DIR=/var/cache/snug CUDA_CACHE_PATH=/var/cache/snug/driver
 # A number, so that Kubernetes can see that it is not root.
 USER 10001
 EXPOSE 8000
