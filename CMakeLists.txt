@@ -61,12 +61,12 @@ target_include_directories(snug_common PUBLIC include src)
 target_link_libraries(snug_common PUBLIC Threads::Threads m)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-     src/onnx/*.c src/passes/*.c src/engine/*.c src/plan/*.c src/runtime/*.c)
+     src/onnx/*.c src/passes/*.c src/compile/*.c src/store/*.c src/plan/*.c src/runtime/*.c)
 
 # Cache keys cover the code itself, so that no build reads what another one compiled.
 file(GLOB_RECURSE digested CONFIGURE_DEPENDS src/*.c src/*.h src/*.cu src/*.cuh include/*.h)
 set(digest_header ${PROJECT_BINARY_DIR}/generated/source_digest.h)
-set(digest_script ${PROJECT_SOURCE_DIR}/src/engine/source_digest.cmake)
+set(digest_script ${PROJECT_SOURCE_DIR}/src/store/source_digest.cmake)
 add_custom_command(OUTPUT ${digest_header} DEPENDS ${digested} ${digest_script} VERBATIM
                    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DHEADER=${digest_header}
                            -P ${digest_script})

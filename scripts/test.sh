@@ -104,13 +104,10 @@ check "build with ASan and UBSan" \
     build_quietly build-asan -DSNUG_SANITIZE=address,undefined -DSNUG_CUDA=OFF -DSNUG_PYTHON=ON
 suite "C tests under ASan and UBSan" run_ctest build-asan
 SNUG_PROGRAM=$PWD/build-asan/snug suite "program under ASan and UBSan" \
-    run_pytest tests/python/test_cli*.py tests/python/test_faults.py \
-    tests/python/test_serve*.py
-suite "Python tests under ASan and UBSan" \
-    run_pytest_sanitized --ignore-glob '*/test_cli*.py' --ignore-glob '*/test_serve*.py' \
-    --ignore tests/python/test_manual.py --ignore tests/python/test_tvm.py \
-    --ignore tests/python/test_fleet.py \
-    --ignore tests/python/test_faults.py --ignore tests/python/test_ops_dynamo.py
+    run_pytest tests/python/{cli,server,store/test_faults.py}
+suite "Python tests under ASan and UBSan" run_pytest_sanitized \
+    --ignore=tests/python/{cli,server,store/test_faults.py,ops/test_dynamo.py} \
+    --ignore=tests/python/{project/test_manual.py,project/test_fleet.py,integrations/test_tvm.py}
 
 check "build with TSan" \
     build_quietly build-tsan -DSNUG_SANITIZE=thread -DSNUG_CUDA=OFF -DSNUG_CPU=OFF -DSNUG_CLI=OFF

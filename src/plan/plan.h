@@ -9,7 +9,7 @@
  * Plans are immutable, hold no device memory, and may be made and run from many threads. */
 #pragma once
 
-#include "engine/program.h"
+#include "compile/program.h"
 
 typedef enum sn_effort {
     SN_EFFORT_QUICK,    /* for a first sight */

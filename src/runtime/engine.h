@@ -1,9 +1,9 @@
 /* An engine: a program, its weights, its profiles and its plans. */
 #pragma once
 
-#include "engine/build.h"
 #include "runtime/lease.h"
 #include "runtime/plans.h"
+#include "store/build.h"
 
 typedef struct sn_counters {
     atomic_uint_fast64_t runs;

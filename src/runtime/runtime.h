@@ -8,7 +8,6 @@
 
 #include <pthread.h>
 
-#include "engine/cache.h"
 #include "runtime/arguments.h"
 #include "runtime/background.h"
 #include "runtime/buffers.h"
@@ -19,6 +18,7 @@
 #include "runtime/replay.h"
 #include "runtime/residency.h"
 #include "runtime/workers.h"
+#include "store/cache.h"
 
 typedef enum sn_account {
     SN_ACCOUNT_WEIGHTS,

@@ -1,9 +1,9 @@
 /* Says what a model holds, without a device: an inventory, less what folding makes needless. */
 #include <string.h>
 
-#include "engine/source.h"
 #include "passes/pipeline.h"
 #include "runtime/arguments.h"
+#include "store/source.h"
 
 #define LEFT_OUT SIZE_MAX
 

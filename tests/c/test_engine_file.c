@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/extras.h"
-#include "engine/source.h"
+#include "store/source.h"
 #include "support/model.h"
 #include "support/rig.h"
 

@@ -1,9 +1,9 @@
 /* Reads a snapshot. Its checksum has been verified, so only its framing is checked again. */
 #include <string.h>
 
-#include "engine/snapshot.h"
 #include "ir/dim_table.h"
 #include "ops/registry.h"
+#include "store/snapshot.h"
 
 typedef struct reader {
     sn_blob *content;

@@ -1,5 +1,5 @@
 /* Compiles a model for a device: runs the passes, picks kernels, and packs the weights. */
-#include "engine/program.h"
+#include "compile/program.h"
 
 #include <string.h>
 

@@ -1,14 +1,14 @@
 /* Opens a model, and remembers enough to save it later without holding its bytes: the digest of
  * the file and of each piece of external data. Saving reads them again and compares. */
-#include "engine/source.h"
+#include "store/source.h"
 
 #include <string.h>
 #include <sys/stat.h>
 
-#include "engine/file.h"
-#include "engine/file_folder.h"
-#include "engine/file_kind.h"
 #include "onnx/import.h"
+#include "store/file.h"
+#include "store/file_folder.h"
+#include "store/file_kind.h"
 
 typedef struct external_record {
     const char *location;

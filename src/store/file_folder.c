@@ -3,7 +3,7 @@
  * A location is refused if it is absolute, has a ".." in it, or leads outside once its links are
  * followed. A Hugging Face snapshot is the one exception: its files are all links into a folder
  * named "blobs", so when the model file leads there, its data may too. */
-#include "engine/file_folder.h"
+#include "store/file_folder.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 /* From a source to a program: out of the cache, or compiled and then put there. */
 #pragma once
 
-#include "engine/cache.h"
-#include "engine/program.h"
-#include "engine/source.h"
+#include "compile/program.h"
+#include "store/cache.h"
+#include "store/source.h"
 
 typedef struct sn_build {
     sn_device *device;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "engine/image.h"
-#include "engine/progress.h"
+#include "compile/image.h"
+#include "compile/progress.h"
 
 typedef struct sn_program_options {
     snug_precision precision;

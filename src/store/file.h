@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
-#include "engine/source.h"
+#include "store/source.h"
 
 /* A piece of external data, under the name by which the model asks for it. */
 typedef struct sn_external_piece {

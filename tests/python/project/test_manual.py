@@ -160,7 +160,7 @@ def exists(name):
         public += [
             "src/**/*.[ch]",
             "python/snugrt/*.py",
-            "tests/python/*.py",
+            "tests/python/**/*.py",
             "src/**/CMakeLists.txt",
         ]
     words = words_in(*public)

@@ -1,6 +1,6 @@
 /* Aligns the raw data of the main graph's initializers and Constant nodes, by putting before each
  * a field that ONNX does not define. Protobuf readers skip such fields. */
-#include "engine/file_model.h"
+#include "store/file_model.h"
 
 #include <string.h>
 

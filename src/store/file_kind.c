@@ -1,5 +1,5 @@
 /* The signatures of other kinds of file. */
-#include "engine/file_kind.h"
+#include "store/file_kind.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/file.h"
 #include "onnx/import.h"
+#include "store/file.h"
 
 #define TEXT_SAMPLE 512
 #define MAX_ENGINE_FILE_BYTES ((size_t)1 << 40)

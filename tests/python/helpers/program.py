@@ -11,7 +11,7 @@ import pytest
 
 from support import make_model, node
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 PROGRAM = Path(os.environ.get("SNUG_PROGRAM", ROOT / "build" / "snug")).resolve()
 
 # For tests that no device affects: the CPU, unless $SNUG_DEVICES leaves it out.

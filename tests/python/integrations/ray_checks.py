@@ -31,7 +31,7 @@ from support import assert_close, make_graph, make_model, node, random
 if "SNUG_RAY_CHECKS" not in os.environ:
     pytest.skip("test_ray.py runs these, with Ray kept off the network", allow_module_level=True)
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "deploy" / "ray" / "serve.yaml"
+EXAMPLE = Path(__file__).resolve().parents[3] / "deploy" / "ray" / "serve.yaml"
 LOOPBACK = "127.0.0.1"
 WIDTH = 1024
 NAMES = ["plain", "saved", "versioned", "with space"]

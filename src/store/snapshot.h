@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "engine/program.h"
+#include "compile/program.h"
 
 #define SN_SNAPSHOT_ALIGNMENT 64
 

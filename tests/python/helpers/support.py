@@ -36,7 +36,7 @@ class Const:
 
 def shared_path(*parts):
     """A file of the shared folder; skips the test if it is not there."""
-    beside = Path(__file__).resolve().parents[3] / "shared"
+    beside = Path(__file__).resolve().parents[4] / "shared"
     path = Path(os.environ.get("SNUG_SHARED", beside)).joinpath(*parts)
     if not path.exists():
         pytest.skip(f"{path} is missing; set $SNUG_SHARED to the folder of shared files")

@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
-#include "engine/progress.h"
+#include "compile/progress.h"
 
 #define SN_ENGINES_FOLDER "engines"
 #define SN_ENTRY_SUFFIX ".engine"

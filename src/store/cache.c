@@ -1,5 +1,5 @@
 /* Finds the cache folder, and reads and publishes its engines. */
-#include "engine/cache.h"
+#include "store/cache.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "engine/snapshot.h"
+#include "store/snapshot.h"
 
 #define DEFAULT_LIMIT ((uint64_t)16 << 30)
 

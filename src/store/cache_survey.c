@@ -10,7 +10,7 @@
 #include "base/arena.h"
 #include "base/text.h"
 #include "base/vector.h"
-#include "engine/cache.h"
+#include "store/cache.h"
 
 #define KEY_DIGITS 32
 #define NANOSECONDS 1000000000

@@ -1,10 +1,10 @@
 /* Reads and writes the .snug file. */
-#include "engine/file.h"
+#include "store/file.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/file_model.h"
+#include "store/file_model.h"
 
 #define FORMAT_VERSION 1
 #define SECTION_ALIGNMENT 4096

@@ -1,6 +1,6 @@
 """Attention, Einsum, signals and the spatial operators: varying sizes, strides and refusals.
 
-ONNX's own node tests, in test_ops_onnx.py, cover their options at fixed shapes.
+ONNX's own node tests, in test_onnx.py, cover their options at fixed shapes.
 """
 
 import numpy as np

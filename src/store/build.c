@@ -3,12 +3,12 @@
  * Which external data a model reads is known only once it has been imported. Until then its key
  * covers the file alone. A model with external data is never stored under that key, so it misses,
  * is imported, and asks again under the key that covers all. */
-#include "engine/build.h"
+#include "store/build.h"
 
 #include <string.h>
 
-#include "engine/snapshot.h"
 #include "source_digest.h"
+#include "store/snapshot.h"
 
 static sn_program_options wishes_of(const sn_build *build) {
     const snug_engine_options *options = build->options;

@@ -1,5 +1,5 @@
 /* The weight image while it is being built. It is mapped memory, so it grows without a copy. */
-#include "engine/image.h"
+#include "compile/image.h"
 
 #include <string.h>
 #include <sys/mman.h>

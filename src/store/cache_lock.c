@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "engine/cache.h"
+#include "store/cache.h"
 
 #define FIRST_PAUSE_NANOSECONDS 500000L
 #define LONGEST_PAUSE_NANOSECONDS 20000000L

@@ -10,7 +10,7 @@ import snugrt
 from support import make_model, node
 
 # What `save_sample` wrote in format version 1. Later releases must go on reading it.
-VERSION_1 = Path(__file__).parent / "data" / "version_1.snug"
+VERSION_1 = Path(__file__).parents[1] / "data" / "version_1.snug"
 
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(4, 3)
 PROFILES = [{"x": ((1, 4), (2, 4), (8, 4))}]

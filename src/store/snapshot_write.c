@@ -1,8 +1,8 @@
 /* Writes a snapshot. A failed append is remembered until the end. */
 #include <string.h>
 
-#include "engine/snapshot.h"
 #include "ir/dim_table.h"
+#include "store/snapshot.h"
 
 static const char padding[SN_SNAPSHOT_ALIGNMENT];
 
