@@ -88,7 +88,7 @@ set_target_properties(snug_shared PROPERTIES VERSION ${PROJECT_VERSION}
 target_link_options(snug_shared PRIVATE -Wl,--version-script=${exports})
 
 file(RELATIVE_PATH program_to_modules ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_property(SOURCE src/runtime/modules.c PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE src/runtime/engine/modules.c PROPERTY COMPILE_DEFINITIONS
              SN_PROGRAM_TO_MODULES="${program_to_modules}")
 
 # Declares the back-end module libsnug_<name>.so, which exports its entry alone.

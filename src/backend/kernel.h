@@ -120,6 +120,19 @@ static inline bool sn_step_has_input(const sn_step *step, int index) {
     return index < step->input_count && step->inputs[index].tensor.dtype != SNUG_DTYPE_NONE;
 }
 
+/* The end of an operand's bytes within its space. */
+static inline size_t sn_operand_end(const sn_operand *operand) {
+    const sn_tensor *tensor = &operand->tensor;
+    if (tensor->dtype == SNUG_DTYPE_NONE || sn_tensor_count(tensor) == 0) {
+        return 0;
+    }
+    int64_t last = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        last += SN_MAX(tensor->strides[axis], 0) * (tensor->dims[axis] - 1);
+    }
+    return operand->offset + (size_t)(last + 1) * snug_dtype_size(tensor->dtype);
+}
+
 static inline void *sn_address(const sn_frame *frame, const sn_operand *operand) {
     if (operand->space == SN_SPACE_HOST) {
         return operand->tensor.data;

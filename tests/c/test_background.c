@@ -1,7 +1,7 @@
 /* Tuning on the runtime's own thread: requests go on, and it gives way to whoever needs it to. */
 #include <pthread.h>
 
-#include "runtime/runtime.h"
+#include "runtime/engine/runtime.h"
 #include "support/rig.h"
 
 #define TUNABLE_STEPS 5

@@ -1,5 +1,5 @@
 /* Outputs whose size depends on data, and the event for inputs. */
-#include "runtime/runtime.h"
+#include "runtime/engine/runtime.h"
 #include "support/model.h"
 #include "support/rig.h"
 
@@ -157,11 +157,11 @@ static void staged_inputs_are_consumed_before_the_run_ends(void **state) {
     snug_context_set_output_allocator(one.context, give_outlet, &out);
     assert_true(snug_context_inputs_consumed(one.context));
     assert_ok(snug_engine_evict(model.engine));
-    hooks_of(runtime)->hold(device_of(runtime), runtime->weight_stream, true);
+    hooks_of(runtime)->hold(device_of(runtime), runtime->pool.weight_stream, true);
     assert_ok(snug_context_enqueue(one.context, NULL));
     assert_ok(snug_context_wait_for_inputs(one.context));
     assert_false(snug_context_done(one.context));
-    let_stream_go(runtime, runtime->weight_stream);
+    let_stream_go(runtime, runtime->pool.weight_stream);
     assert_ok(snug_runtime_copy(runtime, one.y, out.memory, out.bytes, NULL));
     request_check(&one);
     snug_runtime_free(runtime, out.memory, NULL);

@@ -1,7 +1,8 @@
 /* Memory follows the request, and scratch is shared. */
 #include <stdio.h>
 
-#include "runtime/runtime.h"
+#include "runtime/engine/runtime.h"
+#include "runtime/memory/accounts.h"
 #include "support/rig.h"
 
 static void scratch_follows_the_shape(void **state) {
@@ -150,9 +151,9 @@ static void idle_memory_goes_back_by_itself(void **state) {
 }
 
 static bool lists_a_chunk(snug_runtime *runtime) {
-    sn_lock(runtime);
-    bool lists = runtime->buffers.chunks.count > 0;
-    sn_unlock(runtime);
+    sn_lock(&runtime->pool);
+    bool lists = runtime->pool.buffers.chunks.count > 0;
+    sn_unlock(&runtime->pool);
     return lists;
 }
 

@@ -1,5 +1,5 @@
 /* Warm requests: replays, tuning, and weights that return behind a running request. */
-#include "runtime/runtime.h"
+#include "runtime/engine/runtime.h"
 #include "support/rig.h"
 
 #define WARM 5
@@ -124,13 +124,13 @@ static void a_request_starts_before_its_weights_are_back(void **state) {
     request_move(&one);
     request_run(&one, WARM);
     assert_ok(snug_engine_evict(model.engine));
-    hooks_of(runtime)->hold(device_of(runtime), runtime->weight_stream, true);
+    hooks_of(runtime)->hold(device_of(runtime), runtime->pool.weight_stream, true);
     size_t executed = counts_of(runtime).executed;
     assert_ok(snug_context_enqueue(one.context, NULL));
     while (counts_of(runtime).executed == executed) {
         pause_briefly();
     }
-    let_stream_go(runtime, runtime->weight_stream);
+    let_stream_go(runtime, runtime->pool.weight_stream);
     request_check(&one);
     request_release(&one);
     snug_engine_release(model.engine);

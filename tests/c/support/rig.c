@@ -8,7 +8,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "runtime/budget.h"
+#include "runtime/engine/runtime.h"
+#include "runtime/memory/accounts.h"
+#include "runtime/memory/budget.h"
 #include "support/model.h"
 
 #define SECONDS_BEFORE_GIVING_UP 600
@@ -35,14 +37,14 @@ void close_runtime(snug_runtime *runtime) {
     snug_memory memory = memory_of(runtime);
     assert_int_equal(memory.total, 0);
     assert_int_equal(memory.replays, 0);
-    assert_in_range(memory.peak, 0, runtime->limit);
+    assert_in_range(memory.peak, 0, runtime->pool.limit);
     if (!runtime->device->is_host) {
         assert_ok(snug_runtime_synchronize(runtime, NULL));
         sn_test_counts counts = counts_of(runtime);
         assert_int_equal(counts.bytes, 0);
         assert_int_equal(counts.replays, 0);
-        assert_in_range(counts.reservations, 0, runtime->lane_count);
-        assert_in_range(counts.peak_bytes, 0, runtime->limit);
+        assert_in_range(counts.reservations, 0, runtime->pool.lane_count);
+        assert_in_range(counts.peak_bytes, 0, runtime->pool.limit);
     }
     snug_runtime_release(runtime);
 }
@@ -73,7 +75,7 @@ snug_engine_stats stats_of(snug_engine *engine) {
 }
 
 size_t whole_pages(const snug_runtime *runtime, size_t size) {
-    return sn_whole_pages(runtime, size);
+    return sn_whole_pages(&runtime->pool, size);
 }
 
 snug_stream create_held_stream(snug_runtime *runtime) {
@@ -99,11 +101,11 @@ void pause_briefly(void) {
 
 static size_t count_waiters(snug_runtime *runtime) {
     size_t count = 0;
-    sn_lock(runtime);
-    for (const sn_claim *claim = runtime->queue; claim != NULL; claim = claim->next) {
+    sn_lock(&runtime->pool);
+    for (const sn_claim *claim = runtime->pool.queue; claim != NULL; claim = claim->next) {
         count += claim->waited;
     }
-    sn_unlock(runtime);
+    sn_unlock(&runtime->pool);
     return count;
 }
 

@@ -1,0 +1,215 @@
+/* Loads engines, and builds them at once or when they are first needed. */
+#include <string.h>
+
+#include "base/extras.h"
+#include "passes/pipeline.h"
+#include "runtime/engine/engine.h"
+
+static snug_status check_names(const char *const *names, size_t count, const char *field) {
+    for (size_t i = 0; i < count; i++) {
+        if (names == NULL || names[i] == NULL) {
+            return sn_fail(SNUG_INVALID_ARGUMENT, "name %zu of %s is NULL", i, field);
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status read_options(const snug_engine_options *given, snug_engine_options *options) {
+    SN_TRY(sn_read_sized(options, sizeof *options, given));
+    if ((unsigned)options->precision > SNUG_PRECISION_BF16) {
+        return sn_fail(SNUG_INVALID_ARGUMENT, "%d is not a precision", (int)options->precision);
+    }
+    SN_TRY(check_names(options->fp32_nodes, options->fp32_node_count, "fp32_nodes"));
+    return check_names(options->extra_outputs, options->extra_output_count, "extra_outputs");
+}
+
+/* A .snug file's settings stand wherever the caller gives none. */
+static void inherit_settings(snug_engine_options *options, const sn_settings *settings) {
+    if (options->precision == SNUG_PRECISION_DEFAULT) {
+        options->precision = settings->precision;
+    }
+    if (options->profile_count == 0) {
+        options->profiles = settings->profiles;
+        options->profile_count = settings->profile_count;
+    }
+    if (options->fp32_node_count == 0) {
+        options->fp32_nodes = settings->fp32_nodes;
+        options->fp32_node_count = settings->fp32_node_count;
+    }
+    if (options->loop_limit == 0) {
+        options->loop_limit = settings->loop_limit;
+    }
+}
+
+static snug_status adopt_names(snug_engine *engine, const char *const **list, size_t count) {
+    const char **names = sn_arena_alloc(&engine->arena, count, sizeof *names);
+    for (size_t i = 0; i < count && names != NULL; i++) {
+        const char *name = (*list)[i];
+        names[i] = sn_arena_string(&engine->arena, name, strlen(name));
+        names = names[i] != NULL ? names : NULL;
+    }
+    *list = names;
+    return names != NULL ? SNUG_OK : sn_fail_host_memory();
+}
+
+static snug_status describe(snug_engine *engine, const sn_model *model) {
+    SN_TRY(sn_describe_ports(engine, model));
+    return sn_adopt_profiles(engine, engine->options.profiles, engine->options.profile_count);
+}
+
+/* Folding gives the outputs their types. The build starts afresh, so that it is the same as any. */
+static snug_status describe_without_building(snug_engine *engine) {
+    sn_model *model = NULL;
+    SN_TRY(sn_source_import(engine->source, &model));
+    snug_status status = sn_fold(model);
+    status = status == SNUG_OK ? sn_dims_status(model->dims) : status;
+    status = status == SNUG_OK ? describe(engine, model) : status;
+    sn_model_release(model);
+    return status;
+}
+
+/* Sets the program and the weights, or neither. */
+static snug_status assemble(snug_engine *engine, sn_progress *progress) {
+    snug_runtime *runtime = engine->runtime;
+    sn_build build = {.device = runtime->device,
+                      .device_name = runtime->opened.name,
+                      .cache = &runtime->cache,
+                      .source = engine->source,
+                      .options = &engine->options,
+                      .progress = progress};
+    snug_status status = sn_build_program(&build);
+    SN_TRY(sn_budget_relieve(engine->pool, status) ? sn_build_program(&build) : status);
+    sn_program *program = build.program;
+    status = engine->options.deferred ? SNUG_OK : describe(engine, program->model);
+    if (status == SNUG_OK) {
+        status =
+            sn_weights_create(engine->pool, program->image, program->image_size, &engine->weights);
+    }
+    if (status != SNUG_OK) {
+        sn_program_release(program);
+        return status;
+    }
+    sn_program_drop_image(program);
+    for (size_t i = 0; i < program->model->nodes.count; i++) {
+        if (program->kernels[i] != NULL) {
+            program->kernels[i]->is_deterministic = engine->options.deterministic;
+        }
+    }
+    engine->program = program;
+    engine->was_cached = build.was_cached;
+    return SNUG_OK;
+}
+
+/* Where the engine came from the cache, the driver will have cached its part too, and loading
+ * stays quick. */
+static void ready_tuning(const snug_engine *engine) {
+    if (engine->was_cached || engine->options.no_tuning || engine->options.deterministic) {
+        return;
+    }
+    for (size_t i = 0; i < engine->program->model->nodes.count; i++) {
+        const sn_kernel *kernel = engine->program->kernels[i];
+        if (kernel != NULL && kernel->kind->ready_tuning != NULL) {
+            kernel->kind->ready_tuning(kernel);
+        }
+    }
+}
+
+static snug_status build(snug_engine *engine, bool for_a_run) {
+    sn_progress progress = {engine->options.progress, engine->options.progress_user, 0};
+    SN_TRY(engine->program == NULL ? assemble(engine, &progress) : SNUG_OK);
+    ready_tuning(engine);
+    SN_TRY(sn_tune_profiles(engine, !for_a_run, &progress));
+    SN_TRY(sn_report(&progress, "done", 1));
+    engine->built = true;
+    return SNUG_OK;
+}
+
+snug_status sn_ensure_built(snug_engine *engine, bool for_a_run) {
+    if (engine->built) {
+        return SNUG_OK;
+    }
+    pthread_mutex_lock(&engine->building);
+    snug_status status = engine->built ? SNUG_OK : build(engine, for_a_run);
+    pthread_mutex_unlock(&engine->building);
+    if (status != SNUG_OK && sn_source_path(engine->source) != NULL) {
+        sn_prefix_message("%s", sn_source_path(engine->source));
+    }
+    return status;
+}
+
+snug_status snug_engine_build(snug_engine *engine) {
+    SN_REQUIRE(engine);
+    return sn_ensure_built(engine, false);
+}
+
+static snug_status start(snug_engine *engine) {
+    snug_engine_options *options = &engine->options;
+    if (sn_source_settings(engine->source) != NULL) {
+        inherit_settings(options, sn_source_settings(engine->source));
+    }
+    SN_TRY(sn_check_form_of_profiles(options->profiles, options->profile_count));
+    SN_TRY(adopt_names(engine, &options->fp32_nodes, options->fp32_node_count));
+    SN_TRY(adopt_names(engine, &options->extra_outputs, options->extra_output_count));
+    sn_source_expose(engine->source, &(sn_extra_outputs){.names = options->extra_outputs,
+                                                         .count = options->extra_output_count});
+    if (engine->runtime->device->extras != NULL) {
+        sn_extras_unpack(engine->runtime->device->extras, sn_source_extras(engine->source));
+    }
+    return options->deferred ? describe_without_building(engine) : build(engine, false);
+}
+
+/* Takes over `source`. */
+static snug_status create(snug_runtime *runtime, sn_source *source,
+                          const snug_engine_options *options, snug_engine **result) {
+    snug_engine *engine = sn_alloc(1, sizeof *engine);
+    if (engine == NULL) {
+        sn_source_release(source);
+        return sn_fail_host_memory();
+    }
+    atomic_init(&engine->references, 1);
+    pthread_mutex_init(&engine->plans.lock, NULL);
+    pthread_mutex_init(&engine->building, NULL);
+    engine->runtime = sn_runtime_retain(runtime);
+    engine->pool = &runtime->pool;
+    engine->source = source;
+    engine->options = *options;
+    snug_status status = start(engine);
+    if (status != SNUG_OK) {
+        snug_engine_release(engine);
+        return status;
+    }
+    *result = engine;
+    return SNUG_OK;
+}
+
+static snug_status begin(const snug_engine_options *given, snug_engine_options *options) {
+    SN_TRY(read_options(given, options));
+    return sn_report(&(sn_progress){options->progress, options->progress_user, 0}, "reading", 0);
+}
+
+snug_status snug_engine_load(snug_runtime *runtime, const char *path,
+                             const snug_engine_options *given, snug_engine **engine) {
+    SN_REQUIRE(engine);
+    *engine = NULL;
+    SN_REQUIRE(runtime);
+    SN_REQUIRE(path);
+    snug_engine_options options;
+    SN_TRY(begin(given, &options));
+    sn_source *source = NULL;
+    SN_TRY(sn_source_open(path, !options.deferred, &source));
+    SN_TRY_IN(create(runtime, source, &options, engine), "%s", path);
+    return SNUG_OK;
+}
+
+snug_status snug_engine_load_memory(snug_runtime *runtime, const void *bytes, size_t size,
+                                    const snug_engine_options *given, snug_engine **engine) {
+    SN_REQUIRE(engine);
+    *engine = NULL;
+    SN_REQUIRE(runtime);
+    SN_REQUIRE(bytes);
+    snug_engine_options options;
+    SN_TRY(begin(given, &options));
+    sn_source *source = NULL;
+    SN_TRY(sn_source_open_memory(bytes, size, &source));
+    return create(runtime, source, &options, engine);
+}

@@ -1,0 +1,361 @@
+/* Builds, finds and evicts plans. Planning happens outside the cache's lock. */
+#include <string.h>
+
+#include "ops/elementwise/pointwise.h"
+#include "runtime/engine/engine.h"
+
+#define MAX_ENTRIES 256
+#define MAX_HOST_BYTES ((size_t)16 << 20)
+#define KEPT_QUOTES 64
+
+/* A tuned entry outlasts this many runs of others, so that passing shapes do not flush it out. */
+#define RUNS_OF_GRACE 4096
+
+static size_t staging_offset(const snug_engine *engine) {
+    return SN_KEY_HEADER + engine->input_count * sizeof(snug_shape);
+}
+
+snug_status sn_key_create(const snug_engine *engine, sn_key *key) {
+    key->size = staging_offset(engine) + engine->port_count * sizeof(bool);
+    key->bytes = sn_alloc(key->size, 1);
+    return key->bytes != NULL ? SNUG_OK : sn_fail_host_memory();
+}
+
+void sn_key_set_shape(const sn_key *key, size_t input, int rank, const int64_t *dims) {
+    snug_shape *shape = (snug_shape *)(key->bytes + SN_KEY_HEADER) + input;
+    shape->rank = rank;
+    for (int axis = 0; axis < SNUG_MAX_RANK; axis++) {
+        shape->dims[axis] = axis < rank ? dims[axis] : 0;
+    }
+}
+
+const snug_shape *sn_key_shapes(const sn_key *key) {
+    return (const snug_shape *)(key->bytes + SN_KEY_HEADER);
+}
+
+bool *sn_key_staging(const snug_engine *engine, const sn_key *key) {
+    return (bool *)(key->bytes + staging_offset(engine));
+}
+
+static bool has_integers(const sn_operand *operands, int count) {
+    for (int i = 0; i < count; i++) {
+        if (operands[i].space != SN_SPACE_HOST && sn_dtype_is_integer(operands[i].tensor.dtype)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool formula_has_integers(const sn_node *node) {
+    sn_formula formula;
+    if (node == NULL || node->op->express == NULL || sn_node_formula(node, &formula) != SNUG_OK) {
+        return false;
+    }
+    for (int i = 0; i < formula.count; i++) {
+        if (sn_dtype_is_integer(formula.instructions[i].dtype)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Every sn_fault is about an integer: an index or a divisor. */
+static bool may_fault(const sn_plan *plan) {
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const sn_step *step = &plan->steps[i];
+        if (has_integers(step->inputs, step->input_count) ||
+            has_integers(step->outputs, step->output_count) || formula_has_integers(step->node)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static sn_plan_version *retain_version(sn_plan_version *version) {
+    if (version != NULL) {
+        atomic_fetch_add(&version->references, 1);
+    }
+    return version;
+}
+
+static void release_version(snug_engine *engine, sn_plan_version *version) {
+    if (version == NULL || atomic_fetch_sub(&version->references, 1) > 1) {
+        return;
+    }
+    for (size_t i = 0; i < engine->pool->lane_count; i++) {
+        sn_graph_cache_release(engine->pool, &version->graphs[i]);
+    }
+    sn_plan_release(version->plan);
+    sn_free(version);
+}
+
+static snug_status make_plan(const snug_engine *engine, const sn_plan_entry *entry,
+                             sn_effort effort, sn_plan **plan) {
+    if (entry->parent != NULL) {
+        return sn_plan_next(entry->parent->plan, entry->key.bytes + SN_KEY_HEADER, effort, plan);
+    }
+    const bool *staging = sn_key_staging(engine, &entry->key);
+    sn_request request = {.inputs = sn_key_shapes(&entry->key),
+                          .staged_inputs = staging,
+                          .staged_outputs = staging + engine->input_count,
+                          .effort = effort};
+    return sn_plan_first(engine->program, &request, plan);
+}
+
+static snug_status make_version(snug_engine *engine, const sn_plan_entry *entry, sn_effort effort,
+                                sn_plan_version **result) {
+    sn_plan *plan = NULL;
+    SN_TRY(make_plan(engine, entry, effort, &plan));
+    sn_plan_version *version =
+        sn_alloc(1, sizeof *version + engine->pool->lane_count * sizeof(sn_graph_cache));
+    if (version == NULL) {
+        sn_plan_release(plan);
+        return sn_fail_host_memory();
+    }
+    atomic_init(&version->references, 1);
+    version->id = atomic_fetch_add(&engine->plans.built, 1) + 1;
+    version->plan = plan;
+    version->effort = effort;
+    version->may_fault = may_fault(plan);
+    *result = version;
+    return SNUG_OK;
+}
+
+static void release_entry(snug_engine *engine, sn_plan_entry *entry) {
+    if (entry == NULL || atomic_fetch_sub(&entry->references, 1) > 1) {
+        return;
+    }
+    release_version(engine, entry->current);
+    release_version(engine, entry->leanest);
+    release_version(engine, entry->parent);
+    pthread_mutex_destroy(&entry->tuning);
+    sn_free(entry);
+}
+
+static snug_status make_entry(snug_engine *engine, const sn_key *key, sn_plan_version *parent,
+                              sn_effort effort, sn_plan_entry **result) {
+    sn_plan_entry *entry = sn_alloc(1, sizeof *entry + key->size);
+    if (entry == NULL) {
+        return sn_fail_host_memory();
+    }
+    atomic_init(&entry->references, 1);
+    atomic_init(&entry->due, SN_RUNS_BEFORE_TUNING);
+    pthread_mutex_init(&entry->tuning, NULL);
+    entry->key = (sn_key){memcpy(entry + 1, key->bytes, key->size), key->size};
+    entry->parent = retain_version(parent);
+    sn_plan_version *version = NULL;
+    snug_status status = make_version(engine, entry, effort, &version);
+    if (status != SNUG_OK) {
+        release_entry(engine, entry);
+        return status;
+    }
+    atomic_init(&entry->current, version);
+    entry->leanest = retain_version(version);
+    *result = entry;
+    return SNUG_OK;
+}
+
+void sn_plan_ref_release(snug_engine *engine, sn_plan_ref *ref) {
+    release_version(engine, ref->version);
+    release_entry(engine, ref->entry);
+    *ref = (sn_plan_ref){0};
+}
+
+/* Needs the lock, as do the functions down to `insert`. */
+static sn_plan_ref ref_to(sn_plan_entry *entry, sn_plan_version *version) {
+    atomic_fetch_add(&entry->references, 1);
+    return (sn_plan_ref){entry, retain_version(version)};
+}
+
+static void recount(sn_plan_cache *cache, sn_plan_entry *entry) {
+    const sn_plan_version *current = entry->current;
+    cache->host_bytes -= entry->host_bytes;
+    entry->host_bytes = sizeof *entry + 2 * entry->key.size + current->plan->host_bytes +
+                        (entry->leanest != current ? entry->leanest->plan->host_bytes : 0);
+    cache->host_bytes += entry->host_bytes;
+}
+
+static bool is_quoted(const sn_plan_cache *cache, const sn_plan_entry *entry) {
+    return entry->quote > 0 && cache->quotes - entry->quote < KEPT_QUOTES;
+}
+
+typedef struct victim_search {
+    const sn_plan_cache *cache;
+    const sn_plan_entry *spared;
+    sn_plan_entry *oldest;
+} victim_search;
+
+static uint64_t claim_to_stay(const sn_plan_entry *entry) {
+    return entry->last_use + (entry->due == SN_SETTLED ? RUNS_OF_GRACE : 0);
+}
+
+static void consider_victim(void *user, const void *key, size_t key_size, void *value) {
+    (void)key;
+    (void)key_size;
+    victim_search *search = user;
+    sn_plan_entry *entry = value;
+    if (entry != search->spared && !is_quoted(search->cache, entry) &&
+        (search->oldest == NULL || claim_to_stay(entry) < claim_to_stay(search->oldest))) {
+        search->oldest = entry;
+    }
+}
+
+/* Hands over an entry if the cache is past a bound. */
+static sn_plan_entry *remove_excess(sn_plan_cache *cache, const sn_plan_entry *spared) {
+    victim_search search = {cache, spared, NULL};
+    if (cache->entries.count > MAX_ENTRIES || cache->host_bytes > MAX_HOST_BYTES) {
+        sn_map_visit(&cache->entries, consider_victim, &search);
+    }
+    if (search.oldest != NULL) {
+        sn_map_remove(&cache->entries, search.oldest->key.bytes, search.oldest->key.size);
+        cache->host_bytes -= search.oldest->host_bytes;
+        search.oldest->host_bytes = 0;
+    }
+    return search.oldest;
+}
+
+/* True if these shapes were tuned or announced with nothing staged, as queries do it. */
+static bool is_expected(snug_engine *engine, const sn_key *key, sn_plan_entry *fresh) {
+    bool *staging = sn_key_staging(engine, &fresh->key);
+    memset(staging, 0, engine->port_count * sizeof *staging);
+    const sn_plan_entry *sibling = sn_map_get(&engine->plans.entries, fresh->key.bytes, key->size);
+    memcpy(fresh->key.bytes, key->bytes, key->size);
+    return sibling != NULL && (sibling->expected || sibling->due == SN_SETTLED);
+}
+
+/* Chooses `fresh`, or the entry of a thread that was quicker. */
+static snug_status insert(snug_engine *engine, const sn_key *key, sn_plan_entry *fresh,
+                          sn_plan_ref *ref) {
+    sn_plan_cache *cache = &engine->plans;
+    sn_plan_entry *entry = sn_map_get(&cache->entries, key->bytes, key->size);
+    if (entry == NULL) {
+        if (fresh->parent == NULL && is_expected(engine, key, fresh)) {
+            fresh->expected = true;
+            fresh->due = 1;
+        }
+        SN_TRY(sn_map_put(&cache->entries, key->bytes, key->size, fresh));
+        atomic_fetch_add(&fresh->references, 1);
+        fresh->last_use = cache->clock;
+        recount(cache, fresh);
+        entry = fresh;
+    }
+    *ref = ref_to(entry, entry->current);
+    return SNUG_OK;
+}
+
+static void enforce_bounds(snug_engine *engine, const sn_plan_entry *spared) {
+    sn_plan_entry *victim;
+    do {
+        pthread_mutex_lock(&engine->plans.lock);
+        victim = remove_excess(&engine->plans, spared);
+        pthread_mutex_unlock(&engine->plans.lock);
+        release_entry(engine, victim);
+    } while (victim != NULL);
+}
+
+static bool has_key(const sn_plan_ref *ref, const sn_key *key) {
+    return ref->entry != NULL && ref->entry->key.size == key->size &&
+           memcmp(ref->entry->key.bytes, key->bytes, key->size) == 0;
+}
+
+static snug_status look_up(snug_engine *engine, const sn_key *key, sn_plan_version *parent,
+                           sn_effort effort, sn_plan_ref *ref) {
+    sn_plan_cache *cache = &engine->plans;
+    sn_plan_ref found = {0};
+    pthread_mutex_lock(&cache->lock);
+    sn_plan_entry *entry =
+        has_key(ref, key) ? ref->entry : sn_map_get(&cache->entries, key->bytes, key->size);
+    if (entry != NULL) {
+        found = ref_to(entry, entry->current);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    if (entry == NULL) {
+        SN_TRY(make_entry(engine, key, parent, effort, &entry));
+        pthread_mutex_lock(&cache->lock);
+        snug_status status = insert(engine, key, entry, &found);
+        pthread_mutex_unlock(&cache->lock);
+        release_entry(engine, entry);
+        SN_TRY(status);
+        enforce_bounds(engine, found.entry);
+    }
+    sn_plan_ref_release(engine, ref);
+    *ref = found;
+    return SNUG_OK;
+}
+
+snug_status sn_find_plan(snug_engine *engine, const sn_key *key, sn_plan_version *parent,
+                         sn_effort effort, sn_plan_ref *ref) {
+    if (!has_key(ref, key) || ref->entry->current != ref->version) {
+        SN_TRY(look_up(engine, key, parent, effort, ref));
+    }
+    atomic_store_explicit(&ref->entry->last_use, atomic_fetch_add(&engine->plans.clock, 1),
+                          memory_order_relaxed);
+    return ref->version->effort < effort ? sn_plan_ref_replan(engine, ref) : SNUG_OK;
+}
+
+snug_status sn_plan_ref_replan(snug_engine *engine, sn_plan_ref *ref) {
+    sn_plan_entry *entry = ref->entry;
+    sn_plan_version *version = NULL;
+    SN_TRY(make_version(engine, entry, SN_EFFORT_THOROUGH, &version));
+    sn_plan_version *outdone = NULL;
+    pthread_mutex_lock(&engine->plans.lock);
+    sn_plan_version *replaced = NULL;
+    /* A query's search that began before the tuning must not undo it. */
+    if (entry->due != SN_SETTLED || entry->current == ref->version) {
+        replaced = atomic_exchange(&entry->current, retain_version(version));
+    }
+    if (version->plan->scratch_size <= entry->leanest->plan->scratch_size) {
+        outdone = entry->leanest;
+        entry->leanest = retain_version(version);
+    }
+    version->allows_graphs = entry->due == SN_SETTLED;
+    if (entry->host_bytes > 0) {
+        recount(&engine->plans, entry);
+    }
+    pthread_mutex_unlock(&engine->plans.lock);
+    release_version(engine, outdone);
+    release_version(engine, replaced);
+    release_version(engine, ref->version);
+    ref->version = version;
+    return SNUG_OK;
+}
+
+snug_status sn_plan_ref_use_leanest(snug_engine *engine, sn_plan_ref *ref) {
+    if (ref->version->effort == SN_EFFORT_QUICK) {
+        SN_TRY(sn_plan_ref_replan(engine, ref));
+    }
+    pthread_mutex_lock(&engine->plans.lock);
+    sn_plan_version *leanest = retain_version(ref->entry->leanest);
+    pthread_mutex_unlock(&engine->plans.lock);
+    release_version(engine, ref->version);
+    ref->version = leanest;
+    return SNUG_OK;
+}
+
+void sn_plan_ref_quote(snug_engine *engine, const sn_plan_ref *ref) {
+    sn_plan_cache *cache = &engine->plans;
+    pthread_mutex_lock(&cache->lock);
+    if (!is_quoted(cache, ref->entry)) {
+        ref->entry->quote = ++cache->quotes;
+    }
+    pthread_mutex_unlock(&cache->lock);
+}
+
+void sn_plan_ref_allow_graphs(snug_engine *engine, const sn_plan_ref *ref) {
+    pthread_mutex_lock(&engine->plans.lock);
+    sn_plan_version *current = ref->entry->current;
+    current->allows_graphs = true;
+    ref->entry->leanest->allows_graphs = true;
+    pthread_mutex_unlock(&engine->plans.lock);
+}
+
+static void release_visited(void *engine, const void *key, size_t key_size, void *entry) {
+    (void)key;
+    (void)key_size;
+    release_entry(engine, entry);
+}
+
+void sn_plan_cache_clear(snug_engine *engine) {
+    sn_map_visit(&engine->plans.entries, release_visited, engine);
+    sn_map_release(&engine->plans.entries, NULL);
+}

@@ -1,0 +1,98 @@
+/* An engine's cache of plans.
+ *
+ * An entry stands for one key: a first segment's shapes and staging, or a later segment's parent
+ * and the bytes read. It goes through versions: quick, then thorough and tuned. Since a tuned plan
+ * may need more scratch than a query promised, the entry also keeps its leanest version. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/map.h"
+#include "plan/plan.h"
+#include "runtime/memory/graph_memory.h"
+
+typedef struct sn_plan_version {
+    atomic_int references;
+    uint64_t id;
+    sn_plan *plan;
+    sn_effort effort;
+    bool may_fault;
+    atomic_bool launched;      /* libraries finish loading a kernel at its first launch */
+    atomic_bool allows_graphs; /* it recurs, and is not about to be replaced */
+    sn_graph_cache graphs[];   /* by lane */
+} sn_plan_version;
+
+/* A key begins with the parent version's id, or zero. A first segment's goes on with a shape per
+ * input and a flag per input and output; a later segment's with the bytes read. */
+typedef struct sn_key {
+    char *bytes;
+    size_t size;
+} sn_key;
+
+#define SN_KEY_HEADER sizeof(uint64_t)
+
+#define SN_RUNS_BEFORE_TUNING 3
+
+/* For `due`, once the entry has had its tuning. */
+#define SN_SETTLED UINT64_MAX
+
+/* For `due`, while the entry has a job in the background. */
+#define SN_QUEUED (SN_SETTLED - 1)
+
+typedef struct sn_plan_entry {
+    atomic_int references;
+    sn_key key;
+    sn_plan_version *parent;
+    _Atomic(sn_plan_version *)
+        current; /* changes under the cache's lock, which guards the next three */
+    sn_plan_version *leanest;
+    size_t host_bytes; /* its part of the cache's; 0 once it has left */
+    uint64_t quote;    /* the number of the query that gave out its size, or 0 */
+    atomic_uint_fast64_t last_use;
+    atomic_uint_fast64_t runs;
+    atomic_uint_fast64_t due; /* the run at which to tune it */
+    atomic_bool expected;     /* the caller named these shapes, so they need not prove to recur */
+    pthread_mutex_t tuning;   /* held by the one thread that tunes it */
+} sn_plan_entry;
+
+typedef struct sn_plan_cache {
+    pthread_mutex_t lock; /* guards the fields that are not atomic */
+    sn_map entries;
+    size_t host_bytes;
+    uint64_t quotes;
+    atomic_uint_fast64_t clock;
+    atomic_uint_fast64_t built;
+    atomic_uint_fast64_t tunings; /* of shapes that were not expected */
+} sn_plan_cache;
+
+/* A reference to an entry and to one of its versions. Zero is none. */
+typedef struct sn_plan_ref {
+    sn_plan_entry *entry;
+    sn_plan_version *version;
+} sn_plan_ref;
+
+/* A zeroed key for a first segment, to be freed with sn_free(key->bytes), and its parts. */
+SNUG_MUST_CHECK snug_status sn_key_create(const snug_engine *engine, sn_key *key);
+void sn_key_set_shape(const sn_key *key, size_t input, int rank, const int64_t *dims);
+const snug_shape *sn_key_shapes(const sn_key *key);
+bool *sn_key_staging(const snug_engine *engine, const sn_key *key);
+
+/* Makes `ref` the current version for `key`, planned with at least `effort`. Takes no lock if
+ * it is that already. `parent` is NULL for a first segment. */
+SNUG_MUST_CHECK snug_status sn_find_plan(snug_engine *engine, const sn_key *key,
+                                         sn_plan_version *parent, sn_effort effort,
+                                         sn_plan_ref *ref);
+
+/* Plans the ref's entry anew, thoroughly, and chooses the result. */
+SNUG_MUST_CHECK snug_status sn_plan_ref_replan(snug_engine *engine, sn_plan_ref *ref);
+
+/* Chooses the entry's version with the least scratch, after a thorough search. */
+SNUG_MUST_CHECK snug_status sn_plan_ref_use_leanest(snug_engine *engine, sn_plan_ref *ref);
+
+/* Keeps the entry cached for the caller who was told its size. */
+void sn_plan_ref_quote(snug_engine *engine, const sn_plan_ref *ref);
+
+void sn_plan_ref_allow_graphs(snug_engine *engine, const sn_plan_ref *ref);
+void sn_plan_ref_release(snug_engine *engine, sn_plan_ref *ref);
+
+void sn_plan_cache_clear(snug_engine *engine);

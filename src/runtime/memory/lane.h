@@ -1,0 +1,45 @@
+/* A lane: a stream and a reserved range of scratch, owned by one request at a time.
+ *
+ * An enqueued request gives its lane up while its work is still queued, and the lane's event then
+ * marks the end of that work. The next owner orders itself after the event, so the uses of a lane
+ * form one chain, numbered by serials. */
+#pragma once
+
+#include "runtime/memory/range.h"
+
+typedef struct sn_pool sn_pool;
+
+typedef struct sn_lane {
+    /* Guarded by the pool's lock. */
+    bool owned;
+    size_t counted; /* its part of the scratch account */
+    uint64_t submitted;
+    uint64_t finished; /* as far as is known */
+    snug_stream last_stream;
+    int age; /* since a request needed more than half of it */
+
+    /* Only the owner touches these. All are made on first use and then keep their addresses. */
+    sn_range range;
+    snug_stream stream;
+    sn_event *event;
+    int32_t *fault; /* pinned; the lane's and not a context's, since graphs hold its address */
+} sn_lane;
+
+/* For the owner. Does nothing the second time. */
+SNUG_MUST_CHECK snug_status sn_lane_open(sn_pool *pool, sn_lane *lane);
+void sn_lane_close(sn_pool *pool, sn_lane *lane);
+
+/* Locked. True if the work with this serial is known to be done; asks without waiting. */
+bool sn_lane_reached(sn_pool *pool, sn_lane *lane, uint64_t serial);
+
+/* Locked. Nobody owns it and no work uses it. */
+bool sn_lane_idle(sn_pool *pool, sn_lane *lane);
+
+/* Relocks. Waits for the work with this serial. */
+void sn_lane_await(sn_pool *pool, sn_lane *lane, uint64_t serial);
+
+/* Locked, for the owner. Brings the account into line with what the lane has mapped. */
+void sn_lane_recount(sn_pool *pool, sn_lane *lane);
+
+/* Relocks. Leaves an idle lane with at most `size` bytes. */
+void sn_lane_shrink(sn_pool *pool, sn_lane *lane, size_t size);

@@ -1,0 +1,21 @@
+/* An engine's weights, as the engine sees them. The pool moves them (residency.h). */
+#pragma once
+
+#include "runtime/memory/pool.h"
+
+/* Copies `image`, and puts it on the device if that takes nothing from anyone. */
+SNUG_MUST_CHECK snug_status sn_weights_create(sn_pool *pool, const void *image, size_t size,
+                                              sn_residency **weights);
+
+/* Waits for the work that reads them. Accepts NULL. */
+void sn_weights_release(sn_pool *pool, sn_residency *weights);
+
+/* Holds new requests back, waits for those that use the weights, and takes them off the device. */
+SNUG_MUST_CHECK snug_status sn_weights_evict(sn_pool *pool, sn_residency *weights);
+
+typedef struct sn_weights_state {
+    bool is_resident;
+    uint64_t evictions;
+} sn_weights_state;
+
+sn_weights_state sn_weights_inspect(sn_pool *pool, const sn_residency *weights);
