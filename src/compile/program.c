@@ -33,7 +33,7 @@ snug_precision sn_precision_in_use(const sn_device *device, snug_precision asked
 }
 
 static bool launches(const sn_node *node) {
-    return !node->on_host && (node->op->run != NULL || node->op->express != NULL);
+    return !node->on_host && (node->op->run != NULL || node->op->emit != NULL);
 }
 
 static snug_status prepare_kernel(compiler *self, const sn_node *node) {
@@ -54,7 +54,7 @@ static snug_status prepare_kernel(compiler *self, const sn_node *node) {
         .kind = *kind,
         .device = program->device,
         .node = node,
-        .precision = node->pinned ? SNUG_PRECISION_FP32 : program->precision,
+        .precision = node->fp32_required ? SNUG_PRECISION_FP32 : program->precision,
     };
     program->kernels[node->id] = kernel;
     SN_TRY((*kind)->prepare != NULL ? (*kind)->prepare(kernel, &self->image.weights) : SNUG_OK);

@@ -1,8 +1,9 @@
-/* What an operator is: a signature, a type rule, a shape rule, and a way to get its elements.
+/* What an operator is: a signature, type and shape rules, traits, and a way to get its elements.
  *
  * Operators carry ONNX's names and the meaning of its newest opset; import rewrites older ones.
- * The elements come from exactly one of: SN_OP_RESHAPES, `view`, `express`, `run`, or (for
- * SN_OP_CONTROL, and Dimensions) the planner itself. */
+ * The elements come from exactly one of: SN_OP_RESHAPES, `view`, `emit`, `run`, or (for
+ * SN_OP_CONTROL, and Dimensions) the planner itself. The traits tell the passes and the runtime
+ * all that they need, so only a pattern that matches one operator ever tests for its name. */
 #pragma once
 
 #include <string.h>
@@ -51,19 +52,69 @@ enum {
     SN_OP_SHAPE_ONLY = 1 << 2, /* reads input 0's shape, never its elements */
     SN_OP_INTERNAL = 1 << 3,   /* made by import or passes; a file cannot name it */
     SN_OP_CONTROL = 1 << 4,    /* has subgraphs or handles sequences */
+    SN_OP_CAN_FAULT = 1 << 5,  /* its kernels check indices, and may write to `fault` */
+    SN_OP_MOVES_DIMS = 1 << 6, /* shape arithmetic is followed through it while compiling */
 };
+
+/* How an operator's results behave in 16 bits. passes/mixed_precision.c draws the conclusions. */
+typedef enum sn_precision_class {
+    SN_PRECISION_NEUTRAL = 0, /* about as large as its inputs; for `emit`, as the formula shows */
+    SN_PRECISION_LAYER,       /* weighs input 0 by input 1, and adds any later inputs */
+    SN_PRECISION_GEMM,        /* the same, summing along input 0's last axis */
+    SN_PRECISION_ATTENTION,   /* a layer that gives a weighted mean of input 2 */
+    SN_PRECISION_NORM,        /* small, however large its input */
+    SN_PRECISION_SUM,         /* grows with the number of elements that it takes in */
+    SN_PRECISION_BITS,        /* depends on the bits of the declared types, so keeps them */
+} sn_precision_class;
+
+/* The layout in which an operator's fast kernels like their activations. */
+typedef enum sn_layout_preference {
+    SN_PREFERS_NOTHING = 0,
+    SN_PREFERS_CHANNELS_LAST,
+    SN_PREFERS_ROW_MAJOR,
+    SN_PREFERS_OUTPUT_LAYOUT,
+} sn_layout_preference;
+
+/* A row rule says what the slices of a node's outputs along `axis` read of one input. It returns
+ * an axis of that input if slice i reads only slice i along it (or the only slice, where that axis
+ * has size 1), and otherwise one of the values below. Unless it returns SN_ROWS_MIXED for some
+ * input, it also promises that every slice is the same function of what it reads. It may assume
+ * known ranks, and that the axis which it returns has size 1 or the size of `axis`. */
+typedef int (*sn_row_rule)(const sn_node *node, int axis, int input);
+
+enum {
+    SN_ROWS_MIXED = -1,  /* nothing is promised */
+    SN_ROWS_SHARED = -2, /* every slice may read the whole input */
+    SN_ROWS_SHAPE = -3,  /* the input decides the output's shape, and has no other effect */
+};
+
+/* Which part of its inputs a part of an output reads, for tiling a picture. */
+typedef struct sn_region_rule sn_region_rule;
 
 #define SN_INPUT(index) (1u << (index))
 #define SN_VARIADIC INT32_MAX
 
 struct sn_op {
-    const char *name;
+    const char *name;       /* unique, across domains too */
+    const char *domain;     /* NULL for ONNX's own */
     const char *attributes; /* every name it takes, with its kind: "axis:i pads:I mode:s" */
     int min_inputs;         /* these first ones may not be omitted */
     int max_inputs;
     int max_outputs;
     unsigned flags;
     unsigned host_inputs; /* SN_INPUT bits: the planner supplies these inputs' elements */
+
+    /* Traits. Each has a default that suits most operators. */
+    sn_precision_class precision;
+    unsigned position_inputs; /* SN_INPUT bits: coordinates, which 16 bits would blur */
+    unsigned mask_inputs;     /* SN_INPUT bits: terms that are read in any real type */
+    sn_layout_preference layout;
+    sn_row_rule rows;             /* NULL: a batch is never split across this operator */
+    const sn_region_rule *region; /* NULL: it runs on whole pictures */
+
+    /* How often `run` may read one input element for one output element, which bounds the time of
+     * constant folding. NULL: once. */
+    double (*rereads)(const sn_node *node);
 
     /* Checks the inputs' dtypes and sets the outputs'. NULL: all are input 0's. */
     snug_status (*infer_dtypes)(const sn_infer *infer);
@@ -75,8 +126,7 @@ struct sn_op {
 
     /* For an elementwise operator: appends its instructions. `inputs` holds a register for each
      * input, or -1 for an omitted one. Sets the register of the result. */
-    snug_status (*express)(const sn_node *node, sn_formula *formula, const int *inputs,
-                           int *result);
+    snug_status (*emit)(const sn_node *node, sn_formula *formula, const int *inputs, int *result);
 
     /* For the rest: launches element functions. `workspace` may be NULL; when it is asked, only
      * host inputs have data. */
@@ -89,8 +139,13 @@ static inline bool sn_node_is(const sn_node *node, const char *op_name) {
     return node != NULL && strcmp(node->op->name, op_name) == 0;
 }
 
+/* `inputs` holds SN_INPUT bits. */
+static inline bool sn_inputs_include(unsigned inputs, int input) {
+    return input < 32 && (inputs & SN_INPUT(input)) != 0;
+}
+
 static inline bool sn_op_reads_on_host(const sn_op *op, int input) {
-    return input < 32 && (op->host_inputs & SN_INPUT(input)) != 0;
+    return sn_inputs_include(op->host_inputs, input);
 }
 
 /* Checks a node's counts of inputs and outputs, and its attributes, against its operator. */

@@ -97,7 +97,7 @@ static bool is_short_matrix(const sn_value *value) {
 
 static sn_value *pinned(sn_value *value) {
     if (value != NULL) {
-        value->producer->pinned = true;
+        value->producer->fp32_required = true;
     }
     return value;
 }

@@ -94,7 +94,7 @@ static snug_status complete(const sn_scope *scope, const sn_onnx_node *source,
 }
 
 snug_status sn_scope_build_operator(const sn_scope *scope, const sn_onnx_node *source) {
-    const sn_op *op = sn_onnx_op(source->callee.name);
+    const sn_op *op = sn_onnx_op(source->callee.domain, source->callee.name);
     size_t outputs =
         op->max_outputs == SN_VARIADIC ? source->outputs.count : named_count(&source->outputs);
     const char *name;

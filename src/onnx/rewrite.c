@@ -348,14 +348,14 @@ static const rule *find_rule(sn_bytes op_type, int64_t opset) {
     return NULL;
 }
 
-const sn_op *sn_onnx_op(sn_bytes op_type) {
-    const rule *found = find_rule(op_type, SN_ONNX_NEWEST_OPSET);
+const sn_op *sn_onnx_op(sn_bytes domain, sn_bytes op_type) {
+    const rule *found = domain.size == 0 ? find_rule(op_type, SN_ONNX_NEWEST_OPSET) : NULL;
     if (found != NULL && found->starts_as != NULL) {
         return sn_op_find(found->starts_as);
     }
     const sn_op *op;
     for (size_t i = 0; (op = sn_op_at(i)) != NULL; i++) {
-        if (sn_bytes_are(op_type, op->name)) {
+        if (sn_bytes_are(op_type, op->name) && sn_bytes_are(domain, op->domain ? op->domain : "")) {
             return op->flags & SN_OP_INTERNAL ? NULL : op;
         }
     }

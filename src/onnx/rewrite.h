@@ -18,8 +18,9 @@ typedef struct sn_onnx_draft {
     snug_status status;
 } sn_onnx_draft;
 
-/* The operator that a file's name starts out as. NULL if it is unsupported. */
-const sn_op *sn_onnx_op(sn_bytes op_type);
+/* The operator that a file's name starts out as. NULL if it is unsupported. The default
+ * domain is empty. */
+const sn_op *sn_onnx_op(sn_bytes domain, sn_bytes op_type);
 
 /* In turn, with repeats, every name that sn_onnx_op might know; NULL past the last. */
 const char *sn_onnx_op_name(size_t index);

@@ -117,8 +117,9 @@ static snug_status survey_node(surveyor *self, sn_onnx_node *node, int64_t opset
         }
     }
     const sn_onnx_callee *callee = &node->callee;
-    if (callee->domain.size == 0 && callee->overload.size == 0 &&
-        (sn_bytes_are(callee->name, "Constant") || sn_onnx_op(callee->name) != NULL)) {
+    bool is_constant = callee->domain.size == 0 && sn_bytes_are(callee->name, "Constant");
+    if (callee->overload.size == 0 &&
+        (is_constant || sn_onnx_op(callee->domain, callee->name) != NULL)) {
         return check_opset(opset);
     }
     SN_TRY(sn_onnx_find_function(self->document, callee, &node->function));

@@ -71,7 +71,7 @@ static snug_status execute(sn_call *call) {
         copy_views(call);
         return SNUG_OK;
     }
-    if (op->run == NULL && op->express == NULL) {
+    if (op->run == NULL && op->emit == NULL) {
         return sn_fail(SNUG_INTERNAL_ERROR, "only the planner can evaluate it");
     }
     size_t workspace_size = op->workspace != NULL ? op->workspace(call) : 0;

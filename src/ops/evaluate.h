@@ -7,7 +7,7 @@
 /* Runs an element function for the indices in [begin, end). */
 void sn_element_run(int element, const void *arguments, int64_t begin, int64_t end);
 
-/* Runs a node that has `run` or `express`, through call->launch. */
+/* Runs a node that has `run` or `emit`, through call->launch. */
 SNUG_MUST_CHECK snug_status sn_call_execute(const sn_call *call);
 
 /* Computes a node's outputs. Every input has a known type and data (but see SN_OP_SHAPE_ONLY).

@@ -103,6 +103,23 @@ snug_status sn_infer_list(const sn_infer *infer, int index, sn_list *list) {
     return SNUG_OK;
 }
 
+sn_fact sn_value_fact(const sn_value *value) {
+    if (value == NULL) {
+        return (sn_fact){0};
+    }
+    return (sn_fact){
+        .type = value->type,
+        .data = value->data != NULL ? value->data->data : NULL,
+        .symbols = value->symbols,
+    };
+}
+
+bool sn_node_list(const sn_node *node, int input, sn_list *list) {
+    const sn_fact fact = sn_value_fact(sn_node_input(node, input));
+    const sn_infer infer = {.node = node, .dims = node->graph->model->dims, .inputs = &fact};
+    return sn_infer_list(&infer, 0, list) == SNUG_OK && list->count >= 0;
+}
+
 sn_list sn_call_list(const sn_call *call, int index) {
     const sn_tensor *input = sn_call_input(call, index);
     sn_list list = {.present = input != NULL, .known = true};

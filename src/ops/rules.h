@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/op.h"
+#include "ops/traits.h"
 
 /* Runs the dtype rule, then the shape rule unless an input's rank is unknown, and checks the
  * size of each known output. The message names the node. */
@@ -23,6 +24,12 @@ typedef struct sn_list {
 
 /* Items that are not known yet come as symbols. Refuses an input that holds no integers. */
 SNUG_MUST_CHECK snug_status sn_infer_list(const sn_infer *infer, int index, sn_list *list);
+
+/* What the compiler knows of a value, which may be NULL. */
+sn_fact sn_value_fact(const sn_value *value);
+
+/* An input as the node's shape rule reads it. False if it is no list of a known length. */
+bool sn_node_list(const sn_node *node, int input, sn_list *list);
 
 /* The same for a call, whose shape rule has accepted the input already. */
 sn_list sn_call_list(const sn_call *call, int index);

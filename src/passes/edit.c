@@ -10,7 +10,7 @@ snug_status sn_insert_node(sn_node *before, const char *op_name, sn_value *const
                            int input_count, sn_node **node) {
     SN_TRY(sn_graph_add_node(before->graph, before, sn_op_find(op_name), before->name, inputs,
                              input_count, 1, node));
-    (*node)->pinned = before->pinned;
+    (*node)->fp32_required = before->fp32_required;
     return SNUG_OK;
 }
 
@@ -53,7 +53,7 @@ static bool remove_dead_from(sn_node *node) {
     while (stack != NULL) {
         const sn_node *removed = stack;
         stack = removed->previous;
-        pinned |= removed->pinned;
+        pinned |= removed->fp32_required;
         for (int i = 0; i < removed->input_count; i++) {
             sn_value *input = removed->inputs[i];
             if (input != NULL && !sn_value_used(input)) {
@@ -73,7 +73,7 @@ void sn_remove_if_dead(sn_node *node) {
 snug_status sn_value_forward(sn_value *old, sn_value *value) {
     SN_TRY(sn_value_replace(old, value));
     if (remove_dead_from(old->producer) && value->producer != NULL) {
-        value->producer->pinned = true;
+        value->producer->fp32_required = true;
     }
     return SNUG_OK;
 }
@@ -82,15 +82,6 @@ void sn_remove_dead(sn_model *model) {
     for (size_t i = model->nodes.count; i > 0; i--) {
         sn_remove_if_dead(model->nodes.items[i - 1]);
     }
-}
-
-bool sn_node_is_among(const sn_node *node, const char *const *op_names, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (sn_node_is(node, op_names[i])) {
-            return true;
-        }
-    }
-    return false;
 }
 
 sn_tensor sn_constant_tensor(const sn_value *value) {

@@ -32,8 +32,6 @@ void sn_remove_if_dead(sn_node *node);
 /* The same for every node of the model. */
 void sn_remove_dead(sn_model *model);
 
-bool sn_node_is_among(const sn_node *node, const char *const *op_names, size_t count);
-
 /* True if `value`, which may be NULL, is a constant with one element, of any rank. */
 bool sn_value_scalar(const sn_value *value, double *number);
 

@@ -1,6 +1,4 @@
 /* One walk that infers each node, and replaces it if its result is known already. */
-#include <math.h>
-
 #include "ops/evaluate.h"
 #include "passes/branches.h"
 #include "passes/infer.h"
@@ -29,17 +27,6 @@ static double extent(const sn_type *type) {
     return count;
 }
 
-/* How often one output element may read each input element. Where values or attributes decide
- * that, or it grows exponentially, there is no bound. */
-static double rereads(const sn_node *node) {
-    static const char *const unbounded[] = {"CountGrams", "DFT",        "Det",
-                                            "Einsum",     "GridSample", "RoiAlign"};
-    if (sn_node_is_among(node, unbounded, SN_COUNT_OF(unbounded))) {
-        return INFINITY;
-    }
-    return sn_node_is(node, "Resize") ? pow(4, node->outputs[0]->type.rank) : 1;
-}
-
 /* Whether every input is a constant and the results are worth storing. Gives their cost. */
 static bool can_evaluate(const sn_node *node, size_t *bytes, double *work) {
     double inputs = 0;
@@ -65,7 +52,8 @@ static bool can_evaluate(const sn_node *node, size_t *bytes, double *work) {
         }
     }
     bool linear = node->op->run == NULL || (node->op->flags & SN_OP_MOVES);
-    *work = linear || outputs == 0 ? 0 : reach * outputs * rereads(node);
+    double rereads = node->op->rereads != NULL ? node->op->rereads(node) : 1;
+    *work = linear || outputs == 0 ? 0 : reach * outputs * rereads;
     return (outputs <= inputs || *bytes <= LARGEST_GROWN_BYTES) && *work <= LARGEST_WORK;
 }
 

@@ -3,29 +3,12 @@
 
 #include "ops/element.h"
 
-static sn_fact fact_of(const sn_value *value) {
-    if (value == NULL) {
-        return (sn_fact){0};
-    }
-    return (sn_fact){
-        .type = value->type,
-        .data = value->data != NULL ? value->data->data : NULL,
-        .symbols = value->symbols,
-    };
-}
-
 sn_fact *sn_node_facts(const sn_node *node) {
     sn_fact *facts = sn_alloc((size_t)node->input_count, sizeof *facts);
     for (int i = 0; facts != NULL && i < node->input_count; i++) {
-        facts[i] = fact_of(node->inputs[i]);
+        facts[i] = sn_value_fact(node->inputs[i]);
     }
     return facts;
-}
-
-bool sn_node_list(const sn_node *node, int input, sn_list *list) {
-    const sn_fact fact = fact_of(sn_node_input(node, input));
-    const sn_infer infer = {.node = node, .dims = node->graph->model->dims, .inputs = &fact};
-    return sn_infer_list(&infer, 0, list) == SNUG_OK && list->count >= 0;
 }
 
 /* A branch may be written for shapes with which it is never taken. So there a shape rule's refusal

@@ -10,9 +10,6 @@
 /* A fact for each input of the node, for sn_free; NULL if memory ran out. */
 sn_fact *sn_node_facts(const sn_node *node);
 
-/* An input as the node's shape rule reads it. False if it is no list of a known length. */
-bool sn_node_list(const sn_node *node, int input, sn_list *list);
-
 /* Sets the symbols of a node's outputs, whose types are set. */
 SNUG_MUST_CHECK snug_status sn_infer_symbols(sn_node *node);
 

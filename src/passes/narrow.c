@@ -9,7 +9,6 @@
 
 #include "ops/element.h"
 #include "ops/elementwise/pointwise.h"
-#include "ops/reduce/reduce.h"
 #include "passes/edit.h"
 #include "passes/precision.h"
 
@@ -23,26 +22,19 @@ enum {
     EXACT = 1 << 3,        /* it leads to a position or a size */
 };
 
-typedef uint8_t traits;
+typedef uint8_t findings;
 
 static bool is_layer(const sn_node *node) {
-    static const char *const names[] = {"Conv",   "ConvTranspose",   "Linear",
-                                        "MatMul", "ScaledAttention", "SqueezeExcite"};
-    return sn_node_is_among(node, names, SN_COUNT_OF(names));
+    sn_precision_class own = node->op->precision;
+    return own == SN_PRECISION_LAYER || own == SN_PRECISION_GEMM || own == SN_PRECISION_ATTENTION;
 }
 
 static bool is_normalisation(const sn_node *node) {
-    static const char *const names[] = {
-        "GroupNormalization", "InstanceNormalization", "LayerNormalization",
-        "LpNormalization",    "RMSNormalization",      "Softmax",
-    };
-    return sn_node_is_among(node, names, SN_COUNT_OF(names));
+    return node->op->precision == SN_PRECISION_NORM;
 }
 
 static bool is_sum(const sn_node *node) {
-    sn_reduce_kind kind = sn_node_reduce_kind(node);
-    return kind == SN_REDUCE_SUM || kind == SN_REDUCE_SUM_SQUARE || kind == SN_REDUCE_PROD ||
-           kind == SN_REDUCE_L1 || sn_node_is(node, "CumSum");
+    return node->op->precision == SN_PRECISION_SUM;
 }
 
 static bool exceeds(double number, double limit) {
@@ -61,7 +53,7 @@ static bool constant_exceeds(const sn_value *value, double limit) {
     return false;
 }
 
-static bool is_large(const sn_value *value, const traits *known) {
+static bool is_large(const sn_value *value, const findings *known) {
     if (value->data == NULL || !sn_dtype_is_real(value->type.dtype)) {
         return (known[value->id] & LARGE) != 0;
     }
@@ -105,7 +97,8 @@ static bool gives_large(const sn_formula *formula, int at, const bool *large) {
     }
 }
 
-static bool formula_is_large(const sn_node *node, const sn_formula *formula, const traits *known) {
+static bool formula_is_large(const sn_node *node, const sn_formula *formula,
+                             const findings *known) {
     bool large[SN_FORMULA_MAX_INSTRUCTIONS] = {false};
     for (int i = 0; i < formula->count; i++) {
         const sn_instruction *instruction = &formula->instructions[i];
@@ -133,34 +126,33 @@ static bool reads_elements(const sn_node *node, int input) {
     return node->inputs[input] != NULL && !(node->op->flags & SN_OP_SHAPE_ONLY);
 }
 
-bool sn_reads_positions(const sn_node *node, int input) {
-    bool samples = sn_node_is(node, "RoiAlign") || sn_node_is(node, "GridSample");
-    return samples ? input == 1 : sn_node_is(node, "NonMaxSuppression");
+static bool reads_positions(const sn_node *node, int input) {
+    return sn_inputs_include(node->op->position_inputs, input);
 }
 
 /* False for coordinates and indices, whose sizes say nothing of the result's. */
 static bool reads_numbers(const sn_node *node, int input) {
-    bool steers = node->op->express == NULL && !sn_dtype_is_real(node->inputs[input]->type.dtype);
-    return !steers && !sn_reads_positions(node, input);
+    bool steers = node->op->emit == NULL && !sn_dtype_is_real(node->inputs[input]->type.dtype);
+    return !steers && !reads_positions(node, input);
 }
 
-static traits traits_from_inputs(const sn_node *node, const traits *known) {
+static findings findings_from_inputs(const sn_node *node, const findings *known) {
     bool table = (node->op->flags & SN_OP_MOVES) && node->inputs[0]->is_constant &&
                  sn_dtype_is_real(node->inputs[0]->type.dtype);
-    traits found = table ? AFTER_LAYER : 0;
+    findings found = table ? AFTER_LAYER : 0;
     for (int i = 0; i < node->input_count; i++) {
         if (reads_elements(node, i) && !sn_op_reads_on_host(node->op, i)) {
             found |= known[node->inputs[i]->id] & AFTER_LAYER;
-            bool inherits = node->op->express == NULL && reads_numbers(node, i);
+            bool inherits = node->op->emit == NULL && reads_numbers(node, i);
             found |= inherits && is_large(node->inputs[i], known) ? LARGE : 0;
         }
     }
     return is_normalisation(node) ? found & ~LARGE : is_sum(node) ? found | LARGE : found;
 }
 
-static snug_status look_forwards(const sn_node *node, traits *known) {
-    traits found = is_layer(node) ? AFTER_LAYER : traits_from_inputs(node, known);
-    if (node->op->express != NULL) {
+static snug_status look_forwards(const sn_node *node, findings *known) {
+    findings found = is_layer(node) ? AFTER_LAYER : findings_from_inputs(node, known);
+    if (node->op->emit != NULL) {
         sn_formula formula;
         SN_TRY(sn_node_formula(node, &formula));
         found |= formula_is_large(node, &formula, known) ? LARGE : 0;
@@ -176,8 +168,7 @@ static snug_status look_forwards(const sn_node *node, traits *known) {
 
 static bool is_geometry(const sn_node *node) {
     const sn_type *input = &node->inputs[0]->type;
-    bool multiplies = sn_node_is(node, "MatMul") || sn_node_is(node, "Linear");
-    if (!multiplies || input->rank < 1) {
+    if (node->op->precision != SN_PRECISION_GEMM || input->rank < 1) {
         return false;
     }
     sn_dim depth = input->dims[input->rank - 1];
@@ -185,15 +176,15 @@ static bool is_geometry(const sn_node *node) {
 }
 
 /* A layer converts its weights, and a normalisation its input, though its result is small. */
-static bool would_overflow(const sn_node *node, const traits *known) {
+static bool would_overflow(const sn_node *node, const findings *known) {
     if (is_normalisation(node)) {
         return is_large(node->inputs[0], known);
     }
     bool large = false;
-    int count = sn_node_is(node, "ScaledAttention") ? SN_ATTENTION_MASK : node->input_count;
-    for (int i = 0; is_layer(node) && i < count; i++) {
+    for (int i = 0; is_layer(node) && i < node->input_count; i++) {
         const sn_value *input = node->inputs[i];
-        large |= input != NULL && input->is_constant && is_large(input, known);
+        bool converted = input != NULL && !sn_inputs_include(node->op->mask_inputs, i);
+        large |= converted && input->is_constant && is_large(input, known);
     }
     return large;
 }
@@ -203,36 +194,36 @@ static bool would_overflow(const sn_node *node, const traits *known) {
 #define FIRST_ADDEND 2
 
 /* A layer may give offsets in 16 bits, but not coordinates that a fused addition makes of them. */
-static bool adds_anchors(const sn_node *node, traits own) {
+static bool adds_anchors(const sn_node *node, findings own) {
     bool adds = false;
     for (int i = FIRST_ADDEND; (own & EXACT) && i < node->input_count; i++) {
         const sn_value *input = node->inputs[i];
         adds |= input != NULL && (input->data == NULL || constant_exceeds(input, SMALLEST_ANCHOR));
     }
-    return adds && !sn_node_is(node, "ScaledAttention");
+    return adds && node->op->precision != SN_PRECISION_ATTENTION;
 }
 
-static snug_status look_backwards(sn_node *node, traits *known) {
-    traits own = 0;
+static snug_status look_backwards(sn_node *node, findings *known) {
+    findings own = 0;
     for (int i = 0; i < node->output_count; i++) {
         own |= known[node->outputs[i]->id];
     }
     bool weighs = is_layer(node) && !is_geometry(node);
     bool layer = weighs && !adds_anchors(node, own);
-    traits wanted = AFTER_LAYER | BEFORE_LAYER;
-    node->full_precision = node->pinned || node->on_host || (node->op->flags & SN_OP_CONTROL) ||
-                           (!layer && (own != wanted || is_layer(node))) ||
-                           would_overflow(node, known);
-    traits passed = layer ? BEFORE_LAYER : own & (BEFORE_LAYER | EXACT);
-    if (node->op->express != NULL) {
+    findings wanted = AFTER_LAYER | BEFORE_LAYER;
+    node->full_precision =
+        node->fp32_required || node->on_host || (node->op->flags & SN_OP_CONTROL) ||
+        (!layer && (own != wanted || is_layer(node))) || would_overflow(node, known);
+    findings passed = layer ? BEFORE_LAYER : own & (BEFORE_LAYER | EXACT);
+    if (node->op->emit != NULL) {
         sn_formula formula;
         SN_TRY(sn_node_formula(node, &formula));
         passed |= formula_is_exacting(&formula) ? EXACT : 0;
     }
     for (int i = 0; i < node->input_count; i++) {
         if (reads_elements(node, i)) {
-            bool exact = sn_op_reads_on_host(node->op, i) || sn_reads_positions(node, i);
-            traits own_share = weighs && i < FIRST_ADDEND ? BEFORE_LAYER : passed;
+            bool exact = sn_op_reads_on_host(node->op, i) || reads_positions(node, i);
+            findings own_share = weighs && i < FIRST_ADDEND ? BEFORE_LAYER : passed;
             known[node->inputs[i]->id] |= exact ? EXACT : own_share;
         }
     }
@@ -250,7 +241,7 @@ static snug_status choose_in_graph(sn_graph *graph, void *known) {
 }
 
 snug_status sn_choose_full_precision(sn_model *model) {
-    traits *known = sn_alloc(model->values.count, sizeof *known);
+    findings *known = sn_alloc(model->values.count, sizeof *known);
     if (known == NULL) {
         return sn_fail_host_memory();
     }

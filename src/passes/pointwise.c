@@ -166,7 +166,7 @@ static snug_status lower_node(sn_node *node, void *user) {
     if (node->on_host || sn_node_is(node, sn_pointwise_op.name)) {
         return SNUG_OK;
     }
-    if (node->op->express == NULL) {
+    if (node->op->emit == NULL) {
         return has_constant_statistics(node) ? lower_batch_norm(node) : SNUG_OK;
     }
     draft self = {0};

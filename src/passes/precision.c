@@ -25,7 +25,8 @@ typedef struct converter {
 
 /* The type in which a node handles what the file declares as `declared`. */
 static snug_dtype working_dtype(const converter *self, const sn_node *node, snug_dtype declared) {
-    if (node->on_host || (node->op->flags & SN_OP_CONTROL) || sn_node_is(node, "BitCast")) {
+    if (node->on_host || (node->op->flags & SN_OP_CONTROL) ||
+        node->op->precision == SN_PRECISION_BITS) {
         return declared;
     }
     if (self->narrow == SNUG_DTYPE_NONE) {
@@ -83,15 +84,14 @@ static snug_status convert(converter *self, sn_node *before, snug_dtype dtype, s
 static snug_dtype wanted_dtype(const converter *self, const sn_node *node, int input) {
     const sn_value *value = node->inputs[input];
     snug_dtype declared = self->values[value->id].declared;
-    if (sn_op_reads_on_host(node->op, input) || sn_node_is(node, "BitCast")) {
+    if (sn_op_reads_on_host(node->op, input) || node->op->precision == SN_PRECISION_BITS) {
         return declared;
     }
     bool is_weight = value->is_constant && input > 0 && !(node->op->flags & SN_OP_MOVES);
-    bool is_mask = sn_node_is(node, "ScaledAttention") && input == SN_ATTENTION_MASK;
+    bool stays_exact = sn_inputs_include(node->op->mask_inputs | node->op->position_inputs, input);
     bool reads_any = sn_node_is(node, sn_pointwise_op.name) && !value->is_constant;
     if ((node->op->flags & SN_OP_SHAPE_ONLY) || reads_any ||
-        (self->narrow != SNUG_DTYPE_NONE &&
-         (is_weight || is_mask || sn_reads_positions(node, input) || node->op->express != NULL))) {
+        (self->narrow != SNUG_DTYPE_NONE && (is_weight || stays_exact || node->op->emit != NULL))) {
         return value->type.dtype;
     }
     return working_dtype(self, node, declared);
@@ -194,10 +194,11 @@ snug_status sn_set_precision(sn_model *model, const sn_pass_options *options) {
 /* An If, Loop or Scan computes nothing itself, so to pin one is to pin all that it holds. */
 static snug_status pin_bodies(sn_node *node, void *user) {
     (void)user;
-    for (const sn_attribute *at = node->attributes; node->pinned && at != NULL; at = at->next) {
+    for (const sn_attribute *at = node->attributes; node->fp32_required && at != NULL;
+         at = at->next) {
         if (at->kind == SN_ATTRIBUTE_GRAPH) {
             SN_FOR_EACH_NODE (inner, sn_node_graph(node, at->name)) {
-                inner->pinned = true;
+                inner->fp32_required = true;
             }
         }
     }
@@ -211,7 +212,7 @@ snug_status sn_pin_nodes(sn_model *model, const sn_pass_options *options) {
         for (size_t id = 0; id < model->nodes.count; id++) {
             sn_node *node = model->nodes.items[id];
             bool named = strncmp(node->name, name, SN_LONGEST_NODE_NAME) == 0;
-            node->pinned |= named;
+            node->fp32_required |= named;
             found |= named;
         }
         if (!found) {

@@ -5,10 +5,7 @@
  * since a reshape may have joined the batch with other axes. Position i along that axis belongs to
  * row (i / inner) % batch. Each node must carry this over without mixing positions on that axis.
  * The inputs' first axes are symbols of their own, but a batch is split only if they are equal. */
-#include <string.h>
-
 #include "ir/dim_table.h"
-#include "ops/reduce/reduce.h"
 #include "passes/infer.h"
 #include "passes/passes.h"
 
@@ -99,134 +96,11 @@ static sn_dim size_after(sn_dims *dims, const sn_type *type, int axis) {
     return sn_dim_product(dims, type->dims + axis + 1, type->rank - axis - 1);
 }
 
-/* Operators. Each test is given the track of output 0. */
+/* Nodes. */
 
 static track input_track(const prover *self, const sn_node *node, int input) {
     const sn_value *value = sn_node_input(node, input);
     return value != NULL ? self->tracks[value->id] : (track){.role = FREE};
-}
-
-/* True if the inputs from `first` on are free of the batch, but for those in `except`. */
-static bool others_free(const prover *self, const sn_node *node, int first, unsigned except) {
-    for (int i = first; i < node->input_count; i++) {
-        bool excepted = i < 32 && (except & SN_INPUT(i)) != 0;
-        if (!excepted && input_track(self, node, i).role != FREE) {
-            return false;
-        }
-    }
-    return true;
-}
-
-/* For inputs that broadcast: each has its rows where the output has, or is the same for all. */
-static bool aligned(const prover *self, const sn_node *node, const track *output) {
-    for (int i = 0; i < node->input_count; i++) {
-        if (node->inputs[i] == NULL) {
-            continue;
-        }
-        const sn_type *type = &node->inputs[i]->type;
-        const track own = input_track(self, node, i);
-        int axis = output->axis - (node->outputs[0]->type.rank - type->rank);
-        bool uniform = own.role == FREE && (axis < 0 || type->dims[axis] == 1);
-        if (!uniform && (own.role != ROWS || own.axis != axis)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool list_starts_with_zero(const sn_node *node, int input) {
-    sn_list list;
-    return sn_node_list(node, input, &list) && list.count > 0 && list.items[0] == 0;
-}
-
-static bool slices_forwards(const sn_node *node) {
-    sn_list steps;
-    bool forwards = sn_node_list(node, 4, &steps) && steps.known;
-    for (int i = 0; forwards && i < steps.count; i++) {
-        forwards = steps.items[i] > 0;
-    }
-    return forwards;
-}
-
-static bool moves_rows_apart(const prover *self, const sn_node *node, const track *output) {
-    if (sn_node_is(node, "Concat")) {
-        return sn_node_axis(node, 0, node->outputs[0]->type.rank) != output->axis &&
-               aligned(self, node, output);
-    }
-    if (sn_node_is(node, "Gather")) {
-        return input_track(self, node, 0).role == FREE ? input_track(self, node, 1).role == ROWS
-                                                       : others_free(self, node, 1, 0);
-    }
-    if (sn_node_is(node, "Slice")) {
-        return slices_forwards(node) && others_free(self, node, 1, SN_INPUT(2));
-    }
-    if (sn_node_is(node, "Pad")) {
-        return output->axis == 0 && sn_node_input(node, 3) == NULL &&
-               list_starts_with_zero(node, 1) && others_free(self, node, 1, 0);
-    }
-    static const char *const plain[] = {"DepthToSpace", "SpaceToDepth", "Split", "Transpose"};
-    return sn_node_is_among(node, plain, SN_COUNT_OF(plain)) && others_free(self, node, 1, 0);
-}
-
-static bool multiplies_rows_apart(const prover *self, const sn_node *node, const track *output) {
-    int from_end = node->outputs[0]->type.rank - output->axis;
-    const track first = input_track(self, node, 0);
-    if (sn_node_is(node, "ScaledAttention") || (sn_node_is(node, "MatMul") && from_end > 2)) {
-        return from_end > 2 && node->inputs[0]->type.rank > 1 && node->inputs[1]->type.rank > 1 &&
-               aligned(self, node, output);
-    }
-    return first.role == ROWS && first.axis < node->inputs[0]->type.rank - 1 &&
-           others_free(self, node, 1, SN_INPUT(3));
-}
-
-static bool keeps_rows_apart(const prover *self, const sn_node *node, const track *output) {
-    static const char *const per_picture[] = {
-        "AveragePool",
-        "BatchNormalization",
-        "Conv",
-        "ConvTranspose",
-        "ExpandedDepthwise",
-        "GroupNormalization",
-        "InstanceNormalization",
-        "LpPool",
-        "LRN",
-        "MaxPool",
-        "NormalizedDepthwise",
-        "Resize",
-        "SqueezeExcite",
-    };
-    static const char *const products[] = {"Linear", "MatMul", "ScaledAttention"};
-    static const char *const along_axis[] = {
-        "Hardmax",         "LayerNormalization", "LogSoftmax",
-        "LpNormalization", "RMSNormalization",   "Softmax",
-    };
-    if (sn_node_is(node, "ScaledConcat") || sn_node_is(node, "SummedLayerNorm")) {
-        return output->axis == 0 && aligned(self, node, output);
-    }
-    if (node->op->express != NULL) {
-        return aligned(self, node, output);
-    }
-    if (sn_node_is_among(node, products, SN_COUNT_OF(products))) {
-        return multiplies_rows_apart(self, node, output);
-    }
-    if (node->op->flags & SN_OP_MOVES) {
-        return moves_rows_apart(self, node, output);
-    }
-    if (sn_node_is_among(node, per_picture, SN_COUNT_OF(per_picture))) {
-        /* Input 3 may be a residual or Resize's sizes. MaxPool's indices count from row 0. */
-        const char *transform = sn_node_string(node, "coordinate_transformation_mode", "");
-        return output->axis == 0 && strcmp(transform, "tf_crop_and_resize") != 0 &&
-               others_free(self, node, 1, node->input_count == 4 ? SN_INPUT(3) : 0) &&
-               (node->output_count == 1 || !sn_value_used(node->outputs[1]));
-    }
-    if (sn_node_is_among(node, along_axis, SN_COUNT_OF(along_axis))) {
-        return output->axis < sn_node_axis(node, -1, node->outputs[0]->type.rank) &&
-               aligned(self, node, output);
-    }
-    /* A reduction over the batch would have left no axis for it. */
-    bool reduces = sn_node_reduce_kind(node) != SN_REDUCE_NONE || sn_node_is(node, "ArgMax") ||
-                   sn_node_is(node, "ArgMin");
-    return reduces && others_free(self, node, 1, 0);
 }
 
 static bool follow_reshape(const prover *self, const sn_node *node, track *output) {
@@ -240,22 +114,26 @@ static bool follow_reshape(const prover *self, const sn_node *node, track *outpu
            divide_exactly(dims, output->per_row, output->inner, &outer);
 }
 
-/* Every input that holds rows must hold them as the output does. */
-static bool inherit(const prover *self, const sn_node *node, track *output) {
-    bool found = false;
-    for (int i = 0; i < node->input_count; i++) {
-        const track input = input_track(self, node, i);
-        if (input.role != ROWS) {
-            continue;
-        }
-        if (sn_op_reads_on_host(node->op, i) || input.per_row != output->per_row ||
-            (found && input.inner != output->inner)) {
-            return false;
-        }
-        output->inner = input.inner;
-        found = true;
+/* Checks one input against the operator's row rule. The first input that holds rows sets the
+ * output's `inner`, and the others must agree with it. */
+static bool follow_input(const prover *self, const sn_node *node, int index, track *output,
+                         bool *has_rows) {
+    const track input = input_track(self, node, index);
+    int source = node->op->rows(node, output->axis, index);
+    if (source == SN_ROWS_SHAPE) {
+        return input.role != ROWS;
     }
-    return found;
+    if (source == SN_ROWS_MIXED || input.role == SIZES) {
+        return false;
+    }
+    if (input.role == FREE) {
+        return source == SN_ROWS_SHARED || node->inputs[index]->type.dims[source] == 1;
+    }
+    bool agrees = source == input.axis && input.per_row == output->per_row &&
+                  (!*has_rows || input.inner == output->inner);
+    output->inner = input.inner;
+    *has_rows = true;
+    return agrees;
 }
 
 static bool follow_output(const prover *self, const sn_node *node, int index) {
@@ -266,13 +144,14 @@ static bool follow_output(const prover *self, const sn_node *node, int index) {
     if (node->op->flags & SN_OP_RESHAPES) {
         return follow_reshape(self, node, output);
     }
-    bool fills = sn_node_is(node, "ConstantOfShape");
-    if (!fills && !sn_node_is(node, "Expand")) {
-        return inherit(self, node, output) && keeps_rows_apart(self, node, output);
-    }
-    /* Rows that are all alike fit any value of `inner`. */
+    /* Without an input that holds rows, all rows are alike, and fit any value of `inner`. */
     output->inner = output->per_row;
-    return input_track(self, node, fills ? 1 : 0).role == FREE || inherit(self, node, output);
+    bool has_rows = false;
+    bool follows = node->op->rows != NULL;
+    for (int i = 0; follows && i < node->input_count; i++) {
+        follows = node->inputs[i] == NULL || follow_input(self, node, i, output, &has_rows);
+    }
+    return follows;
 }
 
 static bool mentions_batch(const prover *self, const sn_node *node) {
@@ -284,7 +163,12 @@ static bool mentions_batch(const prover *self, const sn_node *node) {
             return true;
         }
     }
-    return !others_free(self, node, 0, 0);
+    for (int i = 0; i < node->input_count; i++) {
+        if (input_track(self, node, i).role != FREE) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool follow_node(const prover *self, const sn_node *node) {

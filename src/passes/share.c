@@ -73,7 +73,7 @@ static snug_status share_node(sharer *self, sn_node *node) {
     for (int i = 0; i < node->output_count; i++) {
         SN_TRY(sn_value_replace(node->outputs[i], earlier->outputs[i]));
     }
-    earlier->pinned |= node->pinned;
+    earlier->fp32_required |= node->fp32_required;
     sn_node_remove(node);
     return SNUG_OK;
 }

@@ -83,12 +83,12 @@ static snug_status gather_by_view(sn_node *node) {
 }
 
 static bool is_only_copied(const sn_value *value) {
-    static const char *const scatters[] = {"ScatterElements", "ScatterND"};
     bool copied = value->output_uses == 0;
     for (size_t i = 0; i < value->uses.count; i++) {
         const sn_use use = value->uses.items[i];
-        copied &= sn_node_is(use.node, "Concat") ||
-                  (use.input == 0 && sn_node_is_among(use.node, scatters, SN_COUNT_OF(scatters)));
+        bool scatters =
+            sn_node_is(use.node, "ScatterElements") || sn_node_is(use.node, "ScatterND");
+        copied &= sn_node_is(use.node, "Concat") || (use.input == 0 && scatters);
     }
     return copied;
 }

@@ -189,19 +189,18 @@ static snug_status follow_formula(const sn_node *node, sn_dim *symbols, bool *fo
 
 /* Whether the operator copies this input's elements, rather than being steered by them. */
 static bool is_moved(const sn_node *node, int input) {
-    return sn_node_is(node, "Concat") || input == (sn_node_is(node, "ConstantOfShape") ? 1 : 0);
+    int first = sn_op_reads_on_host(node->op, 0) ? 1 : 0;
+    return input == first || node->op->max_inputs == SN_VARIADIC;
 }
 
 static bool only_moves(const sn_node *node) {
-    static const char *const names[] = {"Concat", "ConstantOfShape", "Expand", "Gather",
-                                        "Slice",  "Split",           "Tile",   "Transpose"};
-    bool listed = sn_node_is_among(node, names, SN_COUNT_OF(names));
-    for (int i = 0; listed && i < node->input_count; i++) {
+    bool moves = (node->op->flags & SN_OP_MOVES_DIMS) != 0;
+    for (int i = 0; moves && i < node->input_count; i++) {
         const sn_value *input = node->inputs[i];
-        listed = input == NULL ||
-                 (is_moved(node, i) ? holds_symbols(&input->type) : input->data != NULL);
+        moves = input == NULL ||
+                (is_moved(node, i) ? holds_symbols(&input->type) : input->data != NULL);
     }
-    return listed;
+    return moves;
 }
 
 static snug_status move_symbols(const sn_node *node, sn_fact *facts, sn_arena *scratch) {
@@ -294,7 +293,7 @@ static snug_status follow(const sn_node *node, sn_dim *symbols, bool *followed) 
         *followed = follow_measure(node, symbols);
     } else if ((node->op->flags & SN_OP_RESHAPES) || sn_node_is(node, "ReduceProd")) {
         *followed = follow_whole_input(node, symbols);
-    } else if (node->op->express != NULL) {
+    } else if (node->op->emit != NULL) {
         return follow_formula(node, symbols, followed);
     } else if (only_moves(node)) {
         return follow_moves(node, followed);

@@ -22,7 +22,7 @@ static void append_table(sn_text *page) {
     assert_ok(sn_vector_push(&names, "Constant"));
     for (size_t i = 0; sn_onnx_op_name(i) != NULL; i++) {
         const char *name = sn_onnx_op_name(i);
-        if (sn_onnx_op((sn_bytes){(const uint8_t *)name, strlen(name)}) != NULL) {
+        if (sn_onnx_op((sn_bytes){0}, (sn_bytes){(const uint8_t *)name, strlen(name)}) != NULL) {
             assert_ok(sn_vector_push(&names, name));
         }
     }

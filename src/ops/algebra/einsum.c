@@ -204,6 +204,7 @@ const sn_op sn_einsum_op = {
     .min_inputs = 1,
     .max_inputs = SN_MAX_EINSUM_INPUTS,
     .max_outputs = 1,
+    .rereads = sn_rereads_unbounded,
     .infer_dtypes = einsum_dtypes,
     .infer_shapes = einsum_shapes,
     .run = run_einsum,

@@ -51,12 +51,18 @@ static snug_status run_convolution(const sn_call *call) {
     return SN_LAUNCH(call, conv, &args, sn_tensor_count(&args.output));
 }
 
+static int convolution_rows(const sn_node *node, int axis, int input) {
+    return sn_rows_per_sample(node, axis, input == SN_RESIDUAL_INPUT ? 0 : input);
+}
+
 #define CONVOLUTION(op_name, own_attributes)                                                       \
     &(const sn_op) {                                                                               \
         .name = op_name,                                                                           \
         .attributes = own_attributes " " SN_WINDOW_ATTRIBUTES " " SN_ACTIVATION_ATTRIBUTES,        \
-        .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .infer_dtypes = convolution_dtypes,    \
-        .infer_shapes = convolution_shapes, .run = run_convolution,                                \
+        .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .precision = SN_PRECISION_LAYER,       \
+        .layout = SN_PREFERS_CHANNELS_LAST, .rows = convolution_rows,                              \
+        .infer_dtypes = convolution_dtypes, .infer_shapes = convolution_shapes,                    \
+        .run = run_convolution,                                                                    \
     }
 
 const sn_op *const sn_conv_ops[] = {

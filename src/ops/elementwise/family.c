@@ -6,7 +6,8 @@
 #define SIGNATURE(op_name, op_attributes, fewest, most, dtypes, shapes)                            \
     .op.name = op_name, .op.attributes = op_attributes, .op.min_inputs = fewest,                   \
     .op.max_inputs = most, .op.max_outputs = 1, .op.infer_dtypes = dtypes,                         \
-    .op.infer_shapes = shapes, .op.express = sn_express_phrase
+    .op.infer_shapes = shapes, .op.layout = SN_PREFERS_OUTPUT_LAYOUT,                              \
+    .op.rows = sn_rows_broadcast, .op.emit = sn_express_phrase
 
 #define ROW(...) &(const sn_elementwise_op){__VA_ARGS__}.op
 

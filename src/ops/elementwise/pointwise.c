@@ -77,8 +77,8 @@ static int append_moved(sn_formula *formula, const sn_instruction *instruction,
     return sn_formula_apply(formula, code, dtype, operands[0], operands[1], operands[2]);
 }
 
-static snug_status pointwise_express(const sn_node *node, sn_formula *formula, const int *inputs,
-                                     int *result) {
+static snug_status pointwise_emit(const sn_node *node, sn_formula *formula, const int *inputs,
+                                  int *result) {
     sn_formula stored;
     SN_TRY(stored_formula(node, &stored));
     int registers[SN_FORMULA_MAX_INSTRUCTIONS] = {0};
@@ -99,9 +99,11 @@ const sn_op sn_pointwise_op = {
     .max_inputs = SN_FORMULA_MAX_INPUTS,
     .max_outputs = 1,
     .flags = SN_OP_INTERNAL,
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = sn_rows_broadcast,
     .infer_dtypes = pointwise_dtypes,
     .infer_shapes = sn_shapes_broadcast_all,
-    .express = pointwise_express,
+    .emit = pointwise_emit,
 };
 
 /* Keeps only what `result` needs, which leaves it in the last register. */
@@ -145,7 +147,7 @@ snug_status sn_node_formula(const sn_node *node, sn_formula *formula) {
         inputs[i] = input == NULL ? -1 : sn_formula_input(&draft, i, input->type.dtype);
     }
     int result = 0;
-    SN_TRY(node->op->express(node, &draft, inputs, &result));
+    SN_TRY(node->op->emit(node, &draft, inputs, &result));
     if (draft.overflowed) {
         return sn_fail(SNUG_INTERNAL_ERROR, "%s does not fit in a formula", node->op->name);
     }

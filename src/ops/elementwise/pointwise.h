@@ -18,7 +18,7 @@ int sn_formula_cast(sn_formula *formula, int reg, snug_dtype dtype);
 /* The number of registers that a code reads. */
 int sn_code_arity(sn_code code);
 
-/* The formula of any node with `express`, Pointwise included, over the dtypes of its values.
+/* The formula of any node with `emit`, Pointwise included, over the dtypes of its values.
  * INPUT instructions number the node's inputs. */
 SNUG_MUST_CHECK snug_status sn_node_formula(const sn_node *node, sn_formula *formula);
 

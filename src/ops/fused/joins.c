@@ -45,6 +45,10 @@ static snug_status run_scaled(const sn_call *call) {
     return SNUG_OK;
 }
 
+static int scaled_rows(const sn_node *node, int axis, int input) {
+    return axis == 0 ? sn_rows_broadcast(node, axis, input) : SN_ROWS_MIXED;
+}
+
 const sn_op sn_scaled_concat_op = {
     .name = "ScaledConcat",
     .attributes = SN_ACTIVATION_ATTRIBUTES,
@@ -52,6 +56,8 @@ const sn_op sn_scaled_concat_op = {
     .max_inputs = SN_VARIADIC,
     .max_outputs = 1,
     .flags = SN_OP_INTERNAL,
+    .layout = SN_PREFERS_CHANNELS_LAST,
+    .rows = scaled_rows,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = scaled_shapes,
     .run = run_scaled,
@@ -90,6 +96,11 @@ static snug_status run_summed(const sn_call *call) {
     return SN_LAUNCH(call, normalize_pixels, &args, sn_tensor_count(&args.pixels));
 }
 
+static int summed_rows(const sn_node *node, int axis, int input) {
+    bool normalized = axis == node->outputs[0]->type.rank - 1;
+    return normalized ? SN_ROWS_MIXED : sn_rows_broadcast(node, axis, input);
+}
+
 const sn_op sn_summed_layer_norm_op = {
     .name = "SummedLayerNorm",
     .attributes = "epsilon:f",
@@ -97,6 +108,8 @@ const sn_op sn_summed_layer_norm_op = {
     .max_inputs = SN_SUMMED_INPUTS,
     .max_outputs = 2,
     .flags = SN_OP_INTERNAL,
+    .layout = SN_PREFERS_ROW_MAJOR,
+    .rows = summed_rows,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = summed_shapes,
     .run = run_summed,

@@ -27,13 +27,27 @@ static snug_status gather_run(const sn_call *call) {
     return launch_gather(call, sn_address_axis);
 }
 
+/* The indices' axes take the place of the data's axis `first`. */
+static int gather_rows(const sn_node *node, int axis, int input) {
+    int first = sn_node_axis(node, 0, node->inputs[0]->type.rank);
+    int count = node->inputs[1]->type.rank;
+    if (axis >= first && axis < first + count) {
+        return input == 1 ? axis - first : SN_ROWS_SHARED;
+    }
+    if (input == 1) {
+        return SN_ROWS_SHARED;
+    }
+    return axis < first ? axis : axis - count + 1;
+}
+
 const sn_op sn_gather_op = {
     .name = "Gather",
     .attributes = "axis:i",
     .min_inputs = 2,
     .max_inputs = 2,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_CAN_FAULT | SN_OP_MOVES_DIMS,
+    .rows = gather_rows,
     .infer_dtypes = gather_dtypes,
     .infer_shapes = gather_shapes,
     .run = gather_run,
@@ -53,7 +67,7 @@ const sn_op sn_gather_elements_op = {
     .min_inputs = 2,
     .max_inputs = 2,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_CAN_FAULT,
     .infer_dtypes = gather_dtypes,
     .infer_shapes = gather_elements_shapes,
     .run = gather_elements_run,
@@ -73,7 +87,7 @@ const sn_op sn_gather_nd_op = {
     .min_inputs = 2,
     .max_inputs = 2,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_CAN_FAULT,
     .infer_dtypes = gather_dtypes,
     .infer_shapes = gather_nd_shapes,
     .run = gather_nd_run,

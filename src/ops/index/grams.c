@@ -59,6 +59,7 @@ const sn_op sn_count_grams_op = {
     .max_inputs = 4,
     .max_outputs = 1,
     .flags = SN_OP_INTERNAL,
+    .rereads = sn_rereads_unbounded,
     .infer_dtypes = count_grams_dtypes,
     .infer_shapes = count_grams_shapes,
     .run = count_grams_run,

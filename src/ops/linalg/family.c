@@ -178,16 +178,36 @@ static snug_status run_attention(const sn_call *call) {
     return SN_LAUNCH(call, attend, &args, sn_tensor_count(&args.output) / args.output.dims[last]);
 }
 
+static int matmul_rows(const sn_node *node, int axis, int input) {
+    if (node->inputs[0]->type.rank == 1) {
+        return SN_ROWS_MIXED;
+    }
+    if (node->inputs[1]->type.rank == 1) {
+        return input == 0 ? axis : SN_ROWS_SHARED;
+    }
+    /* The product's rows come from the left factor alone, and its columns from the right. */
+    int within_matrix = axis - (node->outputs[0]->type.rank - 2);
+    return within_matrix < 0 || within_matrix == input ? sn_rows_broadcast(node, axis, input)
+                                                       : SN_ROWS_SHARED;
+}
+
 static const sn_op matmul = {
     .name = "MatMul",
     .attributes = "",
     .min_inputs = 2,
     .max_inputs = 2,
     .max_outputs = 1,
+    .precision = SN_PRECISION_GEMM,
+    .rows = matmul_rows,
     .infer_dtypes = matmul_dtypes,
     .infer_shapes = matmul_shapes,
     .run = run_matmul,
 };
+
+static int linear_rows(const sn_node *node, int axis, int input) {
+    int last = node->outputs[0]->type.rank - 1;
+    return sn_rows_beside(last, axis, input == SN_RESIDUAL_INPUT ? 0 : input);
+}
 
 static const sn_op linear = {
     .name = "Linear",
@@ -196,10 +216,18 @@ static const sn_op linear = {
     .max_inputs = 4,
     .max_outputs = 1,
     .flags = SN_OP_INTERNAL,
+    .precision = SN_PRECISION_GEMM,
+    .layout = SN_PREFERS_ROW_MAJOR,
+    .rows = linear_rows,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = linear_shapes,
     .run = run_linear,
 };
+
+static int attention_rows(const sn_node *node, int axis, int input) {
+    bool leading = axis < node->outputs[0]->type.rank - 2;
+    return leading ? sn_rows_broadcast(node, axis, input) : SN_ROWS_MIXED;
+}
 
 static const sn_op scaled_attention = {
     .name = "ScaledAttention",
@@ -208,6 +236,9 @@ static const sn_op scaled_attention = {
     .max_inputs = 4,
     .max_outputs = 1,
     .flags = SN_OP_INTERNAL,
+    .precision = SN_PRECISION_ATTENTION,
+    .mask_inputs = SN_INPUT(3),
+    .rows = attention_rows,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = attention_shapes,
     .run = run_attention,

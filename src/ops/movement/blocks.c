@@ -108,6 +108,7 @@ const sn_op sn_depth_to_space_op = {
     .max_inputs = 1,
     .max_outputs = 1,
     .flags = SN_OP_MOVES,
+    .rows = sn_rows_per_sample,
     .infer_shapes = depth_to_space_shapes,
     .run = depth_to_space_run,
 };
@@ -119,6 +120,7 @@ const sn_op sn_space_to_depth_op = {
     .max_inputs = 1,
     .max_outputs = 1,
     .flags = SN_OP_MOVES,
+    .rows = sn_rows_per_sample,
     .infer_shapes = space_to_depth_shapes,
     .run = space_to_depth_run,
 };

@@ -55,13 +55,19 @@ static snug_status concat_run(const sn_call *call) {
     return SNUG_OK;
 }
 
+static int concat_rows(const sn_node *node, int axis, int input) {
+    return axis != sn_node_axis(node, 0, node->inputs[input]->type.rank) ? axis : SN_ROWS_MIXED;
+}
+
 const sn_op sn_concat_op = {
     .name = "Concat",
     .attributes = "axis:i",
     .min_inputs = 1,
     .max_inputs = SN_VARIADIC,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_MOVES_DIMS,
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = concat_rows,
     .infer_dtypes = sn_dtypes_all_alike,
     .infer_shapes = concat_shapes,
     .run = concat_run,
@@ -144,14 +150,20 @@ static void split_view(const sn_call *call, int output, sn_tensor *view, int64_t
     *offset = sn_tensor_count(view) == 0 ? 0 : start * input->strides[axis];
 }
 
+static int split_rows(const sn_node *node, int axis, int input) {
+    return sn_rows_beside(sn_node_axis(node, 0, node->inputs[0]->type.rank), axis, input);
+}
+
 const sn_op sn_split_op = {
     .name = "Split",
     .attributes = "axis:i num_outputs:i",
     .min_inputs = 1,
     .max_inputs = 2,
     .max_outputs = SN_VARIADIC,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_MOVES_DIMS,
     .host_inputs = SN_INPUT(1),
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = split_rows,
     .infer_dtypes = split_dtypes,
     .infer_shapes = split_shapes,
     .view = split_view,

@@ -124,6 +124,18 @@ static snug_status pad_run(const sn_call *call) {
     return launch_pad(call, &args);
 }
 
+static int pad_rows(const sn_node *node, int axis, int input) {
+    if (input > 0) {
+        return SN_ROWS_SHARED;
+    }
+    sn_list pads;
+    sn_list axes;
+    margins added;
+    bool known = sn_node_list(node, PADS, &pads) && sn_node_list(node, AXES, &axes) && axes.known &&
+                 read_margins(&pads, &axes, node->inputs[0]->type.rank, &added) == SNUG_OK;
+    return known && added.before[axis] == 0 && added.after[axis] == 0 ? axis : SN_ROWS_MIXED;
+}
+
 const sn_op sn_pad_op = {
     .name = "Pad",
     .attributes = "mode:s",
@@ -132,6 +144,8 @@ const sn_op sn_pad_op = {
     .max_outputs = 1,
     .flags = SN_OP_MOVES,
     .host_inputs = SN_INPUT(PADS) | SN_INPUT(AXES),
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = pad_rows,
     .infer_dtypes = pad_dtypes,
     .infer_shapes = pad_shapes,
     .run = pad_run,
@@ -168,7 +182,7 @@ const sn_op sn_tile_op = {
     .min_inputs = 2,
     .max_inputs = 2,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_MOVES_DIMS,
     .host_inputs = SN_INPUT(1),
     .infer_dtypes = sn_dtypes_of_first,
     .infer_shapes = tile_shapes,

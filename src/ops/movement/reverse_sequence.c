@@ -51,6 +51,7 @@ const sn_op sn_reverse_sequence_op = {
     .min_inputs = 2,
     .max_inputs = 2,
     .max_outputs = 1,
+    .flags = SN_OP_CAN_FAULT,
     .infer_dtypes = reverse_sequence_dtypes,
     .infer_shapes = reverse_sequence_shapes,
     .run = reverse_sequence_run,

@@ -140,14 +140,29 @@ static void slice_view(const sn_call *call, int output, sn_tensor *view, int64_t
     }
 }
 
+/* A slice that goes forwards and keeps the size of an axis leaves that axis as it is. */
+static int slice_rows(const sn_node *node, int axis, int input) {
+    if (input > 0) {
+        return input == ENDS ? SN_ROWS_SHAPE : SN_ROWS_SHARED;
+    }
+    sn_list steps;
+    bool forwards = sn_node_list(node, STEPS, &steps) && steps.known;
+    for (int i = 0; forwards && i < steps.count; i++) {
+        forwards = steps.items[i] > 0;
+    }
+    return forwards ? axis : SN_ROWS_MIXED;
+}
+
 const sn_op sn_slice_op = {
     .name = "Slice",
     .attributes = "",
     .min_inputs = 3,
     .max_inputs = 5,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_MOVES_DIMS,
     .host_inputs = SN_INPUT(STARTS) | SN_INPUT(ENDS) | SN_INPUT(AXES) | SN_INPUT(STEPS),
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = slice_rows,
     .infer_dtypes = sn_dtypes_of_first,
     .infer_shapes = slice_shapes,
     .view = slice_view,

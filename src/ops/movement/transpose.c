@@ -40,13 +40,20 @@ static void transpose_view(const sn_call *call, int output, sn_tensor *view, int
     *offset = 0;
 }
 
+static int transpose_rows(const sn_node *node, int axis, int input) {
+    int order[SN_MAX_RANK] = {0};
+    bool valid = read_permutation(node, node->inputs[input]->type.rank, order) == SNUG_OK;
+    return valid ? order[axis] : SN_ROWS_MIXED;
+}
+
 const sn_op sn_transpose_op = {
     .name = "Transpose",
     .attributes = "perm:I",
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_MOVES_DIMS,
+    .rows = transpose_rows,
     .infer_shapes = transpose_shapes,
     .view = transpose_view,
 };
@@ -70,14 +77,19 @@ static void expand_view(const sn_call *call, int output, sn_tensor *view, int64_
     *offset = 0;
 }
 
+static int expand_rows(const sn_node *node, int axis, int input) {
+    return input == 0 ? sn_rows_broadcast(node, axis, input) : SN_ROWS_SHAPE;
+}
+
 const sn_op sn_expand_op = {
     .name = "Expand",
     .attributes = "",
     .min_inputs = 2,
     .max_inputs = 2,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_MOVES_DIMS,
     .host_inputs = SN_INPUT(1),
+    .rows = expand_rows,
     .infer_dtypes = sn_dtypes_of_first,
     .infer_shapes = expand_shapes,
     .view = expand_view,

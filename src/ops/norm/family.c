@@ -154,6 +154,8 @@ static const sn_op batch_normalization = {
     .min_inputs = 5,
     .max_inputs = 5,
     .max_outputs = 3,
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = sn_rows_per_sample,
     .infer_dtypes = batch_dtypes,
     .infer_shapes = batch_shapes,
     .run = run_batch,
@@ -165,10 +167,17 @@ static const sn_op local_response_normalization = {
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,
+    .rows = sn_rows_per_sample,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = local_response_shapes,
     .run = run_local_response,
 };
+
+/* Some of these operators work on every axis from theirs on. */
+static int axis_rows(const sn_node *node, int axis, int input) {
+    bool before = axis < sn_node_axis(node, -1, node->inputs[0]->type.rank);
+    return before ? sn_rows_broadcast(node, axis, input) : SN_ROWS_MIXED;
+}
 
 static const sn_op layer_normalization = {
     .name = "LayerNormalization",
@@ -176,30 +185,40 @@ static const sn_op layer_normalization = {
     .min_inputs = 1,
     .max_inputs = 3,
     .max_outputs = 3,
+    .precision = SN_PRECISION_NORM,
+    .rows = axis_rows,
     .infer_dtypes = layer_dtypes,
     .infer_shapes = layer_shapes,
     .run = sn_norm_run,
     .workspace = sn_norm_workspace,
 };
 
-#define ROW_NORM(op_name, own_attributes, inputs, shapes)                                          \
+#define ROW_NORM(op_name, own_attributes, inputs, shapes, ...)                                     \
     &(const sn_op) {                                                                               \
         .name = op_name, .attributes = own_attributes, .min_inputs = inputs, .max_inputs = inputs, \
         .max_outputs = 1, .infer_dtypes = sn_dtypes_real, .infer_shapes = shapes,                  \
-        .run = sn_norm_run, .workspace = sn_norm_workspace,                                        \
+        .run = sn_norm_run, .workspace = sn_norm_workspace, __VA_ARGS__                            \
     }
 
 const sn_op *const sn_norm_ops[] = {
     &batch_normalization,
     &layer_normalization,
     &local_response_normalization,
-    ROW_NORM("GroupNormalization", "epsilon:f num_groups:i stash_type:i", 3, group_shapes),
-    ROW_NORM("InstanceNormalization", "epsilon:f", 3, channel_shapes),
-    ROW_NORM("LpNormalization", "axis:i p:i", 1, lp_shapes),
-    ROW_NORM("MeanVarianceNormalization", "axes:I epsilon:f", 1, mean_variance_shapes),
-    ROW_NORM("RMSNormalization", "axis:i epsilon:f stash_type:i", 2, layer_shapes),
-    ROW_NORM("Hardmax", "axis:i flatten_from_axis:i", 1, axis_shapes),
-    ROW_NORM("LogSoftmax", "axis:i flatten_from_axis:i", 1, axis_shapes),
-    ROW_NORM("Softmax", "axis:i flatten_from_axis:i", 1, axis_shapes),
+    ROW_NORM("GroupNormalization", "epsilon:f num_groups:i stash_type:i", 3, group_shapes,
+             .precision = SN_PRECISION_NORM, .layout = SN_PREFERS_OUTPUT_LAYOUT,
+             .rows = sn_rows_per_sample),
+    ROW_NORM("InstanceNormalization", "epsilon:f", 3, channel_shapes,
+             .precision = SN_PRECISION_NORM, .layout = SN_PREFERS_OUTPUT_LAYOUT,
+             .rows = sn_rows_per_sample),
+    ROW_NORM("LpNormalization", "axis:i p:i", 1, lp_shapes, .precision = SN_PRECISION_NORM,
+             .rows = axis_rows),
+    ROW_NORM("MeanVarianceNormalization", "axes:I epsilon:f", 1, mean_variance_shapes,
+             .rows = NULL),
+    ROW_NORM("RMSNormalization", "axis:i epsilon:f stash_type:i", 2, layer_shapes,
+             .precision = SN_PRECISION_NORM, .rows = axis_rows),
+    ROW_NORM("Hardmax", "axis:i flatten_from_axis:i", 1, axis_shapes, .rows = axis_rows),
+    ROW_NORM("LogSoftmax", "axis:i flatten_from_axis:i", 1, axis_shapes, .rows = axis_rows),
+    ROW_NORM("Softmax", "axis:i flatten_from_axis:i", 1, axis_shapes,
+             .precision = SN_PRECISION_NORM, .rows = axis_rows),
     NULL,
 };

@@ -70,12 +70,20 @@ static snug_status run_lp_pool(const sn_call *call) {
     return SN_LAUNCH(call, lp_pool, &args, sn_tensor_count(&args.output));
 }
 
+/* The indices count from the start of the batch. */
+static int max_pool_rows(const sn_node *node, int axis, int input) {
+    bool numbers = node->output_count > 1 && sn_value_used(node->outputs[1]);
+    return numbers ? SN_ROWS_MIXED : sn_rows_per_sample(node, axis, input);
+}
+
 static const sn_op max_pool = {
     .name = "MaxPool",
     .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i storage_order:i",
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 2,
+    .layout = SN_PREFERS_CHANNELS_LAST,
+    .rows = max_pool_rows,
     .infer_dtypes = max_pool_dtypes,
     .infer_shapes = pool_shapes,
     .run = run_max_pool,
@@ -87,6 +95,8 @@ static const sn_op average_pool = {
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,
+    .layout = SN_PREFERS_CHANNELS_LAST,
+    .rows = sn_rows_per_sample,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = pool_shapes,
     .run = run_average_pool,
@@ -98,6 +108,7 @@ static const sn_op lp_pool = {
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,
+    .rows = sn_rows_per_sample,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = pool_shapes,
     .run = run_lp_pool,

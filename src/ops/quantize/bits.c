@@ -145,6 +145,7 @@ const sn_op sn_bit_cast_op = {
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,
+    .precision = SN_PRECISION_BITS,
     .infer_dtypes = bit_cast_dtypes,
     .infer_shapes = sn_shapes_like_input,
     .run = run_bit_cast,

@@ -120,9 +120,11 @@ const sn_op sn_quantize_op = {
     .min_inputs = 2,
     .max_inputs = 3,
     .max_outputs = 1,
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = sn_rows_broadcast,
     .infer_dtypes = quantize_dtypes,
     .infer_shapes = sn_shapes_stretch_to_first,
-    .express = express_quantize,
+    .emit = express_quantize,
 };
 
 const sn_op sn_dequantize_op = {
@@ -131,9 +133,11 @@ const sn_op sn_dequantize_op = {
     .min_inputs = 2,
     .max_inputs = 3,
     .max_outputs = 1,
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = sn_rows_broadcast,
     .infer_dtypes = dequantize_dtypes,
     .infer_shapes = sn_shapes_stretch_to_first,
-    .express = express_dequantize,
+    .emit = express_dequantize,
 };
 
 const sn_op sn_along_axis_op = {

@@ -7,16 +7,16 @@
 #include "ops/rules.h"
 
 #define REDUCTIONS(X)                                                                              \
-    X("ReduceSum", SUM)                                                                            \
-    X("ReduceMean", MEAN)                                                                          \
-    X("ReduceMax", MAX)                                                                            \
-    X("ReduceMin", MIN)                                                                            \
-    X("ReduceProd", PROD)                                                                          \
-    X("ReduceL1", L1)                                                                              \
-    X("ReduceL2", L2)                                                                              \
-    X("ReduceSumSquare", SUM_SQUARE)                                                               \
-    X("ReduceLogSum", LOG_SUM)                                                                     \
-    X("ReduceLogSumExp", LOG_SUM_EXP)
+    X("ReduceSum", SUM, SUM)                                                                       \
+    X("ReduceMean", MEAN, NEUTRAL)                                                                 \
+    X("ReduceMax", MAX, NEUTRAL)                                                                   \
+    X("ReduceMin", MIN, NEUTRAL)                                                                   \
+    X("ReduceProd", PROD, SUM)                                                                     \
+    X("ReduceL1", L1, SUM)                                                                         \
+    X("ReduceL2", L2, NEUTRAL)                                                                     \
+    X("ReduceSumSquare", SUM_SQUARE, SUM)                                                          \
+    X("ReduceLogSum", LOG_SUM, NEUTRAL)                                                            \
+    X("ReduceLogSumExp", LOG_SUM_EXP, NEUTRAL)
 
 #define GLOBAL_POOLS(X)                                                                            \
     X("GlobalAveragePool", MEAN, "")                                                               \
@@ -25,14 +25,13 @@
 
 /* What kernels ask of a node. */
 
-#define KIND_ROW(op_name, kind) {op_name, SN_REDUCE_##kind},
-#define POOL_KIND_ROW(op_name, kind, attributes) KIND_ROW(op_name, kind)
+#define KIND_ROW(op_name, kind, ...) {op_name, SN_REDUCE_##kind},
 
 sn_reduce_kind sn_node_reduce_kind(const sn_node *node) {
     static const struct {
         const char *name;
         sn_reduce_kind kind;
-    } kinds[] = {REDUCTIONS(KIND_ROW) GLOBAL_POOLS(POOL_KIND_ROW)};
+    } kinds[] = {REDUCTIONS(KIND_ROW) GLOBAL_POOLS(KIND_ROW)};
     for (size_t i = 0; i < SN_COUNT_OF(kinds); i++) {
         if (sn_node_is(node, kinds[i].name)) {
             return kinds[i].kind;
@@ -108,6 +107,31 @@ static void set_reduced_shape(const sn_infer *infer, unsigned axes) {
             output->dims[output->rank++] = 1;
         }
     }
+}
+
+/* The input's axis that the output's `axis` comes from, unless it is one of the reduced `axes`. */
+static int unreduced_axis(const sn_node *node, unsigned axes, int axis) {
+    int output_axis = 0;
+    for (int own = 0; own < node->inputs[0]->type.rank; own++) {
+        bool reduced = (axes >> own & 1) != 0;
+        if (!reduced && output_axis == axis) {
+            return own;
+        }
+        output_axis += !reduced || keeps_axes(node);
+    }
+    return SN_ROWS_MIXED;
+}
+
+static int reduction_rows(const sn_node *node, int axis, int input) {
+    int rank = node->inputs[0]->type.rank;
+    sn_list listed;
+    unsigned axes = 0;
+    if (!sn_node_list(node, 1, &listed) || !listed.known ||
+        sn_resolve_axes(&listed, rank, &axes) != SNUG_OK) {
+        return SN_ROWS_MIXED;
+    }
+    axes = listed.count > 0 ? axes : default_axes(node, rank);
+    return input == 0 ? unreduced_axis(node, axes, axis) : SN_ROWS_SHARED;
 }
 
 static snug_status reduction_shapes(const sn_infer *infer) {
@@ -201,6 +225,10 @@ static snug_status extreme_shapes(const sn_infer *infer) {
     return SNUG_OK;
 }
 
+static int extreme_rows(const sn_node *node, int axis, int input) {
+    return unreduced_axis(node, 1u << sn_node_axis(node, 0, node->inputs[input]->type.rank), axis);
+}
+
 static sn_fold extreme_fold(const sn_call *call) {
     const sn_tensor *input = &call->inputs[0];
     sn_fold fold = sn_fold_of(input, 1u << sn_node_axis(call->node, 0, input->rank),
@@ -275,13 +303,14 @@ static const sn_op cumulative_sum = {
     .max_inputs = 2,
     .max_outputs = 1,
     .host_inputs = SN_INPUT(1),
+    .precision = SN_PRECISION_SUM,
     .infer_dtypes = numeric_dtypes,
     .infer_shapes = scan_shapes,
     .run = run_scan,
     .workspace = scan_workspace,
 };
 
-#define REDUCTION(op_name, kind)                                                                   \
+#define REDUCTION(op_name, kind, precision_class)                                                  \
     &(const sn_op){                                                                                \
         .name = op_name,                                                                           \
         .attributes = "keepdims:i noop_with_empty_axes:i",                                         \
@@ -289,6 +318,8 @@ static const sn_op cumulative_sum = {
         .max_inputs = 2,                                                                           \
         .max_outputs = 1,                                                                          \
         .host_inputs = SN_INPUT(1),                                                                \
+        .precision = SN_PRECISION_##precision_class,                                               \
+        .rows = reduction_rows,                                                                    \
         .infer_dtypes = numeric_dtypes,                                                            \
         .infer_shapes = reduction_shapes,                                                          \
         .run = run_reduction,                                                                      \
@@ -302,6 +333,7 @@ static const sn_op cumulative_sum = {
         .min_inputs = 1,                                                                           \
         .max_inputs = 1,                                                                           \
         .max_outputs = 1,                                                                          \
+        .rows = sn_rows_per_sample,                                                                \
         .infer_dtypes = sn_dtypes_real,                                                            \
         .infer_shapes = global_pool_shapes,                                                        \
         .run = run_reduction,                                                                      \
@@ -315,6 +347,7 @@ static const sn_op cumulative_sum = {
         .min_inputs = 1,                                                                           \
         .max_inputs = 1,                                                                           \
         .max_outputs = 1,                                                                          \
+        .rows = extreme_rows,                                                                      \
         .infer_dtypes = sn_dtypes_int64,                                                           \
         .infer_shapes = extreme_shapes,                                                            \
         .run = run_extreme,                                                                        \

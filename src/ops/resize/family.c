@@ -102,6 +102,23 @@ static snug_status run_resize(const sn_call *call) {
     return SN_LAUNCH(call, interpolate, &args, count);
 }
 
+/* Only cropping moves the samples along an axis that keeps its size. */
+static int resize_rows(const sn_node *node, int axis, int input) {
+    const char *transform = sn_node_string(node, "coordinate_transformation_mode", "");
+    if (strcmp(transform, "tf_crop_and_resize") == 0) {
+        return SN_ROWS_MIXED;
+    }
+    if (input == 0) {
+        return axis;
+    }
+    return input == SN_RESIZE_SIZES_INPUT ? SN_ROWS_SHAPE : SN_ROWS_SHARED;
+}
+
+/* A cubic has four taps along each axis. */
+static double resize_rereads(const sn_node *node) {
+    return pow(4, node->outputs[0]->type.rank);
+}
+
 static const sn_op resize = {
     .name = "Resize",
     .attributes = "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f "
@@ -112,6 +129,9 @@ static const sn_op resize = {
     .max_outputs = 1,
     .host_inputs = SN_INPUT(SN_RESIZE_ROI_INPUT) | SN_INPUT(SN_RESIZE_SCALES_INPUT) |
                    SN_INPUT(SN_RESIZE_SIZES_INPUT),
+    .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    .rows = resize_rows,
+    .rereads = resize_rereads,
     .infer_shapes = resize_shapes,
     .run = run_resize,
 };

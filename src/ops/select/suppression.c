@@ -128,6 +128,7 @@ const sn_op sn_suppression_op = {
     .max_inputs = SN_NMS_INPUTS,
     .max_outputs = 2,
     .host_inputs = SN_INPUT(SN_NMS_LIMIT) | SN_INPUT(SN_NMS_OVERLAP) | SN_INPUT(SN_NMS_SCORE),
+    .position_inputs = ~0u,
     .infer_dtypes = suppression_dtypes,
     .infer_shapes = suppression_shapes,
     .run = suppression_run,

@@ -18,14 +18,21 @@ static snug_status constant_of_shape_run(const sn_call *call) {
     return sn_launch_copy(call, &call->outputs[0], &value);
 }
 
+static int constant_of_shape_rows(const sn_node *node, int axis, int input) {
+    (void)node;
+    (void)axis;
+    return input == 0 ? SN_ROWS_SHAPE : SN_ROWS_SHARED;
+}
+
 const sn_op sn_constant_of_shape_op = {
     .name = "ConstantOfShape",
     .attributes = "",
     .min_inputs = 2,
     .max_inputs = 2,
     .max_outputs = 1,
-    .flags = SN_OP_MOVES,
+    .flags = SN_OP_MOVES | SN_OP_MOVES_DIMS,
     .host_inputs = SN_INPUT(0),
+    .rows = constant_of_shape_rows,
     .infer_dtypes = constant_of_shape_dtypes,
     .infer_shapes = constant_of_shape_shapes,
     .run = constant_of_shape_run,

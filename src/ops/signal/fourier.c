@@ -94,6 +94,7 @@ const sn_op sn_dft_op = {
     .max_inputs = 3,
     .max_outputs = 1,
     .host_inputs = SN_INPUT(LENGTH) | SN_INPUT(AXIS),
+    .rereads = sn_rereads_unbounded,
     .infer_dtypes = dft_dtypes,
     .infer_shapes = dft_shapes,
     .run = run_dft,

@@ -138,7 +138,7 @@ snug_status sn_fuse_gate(sn_node *node) {
         found.outer.scale *= whole.scale * x.scale;
         found.outer.shift *= whole.scale * x.scale;
         found.function = found.outer.base->producer;
-        if (found.function == NULL || found.function->op->express == NULL ||
+        if (found.function == NULL || found.function->op->emit == NULL ||
             !sn_cubic_in(x.base, sn_node_input(found.function, 0), found.terms)) {
             continue;
         }

@@ -8,29 +8,6 @@
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/match.h"
 
-static bool slides_window(const sn_node *node) {
-    return sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose") ||
-           sn_node_is(node, "MaxPool") || sn_node_is(node, "AveragePool") ||
-           sn_node_is(node, "ExpandedDepthwise") || sn_node_is(node, "NormalizedDepthwise");
-}
-
-/* True if the node is fastest when this input lies as its output does. */
-static bool follows_input(const sn_node *node, int input) {
-    static const char *const first_input_only[] = {
-        "Pad",
-        "Resize",
-        "Slice",
-        "Split",
-        "BatchNormalization",
-        "InstanceNormalization",
-        "GroupNormalization",
-    };
-    if (sn_node_is_among(node, first_input_only, SN_COUNT_OF(first_input_only))) {
-        return input == 0;
-    }
-    return node->op->express != NULL || sn_node_is(node, "Concat");
-}
-
 /* The layout in which a Transpose's input must lie for its output to have the wish. */
 static sn_layout wish_through_transpose(const sn_node *transpose) {
     const sn_value *output = transpose->outputs[0];
@@ -53,14 +30,12 @@ static sn_layout wish_through_transpose(const sn_node *transpose) {
 
 static sn_layout wish_of(sn_use use) {
     const sn_node *node = use.node;
-    bool is_activation = use.input == 0 || use.input == SN_RESIDUAL_INPUT;
-    if (slides_window(node) || sn_node_is(node, "SqueezeExcite")) {
+    if (node->op->layout == SN_PREFERS_CHANNELS_LAST) {
+        bool is_activation =
+            use.input == 0 || use.input == SN_RESIDUAL_INPUT || node->op->max_inputs == SN_VARIADIC;
         return is_activation ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_ANY;
     }
-    if (sn_node_is(node, "ScaledConcat") && use.input < node->input_count - 2) {
-        return SN_LAYOUT_CHANNELS_LAST;
-    }
-    if (sn_node_is(node, "Linear") || sn_node_is(node, "SummedLayerNorm")) {
+    if (node->op->layout == SN_PREFERS_ROW_MAJOR) {
         return SN_LAYOUT_ROW_MAJOR;
     }
     if (sn_node_is(node, "Transpose")) {
@@ -70,7 +45,8 @@ static sn_layout wish_of(sn_use use) {
     if (sn_made_by_reshape(output) != NULL) {
         return output->layout == SN_LAYOUT_ROW_MAJOR ? SN_LAYOUT_ROW_MAJOR : SN_LAYOUT_ANY;
     }
-    bool passes = follows_input(node, use.input) && output->layout == SN_LAYOUT_CHANNELS_LAST &&
+    bool passes = node->op->layout == SN_PREFERS_OUTPUT_LAYOUT &&
+                  output->layout == SN_LAYOUT_CHANNELS_LAST &&
                   output->type.rank == node->inputs[use.input]->type.rank;
     return passes ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_ANY;
 }

@@ -134,7 +134,7 @@ static bool expand(const sn_value *x, const sn_value *value, int depth, cubic *r
         return value->type.rank <= x->type.rank;
     }
     const sn_node *node = value != NULL ? value->producer : NULL;
-    if (node == NULL || depth == 0 || node->op->express == NULL) {
+    if (node == NULL || depth == 0 || node->op->emit == NULL) {
         return false;
     }
     cubic a;

@@ -27,7 +27,7 @@ static bool is_read_with_strides(const sn_value *value, int steps) {
         bool splits = sn_made_by_reshape(result) != NULL && result->type.rank > value->type.rank;
         strided = splits || user->op->view != NULL
                       ? is_read_with_strides(result, steps - 1)
-                      : sn_node_is(user, "ScaledAttention") || user->op->express != NULL;
+                      : sn_node_is(user, "ScaledAttention") || user->op->emit != NULL;
     }
     return strided;
 }

@@ -48,7 +48,7 @@ static bool has_integers(const sn_operand *operands, int count) {
 
 static bool formula_has_integers(const sn_node *node) {
     sn_formula formula;
-    if (node == NULL || node->op->express == NULL || sn_node_formula(node, &formula) != SNUG_OK) {
+    if (node == NULL || node->op->emit == NULL || sn_node_formula(node, &formula) != SNUG_OK) {
         return false;
     }
     for (int i = 0; i < formula.count; i++) {

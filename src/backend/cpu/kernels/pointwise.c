@@ -24,7 +24,7 @@ typedef struct pointwise_step {
 
 static bool accepts(const sn_device *device, const sn_node *node) {
     sn_pointwise_program program;
-    return node->op->express != NULL &&
+    return node->op->emit != NULL &&
            sn_pointwise_translate(sn_cpu(device)->routines, node, &program);
 }
 

@@ -12,7 +12,7 @@ typedef struct pointwise {
 
 static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
-    return node->op->express != NULL;
+    return node->op->emit != NULL;
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
