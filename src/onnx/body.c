@@ -34,7 +34,7 @@ static snug_status build_call(const sn_scope *caller, const sn_onnx_node *call) 
     sn_scope scope = {
         .importer = caller->importer,
         .body = body,
-        .region = caller->region,
+        .open = caller->open,
         .caller = caller,
         .call = call,
         .opset = call->function->opset,
@@ -57,8 +57,8 @@ static snug_status build_node(const sn_scope *scope, const sn_onnx_node *node) {
 
 /* Only the outermost and the innermost nodes are named, so the cause is never crowded out. */
 snug_status sn_scope_build(const sn_scope *scope) {
-    for (size_t i = 0; i < scope->body->schedule.count; i++) {
-        const sn_onnx_node *node = scope->body->schedule.items[i];
+    for (size_t i = 0; i < scope->body->order.count; i++) {
+        const sn_onnx_node *node = scope->body->order.items[i];
         snug_status status = build_node(scope, node);
         if (status != SNUG_OK) {
             if (!scope->importer->fault_placed || scope->importer->depth == 1) {
@@ -82,7 +82,7 @@ snug_status sn_scope_build_graph(const sn_scope *scope) {
         if (value == NULL) {
             return sn_fail(SNUG_INVALID_MODEL, "output '%s' is an omitted input", name);
         }
-        SN_TRY(sn_graph_add_output(scope->region->graph, name, value));
+        SN_TRY(sn_graph_add_output(scope->open->graph, name, value));
     }
     return SNUG_OK;
 }

@@ -1,4 +1,4 @@
-/* Phrases of several nodes that lowerings share. */
+/* Short runs of nodes that lowerings share. */
 #include "onnx/compose.h"
 
 sn_value *sn_draft_node(sn_onnx_draft *draft, const char *op_name, sn_value *const *inputs,

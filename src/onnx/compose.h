@@ -1,4 +1,4 @@
-/* Phrases of several nodes that lowerings share. They fail as the helpers of rewrite.h do. */
+/* Short runs of nodes that lowerings share. They fail as the helpers of rewrite.h do. */
 #pragma once
 
 #include "onnx/rewrite.h"

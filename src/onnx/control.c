@@ -11,7 +11,7 @@ typedef struct scan_ways {
     const sn_attribute *directions;
 } scan_ways;
 
-typedef struct builder {
+typedef struct subgraph_builder {
     const sn_scope *outer;
     const sn_onnx_node *source;
     sn_onnx_draft *draft;
@@ -24,7 +24,7 @@ typedef struct builder {
     bool batched; /* a Scan of opset 8, whose body is a Scan of one sample */
     scan_ways input_ways;
     scan_ways output_ways;
-} builder;
+} subgraph_builder;
 
 static const uint8_t truth = 1;
 
@@ -33,7 +33,7 @@ static int64_t choice_at(const sn_attribute *list, int index) {
 }
 
 /* Adds a node at the end of `graph`. Like the draft's own helpers, does nothing after a failure. */
-static sn_value *append(builder *self, sn_graph *graph, const char *op_name,
+static sn_value *append(subgraph_builder *self, sn_graph *graph, const char *op_name,
                         sn_value *const *inputs, int count) {
     sn_onnx_draft *draft = self->draft;
     sn_node *node = NULL;
@@ -44,8 +44,8 @@ static sn_value *append(builder *self, sn_graph *graph, const char *op_name,
     return draft->status == SNUG_OK ? node->outputs[0] : NULL;
 }
 
-static snug_status add_input(builder *self, sn_graph *graph, snug_dtype dtype, bool is_vector,
-                             sn_value **value) {
+static snug_status add_input(subgraph_builder *self, sn_graph *graph, snug_dtype dtype,
+                             bool is_vector, sn_value **value) {
     const sn_type type = {.dtype = dtype, .rank = is_vector, .dims = {is_vector}};
     return sn_graph_add_input(graph, self->draft->node->name, &type, value);
 }
@@ -55,11 +55,12 @@ static snug_status add_truth(sn_graph *graph, bool is_vector, sn_value **value) 
     return sn_graph_copy_constant(graph, "true", &type, &truth, value);
 }
 
-static void define_formal(const builder *self, const sn_scope *scope, int index, sn_value *value) {
+static void define_formal(const subgraph_builder *self, const sn_scope *scope, int index,
+                          sn_value *value) {
     sn_scope_define(scope, scope->body->inputs.items[self->formals.items[index]], value);
 }
 
-static bool formal_is_vector(const builder *self, const sn_scope *scope, int index) {
+static bool formal_is_vector(const subgraph_builder *self, const sn_scope *scope, int index) {
     return self->scanned_count == 0 &&
            sn_onnx_declares_vector(scope->body->input_types[self->formals.items[index]]);
 }
@@ -84,8 +85,9 @@ static snug_status find_kind(sn_importer *importer, const sn_value *value, bool 
     return SNUG_OK;
 }
 
-static snug_status take_slice(builder *self, const sn_scope *scope, int index, sn_value **slice) {
-    sn_graph *graph = scope->region->graph;
+static snug_status take_slice(subgraph_builder *self, const sn_scope *scope, int index,
+                              sn_value **slice) {
+    sn_graph *graph = scope->open->graph;
     sn_value *iteration = graph->inputs.items[SN_LOOP_TRIPS];
     sn_value *operands[2] = {NULL, iteration};
     SN_TRY(sn_scope_capture(scope, self->scanned[index], &operands[0]));
@@ -105,7 +107,7 @@ static snug_status take_slice(builder *self, const sn_scope *scope, int index, s
 }
 
 /* Gives a Scan's body its slice of each scanned input. */
-static snug_status define_slices(builder *self, const sn_scope *scope) {
+static snug_status define_slices(subgraph_builder *self, const sn_scope *scope) {
     for (int i = 0; i < self->scanned_count; i++) {
         sn_value *slice = NULL;
         SN_TRY(take_slice(self, scope, i, &slice));
@@ -114,8 +116,8 @@ static snug_status define_slices(builder *self, const sn_scope *scope) {
     return SNUG_OK;
 }
 
-static snug_status define_loop_inputs(builder *self, const sn_scope *scope) {
-    sn_graph *graph = scope->region->graph;
+static snug_status define_loop_inputs(subgraph_builder *self, const sn_scope *scope) {
+    sn_graph *graph = scope->open->graph;
     bool is_scan = self->scanned_count > 0;
     sn_value *iteration = NULL;
     sn_value *value = NULL;
@@ -138,8 +140,8 @@ static snug_status define_loop_inputs(builder *self, const sn_scope *scope) {
 }
 
 /* Fills the body of a batched Scan with a Scan of opset 9 over one sample. */
-static snug_status scan_sample(builder *self, const sn_scope *scope) {
-    sn_graph *graph = scope->region->graph;
+static snug_status scan_sample(subgraph_builder *self, const sn_scope *scope) {
+    sn_graph *graph = scope->open->graph;
     const sn_node *node = self->draft->node;
     sn_onnx_draft inner = {.opset = 9, .result_count = node->output_count};
     sn_arena *arena = &scope->importer->document.arena;
@@ -167,8 +169,8 @@ static snug_status scan_sample(builder *self, const sn_scope *scope) {
     return self->draft->status;
 }
 
-static snug_status build_loop_body(builder *self, const sn_scope *scope) {
-    sn_graph *graph = scope->region->graph;
+static snug_status build_loop_body(subgraph_builder *self, const sn_scope *scope) {
+    sn_graph *graph = scope->open->graph;
     SN_TRY(define_loop_inputs(self, scope));
     if (self->scanned_count > 0) {
         sn_value *always = NULL;
@@ -186,7 +188,7 @@ static snug_status build_loop_body(builder *self, const sn_scope *scope) {
     return SNUG_OK;
 }
 
-static snug_status check_body(builder *self, const sn_onnx_body *body, const char *name) {
+static snug_status check_body(subgraph_builder *self, const sn_onnx_body *body, const char *name) {
     const sn_node *node = self->draft->node;
     self->formals.count = 0;
     for (size_t i = 0; i < body->inputs.count; i++) {
@@ -210,10 +212,10 @@ static snug_status check_body(builder *self, const sn_onnx_body *body, const cha
     return SNUG_OK;
 }
 
-static snug_status build_body(builder *self, int index) {
+static snug_status build_body(subgraph_builder *self, int index) {
     sn_node *node = self->draft->node;
     const char *name = sn_body_name(node, index);
-    sn_binding binding = {0};
+    sn_bound_attribute binding = {0};
     for (size_t i = 0; i < self->source->attributes.count; i++) {
         if (sn_bytes_are(self->source->attributes.items[i].name, name)) {
             binding = sn_scope_bind(self->outer, &self->source->attributes.items[i]);
@@ -222,18 +224,18 @@ static snug_status build_body(builder *self, int index) {
     if (binding.attribute == NULL || binding.attribute->graph == NULL) {
         return sn_fail(SNUG_INVALID_MODEL, "%s is missing", name);
     }
-    const sn_region region = {self->captures.branches[index], &self->captures};
-    SN_TRY(sn_node_set_attribute(node, name, SN_ATTRIBUTE_GRAPH, region.graph, 1));
+    const sn_open_graph open = {self->captures.branches[index], &self->captures};
+    SN_TRY(sn_node_set_attribute(node, name, SN_ATTRIBUTE_GRAPH, open.graph, 1));
     if (self->batched) {
         sn_scope around = *self->outer;
-        around.region = &region;
+        around.open = &open;
         return build_loop_body(self, &around);
     }
     SN_TRY(check_body(self, binding.attribute->graph, name));
     sn_scope scope = {
         .importer = self->outer->importer,
         .body = binding.attribute->graph,
-        .region = &region,
+        .open = &open,
         .parent = binding.scope,
         .opset = binding.scope->opset,
     };
@@ -244,7 +246,7 @@ static snug_status build_body(builder *self, int index) {
     return status;
 }
 
-static snug_status build_bodies(builder *self) {
+static snug_status build_bodies(subgraph_builder *self) {
     sn_node *node = self->draft->node;
     for (int i = 0; i < sn_body_count(node); i++) {
         SN_TRY(sn_graph_create(self->outer->importer->model, &self->captures.branches[i]));
@@ -260,8 +262,8 @@ static snug_status build_bodies(builder *self) {
     return SNUG_OK;
 }
 
-static snug_status take_ways(builder *self, const char *axes, const char *directions, int count,
-                             scan_ways *ways) {
+static snug_status take_ways(subgraph_builder *self, const char *axes, const char *directions,
+                             int count, scan_ways *ways) {
     ways->axes = sn_draft_take(self->draft, axes, SN_ATTRIBUTE_INTS);
     ways->directions = sn_draft_take(self->draft, directions, SN_ATTRIBUTE_INTS);
     if ((ways->axes != NULL && ways->axes->count != (size_t)count) ||
@@ -272,7 +274,7 @@ static snug_status take_ways(builder *self, const char *axes, const char *direct
 }
 
 /* Keeps the node's inputs from `first` on as the scanned ones. */
-static snug_status keep_scanned(builder *self, int first) {
+static snug_status keep_scanned(subgraph_builder *self, int first) {
     const sn_node *node = self->draft->node;
     self->scanned_count = node->input_count - first;
     for (int i = first; i < SN_MAX(node->input_count, first + 1); i++) {
@@ -286,7 +288,7 @@ static snug_status keep_scanned(builder *self, int first) {
 }
 
 /* Gives the node the inputs of a Loop that carries its states. */
-static snug_status repeat(builder *self, sn_value *trips) {
+static snug_status repeat(subgraph_builder *self, sn_value *trips) {
     sn_onnx_draft *draft = self->draft;
     const sn_node *node = draft->node;
     for (int i = node->input_count + 1; i >= SN_LOOP_FIRST_CARRIED; i--) {
@@ -299,7 +301,7 @@ static snug_status repeat(builder *self, sn_value *trips) {
 }
 
 /* A Split into one part refuses an input of another length. */
-static snug_status repeat_per_slice(builder *self) {
+static snug_status repeat_per_slice(subgraph_builder *self) {
     sn_onnx_draft *draft = self->draft;
     sn_value *length =
         sn_draft_apply(draft, "Gather", sn_draft_apply(draft, "Shape", self->scanned[0], NULL),
@@ -312,7 +314,7 @@ static snug_status repeat_per_slice(builder *self) {
     return repeat(self, length);
 }
 
-static snug_status batch_as_loop(builder *self) {
+static snug_status batch_as_loop(subgraph_builder *self) {
     if (sn_node_input(self->draft->node, 0) != NULL) {
         return sn_fail(SNUG_UNSUPPORTED, "the input sequence_lens is not supported");
     }
@@ -321,7 +323,7 @@ static snug_status batch_as_loop(builder *self) {
     return repeat_per_slice(self);
 }
 
-static snug_status scan_as_loop(builder *self) {
+static snug_status scan_as_loop(subgraph_builder *self) {
     sn_onnx_draft *draft = self->draft;
     sn_node *node = draft->node;
     int64_t count = sn_draft_take_int(draft, "num_scan_inputs", 0);
@@ -340,7 +342,7 @@ static snug_status scan_as_loop(builder *self) {
 }
 
 /* Runs to the end of the longest sequence, so that a shorter one is an error. */
-static snug_status map_as_loop(builder *self) {
+static snug_status map_as_loop(subgraph_builder *self) {
     sn_onnx_draft *draft = self->draft;
     sn_importer *importer = self->outer->importer;
     SN_TRY(keep_scanned(self, 0));
@@ -359,7 +361,7 @@ static snug_status map_as_loop(builder *self) {
     return repeat(self, longest);
 }
 
-static snug_status complete_loop_inputs(builder *self) {
+static snug_status complete_loop_inputs(subgraph_builder *self) {
     static const int64_t endless = INT64_MAX;
     sn_onnx_draft *draft = self->draft;
     sn_node *node = draft->node;
@@ -382,7 +384,7 @@ static snug_status complete_loop_inputs(builder *self) {
     return SNUG_OK;
 }
 
-static snug_status stack_scan_outputs(builder *self) {
+static snug_status stack_scan_outputs(subgraph_builder *self) {
     sn_onnx_draft *draft = self->draft;
     sn_graph *graph = draft->node->graph;
     for (int i = self->states; i < draft->node->output_count; i++) {
@@ -401,7 +403,7 @@ static snug_status stack_scan_outputs(builder *self) {
     return draft->status;
 }
 
-static snug_status build_control(builder *self) {
+static snug_status build_control(subgraph_builder *self) {
     const sn_node *node = self->draft->node;
     if (node->op == &sn_if_op) {
         return node->input_count == 1
@@ -420,11 +422,11 @@ static snug_status build_control(builder *self) {
 
 snug_status sn_scope_build_bodies(const sn_scope *scope, const sn_onnx_node *source,
                                   sn_onnx_draft *draft) {
-    builder self = {
+    subgraph_builder self = {
         .outer = scope,
         .source = source,
         .draft = draft,
-        .captures = {.outer = scope->region},
+        .captures = {.outer = scope->open},
     };
     snug_status status = build_control(&self);
     sn_vector_release(&self.formals);

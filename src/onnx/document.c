@@ -407,7 +407,7 @@ void sn_onnx_document_release(sn_onnx_document *document) {
     for (size_t i = 0; i < document->bodies.count; i++) {
         sn_onnx_body *body = document->bodies.items[i];
         sn_map_release(&body->definitions, NULL);
-        sn_vector_release(&body->schedule);
+        sn_vector_release(&body->order);
         sn_vector_release(&body->outside);
     }
     sn_vector_release(&document->bodies);

@@ -1,7 +1,7 @@
 /* An ONNX file as a tree of plain structs, which borrow the file's bytes.
  *
- * Import goes over it three times: parsing fills it in, the survey orders each body's nodes and
- * finds what is unsupported, and building turns the nodes that matter into a model. */
+ * Import goes over it three times: parsing fills it in, sn_onnx_resolve orders each body's nodes
+ * and finds what is unsupported, and building turns the nodes that matter into a model. */
 #pragma once
 
 #include "base/map.h"
@@ -73,8 +73,8 @@ typedef struct sn_onnx_function {
     int64_t opset;
     sn_onnx_attributes defaults;
     sn_onnx_body *body;
-    bool entered; /* by the survey */
-    bool surveyed;
+    bool entered; /* by sn_onnx_resolve */
+    bool resolved;
 } sn_onnx_function;
 
 typedef struct sn_onnx_node {
@@ -83,7 +83,7 @@ typedef struct sn_onnx_node {
     sn_onnx_names inputs;
     sn_onnx_names outputs;
     sn_onnx_attributes attributes;
-    sn_onnx_function *function; /* set by the survey if the node calls one */
+    sn_onnx_function *function; /* set by sn_onnx_resolve if the node calls one */
 } sn_onnx_node;
 
 typedef enum sn_onnx_origin {
@@ -109,10 +109,10 @@ struct sn_onnx_body {
     sn_onnx_node *nodes;
     size_t node_count;
 
-    /* Set by sn_onnx_schedule. */
+    /* Set by sn_onnx_sort. */
     sn_map definitions;
-    SN_VECTOR(sn_onnx_node *) schedule; /* the nodes that an output depends on, in running order */
-    SN_VECTOR(sn_bytes) outside;        /* the names that those use and the body does not define */
+    SN_VECTOR(sn_onnx_node *) order; /* the nodes that an output depends on, in running order */
+    SN_VECTOR(sn_bytes) outside;     /* the names that those use and the body does not define */
 };
 
 typedef struct sn_onnx_document {
@@ -133,16 +133,16 @@ SNUG_MUST_CHECK snug_status sn_onnx_find_function(const sn_onnx_document *docume
                                                   const sn_onnx_callee *callee,
                                                   sn_onnx_function **function);
 
-/* Schedules a body and its subgraphs. Refuses cycles and names defined twice. */
-SNUG_MUST_CHECK snug_status sn_onnx_schedule(sn_onnx_document *document, sn_onnx_body *body);
+/* Sorts a body and its subgraphs. Refuses cycles and names defined twice. */
+SNUG_MUST_CHECK snug_status sn_onnx_sort(sn_onnx_document *document, sn_onnx_body *body);
 
 static inline sn_onnx_definition *sn_onnx_find(const sn_onnx_body *body, sn_bytes name) {
     return sn_map_get(&body->definitions, sn_bytes_chars(name), name.size);
 }
 
-/* Schedules all that the graph can reach, resolves calls, and refuses recursion, undefined names
+/* Sorts all that the graph can reach, resolves calls, and refuses recursion, undefined names
  * and, all in one message, unsupported operators. An inventory, if not NULL, gets their list. */
-SNUG_MUST_CHECK snug_status sn_onnx_survey(sn_onnx_document *document, sn_inventory *inventory);
+SNUG_MUST_CHECK snug_status sn_onnx_resolve(sn_onnx_document *document, sn_inventory *inventory);
 
 /* Many exporters name no nodes; the first output then stands in. */
 static inline sn_bytes sn_onnx_node_name(const sn_onnx_node *node) {

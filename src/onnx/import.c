@@ -92,7 +92,7 @@ static snug_status build_inputs(const sn_scope *scope) {
         SN_TRY(sn_importer_string(scope->importer, name, &label));
         SN_TRY_IN(read_type(scope->importer, body->input_types[i], &type), "input '%.*s'",
                   SN_SHOW(name));
-        SN_TRY(sn_graph_add_input(scope->region->graph, label, &type, &value));
+        SN_TRY(sn_graph_add_input(scope->open->graph, label, &type, &value));
         sn_scope_define(scope, name, value);
     }
     return SNUG_OK;
@@ -121,14 +121,14 @@ static snug_status import(sn_importer *importer, sn_bytes file, const sn_extra_o
     SN_TRY(sn_expose_named(document, exposure));
     SN_TRY(drop_repeated(&document->graph->outputs));
     sn_inventory *inventory = exposure->inventory;
-    SN_TRY(sn_onnx_survey(document, inventory));
+    SN_TRY(sn_onnx_resolve(document, inventory));
     SN_TRY(inventory != NULL ? sn_expose_all(document, inventory) : SNUG_OK);
     SN_TRY(sn_model_create(&importer->model));
-    sn_region region = {.graph = importer->model->main};
+    sn_open_graph open = {.graph = importer->model->main};
     sn_scope scope = {
         .importer = importer,
         .body = document->graph,
-        .region = &region,
+        .open = &open,
         .opset = document->opset,
     };
     SN_TRY(sn_scope_open(&scope));

@@ -130,11 +130,11 @@ static snug_status list_node(lister *self, const sn_onnx_node *node) {
 static snug_status list_graph(lister *self) {
     const sn_onnx_body *graph = self->graph;
     SN_TRY(note_reads(self, graph->outputs.items, graph->outputs.count));
-    for (size_t i = 0; i < graph->schedule.count; i++) {
-        SN_TRY(find_reads(self, graph->schedule.items[i]));
+    for (size_t i = 0; i < graph->order.count; i++) {
+        SN_TRY(find_reads(self, graph->order.items[i]));
     }
-    for (size_t i = 0; i < graph->schedule.count; i++) {
-        SN_TRY(list_node(self, graph->schedule.items[i]));
+    for (size_t i = 0; i < graph->order.count; i++) {
+        SN_TRY(list_node(self, graph->order.items[i]));
     }
     return SNUG_OK;
 }

@@ -27,11 +27,11 @@ typedef struct sn_extra_outputs {
 
 struct sn_onnx_document;
 
-/* Before the survey. A name that no node of the main graph gives is an error. */
+/* Before sn_onnx_resolve. A name that no node of the main graph gives is an error. */
 SNUG_MUST_CHECK snug_status sn_expose_named(struct sn_onnx_document *document,
                                             const sn_extra_outputs *exposure);
 
-/* After the survey. */
+/* After sn_onnx_resolve. */
 SNUG_MUST_CHECK snug_status sn_expose_all(struct sn_onnx_document *document,
                                           sn_inventory *inventory);
 

@@ -5,33 +5,34 @@
 #include "ops/algebra/equation.h"
 
 /* The output's last label that `own` has and `other` lacks, or -1. */
-static int free_label(const sn_term *output, const sn_term *own, const sn_term *other) {
+static int free_label(const sn_subscripts *output, const sn_subscripts *own,
+                      const sn_subscripts *other) {
     for (int axis = output->rank - 1; axis >= 0; axis--) {
         int label = output->labels[axis];
-        if (sn_term_find(own, label) >= 0 && sn_term_find(other, label) < 0) {
+        if (sn_subscripts_find(own, label) >= 0 && sn_subscripts_find(other, label) < 0) {
             return label;
         }
     }
     return -1;
 }
 
-static bool is_factor(const sn_term *term, int summed) {
+static bool is_factor(const sn_subscripts *term, int summed) {
     bool distinct = true;
     for (int axis = 0; axis < term->rank; axis++) {
-        distinct &= sn_term_find(term, term->labels[axis]) == axis;
+        distinct &= sn_subscripts_find(term, term->labels[axis]) == axis;
     }
-    return distinct && sn_term_find(term, summed) >= 0;
+    return distinct && sn_subscripts_find(term, summed) >= 0;
 }
 
 /* Gives `value` the axes of `wanted`. Those that it lacks get size 1, unless they lead. */
-static sn_value *arranged(sn_onnx_draft *draft, sn_value *value, const sn_term *own,
-                          const sn_term *wanted) {
+static sn_value *arranged(sn_onnx_draft *draft, sn_value *value, const sn_subscripts *own,
+                          const sn_subscripts *wanted) {
     int64_t order[SN_MAX_RANK] = {0};
     int64_t added[SN_MAX_RANK];
     size_t rank = 0;
     size_t added_count = 0;
     for (int axis = 0; axis < wanted->rank; axis++) {
-        int place = sn_term_find(own, wanted->labels[axis]);
+        int place = sn_subscripts_find(own, wanted->labels[axis]);
         if (place >= 0) {
             order[rank++] = place;
         } else if (rank > 0) {
@@ -46,7 +47,7 @@ static sn_value *arranged(sn_onnx_draft *draft, sn_value *value, const sn_term *
     return SN_APPLY(draft, "Unsqueeze", value, sn_draft_ints(draft, added, added_count));
 }
 
-static sn_term with_matrix(sn_term batch, int rows, int columns) {
+static sn_subscripts with_matrix(sn_subscripts batch, int rows, int columns) {
     batch.labels[batch.rank++] = (uint8_t)rows;
     batch.labels[batch.rank++] = (uint8_t)columns;
     return batch;
@@ -61,23 +62,23 @@ snug_status sn_lower_einsum(sn_onnx_draft *draft) {
         sn_equation_parse(text, 2, NULL, &equation) != SNUG_OK || equation.summed.rank != 1) {
         return SNUG_OK;
     }
-    const sn_term *terms = equation.inputs;
+    const sn_subscripts *terms = equation.inputs;
     int summed = equation.summed.labels[0];
     int rows = free_label(&equation.output, &terms[0], &terms[1]);
     int columns = free_label(&equation.output, &terms[1], &terms[0]);
     if (rows < 0 || columns < 0 || !is_factor(&terms[0], summed) || !is_factor(&terms[1], summed)) {
         return SNUG_OK;
     }
-    sn_term batch = {0};
+    sn_subscripts batch = {0};
     for (int axis = 0; axis < equation.output.rank; axis++) {
         uint8_t label = equation.output.labels[axis];
         if (label != rows && label != columns) {
             batch.labels[batch.rank++] = label;
         }
     }
-    const sn_term left = with_matrix(batch, rows, summed);
-    const sn_term right = with_matrix(batch, summed, columns);
-    const sn_term product = with_matrix(batch, rows, columns);
+    const sn_subscripts left = with_matrix(batch, rows, summed);
+    const sn_subscripts right = with_matrix(batch, summed, columns);
+    const sn_subscripts product = with_matrix(batch, rows, columns);
     sn_value *first = arranged(draft, node->inputs[0], &terms[0], &left);
     sn_value *second = arranged(draft, node->inputs[1], &terms[1], &right);
     draft->results[0] =

@@ -95,7 +95,7 @@ static bool is_short_matrix(const sn_value *value) {
            snug_dtype_size(value->type.dtype) == 1;
 }
 
-static sn_value *pinned(sn_value *value) {
+static sn_value *in_fp32(sn_value *value) {
     if (value != NULL) {
         value->producer->fp32_required = true;
     }
@@ -112,11 +112,11 @@ static sn_value *product_by_digits(sn_onnx_draft *draft, factors given) {
         SN_APPLY(draft, "Floor", SN_APPLY(draft, "Mul", left, sn_draft_float(draft, 1.0f / BASE)));
     sn_value *low = SN_APPLY(draft, "Sub", left, SN_APPLY(draft, "Mul", high, base));
     sn_value *digits = sn_draft_with_int(draft, SN_APPLY(draft, "Concat", high, low), "axis", 0);
-    sn_value *sums = pinned(SN_APPLY(draft, "MatMul", digits, right));
+    sn_value *sums = in_fp32(SN_APPLY(draft, "MatMul", digits, right));
     sn_value *parts[2];
     for (int i = 0; i < 2; i++) {
-        parts[i] = pinned(SN_APPLY(draft, "Gather", sums, sn_draft_scalar(draft, i)));
-        parts[i] = pinned(sn_draft_cast(draft, parts[i], SNUG_INT32));
+        parts[i] = in_fp32(SN_APPLY(draft, "Gather", sums, sn_draft_scalar(draft, i)));
+        parts[i] = in_fp32(sn_draft_cast(draft, parts[i], SNUG_INT32));
     }
     sn_value *weight = sn_draft_constant(draft, SNUG_INT32, 0, &(int32_t){BASE}, 1);
     return SN_APPLY(draft, "Add", SN_APPLY(draft, "Mul", parts[0], weight), parts[1]);

@@ -56,7 +56,7 @@ static snug_status set_attributes(const sn_scope *scope, const sn_onnx_node *sou
     for (size_t i = 0; i < source->attributes.count; i++) {
         const char *name;
         SN_TRY(sn_importer_string(scope->importer, source->attributes.items[i].name, &name));
-        sn_binding binding = sn_scope_bind(scope, &source->attributes.items[i]);
+        sn_bound_attribute binding = sn_scope_bind(scope, &source->attributes.items[i]);
         /* ONNX leaves names that begin with two underscores to exporters' own use. */
         if (binding.attribute != NULL && strncmp(name, "__", 2) != 0) {
             SN_TRY(set_attribute(scope, draft, name, binding.attribute));
@@ -103,7 +103,7 @@ snug_status sn_scope_build_operator(const sn_scope *scope, const sn_onnx_node *s
     SN_TRY(sn_importer_string(scope->importer, label, &name));
     SN_TRY(sn_importer_charge(scope->importer, outputs * label.size));
     sn_onnx_draft draft = {.opset = scope->opset, .result_count = (int)outputs};
-    SN_TRY(sn_graph_add_node(scope->region->graph, NULL, op, name, NULL, 0, draft.result_count,
+    SN_TRY(sn_graph_add_node(scope->open->graph, NULL, op, name, NULL, 0, draft.result_count,
                              &draft.node));
     draft.results = sn_arena_copy(&scope->importer->document.arena, draft.node->outputs, outputs,
                                   sizeof(sn_value *));
@@ -142,7 +142,7 @@ static snug_status constant_from_numbers(const sn_scope *scope, sn_bytes name,
     const char *label;
     SN_TRY(sn_importer_string(scope->importer, name, &label));
     SN_TRY(sn_importer_charge(scope->importer, attribute->count * sizeof(int64_t)));
-    return sn_graph_copy_constant(scope->region->graph, label, &type, attribute->items, value);
+    return sn_graph_copy_constant(scope->open->graph, label, &type, attribute->items, value);
 }
 
 snug_status sn_scope_build_constant(const sn_scope *scope, const sn_onnx_node *source) {

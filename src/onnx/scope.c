@@ -73,7 +73,7 @@ static snug_status find_original(sn_importer *importer, sn_onnx_tensor *tensor) 
 
 snug_status sn_scope_constant(const sn_scope *scope, sn_bytes name, sn_onnx_tensor *tensor,
                               sn_value **value) {
-    sn_graph *graph = scope->region->graph;
+    sn_graph *graph = scope->open->graph;
     const char *label;
     SN_TRY(sn_importer_string(scope->importer, name, &label));
     if (tensor->data == NULL && tensor->original == NULL) {
@@ -95,7 +95,7 @@ typedef struct stand_in_key {
     const sn_value *value;
 } stand_in_key;
 
-static snug_status bring_in(sn_importer *importer, const sn_region *region, sn_value *value,
+static snug_status bring_in(sn_importer *importer, const sn_open_graph *open, sn_value *value,
                             sn_value **local);
 
 /* Both branches gain the input, whichever of them needs it. */
@@ -112,31 +112,31 @@ static snug_status capture(sn_importer *importer, sn_captures *captures, sn_valu
     return SNUG_OK;
 }
 
-/* `value` belongs to the region's graph or to one around it. */
-static snug_status bring_in(sn_importer *importer, const sn_region *region, sn_value *value,
+/* `value` belongs to the open's graph or to one around it. */
+static snug_status bring_in(sn_importer *importer, const sn_open_graph *open, sn_value *value,
                             sn_value **local) {
-    if (value->graph == region->graph) {
+    if (value->graph == open->graph) {
         *local = value;
         return SNUG_OK;
     }
-    sn_map *stand_ins = &region->captures->stand_ins;
-    stand_in_key key = {region->graph, value};
+    sn_map *stand_ins = &open->captures->stand_ins;
+    stand_in_key key = {open->graph, value};
     *local = sn_map_get(stand_ins, &key, sizeof key);
     if (*local != NULL) {
         return SNUG_OK;
     }
     SN_TRY(sn_importer_charge(importer, OBJECT_WORK + strlen(value->name)));
     if (value->is_constant) {
-        SN_TRY(sn_graph_add_constant(region->graph, value->name, &value->type, value->data, local));
+        SN_TRY(sn_graph_add_constant(open->graph, value->name, &value->type, value->data, local));
         return sn_map_put(stand_ins, &key, sizeof key, *local);
     }
-    SN_TRY(capture(importer, region->captures, value));
+    SN_TRY(capture(importer, open->captures, value));
     *local = sn_map_get(stand_ins, &key, sizeof key);
     return SNUG_OK;
 }
 
 snug_status sn_scope_capture(const sn_scope *scope, sn_value *value, sn_value **local) {
-    return bring_in(scope->importer, scope->region, value, local);
+    return bring_in(scope->importer, scope->open, value, local);
 }
 
 snug_status sn_scope_value(const sn_scope *scope, sn_bytes name, sn_value **value) {
@@ -145,7 +145,7 @@ snug_status sn_scope_value(const sn_scope *scope, sn_bytes name, sn_value **valu
     if (name.size == 0) {
         return SNUG_OK;
     }
-    /* The survey has made sure that some enclosing scope defines the name. */
+    /* sn_onnx_resolve has made sure that some enclosing scope defines the name. */
     const sn_scope *owner = scope;
     const sn_onnx_definition *definition = sn_onnx_find(owner->body, name);
     while (definition->origin == SN_ONNX_FROM_OUTSIDE) {
@@ -156,7 +156,7 @@ snug_status sn_scope_value(const sn_scope *scope, sn_bytes name, sn_value **valu
     if (*slot == NULL && definition->origin == SN_ONNX_FROM_INITIALIZER) {
         SN_TRY(sn_scope_constant(owner, name, &owner->body->initializers[definition->index], slot));
     }
-    return *slot != NULL ? bring_in(scope->importer, scope->region, *slot, value) : SNUG_OK;
+    return *slot != NULL ? bring_in(scope->importer, scope->open, *slot, value) : SNUG_OK;
 }
 
 static const sn_onnx_attribute *find_attribute(const sn_onnx_attributes *list, sn_bytes name) {
@@ -168,21 +168,21 @@ static const sn_onnx_attribute *find_attribute(const sn_onnx_attributes *list, s
     return NULL;
 }
 
-sn_binding sn_scope_bind(const sn_scope *scope, const sn_onnx_attribute *attribute) {
+sn_bound_attribute sn_scope_bind(const sn_scope *scope, const sn_onnx_attribute *attribute) {
     if (attribute == NULL || attribute->reference.size == 0) {
-        return (sn_binding){attribute, scope};
+        return (sn_bound_attribute){attribute, scope};
     }
     while (scope->parent != NULL) {
         scope = scope->parent;
     }
     if (scope->call == NULL) {
-        return (sn_binding){0};
+        return (sn_bound_attribute){0};
     }
-    sn_binding given = sn_scope_bind(
+    sn_bound_attribute given = sn_scope_bind(
         scope->caller, find_attribute(&scope->call->attributes, attribute->reference));
     if (given.attribute != NULL) {
         return given;
     }
-    return (sn_binding){find_attribute(&scope->call->function->defaults, attribute->reference),
-                        scope};
+    return (sn_bound_attribute){
+        find_attribute(&scope->call->function->defaults, attribute->reference), scope};
 }

@@ -18,31 +18,31 @@ typedef struct sn_importer {
 
 /* What the branches of one node take from the graph around it. */
 typedef struct sn_captures {
-    const struct sn_region *outer;
+    const struct sn_open_graph *outer;
     sn_graph *branches[2];        /* a loop has only the first */
     SN_VECTOR(sn_value *) values; /* in the outer graph, in the order of the branches' inputs */
     sn_map stand_ins;             /* a branch and a value from outside -> its value in the branch */
 } sn_captures;
 
 /* A graph under construction. Functions are inlined into their caller's. */
-typedef struct sn_region {
+typedef struct sn_open_graph {
     sn_graph *graph;
     sn_captures *captures; /* NULL for the main graph */
-} sn_region;
+} sn_open_graph;
 
 typedef struct sn_scope sn_scope;
 
 /* An attribute with its references followed. A graph's names resolve where it was written. */
-typedef struct sn_binding {
+typedef struct sn_bound_attribute {
     const sn_onnx_attribute *attribute; /* NULL if it refers to one that nobody gave */
     const sn_scope *scope;
-} sn_binding;
+} sn_bound_attribute;
 
 /* One expansion of a body. */
 struct sn_scope {
     sn_importer *importer;
     const sn_onnx_body *body;
-    const sn_region *region;
+    const sn_open_graph *open;
     const sn_scope *parent; /* whose names a subgraph sees */
     const sn_scope *caller; /* for a function's body: where it was called, and by which node */
     const sn_onnx_node *call;
@@ -71,7 +71,7 @@ SNUG_MUST_CHECK snug_status sn_scope_value(const sn_scope *scope, sn_bytes name,
 SNUG_MUST_CHECK snug_status sn_scope_capture(const sn_scope *scope, sn_value *value,
                                              sn_value **local);
 
-sn_binding sn_scope_bind(const sn_scope *scope, const sn_onnx_attribute *attribute);
+sn_bound_attribute sn_scope_bind(const sn_scope *scope, const sn_onnx_attribute *attribute);
 
 /* Adds a tensor to the scope's graph as a constant. */
 SNUG_MUST_CHECK snug_status sn_scope_constant(const sn_scope *scope, sn_bytes name,
@@ -80,7 +80,7 @@ SNUG_MUST_CHECK snug_status sn_scope_constant(const sn_scope *scope, sn_bytes na
 /* True if a TypeProto is that of a tensor of rank 1. */
 bool sn_onnx_declares_vector(sn_bytes type);
 
-/* Builds the scheduled nodes of the scope's body. */
+/* Builds the sorted nodes of the scope's body. */
 SNUG_MUST_CHECK snug_status sn_scope_build(const sn_scope *scope);
 
 /* The same, then makes the body's outputs those of the scope's graph. */

@@ -2,8 +2,8 @@
 #include "ops/element.h"
 #include "ops/evaluate.h"
 
-/* Rows whose source is scattered are copied in tiles, so that each cache line is read once. */
-#define TILE 32
+/* Rows whose source is scattered are copied in blocks, so that each cache line is read once. */
+#define BLOCK 32
 
 /* Elements may be unaligned, so they move through memcpy, which compiles to plain moves. */
 #define CONVERT_ROW(To, From, convert)                                                             \
@@ -69,14 +69,14 @@ static void copy_from_axis(const sn_tensor *to, const sn_tensor *from, int axis,
         convert_row(&row, target, source, length);
         return;
     }
-    int64_t tile = axis == inner - 1 && row.from_stride > 1 ? TILE : length;
-    for (int64_t start = 0; start < length; start += tile) {
+    int64_t block = axis == inner - 1 && row.from_stride > 1 ? BLOCK : length;
+    for (int64_t start = 0; start < length; start += block) {
         for (int64_t i = 0; i < to->dims[axis]; i++) {
             char *row_to = target + (i * to->strides[axis] + start * row.to_stride) * to_size;
             const char *row_from =
                 source + (i * from->strides[axis] + start * row.from_stride) * from_size;
             if (axis == inner - 1) {
-                convert_row(&row, row_to, row_from, SN_MIN(tile, length - start));
+                convert_row(&row, row_to, row_from, SN_MIN(block, length - start));
             } else {
                 copy_from_axis(to, from, axis + 1, row_to, row_from);
             }

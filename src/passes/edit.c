@@ -45,15 +45,15 @@ static void push_if_dead(sn_node *node, sn_node **stack) {
     *stack = node;
 }
 
-/* True if a pinned node went. */
+/* True if a node that had to be in fp32 went. */
 static bool remove_dead_from(sn_node *node) {
-    bool pinned = false;
+    bool required = false;
     sn_node *stack = NULL;
     push_if_dead(node, &stack);
     while (stack != NULL) {
         const sn_node *removed = stack;
         stack = removed->previous;
-        pinned |= removed->fp32_required;
+        required |= removed->fp32_required;
         for (int i = 0; i < removed->input_count; i++) {
             sn_value *input = removed->inputs[i];
             if (input != NULL && !sn_value_used(input)) {
@@ -63,7 +63,7 @@ static bool remove_dead_from(sn_node *node) {
             }
         }
     }
-    return pinned;
+    return required;
 }
 
 void sn_remove_if_dead(sn_node *node) {

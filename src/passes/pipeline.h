@@ -5,14 +5,15 @@
 #include "passes/passes.h"
 
 /* Marks the nodes that the options name, while they are still those of the file. */
-SNUG_MUST_CHECK snug_status sn_pin_nodes(sn_model *model, const sn_pass_options *options);
+SNUG_MUST_CHECK snug_status sn_require_fp32(sn_model *model, const sn_pass_options *options);
 
-/* Sets what all runs of sn_fold together may spend, from the size of the file's constants. */
+/* Sets what all runs of sn_fold_constants together may spend, from the size of the file's
+ * constants. */
 SNUG_MUST_CHECK snug_status sn_grant_folding(sn_model *model);
 
 /* Gives every value its type, computes what constants decide, turns shape arithmetic into
  * Dimensions nodes, and inlines each If whose condition is known. */
-SNUG_MUST_CHECK snug_status sn_fold(sn_model *model);
+SNUG_MUST_CHECK snug_status sn_fold_constants(sn_model *model);
 
 /* Removes nodes that change nothing, and turns a Gather of one position into a view. */
 SNUG_MUST_CHECK snug_status sn_simplify(sn_model *model);
@@ -21,10 +22,10 @@ SNUG_MUST_CHECK snug_status sn_simplify(sn_model *model);
 SNUG_MUST_CHECK snug_status sn_collect_parts(sn_model *model);
 
 /* Merges the reshapes and the transposes that follow one another. */
-SNUG_MUST_CHECK snug_status sn_rearrange(sn_model *model);
+SNUG_MUST_CHECK snug_status sn_merge_views(sn_model *model);
 
 /* Merges equal nodes, and equal small constants. */
-SNUG_MUST_CHECK snug_status sn_share(sn_model *model);
+SNUG_MUST_CHECK snug_status sn_eliminate_common_subexpressions(sn_model *model);
 
 /* Sets `on_host` afresh on every node and value. */
 SNUG_MUST_CHECK snug_status sn_mark_host(sn_model *model);

@@ -26,16 +26,16 @@ typedef struct turn {
     sn_node *node;
 } turn;
 
-typedef struct scheduler {
+typedef struct node_scheduler {
     int64_t *sizes; /* for sn_dim_value */
     usage *values;
     size_t *stages; /* by node id */
     turn *original;
     double live;
     double peak;
-} scheduler;
+} node_scheduler;
 
-static double nominal_bytes(const scheduler *self, const sn_value *value) {
+static double nominal_bytes(const node_scheduler *self, const sn_value *value) {
     double bytes = (double)snug_dtype_size(value->type.dtype);
     for (int axis = 0; axis < value->type.rank; axis++) {
         sn_dim dim = value->type.dims[axis];
@@ -45,11 +45,11 @@ static double nominal_bytes(const scheduler *self, const sn_value *value) {
     return bytes;
 }
 
-static usage *memory_of(const scheduler *self, const sn_value *value) {
+static usage *memory_of(const node_scheduler *self, const sn_value *value) {
     return &self->values[self->values[value->id].owner];
 }
 
-static void measure(scheduler *self, const sn_graph *graph) {
+static void measure(node_scheduler *self, const sn_graph *graph) {
     SN_FOR_EACH_NODE (node, graph) {
         bool views = node->op->view != NULL || (node->op->flags & SN_OP_RESHAPES);
         for (int i = 0; i < node->output_count; i++) {
@@ -62,7 +62,7 @@ static void measure(scheduler *self, const sn_graph *graph) {
     }
 }
 
-static void start_over(scheduler *self, const sn_graph *graph) {
+static void start_over(node_scheduler *self, const sn_graph *graph) {
     self->live = 0;
     self->peak = 0;
     SN_FOR_EACH_NODE (node, graph) {
@@ -74,7 +74,7 @@ static void start_over(scheduler *self, const sn_graph *graph) {
     }
 }
 
-static double bytes_written(const scheduler *self, const sn_node *node) {
+static double bytes_written(const node_scheduler *self, const sn_node *node) {
     double bytes = 0;
     for (int i = 0; i < node->output_count; i++) {
         bytes += sn_value_used(node->outputs[i]) ? self->values[node->outputs[i]->id].bytes : 0;
@@ -83,7 +83,7 @@ static double bytes_written(const scheduler *self, const sn_node *node) {
 }
 
 /* Gives the bytes that the node frees. Without `commit`, the counts stay as they were. */
-static double release_inputs(scheduler *self, const sn_node *node, bool commit) {
+static double release_inputs(node_scheduler *self, const sn_node *node, bool commit) {
     double bytes = 0;
     for (int i = 0; i < node->input_count; i++) {
         usage *memory = node->inputs[i] != NULL ? memory_of(self, node->inputs[i]) : NULL;
@@ -97,7 +97,7 @@ static double release_inputs(scheduler *self, const sn_node *node, bool commit) 
     return bytes;
 }
 
-static void place(scheduler *self, const sn_node *node) {
+static void place(node_scheduler *self, const sn_node *node) {
     self->live += bytes_written(self, node);
     self->peak = SN_MAX(self->peak, self->live);
     self->live -= release_inputs(self, node, true);
@@ -106,7 +106,7 @@ static void place(scheduler *self, const sn_node *node) {
     }
 }
 
-static bool is_ready(const scheduler *self, const sn_node *node) {
+static bool is_ready(const node_scheduler *self, const sn_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         const sn_value *input = node->inputs[i];
         if (input != NULL && input->producer != NULL && !self->values[input->id].computed) {
@@ -117,7 +117,7 @@ static bool is_ready(const scheduler *self, const sn_node *node) {
 }
 
 /* `first` is ready, since every node before it is placed. */
-static sn_node *choose(scheduler *self, sn_node *first) {
+static sn_node *choose(node_scheduler *self, sn_node *first) {
     sn_node *best = NULL;
     double least = 0;
     int seen = 0;
@@ -136,7 +136,7 @@ static sn_node *choose(scheduler *self, sn_node *first) {
     return best != NULL ? best : first;
 }
 
-static size_t stage_of(const scheduler *self, const sn_node *node) {
+static size_t stage_of(const node_scheduler *self, const sn_node *node) {
     size_t stage = 0;
     for (int i = 0; i < node->input_count; i++) {
         const sn_node *producer = node->inputs[i] != NULL ? node->inputs[i]->producer : NULL;
@@ -156,7 +156,7 @@ static int compare_turns(const void *left, const void *right) {
 }
 
 static snug_status schedule_graph(sn_graph *graph, void *user) {
-    scheduler *self = user;
+    node_scheduler *self = user;
     measure(self, graph);
     start_over(self, graph);
     size_t count = 0;
@@ -184,7 +184,7 @@ static snug_status schedule_graph(sn_graph *graph, void *user) {
     return SNUG_OK;
 }
 
-static snug_status schedule(scheduler *self, sn_model *model, snug_shape *shapes) {
+static snug_status schedule(node_scheduler *self, sn_model *model, snug_shape *shapes) {
     if (!self->sizes || !self->values || !self->stages || !self->original || !shapes) {
         return sn_fail_host_memory();
     }
@@ -201,7 +201,7 @@ static snug_status schedule(scheduler *self, sn_model *model, snug_shape *shapes
 }
 
 snug_status sn_schedule(sn_model *model) {
-    scheduler self = {
+    node_scheduler self = {
         .sizes = sn_alloc(sn_dims_count(model->dims), sizeof(int64_t)),
         .values = sn_alloc(model->values.count, sizeof(usage)),
         .stages = sn_alloc(model->nodes.count, sizeof(size_t)),

@@ -6,12 +6,12 @@
 #include "ops/elements.h"
 #include "ops/expect.h"
 
-int sn_term_find(const sn_term *term, int label) {
+int sn_subscripts_find(const sn_subscripts *term, int label) {
     const uint8_t *found = memchr(term->labels, label, (size_t)term->rank);
     return found != NULL ? (int)(found - term->labels) : -1;
 }
 
-static snug_status add_label(sn_term *term, int label) {
+static snug_status add_label(sn_subscripts *term, int label) {
     if (term->rank == SN_MAX_RANK) {
         return sn_fail(SNUG_UNSUPPORTED, "a term or the sum has more than %d axes", SN_MAX_RANK);
     }
@@ -19,7 +19,7 @@ static snug_status add_label(sn_term *term, int label) {
     return SNUG_OK;
 }
 
-static snug_status add_ellipsis(sn_term *term, int axes) {
+static snug_status add_ellipsis(sn_subscripts *term, int axes) {
     for (int label = axes - 1; label >= 0; label--) {
         SN_TRY(add_label(term, label));
     }
@@ -38,7 +38,7 @@ static int count_letters(const char *text, size_t length) {
     return letters;
 }
 
-static snug_status parse_term(const char *text, size_t length, int ellipsis, sn_term *term) {
+static snug_status parse_term(const char *text, size_t length, int ellipsis, sn_subscripts *term) {
     bool has_ellipsis = false;
     for (size_t i = 0; i < length; i++) {
         if (is_letter((unsigned char)text[i])) {
@@ -55,7 +55,7 @@ static snug_status parse_term(const char *text, size_t length, int ellipsis, sn_
 }
 
 static snug_status parse_output(const char *text, const int *uses, sn_equation *equation) {
-    sn_term *output = &equation->output;
+    sn_subscripts *output = &equation->output;
     int ellipsis = 0;
     while (uses[ellipsis] > 0) {
         ellipsis++;
@@ -67,13 +67,13 @@ static snug_status parse_output(const char *text, const int *uses, sn_equation *
                          : add_ellipsis(output, ellipsis));
     for (int label = 0; label < SN_LABEL_COUNT; label++) {
         bool implied = *text == '\0' && is_letter(label) && uses[label] == 1;
-        if (uses[label] > 0 && sn_term_find(output, label) < 0) {
+        if (uses[label] > 0 && sn_subscripts_find(output, label) < 0) {
             SN_TRY(add_label(implied ? output : &equation->summed, label));
         }
     }
     for (int axis = 0; axis < output->rank; axis++) {
         int label = output->labels[axis];
-        if (uses[label] == 0 || sn_term_find(output, label) != axis) {
+        if (uses[label] == 0 || sn_subscripts_find(output, label) != axis) {
             return sn_reject("the output's '%c' is repeated, or in no input", label);
         }
     }
@@ -87,7 +87,7 @@ static snug_status parse(const char *text, int count, const int *ranks, sn_equat
             return sn_reject("it has fewer terms than there are inputs");
         }
         size_t length = strcspn(text, ",-");
-        sn_term *term = &equation->inputs[i];
+        sn_subscripts *term = &equation->inputs[i];
         int ellipsis = ranks != NULL ? ranks[i] - count_letters(text, length) : 0;
         SN_TRY(parse_term(text, length, ellipsis, term));
         if (ranks != NULL && term->rank != ranks[i]) {
@@ -143,7 +143,7 @@ static snug_status measure(const sn_node *node, sn_dims *dims, const sn_type *ty
     return SNUG_OK;
 }
 
-static sn_type shape_of(const sn_term *term, const sn_dim *sizes) {
+static sn_type shape_of(const sn_subscripts *term, const sn_dim *sizes) {
     sn_type shape = {.dtype = SNUG_UINT8, .rank = term->rank};
     for (int axis = 0; axis < term->rank; axis++) {
         shape.dims[axis] = sizes[term->labels[axis]];
@@ -167,13 +167,13 @@ static snug_status einsum_shapes(const sn_infer *infer) {
 }
 
 /* The input over the axes of `term`. A repeated label adds up its strides, giving a diagonal. */
-static sn_tensor seen_over(const sn_tensor *input, const sn_term *own, const sn_term *term,
-                           const sn_dim *sizes) {
+static sn_tensor seen_over(const sn_tensor *input, const sn_subscripts *own,
+                           const sn_subscripts *term, const sn_dim *sizes) {
     sn_type shape = shape_of(term, sizes);
     sn_tensor view = {.data = input->data, .dtype = input->dtype, .rank = term->rank};
     memcpy(view.dims, shape.dims, sizeof view.dims);
     for (int axis = 0; axis < input->rank; axis++) {
-        int place = sn_term_find(term, own->labels[axis]);
+        int place = sn_subscripts_find(term, own->labels[axis]);
         if (place >= 0 && input->dims[axis] > 1) {
             view.strides[place] += input->strides[axis];
         }

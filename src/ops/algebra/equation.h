@@ -7,15 +7,15 @@
  * those. So labels ascend in the order of an implicit output, apart from the ellipsis. */
 #define SN_LABEL_COUNT 128
 
-typedef struct sn_term {
+typedef struct sn_subscripts {
     int rank;
     uint8_t labels[SN_MAX_RANK];
-} sn_term;
+} sn_subscripts;
 
 typedef struct sn_equation {
-    sn_term inputs[SN_MAX_EINSUM_INPUTS];
-    sn_term output;
-    sn_term summed;
+    sn_subscripts inputs[SN_MAX_EINSUM_INPUTS];
+    sn_subscripts output;
+    sn_subscripts summed;
 } sn_equation;
 
 /* Without `ranks`, an ellipsis stands for no axes. */
@@ -23,4 +23,4 @@ SNUG_MUST_CHECK snug_status sn_equation_parse(const char *text, int count, const
                                               sn_equation *equation);
 
 /* The first axis with this label, or -1. */
-int sn_term_find(const sn_term *term, int label);
+int sn_subscripts_find(const sn_subscripts *term, int label);

@@ -18,14 +18,14 @@ typedef enum padding {
 
 /* What a node says of its window. The window's pads are as written, and its kernel may hold
  * symbols. */
-typedef struct description {
+typedef struct window_attributes {
     sn_window window;
     padding padding;
     bool transposed;
     bool ceil_mode;
     const int64_t *output_shape; /* NULL if not given */
     int64_t output_padding[SN_MAX_SPATIAL_RANK];
-} description;
+} window_attributes;
 
 static snug_status check_range(const char *name, const int64_t *items, size_t count,
                                int64_t lowest) {
@@ -73,7 +73,7 @@ static snug_status read_kernel(const sn_node *node, const sn_type *weights, sn_w
     return SNUG_OK;
 }
 
-static snug_status read_padding(const sn_node *node, description *described) {
+static snug_status read_padding(const sn_node *node, window_attributes *described) {
     static const char *const names[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"};
     const char *name = sn_node_string(node, "auto_pad", "");
     size_t found = 0;
@@ -95,7 +95,7 @@ static snug_status read_padding(const sn_node *node, description *described) {
 }
 
 /* Some exporters put the batch and the channels in front of output_shape. */
-static snug_status read_output_shape(const sn_node *node, description *described) {
+static snug_status read_output_shape(const sn_node *node, window_attributes *described) {
     size_t rank = (size_t)described->window.rank;
     size_t given = 0;
     const int64_t *items = sn_node_ints(node, "output_shape", &given);
@@ -110,8 +110,8 @@ static snug_status read_output_shape(const sn_node *node, description *described
 }
 
 static snug_status describe(const sn_node *node, int input_rank, const sn_type *weights,
-                            description *described) {
-    *described = (description){
+                            window_attributes *described) {
+    *described = (window_attributes){
         .window = {.rank = input_rank - 2,
                    .count_include_pad = sn_node_int(node, "count_include_pad", 0) != 0,
                    .groups = sn_node_int(node, "group", 1)},
@@ -131,7 +131,7 @@ static snug_status describe(const sn_node *node, int input_rank, const sn_type *
     return read_output_shape(node, described);
 }
 
-static bool pads_to_same(const description *described) {
+static bool pads_to_same(const window_attributes *described) {
     return described->padding == PADDING_SAME_UPPER || described->padding == PADDING_SAME_LOWER;
 }
 
@@ -142,7 +142,8 @@ static sn_dim extent_of(sn_dims *dims, const sn_window *window, int axis) {
 
 /* Every mode is floor((size + slack) / stride) + 1, so that equal geometries give equal
  * expressions however they were spelled. */
-static sn_dim forward_size(sn_dims *dims, const description *described, int axis, sn_dim size) {
+static sn_dim forward_size(sn_dims *dims, const window_attributes *described, int axis,
+                           sn_dim size) {
     const sn_window *window = &described->window;
     int64_t stride = window->strides[axis];
     sn_dim slack = -1;
@@ -163,7 +164,8 @@ static sn_dim covered_size(sn_dims *dims, const sn_window *window, int axis, sn_
     return sn_dim_add(dims, last_start, extent_of(dims, window, axis));
 }
 
-static sn_dim transposed_size(sn_dims *dims, const description *described, int axis, sn_dim size) {
+static sn_dim transposed_size(sn_dims *dims, const window_attributes *described, int axis,
+                              sn_dim size) {
     const sn_window *window = &described->window;
     if (described->output_shape != NULL) {
         return described->output_shape[axis];
@@ -176,8 +178,8 @@ static sn_dim transposed_size(sn_dims *dims, const description *described, int a
     return sn_dim_sub(dims, covered_size(dims, window, axis, size), trimmed);
 }
 
-static snug_status infer_axis(sn_dims *dims, const description *described, const sn_type *input,
-                              int axis, sn_dim *output) {
+static snug_status infer_axis(sn_dims *dims, const window_attributes *described,
+                              const sn_type *input, int axis, sn_dim *output) {
     const sn_window *window = &described->window;
     sn_dim size = input->dims[axis + 2];
     sn_dim extent = extent_of(dims, window, axis);
@@ -215,7 +217,7 @@ snug_status sn_infer_window(const sn_infer *infer, const sn_type *weights) {
         return sn_reject("the input %s and the weights %s differ in rank", SN_SHAPE_OF(input),
                          SN_SHAPE_OF(weights));
     }
-    description described;
+    window_attributes described;
     SN_TRY(describe(infer->node, input->rank, weights, &described));
     sn_type *output = &infer->outputs[0];
     sn_copy_shape(output, input);
@@ -226,14 +228,14 @@ snug_status sn_infer_window(const sn_infer *infer, const sn_type *weights) {
 }
 
 /* The share of automatic padding that goes in front. */
-static int64_t leading_pad(const description *described, int64_t total) {
+static int64_t leading_pad(const window_attributes *described, int64_t total) {
     if (total <= 0) {
         return 0;
     }
     return described->padding == PADDING_SAME_UPPER ? total / 2 : total - total / 2;
 }
 
-static void resolve_forward(description *described, int axis, int64_t size) {
+static void resolve_forward(window_attributes *described, int axis, int64_t size) {
     sn_window *window = &described->window;
     int64_t output = forward_size(NULL, described, axis, size);
     int64_t excess = covered_size(NULL, window, axis, output) - size;
@@ -244,7 +246,7 @@ static void resolve_forward(description *described, int axis, int64_t size) {
     window->overhang[axis] = SN_MAX(excess - window->pads_begin[axis] - window->pads_end[axis], 0);
 }
 
-static void resolve_transposed(description *described, int axis, int64_t size) {
+static void resolve_transposed(window_attributes *described, int axis, int64_t size) {
     sn_window *window = &described->window;
     int64_t output = transposed_size(NULL, described, axis, size);
     int64_t excess = covered_size(NULL, window, axis, size) - output;
@@ -256,7 +258,7 @@ static void resolve_transposed(description *described, int axis, int64_t size) {
 
 sn_window sn_node_window(const sn_node *node, const sn_tensor *input, const sn_tensor *weights) {
     sn_type weights_type = weights != NULL ? sn_tensor_type(weights) : (sn_type){0};
-    description described;
+    window_attributes described;
     if (describe(node, input->rank, weights != NULL ? &weights_type : NULL, &described) !=
         SNUG_OK) {
         return (sn_window){0};

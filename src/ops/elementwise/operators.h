@@ -13,7 +13,7 @@ enum {
 };
 
 /* One node being written into a formula. */
-typedef struct sn_phrase {
+typedef struct sn_emitter {
     const sn_node *node;
     sn_formula *formula;
     sn_code code;     /* from the operator's row */
@@ -21,54 +21,54 @@ typedef struct sn_phrase {
     int x;            /* the registers of the inputs, or -1 for an omitted one */
     int y;
     int z;
-} sn_phrase;
+} sn_emitter;
 
 /* An attribute that holds one of two words. */
-typedef struct sn_choice {
+typedef struct sn_word_attribute {
     const char *attribute;
     const char *words[2];
     bool required;
-} sn_choice;
+} sn_word_attribute;
 
 typedef struct sn_elementwise_op {
     sn_op op;
     unsigned takes;
     sn_code code;
-    int (*phrase)(const sn_phrase *phrase); /* returns the register of the result */
-    const sn_choice *choice;                /* or NULL */
+    int (*emit)(const sn_emitter *emitter); /* returns the register of the result */
+    const sn_word_attribute *choice;        /* or NULL */
 } sn_elementwise_op;
 
-snug_status sn_express_phrase(const sn_node *node, sn_formula *formula, const int *inputs,
-                              int *result);
+snug_status sn_emit_elementwise(const sn_node *node, sn_formula *formula, const int *inputs,
+                                int *result);
 
 /* The row's code, applied to the inputs in order. */
-int sn_phrase_code(const sn_phrase *phrase);
+int sn_emit_code(const sn_emitter *emitter);
 
-int sn_phrase_bit_shift(const sn_phrase *phrase);
-int sn_phrase_cast(const sn_phrase *phrase);
-int sn_phrase_cast_like(const sn_phrase *phrase);
-int sn_phrase_celu(const sn_phrase *phrase);
-int sn_phrase_clip(const sn_phrase *phrase);
-int sn_phrase_elu(const sn_phrase *phrase);
-int sn_phrase_geglu(const sn_phrase *phrase);
-int sn_phrase_gelu(const sn_phrase *phrase);
-int sn_phrase_hard_sigmoid(const sn_phrase *phrase);
-int sn_phrase_is_inf(const sn_phrase *phrase);
-int sn_phrase_is_nan(const sn_phrase *phrase);
-int sn_phrase_leaky_relu(const sn_phrase *phrase);
-int sn_phrase_mish(const sn_phrase *phrase);
-int sn_phrase_mod(const sn_phrase *phrase);
-int sn_phrase_not(const sn_phrase *phrase);
-int sn_phrase_pow(const sn_phrase *phrase);
-int sn_phrase_prelu(const sn_phrase *phrase);
-int sn_phrase_reciprocal(const sn_phrase *phrase);
-int sn_phrase_selu(const sn_phrase *phrase);
-int sn_phrase_shrink(const sn_phrase *phrase);
-int sn_phrase_softsign(const sn_phrase *phrase);
-int sn_phrase_swapped(const sn_phrase *phrase);
-int sn_phrase_swiglu(const sn_phrase *phrase);
-int sn_phrase_swish(const sn_phrase *phrase);
-int sn_phrase_thresholded_relu(const sn_phrase *phrase);
+int sn_emit_bit_shift(const sn_emitter *emitter);
+int sn_emit_cast(const sn_emitter *emitter);
+int sn_emit_cast_like(const sn_emitter *emitter);
+int sn_emit_celu(const sn_emitter *emitter);
+int sn_emit_clip(const sn_emitter *emitter);
+int sn_emit_elu(const sn_emitter *emitter);
+int sn_emit_geglu(const sn_emitter *emitter);
+int sn_emit_gelu(const sn_emitter *emitter);
+int sn_emit_hard_sigmoid(const sn_emitter *emitter);
+int sn_emit_is_inf(const sn_emitter *emitter);
+int sn_emit_is_nan(const sn_emitter *emitter);
+int sn_emit_leaky_relu(const sn_emitter *emitter);
+int sn_emit_mish(const sn_emitter *emitter);
+int sn_emit_mod(const sn_emitter *emitter);
+int sn_emit_not(const sn_emitter *emitter);
+int sn_emit_pow(const sn_emitter *emitter);
+int sn_emit_prelu(const sn_emitter *emitter);
+int sn_emit_reciprocal(const sn_emitter *emitter);
+int sn_emit_selu(const sn_emitter *emitter);
+int sn_emit_shrink(const sn_emitter *emitter);
+int sn_emit_softsign(const sn_emitter *emitter);
+int sn_emit_swapped(const sn_emitter *emitter);
+int sn_emit_swiglu(const sn_emitter *emitter);
+int sn_emit_swish(const sn_emitter *emitter);
+int sn_emit_thresholded_relu(const sn_emitter *emitter);
 
 snug_status sn_dtypes_uniform(const sn_infer *infer);   /* the inputs and the output are alike */
 snug_status sn_dtypes_predicate(const sn_infer *infer); /* the inputs are alike; gives bool */

@@ -26,7 +26,7 @@ static snug_status check_taken(const sn_infer *infer, int input) {
     return SNUG_OK;
 }
 
-static snug_status check_choice(const sn_node *node, const sn_choice *choice) {
+static snug_status check_choice(const sn_node *node, const sn_word_attribute *choice) {
     if (choice == NULL) {
         return SNUG_OK;
     }

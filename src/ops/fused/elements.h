@@ -24,9 +24,9 @@ typedef struct {
     sn_tensor weights; /* [depth, columns] */
     sn_tensor bias;
     sn_activation activation;
-} sn_excite_layer_args;
+} sn_gate_layer_args;
 
-SN_ELEMENT void sn_excite_layer_element(const sn_excite_layer_args *args, int64_t index) {
+SN_ELEMENT void sn_gate_layer_element(const sn_gate_layer_args *args, int64_t index) {
     const sn_tensor *weights = &args->weights;
     const float *row = args->input + index / weights->dims[1] * weights->dims[0];
     int64_t column = index % weights->dims[1];
@@ -115,4 +115,4 @@ SN_ELEMENT void sn_add_terms_element(const sn_add_terms_args *args, int64_t inde
 }
 
 #define SN_FUSED_ELEMENTS(X)                                                                       \
-    X(scale_part) X(add_terms) X(normalize_pixels) X(squeeze_planes) X(excite_layer) X(scale_planes)
+    X(scale_part) X(add_terms) X(normalize_pixels) X(squeeze_planes) X(gate_layer) X(scale_planes)

@@ -9,6 +9,11 @@
 sn_activation sn_node_inner_activation(const sn_node *node);
 SNUG_MUST_CHECK snug_status sn_node_set_inner_activation(sn_node *node, sn_activation activation);
 
+/* For shape rules. An omitted vector, which is NULL, has any length. */
+static inline bool sn_fact_has_length(const sn_fact *vector, sn_dim length) {
+    return vector == NULL || (vector->type.rank == 1 && vector->type.dims[0] == length);
+}
+
 /* The passes keep all counts of channels to multiples of this. */
 #define SN_FUSED_MULTIPLE 8
 

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "ops/element.h"
-#include "ops/index/grams.h"
+#include "ops/index/ngrams.h"
 
 #define SN_INDEX_ELEMENTS(X)                                                                       \
     X(count_grams)                                                                                 \
     X(gather)                                                                                      \
-    X(clear) X(scatter_claim) X(scatter_claimed) X(scatter_lane) X(scatter_mean) X(one_hot)
+    X(clear) X(scatter_claim) X(scatter_claimed) X(scatter_fiber) X(scatter_mean) X(one_hot)
 
 /* How a tuple of indices leads to an offset in a tensor. */
 typedef struct {
@@ -125,7 +125,7 @@ SN_ELEMENT void sn_scatter_claimed_element(const sn_scatter_claimed_args *args, 
     }
 }
 
-/* Scattering by lanes. */
+/* Scattering by fibers. */
 
 typedef enum {
     SN_SCATTER_NONE,
@@ -200,15 +200,15 @@ SN_ELEMENT void sn_scatter_apply(sn_scatter_reduction reduction, const sn_tensor
 }
 
 typedef struct {
-    sn_tensor updates;      /* the first turn of each lane */
+    sn_tensor updates;      /* the first turn of each fiber */
     sn_indexed target;      /* for a mean, its data is an array of sn_tally */
-    sn_tensor update_turns; /* the turns of one lane */
+    sn_tensor update_turns; /* the turns of one fiber */
     sn_tensor index_turns;
     int64_t turn_count;
     sn_scatter_reduction reduction;
-} sn_scatter_lane_args;
+} sn_scatter_fiber_args;
 
-SN_ELEMENT void sn_scatter_lane_element(const sn_scatter_lane_args *args, int64_t index) {
+SN_ELEMENT void sn_scatter_fiber_element(const sn_scatter_fiber_args *args, int64_t index) {
     const sn_indexed *target = &args->target;
     int64_t first_update = sn_locate_index(&args->updates, index);
     int64_t first_tuple = sn_locate_index(&target->indices, index);

@@ -1,10 +1,10 @@
 /* ScatterElements and ScatterND, with one result however the threads are scheduled.
  *
- * Two updates can meet in one element only if they lie in the same lane: if they differ only along
- * the axes that the indices replace. Their row-major order within the lane is their turn.
+ * Two updates can meet in one element only if they lie in the same fiber: if they differ only along
+ * the axes that the indices replace. Their row-major order within the fiber is their turn.
  *
- * By lanes, a thread applies the turns of one lane in order. That serves every reduction, but a
- * long lane is slow. So plain replacement in long lanes goes by claims: each update first records
+ * By fibers, a thread applies the turns of one fiber in order. That serves every reduction, but a
+ * long fiber is slow. So plain replacement in long fibers goes by claims: each update first records
  * its turn at its target with an atomic maximum, and then only the last one writes. */
 #include "ops/elements.h"
 #include "ops/expect.h"
@@ -17,8 +17,8 @@ enum {
     UPDATES,
 };
 
-/* Up to this many turns, one pass by lanes is preferred to three by claims and their workspace. */
-#define SHORT_LANE 32
+/* Up to this many turns, one pass by fibers is preferred to three by claims and their workspace. */
+#define SHORT_FIBER 32
 
 /* Slices of this many elements go by claims in any case, since devices then copy them whole. */
 #define LARGE_SLICE 1024
@@ -56,7 +56,7 @@ typedef struct {
     const sn_call *call;
     sn_addressing addressing;
     sn_scatter_reduction reduction;
-    sn_tensor lane; /* the updates of the first lane */
+    sn_tensor fiber; /* the updates of the first fiber */
     bool by_claims;
 } scatter;
 
@@ -86,10 +86,10 @@ static scatter describe(const sn_call *call, sn_addresser address) {
     scatter job = {.call = call, .addressing = sn_call_addressing(call, address)};
     job.reduction = (sn_scatter_reduction)sn_node_word(call->node, "reduction", reductions);
     ignore_expanded_axes(&call->inputs[INDICES], &job.addressing);
-    job.lane = flatten_where(&call->inputs[UPDATES], job.addressing.data_axes, false);
-    int64_t turns = sn_tensor_count(&job.lane);
+    job.fiber = flatten_where(&call->inputs[UPDATES], job.addressing.data_axes, false);
+    int64_t turns = sn_tensor_count(&job.fiber);
     sn_tensor slice = flatten_where(&call->inputs[UPDATES], job.addressing.index_axes, false);
-    bool pays = turns > SHORT_LANE || sn_tensor_count(&slice) >= LARGE_SLICE;
+    bool pays = turns > SHORT_FIBER || sn_tensor_count(&slice) >= LARGE_SLICE;
     job.by_claims = job.reduction == SN_SCATTER_NONE && pays && turns <= UINT32_MAX;
     return job;
 }
@@ -132,7 +132,7 @@ static snug_status clear_workspace(const scatter *job) {
 
 /* The turn of each element of `walked`. */
 static sn_tensor turns_of(const scatter *job, const sn_tensor *walked) {
-    sn_tensor turns = numbered(&job->lane, SNUG_INT64, NULL);
+    sn_tensor turns = numbered(&job->fiber, SNUG_INT64, NULL);
     memcpy(turns.dims, walked->dims, sizeof turns.dims);
     return turns;
 }
@@ -165,19 +165,19 @@ static snug_status scatter_by_claims(const scatter *job) {
     return SN_LAUNCH(call, scatter_claimed, &args, sn_tensor_count(updates));
 }
 
-static snug_status scatter_by_lanes(const scatter *job, const sn_tensor *target) {
+static snug_status scatter_by_fibers(const scatter *job, const sn_tensor *target) {
     const sn_call *call = job->call;
     sn_tensor heads = flatten_where(&call->inputs[UPDATES], job->addressing.data_axes, true);
-    sn_scatter_lane_args args = {
+    sn_scatter_fiber_args args = {
         .updates = heads,
         .target = sn_index_tensor(call, &job->addressing, target, &heads),
-        .update_turns = job->lane,
-        .index_turns = sn_index_tensor(call, &job->addressing, target, &job->lane).indices,
-        .turn_count = sn_tensor_count(&job->lane),
+        .update_turns = job->fiber,
+        .index_turns = sn_index_tensor(call, &job->addressing, target, &job->fiber).indices,
+        .turn_count = sn_tensor_count(&job->fiber),
         .reduction = job->reduction,
     };
     SN_WALK_TOGETHER(&args.target.tensor, &args.target.indices, &args.updates);
-    return SN_LAUNCH(call, scatter_lane, &args, sn_tensor_count(&heads));
+    return SN_LAUNCH(call, scatter_fiber, &args, sn_tensor_count(&heads));
 }
 
 static snug_status scatter_means(const scatter *job) {
@@ -187,7 +187,7 @@ static snug_status scatter_means(const scatter *job) {
         .tallies = numbered(&call->outputs[0], SNUG_INT64, call->workspace),
     };
     SN_TRY(clear_workspace(job));
-    SN_TRY(scatter_by_lanes(job, &args.tallies));
+    SN_TRY(scatter_by_fibers(job, &args.tallies));
     SN_WALK_TOGETHER(&args.output, &args.tallies);
     return SN_LAUNCH(call, scatter_mean, &args, sn_tensor_count(&args.output));
 }
@@ -201,7 +201,7 @@ static snug_status scatter_run(const sn_call *call, sn_addresser address) {
     if (job.reduction == SN_SCATTER_MEAN) {
         return scatter_means(&job);
     }
-    return job.by_claims ? scatter_by_claims(&job) : scatter_by_lanes(&job, &call->outputs[0]);
+    return job.by_claims ? scatter_by_claims(&job) : scatter_by_fibers(&job, &call->outputs[0]);
 }
 
 static snug_status scatter_elements_shapes(const sn_infer *infer) {

@@ -14,7 +14,7 @@ enum {
 typedef struct {
     sn_dim start;
     sn_dim length;
-} span;
+} slice_span;
 
 /* Counts a negative bound from the end, and clamps the result to [lowest, size + slack]. The
  * common bounds are answered directly, since `size` may be a symbol of no provable sign. */
@@ -40,27 +40,31 @@ static sn_dim place_bound(sn_dims *dims, sn_dim bound, sn_dim size, int lowest, 
     return sn_dim_min(dims, sn_dim_max(dims, position, lowest), highest);
 }
 
-static span slice_forwards(sn_dims *dims, sn_dim size, sn_dim start, sn_dim end, int64_t step) {
+static slice_span slice_forwards(sn_dims *dims, sn_dim size, sn_dim start, sn_dim end,
+                                 int64_t step) {
     start = place_bound(dims, start, size, 0, 0);
     end = place_bound(dims, end, size, 0, 0);
     sn_dim extent = sn_dim_sub(dims, end, start);
     if (start != 0 && end != size) {
         extent = sn_dim_max(dims, extent, 0);
     }
-    return (span){start, step == 1 ? extent : sn_dim_ceil_div(dims, extent, SN_MIN(step, FAR))};
+    return (slice_span){start,
+                        step == 1 ? extent : sn_dim_ceil_div(dims, extent, SN_MIN(step, FAR))};
 }
 
-static span slice_backwards(sn_dims *dims, sn_dim size, sn_dim start, sn_dim end, int64_t step) {
+static slice_span slice_backwards(sn_dims *dims, sn_dim size, sn_dim start, sn_dim end,
+                                  int64_t step) {
     start = place_bound(dims, start, size, 0, -1);
     end = place_bound(dims, end, size, -1, -1);
     sn_dim extent = sn_dim_sub(dims, start, end);
     if (end != -1) {
         extent = sn_dim_max(dims, extent, 0);
     }
-    return (span){start, step == -1 ? extent : sn_dim_ceil_div(dims, extent, -SN_MAX(step, -FAR))};
+    return (slice_span){start,
+                        step == -1 ? extent : sn_dim_ceil_div(dims, extent, -SN_MAX(step, -FAR))};
 }
 
-static span slice_axis(sn_dims *dims, sn_dim size, sn_dim start, sn_dim end, int64_t step) {
+static slice_span slice_axis(sn_dims *dims, sn_dim size, sn_dim start, sn_dim end, int64_t step) {
     return step > 0 ? slice_forwards(dims, size, start, end, step)
                     : slice_backwards(dims, size, start, end, step);
 }
@@ -132,7 +136,7 @@ static void slice_view(const sn_call *call, int output, sn_tensor *view, int64_t
     for (int i = 0; i < starts.count; i++) {
         int64_t axis = axes.present ? (axes.items[i] + input->rank) % input->rank : i;
         int64_t step = steps.present ? steps.items[i] : 1;
-        span kept = slice_axis(NULL, input->dims[axis], starts.items[i], ends.items[i], step);
+        slice_span kept = slice_axis(NULL, input->dims[axis], starts.items[i], ends.items[i], step);
         *offset += kept.start * input->strides[axis];
         if (kept.length > 1) {
             view->strides[axis] *= step;

@@ -1,7 +1,7 @@
 /* Element functions of the norm operators. */
 #pragma once
 
-#include "ops/reduce/fold.h"
+#include "ops/reduce/row_reduction.h"
 
 typedef enum sn_norm_kind {
     SN_NORM_STANDARD,      /* (x - mean) / sqrt(variance + epsilon) */
@@ -23,7 +23,7 @@ typedef struct {
     sn_statistics *statistics;
     sn_tensor centers; /* an element per row; may be absent */
     sn_tensor factors; /* likewise */
-    sn_fold fold;
+    sn_row_reduction reduction;
     sn_norm_kind kind;
     double epsilon;
 } sn_measure_args;
@@ -44,7 +44,7 @@ SN_ELEMENT sn_statistics sn_statistics_of(const sn_measure_args *args, sn_summar
         break;
     case SN_NORM_LP:
         row.center = 0;
-        row.factor = summary.value == 0 ? 0 : pow(summary.value, -1 / args->fold.power);
+        row.factor = summary.value == 0 ? 0 : pow(summary.value, -1 / args->reduction.power);
         break;
     case SN_NORM_SOFTMAX:
         row.factor = 1 / (1 + summary.spread);
@@ -59,7 +59,7 @@ SN_ELEMENT sn_statistics sn_statistics_of(const sn_measure_args *args, sn_summar
 }
 
 SN_ELEMENT void sn_measure_element(const sn_measure_args *args, int64_t index) {
-    sn_statistics row = sn_statistics_of(args, sn_fold_row(&args->fold, index));
+    sn_statistics row = sn_statistics_of(args, sn_summarize_row(&args->reduction, index));
     args->statistics[index] = row;
     if (args->centers.dtype != SNUG_DTYPE_NONE) {
         sn_store_real(&args->centers, sn_locate_index(&args->centers, index), row.center);

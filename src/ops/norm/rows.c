@@ -13,35 +13,36 @@ typedef enum axis_rule {
     AXES_LISTED,
 } axis_rule;
 
-typedef struct recipe {
+typedef struct variant {
     const char *name;
     sn_norm_kind kind;
-    sn_fold_kind fold;
+    sn_summary_kind reduction;
     axis_rule axes;
     float epsilon;
-} recipe;
+} variant;
 
-static const recipe *recipe_of(const sn_node *node) {
-    static const recipe recipes[] = {
-        {"LayerNormalization", SN_NORM_STANDARD, SN_FOLD_MOMENTS, AXES_TRAILING, 1e-5f},
-        {"Softmax", SN_NORM_SOFTMAX, SN_FOLD_EXPONENTIAL, AXES_ONE, 0},
-        {"LogSoftmax", SN_NORM_LOG_SOFTMAX, SN_FOLD_EXPONENTIAL, AXES_ONE, 0},
-        {"Hardmax", SN_NORM_HARDMAX, SN_FOLD_MAX, AXES_ONE, 0},
-        {"InstanceNormalization", SN_NORM_STANDARD, SN_FOLD_MOMENTS, AXES_SPATIAL, 1e-5f},
-        {"GroupNormalization", SN_NORM_STANDARD, SN_FOLD_MOMENTS, AXES_GROUPS, 1e-5f},
-        {"RMSNormalization", SN_NORM_RMS, SN_FOLD_POWER_SUM, AXES_TRAILING, 1e-5f},
-        {"LpNormalization", SN_NORM_LP, SN_FOLD_POWER_SUM, AXES_ONE, 0},
-        {"MeanVarianceNormalization", SN_NORM_MEAN_VARIANCE, SN_FOLD_MOMENTS, AXES_LISTED, 1e-9f},
+static const variant *variant_of(const sn_node *node) {
+    static const variant variants[] = {
+        {"LayerNormalization", SN_NORM_STANDARD, SN_SUMMARY_MOMENTS, AXES_TRAILING, 1e-5f},
+        {"Softmax", SN_NORM_SOFTMAX, SN_SUMMARY_EXPONENTIAL, AXES_ONE, 0},
+        {"LogSoftmax", SN_NORM_LOG_SOFTMAX, SN_SUMMARY_EXPONENTIAL, AXES_ONE, 0},
+        {"Hardmax", SN_NORM_HARDMAX, SN_SUMMARY_MAX, AXES_ONE, 0},
+        {"InstanceNormalization", SN_NORM_STANDARD, SN_SUMMARY_MOMENTS, AXES_SPATIAL, 1e-5f},
+        {"GroupNormalization", SN_NORM_STANDARD, SN_SUMMARY_MOMENTS, AXES_GROUPS, 1e-5f},
+        {"RMSNormalization", SN_NORM_RMS, SN_SUMMARY_POWER_SUM, AXES_TRAILING, 1e-5f},
+        {"LpNormalization", SN_NORM_LP, SN_SUMMARY_POWER_SUM, AXES_ONE, 0},
+        {"MeanVarianceNormalization", SN_NORM_MEAN_VARIANCE, SN_SUMMARY_MOMENTS, AXES_LISTED,
+         1e-9f},
     };
     size_t found = 0;
-    while (found + 1 < SN_COUNT_OF(recipes) && !sn_node_is(node, recipes[found].name)) {
+    while (found + 1 < SN_COUNT_OF(variants) && !sn_node_is(node, variants[found].name)) {
         found++;
     }
-    return &recipes[found];
+    return &variants[found];
 }
 
 sn_norm sn_node_norm(const sn_node *node, const sn_tensor *input) {
-    const recipe *chosen = recipe_of(node);
+    const variant *chosen = variant_of(node);
     sn_norm norm = {
         .end_axis = input->rank,
         .groups = sn_node_int(node, "num_groups", 1),
@@ -81,11 +82,11 @@ snug_status sn_mean_variance_axes(const sn_node *node, int rank, unsigned *axes)
 }
 
 /* A call with every tensor stretched to one shape, in which a row is a set of whole axes. */
-typedef struct problem {
-    const recipe *recipe;
+typedef struct norm_operands {
+    const variant *variant;
     sn_tensor tensors[SN_NORM_TENSORS];
     unsigned axes;
-} problem;
+} norm_operands;
 
 /* The scale or the bias at the shape of the input. An absent one has zero strides and no dtype. */
 static sn_tensor stretch_parameter(const sn_call *call, int index, bool per_channel) {
@@ -119,71 +120,74 @@ static sn_tensor number_along(const sn_tensor *shape, unsigned axes) {
     return numbers;
 }
 
-static snug_status pose(const sn_call *call, problem *posed) {
-    posed->recipe = recipe_of(call->node);
-    axis_rule rule = posed->recipe->axes;
+static snug_status gather_operands(const sn_call *call, norm_operands *operands) {
+    operands->variant = variant_of(call->node);
+    axis_rule rule = operands->variant->axes;
     bool per_channel = rule == AXES_SPATIAL || rule == AXES_GROUPS;
-    sn_tensor *tensors = posed->tensors;
+    sn_tensor *tensors = operands->tensors;
     tensors[SN_NORM_OUTPUT] = call->outputs[0];
     tensors[SN_NORM_INPUT] = call->inputs[0];
     tensors[SN_NORM_SCALE] = stretch_parameter(call, 1, per_channel);
     tensors[SN_NORM_BIAS] = stretch_parameter(call, 2, per_channel);
     if (rule == AXES_LISTED) {
-        return sn_mean_variance_axes(call->node, call->inputs[0].rank, &posed->axes);
+        return sn_mean_variance_axes(call->node, call->inputs[0].rank, &operands->axes);
     }
     sn_norm norm = sn_node_norm(call->node, &call->inputs[0]);
-    posed->axes = (1u << norm.end_axis) - (1u << norm.first_axis);
+    operands->axes = (1u << norm.end_axis) - (1u << norm.first_axis);
     if (rule == AXES_GROUPS) {
         for (int i = SN_NORM_OUTPUT; i <= SN_NORM_BIAS; i++) {
             split_channels(&tensors[i], norm.groups);
         }
-        posed->axes <<= 1;
+        operands->axes <<= 1;
     }
     return SNUG_OK;
 }
 
-static sn_fold fold_of(const problem *posed) {
-    return sn_fold_of(&posed->tensors[SN_NORM_INPUT], posed->axes, posed->recipe->fold);
+static sn_row_reduction reduction_of(const norm_operands *operands) {
+    return sn_row_reduction_of(&operands->tensors[SN_NORM_INPUT], operands->axes,
+                               operands->variant->reduction);
 }
 
 size_t sn_norm_workspace(const sn_call *call) {
-    problem posed;
-    if (pose(call, &posed) != SNUG_OK) {
+    norm_operands operands;
+    if (gather_operands(call, &operands) != SNUG_OK) {
         return 0;
     }
-    sn_fold fold = fold_of(&posed);
-    return sn_fold_workspace(&fold) + (size_t)fold.rows * sizeof(sn_statistics);
+    sn_row_reduction reduction = reduction_of(&operands);
+    return sn_row_reduction_workspace(&reduction) + (size_t)reduction.rows * sizeof(sn_statistics);
 }
 
-static snug_status measure_rows(const sn_call *call, const problem *posed,
+static snug_status measure_rows(const sn_call *call, const norm_operands *operands,
                                 const sn_statistics **statistics) {
     sn_measure_args args = {
         .centers = sn_output_or_absent(call, 1),
         .factors = sn_output_or_absent(call, 2),
-        .fold = fold_of(posed),
-        .kind = posed->recipe->kind,
-        .epsilon = sn_node_float(call->node, "epsilon", posed->recipe->epsilon),
+        .reduction = reduction_of(operands),
+        .kind = operands->variant->kind,
+        .epsilon = sn_node_float(call->node, "epsilon", operands->variant->epsilon),
     };
-    args.fold.power = (double)sn_node_int(call->node, "p", 2);
-    args.statistics = (sn_statistics *)((char *)call->workspace + sn_fold_workspace(&args.fold));
+    args.reduction.power = (double)sn_node_int(call->node, "p", 2);
+    args.statistics =
+        (sn_statistics *)((char *)call->workspace + sn_row_reduction_workspace(&args.reduction));
     *statistics = args.statistics;
-    SN_TRY(sn_fold_start(call, &args.fold));
-    return SN_LAUNCH(call, measure, &args, args.fold.rows);
+    SN_TRY(sn_row_reduction_start(call, &args.reduction));
+    return SN_LAUNCH(call, measure, &args, args.reduction.rows);
 }
 
 snug_status sn_norm_run(const sn_call *call) {
-    problem posed;
-    SN_TRY(pose(call, &posed));
-    sn_normalize_args args = {.kind = posed.recipe->kind};
-    SN_TRY(measure_rows(call, &posed, &args.statistics));
+    norm_operands operands;
+    SN_TRY(gather_operands(call, &operands));
+    sn_normalize_args args = {.kind = operands.variant->kind};
+    SN_TRY(measure_rows(call, &operands, &args.statistics));
 
     int64_t count = sn_tensor_count(&call->outputs[0]);
     if (count == 0) {
         return SNUG_OK;
     }
-    posed.tensors[SN_NORM_ROW] = number_along(&posed.tensors[SN_NORM_INPUT], ~posed.axes);
-    posed.tensors[SN_NORM_POSITION] = number_along(&posed.tensors[SN_NORM_INPUT], posed.axes);
-    memcpy(args.tensors, posed.tensors, sizeof args.tensors);
+    operands.tensors[SN_NORM_ROW] = number_along(&operands.tensors[SN_NORM_INPUT], ~operands.axes);
+    operands.tensors[SN_NORM_POSITION] =
+        number_along(&operands.tensors[SN_NORM_INPUT], operands.axes);
+    memcpy(args.tensors, operands.tensors, sizeof args.tensors);
     sn_tensors_collapse(args.tensors, SN_NORM_TENSORS);
     return SN_LAUNCH(call, normalize, &args, count);
 }

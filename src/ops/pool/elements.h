@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/conv/taps.h"
-#include "ops/reduce/fold.h"
+#include "ops/reduce/row_reduction.h"
 
 typedef struct {
     sn_tensor output;

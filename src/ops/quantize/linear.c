@@ -46,8 +46,8 @@ static bool has_zero_point(const sn_node *node) {
     return sn_node_input(node, ZERO_POINT) != NULL;
 }
 
-static snug_status express_quantize(const sn_node *node, sn_formula *formula, const int *inputs,
-                                    int *result) {
+static snug_status emit_quantize(const sn_node *node, sn_formula *formula, const int *inputs,
+                                 int *result) {
     snug_dtype dtype =
         has_zero_point(node) ? sn_formula_dtype(formula, inputs[ZERO_POINT]) : SNUG_UINT8;
     snug_dtype precision = sn_formula_dtype(formula, inputs[SCALE]);
@@ -79,8 +79,8 @@ static snug_status dequantize_dtypes(const sn_infer *infer) {
                          &infer->outputs[0].dtype);
 }
 
-static snug_status express_dequantize(const sn_node *node, sn_formula *formula, const int *inputs,
-                                      int *result) {
+static snug_status emit_dequantize(const sn_node *node, sn_formula *formula, const int *inputs,
+                                   int *result) {
     snug_dtype dtype = sn_formula_dtype(formula, inputs[SCALE]);
     SN_TRY(read_dtype_or(node, "output_dtype", dtype, &dtype));
     int steps = in_float(formula, inputs[DATA]);
@@ -124,7 +124,7 @@ const sn_op sn_quantize_op = {
     .rows = sn_rows_broadcast,
     .infer_dtypes = quantize_dtypes,
     .infer_shapes = sn_shapes_stretch_to_first,
-    .emit = express_quantize,
+    .emit = emit_quantize,
 };
 
 const sn_op sn_dequantize_op = {
@@ -137,7 +137,7 @@ const sn_op sn_dequantize_op = {
     .rows = sn_rows_broadcast,
     .infer_dtypes = dequantize_dtypes,
     .infer_shapes = sn_shapes_stretch_to_first,
-    .emit = express_dequantize,
+    .emit = emit_dequantize,
 };
 
 const sn_op sn_along_axis_op = {

@@ -1,18 +1,20 @@
 /* Element functions of the reduce operators. */
 #pragma once
 
-#include "ops/reduce/fold.h"
 #include "ops/reduce/reduce.h"
+#include "ops/reduce/row_reduction.h"
 
-typedef sn_fold sn_fold_parts_args;
+typedef sn_row_reduction sn_summarize_parts_args;
 
-SN_ELEMENT void sn_fold_parts_element(const sn_fold_parts_args *fold, int64_t index) {
-    fold->partials[index] = sn_fold_part(fold, index / fold->parts, index % fold->parts);
+SN_ELEMENT void sn_summarize_parts_element(const sn_summarize_parts_args *reduction,
+                                           int64_t index) {
+    reduction->partials[index] =
+        sn_summarize_part(reduction, index / reduction->parts, index % reduction->parts);
 }
 
 typedef struct {
     sn_tensor output; /* an element per row */
-    sn_fold fold;
+    sn_row_reduction reduction;
     sn_reduce_kind kind;
 } sn_reduce_args;
 
@@ -25,7 +27,7 @@ SN_ELEMENT double sn_reduced_real(const sn_reduce_args *args, sn_summary summary
     case SN_REDUCE_L2:
         return sqrt(summary.value);
     case SN_REDUCE_LP:
-        return pow(summary.value, 1 / args->fold.power);
+        return pow(summary.value, 1 / args->reduction.power);
     case SN_REDUCE_LOG_SUM:
         return log(summary.value);
     case SN_REDUCE_LOG_SUM_EXP:
@@ -52,17 +54,17 @@ SN_ELEMENT void sn_store_extreme(const sn_reduce_args *args, int64_t at, int64_t
         sn_store_limit(&args->output, at, args->kind == SN_REDUCE_MIN);
         return;
     }
-    const sn_rows *input = &args->fold.input;
+    const sn_rows *input = &args->reduction.input;
     sn_move(&args->output, at, &input->row,
             sn_rows_locate(&input->starts, row) + sn_rows_locate(&input->row, summary.position));
 }
 
 SN_ELEMENT void sn_reduce_element(const sn_reduce_args *args, int64_t row) {
-    sn_summary summary = sn_fold_row(&args->fold, row);
+    sn_summary summary = sn_summarize_row(&args->reduction, row);
     int64_t at = sn_locate_index(&args->output, row);
     if (args->kind == SN_REDUCE_MAX || args->kind == SN_REDUCE_MIN) {
         sn_store_extreme(args, at, row, summary);
-    } else if (args->fold.exact) {
+    } else if (args->reduction.exact) {
         sn_store_int(&args->output, at, sn_reduced_integer(args, summary));
     } else {
         sn_store_real(&args->output, at, sn_reduced_real(args, summary));
@@ -71,34 +73,35 @@ SN_ELEMENT void sn_reduce_element(const sn_reduce_args *args, int64_t row) {
 
 typedef struct {
     sn_tensor output; /* an element per row */
-    sn_fold fold;
+    sn_row_reduction reduction;
 } sn_find_extreme_args;
 
 SN_ELEMENT void sn_find_extreme_element(const sn_find_extreme_args *args, int64_t row) {
     sn_store_int(&args->output, sn_locate_index(&args->output, row),
-                 sn_fold_row(&args->fold, row).position);
+                 sn_summarize_row(&args->reduction, row).position);
 }
 
 typedef struct {
     sn_rows output;
-    sn_fold fold;
+    sn_row_reduction reduction;
     bool exclusive;
 } sn_scan_args;
 
 /* Scans one part of a row, starting from the total of the parts before it. */
 SN_ELEMENT void sn_scan_element(const sn_scan_args *args, int64_t index) {
-    const sn_fold *fold = &args->fold;
-    int64_t row = index / fold->parts;
-    int64_t part = index % fold->parts;
-    int64_t input_start = sn_rows_locate(&fold->input.starts, row);
+    const sn_row_reduction *reduction = &args->reduction;
+    int64_t row = index / reduction->parts;
+    int64_t part = index % reduction->parts;
+    int64_t input_start = sn_rows_locate(&reduction->input.starts, row);
     int64_t output_start = sn_rows_locate(&args->output.starts, row);
-    int64_t end = sn_fold_part_end(fold, part);
-    sn_summary before = sn_fold_partials(fold, row, part);
-    for (int64_t position = part * fold->part_length; position < end; position++) {
-        sn_summary after = sn_combine(fold, before, sn_summarize(fold, input_start, position));
+    int64_t end = sn_part_end(reduction, part);
+    sn_summary before = sn_combine_partials(reduction, row, part);
+    for (int64_t position = part * reduction->part_length; position < end; position++) {
+        sn_summary after =
+            sn_combine(reduction, before, sn_summarize(reduction, input_start, position));
         sn_summary total = args->exclusive ? before : after;
         int64_t at = output_start + sn_rows_locate(&args->output.row, position);
-        if (fold->exact) {
+        if (reduction->exact) {
             sn_store_int(&args->output.row, at, (int64_t)total.integer);
         } else {
             sn_store_real(&args->output.row, at, total.value);
@@ -107,4 +110,4 @@ SN_ELEMENT void sn_scan_element(const sn_scan_args *args, int64_t index) {
     }
 }
 
-#define SN_REDUCE_ELEMENTS(X) X(fold_parts) X(reduce) X(find_extreme) X(scan)
+#define SN_REDUCE_ELEMENTS(X) X(summarize_parts) X(reduce) X(find_extreme) X(scan)

@@ -168,45 +168,45 @@ static snug_status global_pool_shapes(const sn_infer *infer) {
     return SNUG_OK;
 }
 
-static sn_fold reduction_fold(const sn_call *call) {
+static sn_row_reduction reduction_of(const sn_call *call) {
     static const struct {
-        sn_fold_kind kind;
+        sn_summary_kind kind;
         bool closed; /* integers give integers without rounding */
-    } folds[] = {
-        [SN_REDUCE_SUM] = {SN_FOLD_SUM, true},
-        [SN_REDUCE_MEAN] = {SN_FOLD_SUM, true},
-        [SN_REDUCE_MAX] = {SN_FOLD_MAX, true},
-        [SN_REDUCE_MIN] = {SN_FOLD_MIN, true},
-        [SN_REDUCE_PROD] = {SN_FOLD_PRODUCT, true},
-        [SN_REDUCE_L1] = {SN_FOLD_POWER_SUM, true},
-        [SN_REDUCE_L2] = {SN_FOLD_POWER_SUM, false},
-        [SN_REDUCE_LP] = {SN_FOLD_POWER_SUM, false},
-        [SN_REDUCE_SUM_SQUARE] = {SN_FOLD_POWER_SUM, true},
-        [SN_REDUCE_LOG_SUM] = {SN_FOLD_SUM, false},
-        [SN_REDUCE_LOG_SUM_EXP] = {SN_FOLD_EXPONENTIAL, false},
+    } summaries[] = {
+        [SN_REDUCE_SUM] = {SN_SUMMARY_SUM, true},
+        [SN_REDUCE_MEAN] = {SN_SUMMARY_SUM, true},
+        [SN_REDUCE_MAX] = {SN_SUMMARY_MAX, true},
+        [SN_REDUCE_MIN] = {SN_SUMMARY_MIN, true},
+        [SN_REDUCE_PROD] = {SN_SUMMARY_PRODUCT, true},
+        [SN_REDUCE_L1] = {SN_SUMMARY_POWER_SUM, true},
+        [SN_REDUCE_L2] = {SN_SUMMARY_POWER_SUM, false},
+        [SN_REDUCE_LP] = {SN_SUMMARY_POWER_SUM, false},
+        [SN_REDUCE_SUM_SQUARE] = {SN_SUMMARY_POWER_SUM, true},
+        [SN_REDUCE_LOG_SUM] = {SN_SUMMARY_SUM, false},
+        [SN_REDUCE_LOG_SUM_EXP] = {SN_SUMMARY_EXPONENTIAL, false},
     };
     const sn_tensor *input = &call->inputs[0];
     sn_reduce_kind kind = sn_node_reduce_kind(call->node);
     unsigned axes = sn_node_reduce_axes(call->node, input->rank, sn_call_input(call, 1));
-    sn_fold fold = sn_fold_of(input, axes, folds[kind].kind);
-    fold.exact = folds[kind].closed && !sn_holds_reals(input);
-    fold.power = kind == SN_REDUCE_L1 ? 1 : (double)sn_node_int(call->node, "p", 2);
-    return fold;
+    sn_row_reduction reduction = sn_row_reduction_of(input, axes, summaries[kind].kind);
+    reduction.exact = summaries[kind].closed && !sn_holds_reals(input);
+    reduction.power = kind == SN_REDUCE_L1 ? 1 : (double)sn_node_int(call->node, "p", 2);
+    return reduction;
 }
 
 static size_t reduction_workspace(const sn_call *call) {
-    sn_fold fold = reduction_fold(call);
-    return sn_fold_workspace(&fold);
+    sn_row_reduction reduction = reduction_of(call);
+    return sn_row_reduction_workspace(&reduction);
 }
 
 static snug_status run_reduction(const sn_call *call) {
     sn_reduce_args args = {
         .output = call->outputs[0],
-        .fold = reduction_fold(call),
+        .reduction = reduction_of(call),
         .kind = sn_node_reduce_kind(call->node),
     };
-    SN_TRY(sn_fold_start(call, &args.fold));
-    return SN_LAUNCH(call, reduce, &args, args.fold.rows);
+    SN_TRY(sn_row_reduction_start(call, &args.reduction));
+    return SN_LAUNCH(call, reduce, &args, args.reduction.rows);
 }
 
 /* ArgMax and ArgMin. */
@@ -229,24 +229,25 @@ static int extreme_rows(const sn_node *node, int axis, int input) {
     return unreduced_axis(node, 1u << sn_node_axis(node, 0, node->inputs[input]->type.rank), axis);
 }
 
-static sn_fold extreme_fold(const sn_call *call) {
+static sn_row_reduction extreme_reduction(const sn_call *call) {
     const sn_tensor *input = &call->inputs[0];
-    sn_fold fold = sn_fold_of(input, 1u << sn_node_axis(call->node, 0, input->rank),
-                              sn_node_is(call->node, "ArgMax") ? SN_FOLD_MAX : SN_FOLD_MIN);
-    fold.exact = !sn_holds_reals(input);
-    fold.prefer_last = sn_node_int(call->node, "select_last_index", 0) != 0;
-    return fold;
+    sn_row_reduction reduction =
+        sn_row_reduction_of(input, 1u << sn_node_axis(call->node, 0, input->rank),
+                            sn_node_is(call->node, "ArgMax") ? SN_SUMMARY_MAX : SN_SUMMARY_MIN);
+    reduction.exact = !sn_holds_reals(input);
+    reduction.prefer_last = sn_node_int(call->node, "select_last_index", 0) != 0;
+    return reduction;
 }
 
 static size_t extreme_workspace(const sn_call *call) {
-    sn_fold fold = extreme_fold(call);
-    return sn_fold_workspace(&fold);
+    sn_row_reduction reduction = extreme_reduction(call);
+    return sn_row_reduction_workspace(&reduction);
 }
 
 static snug_status run_extreme(const sn_call *call) {
-    sn_find_extreme_args args = {.output = call->outputs[0], .fold = extreme_fold(call)};
-    SN_TRY(sn_fold_start(call, &args.fold));
-    return SN_LAUNCH(call, find_extreme, &args, args.fold.rows);
+    sn_find_extreme_args args = {.output = call->outputs[0], .reduction = extreme_reduction(call)};
+    SN_TRY(sn_row_reduction_start(call, &args.reduction));
+    return SN_LAUNCH(call, find_extreme, &args, args.reduction.rows);
 }
 
 /* CumSum. */
@@ -269,8 +270,9 @@ static unsigned scan_axis(const sn_call *call) {
 }
 
 static size_t scan_workspace(const sn_call *call) {
-    sn_fold fold = sn_fold_of(&call->inputs[0], scan_axis(call), SN_FOLD_SUM);
-    return sn_fold_workspace(&fold);
+    sn_row_reduction reduction =
+        sn_row_reduction_of(&call->inputs[0], scan_axis(call), SN_SUMMARY_SUM);
+    return sn_row_reduction_workspace(&reduction);
 }
 
 /* For rows along a single axis. */
@@ -284,16 +286,16 @@ static void reverse_rows(sn_rows *rows) {
 static snug_status run_scan(const sn_call *call) {
     sn_scan_args args = {
         .output = sn_rows_of(&call->outputs[0], scan_axis(call)),
-        .fold = sn_fold_of(&call->inputs[0], scan_axis(call), SN_FOLD_SUM),
+        .reduction = sn_row_reduction_of(&call->inputs[0], scan_axis(call), SN_SUMMARY_SUM),
         .exclusive = sn_node_int(call->node, "exclusive", 0) != 0,
     };
-    args.fold.exact = !sn_holds_reals(&call->inputs[0]);
+    args.reduction.exact = !sn_holds_reals(&call->inputs[0]);
     if (sn_node_int(call->node, "reverse", 0) != 0) {
         reverse_rows(&args.output);
-        reverse_rows(&args.fold.input);
+        reverse_rows(&args.reduction.input);
     }
-    SN_TRY(sn_fold_start(call, &args.fold));
-    return SN_LAUNCH(call, scan, &args, args.fold.rows * args.fold.parts);
+    SN_TRY(sn_row_reduction_start(call, &args.reduction));
+    return SN_LAUNCH(call, scan, &args, args.reduction.rows * args.reduction.parts);
 }
 
 static const sn_op cumulative_sum = {

@@ -1,4 +1,4 @@
-/* The signal operators. The windows and the mel filters are here, the transforms in fourier.c. */
+/* The signal operators. The windows and the mel filters are here, the transforms in dft.c. */
 #include "ops/elements.h"
 #include "ops/expect.h"
 #include "ops/registry.h"

@@ -1,6 +1,6 @@
 /* ScaledAttention from Softmax(Q K' + masks) V, with the scale anywhere before the Softmax.
  *
- * Between the two products the scores may be reshaped, as long as each matrix stays whole. The
+ * Between the two MatMuls the scores may be reshaped, as long as each matrix stays whole. The
  * fused node then works under the shape, called the frame, in which all the masks make sense. */
 #include <math.h>
 
@@ -9,7 +9,7 @@
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
 
-/* A longer way from the first product to the Softmax is not taken for attention. */
+/* A longer way from the first MatMul to the Softmax is not taken for attention. */
 #define LONGEST_CHAIN 8
 
 /* A score that is replaced by this or less gets no weight, as if it had been added. */
@@ -22,7 +22,7 @@ typedef struct stage {
 } stage;
 
 typedef struct attention {
-    sn_node *scoring;            /* the first product */
+    sn_node *scoring;            /* the first MatMul */
     sn_node *mixing;             /* the second */
     stage stages[LONGEST_CHAIN]; /* from the Softmax backwards */
     int stage_count;
@@ -94,7 +94,7 @@ static const sn_value *behind_guard(const sn_value *weights) {
     return is_private && matches ? guarded : NULL;
 }
 
-static bool find_products(attention *found, sn_node *node) {
+static bool find_matmuls(attention *found, sn_node *node) {
     if (!sn_node_is(node, "MatMul") || node->inputs[1]->type.rank < 3) {
         return false;
     }
@@ -293,7 +293,7 @@ static snug_status enter_frame(const attention *found, operands *fused) {
 
 snug_status sn_fuse_attention(sn_node *node) {
     attention found = {0};
-    if (!find_products(&found, node) || !is_feasible(&found)) {
+    if (!find_matmuls(&found, node) || !is_feasible(&found)) {
         return SNUG_OK;
     }
     operands fused = {.inputs[VALUES] = node->inputs[1], .scale = 1};

@@ -48,7 +48,7 @@ static bool is_shallow_expansion(const sn_node *node) {
            all_within(node, "strides", 1, 1) && all_within(node, "pads", 0, 0);
 }
 
-snug_status sn_fuse_expansion(sn_node *node) {
+snug_status sn_fuse_expand_depthwise(sn_node *node) {
     sn_node *expansion = sn_made_only_by(sn_node_input(node, 0), "Conv");
     if (!is_plain_convolution(node) || !is_plain_convolution(expansion) ||
         !is_small_depthwise(node, 5) || !is_shallow_expansion(expansion)) {

@@ -49,7 +49,7 @@ snug_status sn_fuse_layers(sn_model *model) {
 
 snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options) {
     if (options->saves_launches) {
-        SN_TRY(SWEEP(model, sn_fuse_excitation, sn_join_siblings, sn_fuse_scaled_concat,
+        SN_TRY(SWEEP(model, sn_fuse_squeeze_excite, sn_join_siblings, sn_fuse_scaled_concat,
                      sn_fuse_activation));
     } else {
         SN_TRY(SWEEP(model, sn_fuse_scaled_concat, sn_fuse_activation));
@@ -60,6 +60,6 @@ snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *option
 
 snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *options) {
     return options->saves_launches
-               ? SWEEP(model, sn_fuse_expansion, sn_fuse_depthwise_norm, sn_fuse_summed_norm)
+               ? SWEEP(model, sn_fuse_expand_depthwise, sn_fuse_depthwise_norm, sn_fuse_summed_norm)
                : SNUG_OK;
 }

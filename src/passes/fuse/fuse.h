@@ -11,7 +11,7 @@
  * removes the arithmetic on positions that sizes alone decide. */
 SNUG_MUST_CHECK snug_status sn_fuse_patterns(sn_model *model);
 
-/* Turns products by constants into Linear. Folds scales and shifts into the weights of Conv,
+/* Turns MatMuls by constants into Linear. Folds scales and shifts into the weights of Conv,
  * ConvTranspose and Linear, and gives those the residual and the activation that follow them. */
 SNUG_MUST_CHECK snug_status sn_fuse_layers(sn_model *model);
 

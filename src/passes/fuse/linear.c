@@ -1,4 +1,4 @@
-/* Products by a constant become Linear, and views around a Linear move to where they are free. */
+/* MatMuls by a constant become Linear, and views around a Linear move to where they are free. */
 #include "ops/conv/epilogue.h"
 #include "ops/evaluate.h"
 #include "passes/fuse/build.h"
@@ -22,7 +22,7 @@ static snug_status transpose_matrix(const sn_value *matrix, sn_value **transpose
     return SNUG_OK;
 }
 
-/* Converts all the products by this matrix at once, so that they go on sharing it. */
+/* Converts all the MatMuls by this matrix at once, so that they go on sharing it. */
 snug_status sn_make_linear(sn_node *node) {
     sn_value *matrix = sn_node_is(node, "MatMul") ? node->inputs[1] : NULL;
     if (matrix == NULL || !matrix->is_constant || matrix->type.rank != 2 ||

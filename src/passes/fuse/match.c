@@ -192,3 +192,16 @@ bool sn_same_tail(const sn_type *a, const sn_type *b, int count) {
     }
     return same;
 }
+
+bool sn_has_constant_vectors(const sn_node *norm, sn_dim length) {
+    bool fits = true;
+    for (int i = 1; i < norm->input_count; i++) {
+        const sn_value *input = norm->inputs[i];
+        fits &= input == NULL ||
+                (input->is_constant && input->type.rank == 1 && input->type.dims[0] == length);
+    }
+    for (int i = 1; i < norm->output_count; i++) {
+        fits &= !sn_value_used(norm->outputs[i]);
+    }
+    return fits;
+}

@@ -52,3 +52,7 @@ sn_node *sn_made_by_reshape(const sn_value *value);
 
 /* True if the last `count` dims of both types are provably equal. */
 bool sn_same_tail(const sn_type *a, const sn_type *b, int count);
+
+/* True if a normalisation's parameters are constant vectors of this length, and only its first
+ * output is used. */
+bool sn_has_constant_vectors(const sn_node *norm, sn_dim length);

@@ -24,7 +24,7 @@ SNUG_MUST_CHECK snug_status sn_fuse_padding(sn_node *node);
 /* views.c */
 SNUG_MUST_CHECK snug_status sn_split_before_transposing(sn_node *node);
 
-/* shuffle.c */
+/* channel_shuffle.c */
 SNUG_MUST_CHECK snug_status sn_fuse_shuffle(sn_node *node);
 
 /* linear.c */
@@ -34,15 +34,17 @@ SNUG_MUST_CHECK snug_status sn_straighten_rows(sn_node *node);
 /* affine.c */
 SNUG_MUST_CHECK snug_status sn_fold_affine(sn_node *node);
 
-/* excite.c */
-SNUG_MUST_CHECK snug_status sn_fuse_excitation(sn_node *node);
+/* squeeze_excite.c */
+SNUG_MUST_CHECK snug_status sn_fuse_squeeze_excite(sn_node *node);
 
 /* depthwise.c */
 SNUG_MUST_CHECK snug_status sn_fuse_depthwise_norm(sn_node *node);
-SNUG_MUST_CHECK snug_status sn_fuse_expansion(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_fuse_expand_depthwise(sn_node *node);
 
-/* joins.c */
+/* scaled_concat.c */
 SNUG_MUST_CHECK snug_status sn_fuse_scaled_concat(sn_node *node);
+
+/* summed_layer_norm.c */
 SNUG_MUST_CHECK snug_status sn_fuse_summed_norm(sn_node *node);
 
 /* True if a LayerNormalization is over the last axis, with constant weights and one result. */
@@ -54,7 +56,7 @@ SNUG_MUST_CHECK snug_status sn_drop_identity_lookup(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_drop_true_condition(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_shrink_mask(sn_node *node);
 
-/* siblings.c */
+/* sibling_linears.c */
 SNUG_MUST_CHECK snug_status sn_join_siblings(sn_node *node);
 
 /* epilogue.c */

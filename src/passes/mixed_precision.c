@@ -1,6 +1,6 @@
-/* Decides which nodes may give 16-bit results under fp16 and bf16.
+/* Mixed precision: decides which nodes may give 16-bit results under fp16 and bf16.
  *
- * The gain lies in the layers (convolutions and matrix products) and in the activations between
+ * The gain lies in the layers (convolutions and GEMMs) and in the activations between
  * them. What comes before the first layer or after the last keeps its type, and so does the
  * arithmetic on pixels, boxes and probabilities there. Between the layers, two kinds of result
  * keep theirs too: those that become positions or sizes, and those that may pass the range of
@@ -10,7 +10,7 @@
 #include "ops/element.h"
 #include "ops/elementwise/pointwise.h"
 #include "passes/edit.h"
-#include "passes/precision.h"
+#include "passes/mixed_precision.h"
 
 #define LARGEST_FLOAT16 65504.0
 
@@ -163,7 +163,7 @@ static snug_status look_forwards(const sn_node *node, findings *known) {
     return SNUG_OK;
 }
 
-/* A product with a side this short is geometry, such as a transform of points, not a layer. */
+/* A GEMM with a side this short is geometry, such as a transform of points, not a layer. */
 #define LONGEST_GEOMETRIC_SIDE 4
 
 static bool is_geometry(const sn_node *node) {

@@ -73,7 +73,7 @@ static snug_status top_k_run(const sn_call *call) {
     return SN_LAUNCH(call, top_k, &args, sn_tensor_count(&args.values));
 }
 
-const sn_op sn_top_k_op = {
+const sn_op sn_topk_op = {
     .name = "TopK",
     .attributes = "axis:i largest:i sorted:i",
     .min_inputs = 2,

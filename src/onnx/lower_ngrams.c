@@ -3,7 +3,7 @@
 
 #include "onnx/compose.h"
 #include "ops/expect.h"
-#include "ops/index/grams.h"
+#include "ops/index/ngrams.h"
 
 typedef struct vocabulary {
     const sn_attribute *pool;

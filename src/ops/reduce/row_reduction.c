@@ -1,5 +1,5 @@
 /* Takes tensors apart into rows, and decides how finely rows are split. */
-#include "ops/reduce/fold.h"
+#include "ops/reduce/row_reduction.h"
 
 #include "ir/op.h"
 #include "ops/elements.h"
@@ -38,23 +38,24 @@ static int64_t count_parts(int64_t rows, int64_t length) {
     return SN_MAX(SN_MIN(useful, wanted), 1);
 }
 
-sn_fold sn_fold_of(const sn_tensor *input, unsigned axes, sn_fold_kind kind) {
-    sn_fold fold = {.input = sn_rows_of(input, axes), .kind = kind};
-    fold.rows = sn_tensor_count(&fold.input.starts);
-    fold.length = sn_tensor_count(&fold.input.row);
-    fold.parts = count_parts(fold.rows, fold.length);
-    fold.part_length = fold.length / fold.parts;
-    return fold;
+sn_row_reduction sn_row_reduction_of(const sn_tensor *input, unsigned axes, sn_summary_kind kind) {
+    sn_row_reduction reduction = {.input = sn_rows_of(input, axes), .kind = kind};
+    reduction.rows = sn_tensor_count(&reduction.input.starts);
+    reduction.length = sn_tensor_count(&reduction.input.row);
+    reduction.parts = count_parts(reduction.rows, reduction.length);
+    reduction.part_length = reduction.length / reduction.parts;
+    return reduction;
 }
 
-size_t sn_fold_workspace(const sn_fold *fold) {
-    return fold->parts > 1 ? (size_t)(fold->rows * fold->parts) * sizeof(sn_summary) : 0;
+size_t sn_row_reduction_workspace(const sn_row_reduction *reduction) {
+    return reduction->parts > 1 ? (size_t)(reduction->rows * reduction->parts) * sizeof(sn_summary)
+                                : 0;
 }
 
-snug_status sn_fold_start(const sn_call *call, sn_fold *fold) {
-    if (fold->parts == 1) {
+snug_status sn_row_reduction_start(const sn_call *call, sn_row_reduction *reduction) {
+    if (reduction->parts == 1) {
         return SNUG_OK;
     }
-    fold->partials = call->workspace;
-    return SN_LAUNCH(call, fold_parts, fold, fold->rows * fold->parts);
+    reduction->partials = call->workspace;
+    return SN_LAUNCH(call, summarize_parts, reduction, reduction->rows * reduction->parts);
 }

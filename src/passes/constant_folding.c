@@ -1,4 +1,4 @@
-/* One walk that infers each node, and replaces it if its result is known already. */
+/* Constant folding: one walk that infers each node, and replaces it if its result is known. */
 #include "ops/evaluate.h"
 #include "passes/branches.h"
 #include "passes/infer.h"
@@ -11,7 +11,7 @@
 #define BASE_ALLOWANCE 0x1p26
 #define ALLOWANCE_PER_BYTE 8
 
-/* Input times output elements: bounds the time of a product or a window on the evaluator. */
+/* Input times output elements: bounds the time of a GEMM or a window on the evaluator. */
 #define LARGEST_WORK 0x1p34
 
 /* The same for all nodes together. What is not folded runs on the device. */
@@ -171,7 +171,7 @@ snug_status sn_grant_folding(sn_model *model) {
     return SNUG_OK;
 }
 
-snug_status sn_fold(sn_model *model) {
+snug_status sn_fold_constants(sn_model *model) {
     sn_remove_dead(model);
     SN_TRY(fold_graph(model->main));
     sn_remove_dead(model);

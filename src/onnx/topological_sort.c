@@ -17,15 +17,15 @@ typedef struct vertex {
     size_t end_edge;
 } vertex;
 
-typedef struct scheduler {
+typedef struct sorter {
     sn_onnx_document *document;
     sn_onnx_body *body;
     vertex *vertices;
     SN_VECTOR(size_t) edges;
     SN_VECTOR(size_t) stack;
-} scheduler;
+} sorter;
 
-static snug_status define(scheduler *self, sn_bytes name, sn_onnx_origin origin, size_t index) {
+static snug_status define(sorter *self, sn_bytes name, sn_onnx_origin origin, size_t index) {
     if (name.size == 0) {
         return SNUG_OK;
     }
@@ -46,7 +46,7 @@ static snug_status define(scheduler *self, sn_bytes name, sn_onnx_origin origin,
     return sn_map_put(&self->body->definitions, name.data, name.size, definition);
 }
 
-static snug_status define_all(scheduler *self) {
+static snug_status define_all(sorter *self) {
     const sn_onnx_body *body = self->body;
     for (size_t i = 0; i < body->inputs.count; i++) {
         SN_TRY(define(self, body->inputs.items[i], SN_ONNX_FROM_INPUT, i));
@@ -64,7 +64,7 @@ static snug_status define_all(scheduler *self) {
 }
 
 /* Records an edge to the name's producer, and queues the producer if it is new. */
-static snug_status need(scheduler *self, sn_bytes name) {
+static snug_status need(sorter *self, sn_bytes name) {
     const sn_onnx_definition *definition = sn_onnx_find(self->body, name);
     if (definition == NULL && name.size > 0) {
         SN_TRY(define(self, name, SN_ONNX_FROM_OUTSIDE, 0));
@@ -80,21 +80,21 @@ static snug_status need(scheduler *self, sn_bytes name) {
     return sn_vector_push(&self->edges, definition->index);
 }
 
-static snug_status need_all(scheduler *self, const sn_bytes *names, size_t count) {
+static snug_status need_all(sorter *self, const sn_bytes *names, size_t count) {
     for (size_t i = 0; i < count; i++) {
         SN_TRY(need(self, names[i]));
     }
     return SNUG_OK;
 }
 
-static snug_status link_node(scheduler *self, size_t index) {
+static snug_status link_node(sorter *self, size_t index) {
     const sn_onnx_node *node = &self->body->nodes[index];
     self->vertices[index].next_edge = self->edges.count;
     SN_TRY(need_all(self, node->inputs.items, node->inputs.count));
     for (size_t i = 0; i < node->attributes.count; i++) {
         sn_onnx_body *graph = node->attributes.items[i].graph;
         if (graph != NULL) {
-            SN_TRY(sn_onnx_schedule(self->document, graph));
+            SN_TRY(sn_onnx_sort(self->document, graph));
             SN_TRY(need_all(self, graph->outside.items, graph->outside.count));
         }
     }
@@ -102,7 +102,7 @@ static snug_status link_node(scheduler *self, size_t index) {
     return SNUG_OK;
 }
 
-static snug_status enter(scheduler *self, size_t index) {
+static snug_status enter(sorter *self, size_t index) {
     vertex *entered = &self->vertices[index];
     if (entered->progress == ENTERED) {
         return sn_fail(SNUG_INVALID_MODEL, "the graph has a cycle through node '%.*s'",
@@ -115,7 +115,7 @@ static snug_status enter(scheduler *self, size_t index) {
     return sn_vector_push(&self->stack, index);
 }
 
-static snug_status place_after_producers(scheduler *self, size_t root) {
+static snug_status place_after_producers(sorter *self, size_t root) {
     SN_TRY(enter(self, root));
     while (self->stack.count > 0) {
         size_t index = self->stack.items[self->stack.count - 1];
@@ -125,13 +125,13 @@ static snug_status place_after_producers(scheduler *self, size_t root) {
         } else {
             top->progress = PLACED;
             self->stack.count--;
-            SN_TRY(sn_vector_push(&self->body->schedule, &self->body->nodes[index]));
+            SN_TRY(sn_vector_push(&self->body->order, &self->body->nodes[index]));
         }
     }
     return SNUG_OK;
 }
 
-static snug_status schedule(scheduler *self) {
+static snug_status sort(sorter *self) {
     SN_TRY(define_all(self));
     SN_TRY(need_all(self, self->body->outputs.items, self->body->outputs.count));
     while (self->stack.count > 0) {
@@ -143,13 +143,13 @@ static snug_status schedule(scheduler *self) {
     return SNUG_OK;
 }
 
-snug_status sn_onnx_schedule(sn_onnx_document *document, sn_onnx_body *body) {
-    scheduler self = {
+snug_status sn_onnx_sort(sn_onnx_document *document, sn_onnx_body *body) {
+    sorter self = {
         .document = document,
         .body = body,
         .vertices = sn_alloc(body->node_count, sizeof(vertex)),
     };
-    snug_status status = self.vertices != NULL ? schedule(&self) : sn_fail_host_memory();
+    snug_status status = self.vertices != NULL ? sort(&self) : sn_fail_host_memory();
     sn_free(self.vertices);
     sn_vector_release(&self.edges);
     sn_vector_release(&self.stack);

@@ -9,7 +9,7 @@
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
 
-/* The kernel reads the weights once for each image, so larger layers are better left as products.
+/* The kernel reads the weights once for each image, so larger layers are better left as GEMMs.
  */
 #define MOST_WEIGHTS ((int64_t)1 << 20)
 
@@ -123,7 +123,7 @@ static snug_status fuse_scaling(sn_node *scaling, sn_value *picture, const sn_va
     return sn_node_supersede(node, scaling->outputs[0]);
 }
 
-snug_status sn_fuse_excitation(sn_node *node) {
+snug_status sn_fuse_squeeze_excite(sn_node *node) {
     for (int input = 0; sn_node_is(node, "Mul") && !node->removed && input < 2; input++) {
         SN_TRY(fuse_scaling(node, node->inputs[input], node->inputs[1 - input]));
     }

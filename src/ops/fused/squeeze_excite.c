@@ -33,14 +33,14 @@ static size_t excite_workspace(const sn_call *call) {
 
 static snug_status run_layer(const sn_call *call, int weights, sn_activation activation,
                              const float *input, float *output) {
-    sn_excite_layer_args args = {
+    sn_gate_layer_args args = {
         .input = input,
         .weights = call->inputs[weights],
         .bias = call->inputs[weights + 1],
         .activation = activation,
     };
     args.output = output;
-    return SN_LAUNCH(call, excite_layer, &args, call->inputs[0].dims[0] * args.weights.dims[1]);
+    return SN_LAUNCH(call, gate_layer, &args, call->inputs[0].dims[0] * args.weights.dims[1]);
 }
 
 /* The gates take the place of the means. */

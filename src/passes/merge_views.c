@@ -9,7 +9,7 @@ static bool reshapes_again(const sn_node *node) {
            sn_shape_computable(node, &node->outputs[0]->type);
 }
 
-static snug_status rearrange_node(sn_node *node, void *user) {
+static snug_status merge_at(sn_node *node, void *user) {
     (void)user;
     sn_value *output = node->outputs[0];
     sn_value *result = sn_node_input(node, 0);
@@ -26,6 +26,6 @@ static snug_status rearrange_node(sn_node *node, void *user) {
     return is_new ? sn_node_supersede(result->producer, output) : sn_value_forward(output, result);
 }
 
-snug_status sn_rearrange(sn_model *model) {
-    return sn_visit_nodes(model, rearrange_node, NULL);
+snug_status sn_merge_views(sn_model *model) {
+    return sn_visit_nodes(model, merge_at, NULL);
 }

@@ -1,5 +1,6 @@
-/* Looks over all that the graph can reach before anything is built, so that one message can list
- * every unsupported operator. A function's nodes count once, however often it is called. */
+/* Finds the operator or function of every node that the graph can reach. That comes before
+ * anything is built, so that one message can list every unsupported operator. A function's nodes
+ * count once, however often it is called. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -11,15 +12,15 @@ typedef struct missing_op {
     size_t nodes;
 } missing_op;
 
-typedef struct surveyor {
+typedef struct resolver {
     sn_onnx_document *document;
     sn_map by_label;
     SN_VECTOR(missing_op *) missing;
-} surveyor;
+} resolver;
 
-static snug_status survey_body(surveyor *self, const sn_onnx_body *body, int64_t opset, int depth);
+static snug_status resolve_body(resolver *self, const sn_onnx_body *body, int64_t opset, int depth);
 
-static snug_status count_missing(surveyor *self, const char *label, size_t length) {
+static snug_status count_missing(resolver *self, const char *label, size_t length) {
     missing_op *op = sn_map_get(&self->by_label, label, length);
     if (op == NULL) {
         op = sn_arena_alloc(&self->document->arena, 1, sizeof *op);
@@ -33,7 +34,7 @@ static snug_status count_missing(surveyor *self, const char *label, size_t lengt
     return SNUG_OK;
 }
 
-static snug_status note_missing(surveyor *self, const sn_onnx_callee *callee) {
+static snug_status note_missing(resolver *self, const sn_onnx_callee *callee) {
     sn_text label = {0};
     sn_text_append(&label, "%.*s%s.%.*s%s%.*s", SN_SHOW(callee->domain),
                    callee->domain.size > 0 ? "" : "ai.onnx", SN_SHOW(callee->name),
@@ -44,7 +45,7 @@ static snug_status note_missing(surveyor *self, const sn_onnx_callee *callee) {
     return status;
 }
 
-static snug_status report_missing(const surveyor *self, sn_inventory *inventory) {
+static snug_status report_missing(const resolver *self, sn_inventory *inventory) {
     for (size_t i = 0; inventory != NULL && i < self->missing.count; i++) {
         const missing_op *op = self->missing.items[i];
         const snug_missing_operator item = {
@@ -78,8 +79,8 @@ static snug_status check_opset(int64_t opset) {
 }
 
 /* For a body that nothing encloses. */
-static snug_status schedule_closed(sn_onnx_document *document, sn_onnx_body *body) {
-    SN_TRY(sn_onnx_schedule(document, body));
+static snug_status sort_closed(sn_onnx_document *document, sn_onnx_body *body) {
+    SN_TRY(sn_onnx_sort(document, body));
     if (body->outside.count > 0) {
         return sn_fail(SNUG_INVALID_MODEL, "'%.*s' is used but never defined",
                        SN_SHOW(body->outside.items[0]));
@@ -87,8 +88,8 @@ static snug_status schedule_closed(sn_onnx_document *document, sn_onnx_body *bod
     return SNUG_OK;
 }
 
-static snug_status survey_function(surveyor *self, sn_onnx_function *function, int depth) {
-    if (function->surveyed) {
+static snug_status resolve_function(resolver *self, sn_onnx_function *function, int depth) {
+    if (function->resolved) {
         return SNUG_OK;
     }
     if (function->entered) {
@@ -96,24 +97,24 @@ static snug_status survey_function(surveyor *self, sn_onnx_function *function, i
                        SN_SHOW(function->callee.name));
     }
     function->entered = true;
-    SN_TRY_IN(schedule_closed(self->document, function->body), "function '%.*s'",
+    SN_TRY_IN(sort_closed(self->document, function->body), "function '%.*s'",
               SN_SHOW(function->callee.name));
-    SN_TRY(survey_body(self, function->body, function->opset, depth));
+    SN_TRY(resolve_body(self, function->body, function->opset, depth));
     for (size_t i = 0; i < function->defaults.count; i++) {
         sn_onnx_body *graph = function->defaults.items[i].graph;
         if (graph != NULL) {
-            SN_TRY(schedule_closed(self->document, graph));
-            SN_TRY(survey_body(self, graph, function->opset, depth));
+            SN_TRY(sort_closed(self->document, graph));
+            SN_TRY(resolve_body(self, graph, function->opset, depth));
         }
     }
-    function->surveyed = true;
+    function->resolved = true;
     return SNUG_OK;
 }
 
-static snug_status survey_node(surveyor *self, sn_onnx_node *node, int64_t opset, int depth) {
+static snug_status resolve_node(resolver *self, sn_onnx_node *node, int64_t opset, int depth) {
     for (size_t i = 0; i < node->attributes.count; i++) {
         if (node->attributes.items[i].graph != NULL) {
-            SN_TRY(survey_body(self, node->attributes.items[i].graph, opset, depth + 1));
+            SN_TRY(resolve_body(self, node->attributes.items[i].graph, opset, depth + 1));
         }
     }
     const sn_onnx_callee *callee = &node->callee;
@@ -123,28 +124,29 @@ static snug_status survey_node(surveyor *self, sn_onnx_node *node, int64_t opset
         return check_opset(opset);
     }
     SN_TRY(sn_onnx_find_function(self->document, callee, &node->function));
-    return node->function != NULL ? survey_function(self, node->function, depth + 1)
+    return node->function != NULL ? resolve_function(self, node->function, depth + 1)
                                   : note_missing(self, callee);
 }
 
-static snug_status survey_body(surveyor *self, const sn_onnx_body *body, int64_t opset, int depth) {
+static snug_status resolve_body(resolver *self, const sn_onnx_body *body, int64_t opset,
+                                int depth) {
     if (depth > SN_ONNX_MAX_DEPTH) {
         return sn_fail(SNUG_UNSUPPORTED, "functions and subgraphs are nested more than %d deep",
                        SN_ONNX_MAX_DEPTH);
     }
-    for (size_t i = 0; i < body->schedule.count; i++) {
-        SN_TRY(survey_node(self, body->schedule.items[i], opset, depth));
+    for (size_t i = 0; i < body->order.count; i++) {
+        SN_TRY(resolve_node(self, body->order.items[i], opset, depth));
     }
     return SNUG_OK;
 }
 
-snug_status sn_onnx_survey(sn_onnx_document *document, sn_inventory *inventory) {
+snug_status sn_onnx_resolve(sn_onnx_document *document, sn_inventory *inventory) {
     if (document->graph->outputs.count == 0) {
         return sn_fail(SNUG_INVALID_MODEL, "the graph has no outputs");
     }
-    SN_TRY(schedule_closed(document, document->graph));
-    surveyor self = {.document = document};
-    snug_status status = survey_body(&self, document->graph, document->opset, 0);
+    SN_TRY(sort_closed(document, document->graph));
+    resolver self = {.document = document};
+    snug_status status = resolve_body(&self, document->graph, document->opset, 0);
     if (status == SNUG_OK && self.missing.count > 0) {
         status = report_missing(&self, inventory);
     }

@@ -3,7 +3,7 @@
  * A Pointwise reads any of float32, float16 and bfloat16 and writes any, so it needs no conversion,
  * and takes in those next to it when chains are merged. Any other node has its inputs converted and
  * its result follows. Weights stay as they are, for their kernels to pack. */
-#include "passes/precision.h"
+#include "passes/mixed_precision.h"
 
 #include <string.h>
 
@@ -191,8 +191,8 @@ snug_status sn_set_precision(sn_model *model, const sn_pass_options *options) {
     return retype(model, options->precision == SNUG_PRECISION_FP16 ? SNUG_FLOAT16 : SNUG_BFLOAT16);
 }
 
-/* An If, Loop or Scan computes nothing itself, so to pin one is to pin all that it holds. */
-static snug_status pin_bodies(sn_node *node, void *user) {
+/* An If, Loop or Scan computes nothing itself, so naming one stands for all that it holds. */
+static snug_status require_in_bodies(sn_node *node, void *user) {
     (void)user;
     for (const sn_attribute *at = node->attributes; node->fp32_required && at != NULL;
          at = at->next) {
@@ -205,7 +205,7 @@ static snug_status pin_bodies(sn_node *node, void *user) {
     return SNUG_OK;
 }
 
-snug_status sn_pin_nodes(sn_model *model, const sn_pass_options *options) {
+snug_status sn_require_fp32(sn_model *model, const sn_pass_options *options) {
     for (size_t i = 0; i < options->fp32_node_count; i++) {
         const char *name = options->fp32_nodes[i];
         bool found = false;
@@ -222,5 +222,5 @@ snug_status sn_pin_nodes(sn_model *model, const sn_pass_options *options) {
                            name);
         }
     }
-    return sn_visit_nodes(model, pin_bodies, NULL);
+    return sn_visit_nodes(model, require_in_bodies, NULL);
 }

@@ -1,22 +1,22 @@
-/* Folding the rows of a tensor into summaries: what reductions, scans and normalisations share.
+/* Reducing the rows of a tensor into summaries: what reductions, scans and normalisations share.
  * In the common subset of C and CUDA.
  *
  * A row is the set of elements that differ only along chosen axes. Each element becomes a summary,
- * and summaries combine associatively. So when rows are long and few, a first launch folds parts
+ * and summaries combine associatively. So when rows are long and few, a first launch reduces parts
  * of each row side by side into the workspace, and whoever wants the row combines its parts. */
 #pragma once
 
 #include "ops/element.h"
 
-typedef enum sn_fold_kind {
-    SN_FOLD_SUM,         /* value, or integer */
-    SN_FOLD_PRODUCT,     /* value, or integer */
-    SN_FOLD_POWER_SUM,   /* value, or integer for the powers 1 and 2: the sum of |x|^power */
-    SN_FOLD_MAX,         /* position */
-    SN_FOLD_MIN,         /* position */
-    SN_FOLD_EXPONENTIAL, /* value is the maximum, and spread the others' sum of exp(x - value) */
-    SN_FOLD_MOMENTS,     /* value is the mean, and spread the sum of (x - value)^2 */
-} sn_fold_kind;
+typedef enum sn_summary_kind {
+    SN_SUMMARY_SUM,         /* value, or integer */
+    SN_SUMMARY_PRODUCT,     /* value, or integer */
+    SN_SUMMARY_POWER_SUM,   /* value, or integer for the powers 1 and 2: the sum of |x|^power */
+    SN_SUMMARY_MAX,         /* position */
+    SN_SUMMARY_MIN,         /* position */
+    SN_SUMMARY_EXPONENTIAL, /* value is the maximum, and spread the others' sum of exp(x - value) */
+    SN_SUMMARY_MOMENTS,     /* value is the mean, and spread the sum of (x - value)^2 */
+} sn_summary_kind;
 
 typedef struct sn_summary {
     int64_t count; /* with no elements, the rest is zero */
@@ -34,9 +34,9 @@ typedef struct sn_rows {
     sn_tensor row;
 } sn_rows;
 
-typedef struct sn_fold {
+typedef struct sn_row_reduction {
     sn_rows input;
-    sn_fold_kind kind;
+    sn_summary_kind kind;
     bool exact;       /* works in integers */
     bool prefer_last; /* among equal extremes */
     double power;
@@ -45,20 +45,21 @@ typedef struct sn_fold {
     int64_t parts;
     int64_t part_length;
     sn_summary *partials; /* rows x parts, if parts > 1 */
-} sn_fold;
+} sn_row_reduction;
 
 struct sn_call;
 
 /* Rows run along the axes whose bits are set. Both halves keep row-major order. */
 sn_rows sn_rows_of(const sn_tensor *tensor, unsigned axes);
 
-sn_fold sn_fold_of(const sn_tensor *input, unsigned axes, sn_fold_kind kind);
+sn_row_reduction sn_row_reduction_of(const sn_tensor *input, unsigned axes, sn_summary_kind kind);
 
 /* The bytes that the partial summaries take at the start of the workspace. */
-size_t sn_fold_workspace(const sn_fold *fold);
+size_t sn_row_reduction_workspace(const sn_row_reduction *reduction);
 
-/* Folds the parts, if rows are split. Later launches may then use sn_fold_row. */
-SNUG_MUST_CHECK snug_status sn_fold_start(const struct sn_call *call, sn_fold *fold);
+/* Reduces the parts, if rows are split. Later launches may then use sn_summarize_row. */
+SNUG_MUST_CHECK snug_status sn_row_reduction_start(const struct sn_call *call,
+                                                   sn_row_reduction *reduction);
 
 /* sn_locate_index for a half of sn_rows, without a division where its axes have merged. */
 SN_ELEMENT int64_t sn_rows_locate(const sn_tensor *half, int64_t index) {
@@ -89,15 +90,16 @@ SN_ELEMENT double sn_absolute_power(double value, double power) {
     return power == 1 ? fabs(value) : pow(fabs(value), power);
 }
 
-SN_ELEMENT uint64_t sn_summarize_integer(const sn_fold *fold, int64_t at) {
-    const sn_tensor *row = &fold->input.row;
+SN_ELEMENT uint64_t sn_summarize_integer(const sn_row_reduction *reduction, int64_t at) {
+    const sn_tensor *row = &reduction->input.row;
     int64_t value = sn_load_int(row, at);
     uint64_t bits = (uint64_t)value;
-    if (fold->kind == SN_FOLD_POWER_SUM) {
+    if (reduction->kind == SN_SUMMARY_POWER_SUM) {
         uint64_t magnitude = value < 0 && !sn_holds_unsigned(row) ? 0 - bits : bits;
-        return fold->power == 2 ? bits * bits : magnitude;
+        return reduction->power == 2 ? bits * bits : magnitude;
     }
-    if ((fold->kind == SN_FOLD_MAX || fold->kind == SN_FOLD_MIN) && !sn_holds_unsigned(row)) {
+    if ((reduction->kind == SN_SUMMARY_MAX || reduction->kind == SN_SUMMARY_MIN) &&
+        !sn_holds_unsigned(row)) {
         /* With the sign flipped, signed numbers compare as unsigned ones. */
         return bits ^ (uint64_t)1 << 63;
     }
@@ -105,30 +107,32 @@ SN_ELEMENT uint64_t sn_summarize_integer(const sn_fold *fold, int64_t at) {
 }
 
 /* The summary of one element of the row that begins at `start`. */
-SN_ELEMENT sn_summary sn_summarize(const sn_fold *fold, int64_t start, int64_t position) {
-    int64_t at = start + sn_rows_locate(&fold->input.row, position);
+SN_ELEMENT sn_summary sn_summarize(const sn_row_reduction *reduction, int64_t start,
+                                   int64_t position) {
+    int64_t at = start + sn_rows_locate(&reduction->input.row, position);
     sn_summary summary = {1, position, 0, {0}};
-    if (fold->exact) {
-        summary.integer = sn_summarize_integer(fold, at);
+    if (reduction->exact) {
+        summary.integer = sn_summarize_integer(reduction, at);
         return summary;
     }
-    summary.value = sn_load_real(&fold->input.row, at);
-    if (fold->kind == SN_FOLD_POWER_SUM) {
-        summary.value = sn_absolute_power(summary.value, fold->power);
+    summary.value = sn_load_real(&reduction->input.row, at);
+    if (reduction->kind == SN_SUMMARY_POWER_SUM) {
+        summary.value = sn_absolute_power(summary.value, reduction->power);
     }
     return summary;
 }
 
 /* True if `later` is the more extreme. The first NaN beats everything. */
-SN_ELEMENT bool sn_summary_beats(const sn_fold *fold, sn_summary later, sn_summary earlier) {
+SN_ELEMENT bool sn_summary_beats(const sn_row_reduction *reduction, sn_summary later,
+                                 sn_summary earlier) {
     if (isnan(earlier.value) || isnan(later.value)) {
         return !isnan(earlier.value);
     }
-    if (fold->exact ? later.integer == earlier.integer : later.value == earlier.value) {
-        return fold->prefer_last;
+    if (reduction->exact ? later.integer == earlier.integer : later.value == earlier.value) {
+        return reduction->prefer_last;
     }
-    bool greater = fold->exact ? later.integer > earlier.integer : later.value > earlier.value;
-    return greater == (fold->kind == SN_FOLD_MAX);
+    bool greater = reduction->exact ? later.integer > earlier.integer : later.value > earlier.value;
+    return greater == (reduction->kind == SN_SUMMARY_MAX);
 }
 
 /* The maximum's own term of 1 stays out of the sum, where it would round small terms off. */
@@ -148,24 +152,25 @@ SN_ELEMENT sn_summary sn_combine_moments(sn_summary a, sn_summary b) {
     return a;
 }
 
-SN_ELEMENT sn_summary sn_combine(const sn_fold *fold, sn_summary earlier, sn_summary later) {
+SN_ELEMENT sn_summary sn_combine(const sn_row_reduction *reduction, sn_summary earlier,
+                                 sn_summary later) {
     if (earlier.count == 0) {
         return later;
     }
     sn_summary both = earlier;
-    switch (fold->kind) {
-    case SN_FOLD_PRODUCT:
+    switch (reduction->kind) {
+    case SN_SUMMARY_PRODUCT:
         both.value *= later.value;
         both.integer *= later.integer;
         break;
-    case SN_FOLD_MAX:
-    case SN_FOLD_MIN:
-        both = sn_summary_beats(fold, later, earlier) ? later : earlier;
+    case SN_SUMMARY_MAX:
+    case SN_SUMMARY_MIN:
+        both = sn_summary_beats(reduction, later, earlier) ? later : earlier;
         break;
-    case SN_FOLD_EXPONENTIAL:
+    case SN_SUMMARY_EXPONENTIAL:
         both = sn_combine_exponentials(earlier, later);
         break;
-    case SN_FOLD_MOMENTS:
+    case SN_SUMMARY_MOMENTS:
         both = sn_combine_moments(earlier, later);
         break;
     default:
@@ -176,29 +181,33 @@ SN_ELEMENT sn_summary sn_combine(const sn_fold *fold, sn_summary earlier, sn_sum
     return both;
 }
 
-SN_ELEMENT int64_t sn_fold_part_end(const sn_fold *fold, int64_t part) {
-    return part + 1 < fold->parts ? (part + 1) * fold->part_length : fold->length;
+SN_ELEMENT int64_t sn_part_end(const sn_row_reduction *reduction, int64_t part) {
+    return part + 1 < reduction->parts ? (part + 1) * reduction->part_length : reduction->length;
 }
 
-SN_ELEMENT sn_summary sn_fold_part(const sn_fold *fold, int64_t row, int64_t part) {
-    int64_t start = sn_rows_locate(&fold->input.starts, row);
-    int64_t end = sn_fold_part_end(fold, part);
+SN_ELEMENT sn_summary sn_summarize_part(const sn_row_reduction *reduction, int64_t row,
+                                        int64_t part) {
+    int64_t start = sn_rows_locate(&reduction->input.starts, row);
+    int64_t end = sn_part_end(reduction, part);
     sn_summary summary = {0, 0, 0, {0}};
-    for (int64_t position = part * fold->part_length; position < end; position++) {
-        summary = sn_combine(fold, summary, sn_summarize(fold, start, position));
+    for (int64_t position = part * reduction->part_length; position < end; position++) {
+        summary = sn_combine(reduction, summary, sn_summarize(reduction, start, position));
     }
     return summary;
 }
 
 /* Combines the partial summaries of the first `parts` parts of a row. */
-SN_ELEMENT sn_summary sn_fold_partials(const sn_fold *fold, int64_t row, int64_t parts) {
+SN_ELEMENT sn_summary sn_combine_partials(const sn_row_reduction *reduction, int64_t row,
+                                          int64_t parts) {
     sn_summary summary = {0, 0, 0, {0}};
     for (int64_t part = 0; part < parts; part++) {
-        summary = sn_combine(fold, summary, fold->partials[row * fold->parts + part]);
+        summary =
+            sn_combine(reduction, summary, reduction->partials[row * reduction->parts + part]);
     }
     return summary;
 }
 
-SN_ELEMENT sn_summary sn_fold_row(const sn_fold *fold, int64_t row) {
-    return fold->parts > 1 ? sn_fold_partials(fold, row, fold->parts) : sn_fold_part(fold, row, 0);
+SN_ELEMENT sn_summary sn_summarize_row(const sn_row_reduction *reduction, int64_t row) {
+    return reduction->parts > 1 ? sn_combine_partials(reduction, row, reduction->parts)
+                                : sn_summarize_part(reduction, row, 0);
 }

@@ -121,7 +121,7 @@ static snug_status suppression_run(const sn_call *call) {
     return SN_LAUNCH(call, list_kept, &list, sort.rows * rule.limit);
 }
 
-const sn_op sn_suppression_op = {
+const sn_op sn_nms_op = {
     .name = "NonMaxSuppression",
     .attributes = "center_point_box:i",
     .min_inputs = 2,

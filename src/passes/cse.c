@@ -1,19 +1,19 @@
-/* Merges nodes that compute the same thing, and small constants that hold the same. */
+/* Common subexpression elimination: merges equal nodes, and equal small constants. */
 #include <string.h>
 
 #include "base/map.h"
 #include "passes/pipeline.h"
 
 /* Exporters repeat axes and bounds, which would hide equal nodes. Weights are not compared. */
-#define LARGEST_SHARED_CONSTANT 512
+#define LARGEST_MERGED_CONSTANT 512
 
-typedef struct sharer {
+typedef struct tables {
     sn_map constants;
     sn_map nodes;
     SN_VECTOR(char) key;
-} sharer;
+} tables;
 
-static snug_status add_to_key(sharer *self, const void *bytes, size_t size) {
+static snug_status add_to_key(tables *self, const void *bytes, size_t size) {
     SN_TRY(sn_vector_reserve(&self->key, self->key.count + size));
     if (size > 0) {
         memcpy(self->key.items + self->key.count, bytes, size);
@@ -22,12 +22,12 @@ static snug_status add_to_key(sharer *self, const void *bytes, size_t size) {
     return SNUG_OK;
 }
 
-static snug_status add_number(sharer *self, int64_t number) {
+static snug_status add_number(tables *self, int64_t number) {
     return add_to_key(self, &number, sizeof number);
 }
 
-static snug_status share_constant(sharer *self, sn_value *value) {
-    if (value == NULL || value->data == NULL || value->data->size > LARGEST_SHARED_CONSTANT) {
+static snug_status merge_constant(tables *self, sn_value *value) {
+    if (value == NULL || value->data == NULL || value->data->size > LARGEST_MERGED_CONSTANT) {
         return SNUG_OK;
     }
     self->key.count = 0;
@@ -42,7 +42,7 @@ static snug_status share_constant(sharer *self, sn_value *value) {
     return sn_map_put(&self->constants, self->key.items, self->key.count, value);
 }
 
-static snug_status describe(sharer *self, const sn_node *node) {
+static snug_status describe(tables *self, const sn_node *node) {
     self->key.count = 0;
     SN_TRY(add_to_key(self, node->op->name, strlen(node->op->name) + 1));
     SN_TRY(add_number(self, node->output_count));
@@ -58,9 +58,9 @@ static snug_status describe(sharer *self, const sn_node *node) {
     return SNUG_OK;
 }
 
-static snug_status share_node(sharer *self, sn_node *node) {
+static snug_status merge_equal_node(tables *self, sn_node *node) {
     for (int i = 0; i < node->input_count; i++) {
-        SN_TRY(share_constant(self, node->inputs[i]));
+        SN_TRY(merge_constant(self, node->inputs[i]));
     }
     if (node->op->flags & SN_OP_CONTROL) {
         return SNUG_OK;
@@ -78,12 +78,12 @@ static snug_status share_node(sharer *self, sn_node *node) {
     return SNUG_OK;
 }
 
-static snug_status share_in_graph(sn_graph *graph, void *user) {
+static snug_status merge_in_graph(sn_graph *graph, void *user) {
     (void)user;
-    sharer self = {0};
+    tables self = {0};
     snug_status status = SNUG_OK;
     for (sn_node *node = graph->first; node && status == SNUG_OK; node = sn_node_following(node)) {
-        status = share_node(&self, node);
+        status = merge_equal_node(&self, node);
     }
     sn_map_release(&self.constants, NULL);
     sn_map_release(&self.nodes, NULL);
@@ -91,6 +91,6 @@ static snug_status share_in_graph(sn_graph *graph, void *user) {
     return status;
 }
 
-snug_status sn_share(sn_model *model) {
-    return sn_visit_graphs(model, share_in_graph, NULL);
+snug_status sn_eliminate_common_subexpressions(sn_model *model) {
+    return sn_visit_graphs(model, merge_in_graph, NULL);
 }
