@@ -90,7 +90,6 @@ struct sn_node {
     bool on_host;        /* shape arithmetic: the planner evaluates it */
     bool full_precision; /* stays in its declared types under fp16 and bf16 */
     bool fp32_required;  /* the user or import asks for that, of it or a node merged into it */
-    bool fp32_in_file;   /* the file casts its input, or one merged into it, to float32 */
     bool quantised;      /* its plain sums may be exact and then be rounded, so no Winograd */
 };
 

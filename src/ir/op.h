@@ -38,7 +38,7 @@ typedef struct sn_call {
     const sn_tensor *outputs; /* an output with no uses may be absent, except the first */
     void *workspace;
     int32_t *fault;
-    /* Runs an element function for each index below `count`, after all earlier launches. */
+    /* Runs a reference kernel for each index below `count`, after all earlier launches. */
     snug_status (*launch)(const struct sn_call *call, int element, const void *arguments,
                           size_t size, int64_t count);
     const void *launcher;
@@ -128,7 +128,7 @@ struct sn_op {
      * input, or -1 for an omitted one. Sets the register of the result. */
     snug_status (*emit)(const sn_node *node, sn_formula *formula, const int *inputs, int *result);
 
-    /* For the rest: launches element functions. `workspace` may be NULL; when it is asked, only
+    /* For the rest: launches reference kernels. `workspace` may be NULL; when it is asked, only
      * host inputs have data. */
     snug_status (*run)(const sn_call *call);
     size_t (*workspace)(const sn_call *call);

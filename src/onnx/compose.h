@@ -45,7 +45,7 @@ snug_status sn_lower_qlinear_conv(sn_onnx_draft *draft);
 /* lower_einsum.c */
 snug_status sn_lower_einsum(sn_onnx_draft *draft);
 
-/* lower_grams.c */
+/* lower_ngrams.c */
 snug_status sn_lower_vectorizer(sn_onnx_draft *draft);
 
 /* lower_layers.c */

@@ -12,7 +12,7 @@ typedef struct vocabulary {
     int64_t shortest;
     int64_t longest;
     int64_t width;            /* of the output */
-    SN_VECTOR(int64_t) grams; /* the table of ops/index/grams.h */
+    SN_VECTOR(int64_t) grams; /* the table of ops/index/ngrams.h */
 } vocabulary;
 
 static snug_status add_gram(vocabulary *self, size_t number, int64_t start, int64_t length) {

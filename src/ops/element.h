@@ -1,6 +1,6 @@
-/* The toolkit of element functions, in the common subset of C and CUDA.
+/* The toolkit of reference kernels, in the common subset of C and CUDA.
  *
- * An element function holds an operator's index logic once:
+ * A reference kernel holds an operator's index logic once:
  *
  *     typedef struct { sn_tensor output; ... } sn_NAME_args;
  *     SN_ELEMENT void sn_NAME_element(const sn_NAME_args *args, int64_t index);
@@ -228,7 +228,7 @@ SN_ELEMENT int64_t sn_locate_index(const sn_tensor *tensor, int64_t index) {
     return at;
 }
 
-/* The two element functions that the planner's own steps use. */
+/* The two reference kernels that the planner's own steps use. */
 
 typedef struct {
     sn_tensor output;

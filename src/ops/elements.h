@@ -1,4 +1,4 @@
-/* The list of all element functions, from which each device builds its launchers. */
+/* The list of all reference kernels, from which each device builds its launchers. */
 #pragma once
 
 #include "ops/algebra/elements.h"

@@ -1,4 +1,4 @@
-/* The reference: any operator, on the host, by its element functions. */
+/* The reference: any operator, on the host, by its reference kernels. */
 #include "ops/evaluate.h"
 
 #include "ops/elements.h"

@@ -1,10 +1,10 @@
-/* The reference: any operator, on the host, by its element functions. Constant folding and the
+/* The reference: any operator, on the host, by its reference kernels. Constant folding and the
  * planner's shape arithmetic use it, and fast kernels must agree with it. */
 #pragma once
 
 #include "ir/op.h"
 
-/* Runs an element function for the indices in [begin, end). */
+/* Runs a reference kernel for the indices in [begin, end). */
 void sn_element_run(int element, const void *arguments, int64_t begin, int64_t end);
 
 /* Runs a node that has `run` or `emit`, through call->launch. */

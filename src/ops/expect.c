@@ -132,3 +132,11 @@ sn_tensor sn_tensor_by_heads(const sn_tensor *tensor, int64_t heads) {
                        .dims = {tensor->dims[0], heads, tensor->dims[1], width},
                        .strides = {strides[0], width * strides[2], strides[1], strides[2]}};
 }
+
+snug_status sn_check_word(const sn_node *node, const char *attribute, const char *const *names) {
+    if (names[sn_node_word(node, attribute, names)] == NULL) {
+        return sn_reject("'%s' has the unknown value \"%.100s\"", attribute,
+                         sn_node_string(node, attribute, ""));
+    }
+    return SNUG_OK;
+}

@@ -38,7 +38,11 @@ SNUG_MUST_CHECK snug_status sn_read_size(const sn_infer *infer, int input, const
 SNUG_MUST_CHECK snug_status sn_read_word(const sn_node *node, const char *name,
                                          const char *const *words, int *index);
 
-/* The same for an attribute that a rule has accepted. */
+/* Refuses a string attribute that is not among `names`. */
+SNUG_MUST_CHECK snug_status sn_check_word(const sn_node *node, const char *attribute,
+                                          const char *const *names);
+
+/* The place of an attribute that a rule has accepted. */
 int sn_node_word(const sn_node *node, const char *name, const char *const *words);
 
 /* A call's input or output; one that is omitted has no dtype. */

@@ -1,4 +1,4 @@
-/* Preparing tensors of one shape for an element function that walks them together. */
+/* Preparing tensors of one shape for a reference kernel that walks them together. */
 #pragma once
 
 #include "ir/op.h"

@@ -1,4 +1,4 @@
-/* Element functions of the algebra operators. */
+/* Reference kernels of the algebra operators. */
 #pragma once
 
 #include "ops/access.h"

@@ -1,4 +1,4 @@
-/* Element functions of the attention operators. Heads are split off, so that a sequence is
+/* Reference kernels of the attention operators. Heads are split off, so that a sequence is
  * [batch, heads, length, width]. */
 #pragma once
 

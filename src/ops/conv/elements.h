@@ -1,4 +1,4 @@
-/* Element functions of the conv operators. */
+/* Reference kernels of the conv operators. */
 #pragma once
 
 #include "ops/conv/taps.h"

@@ -1,4 +1,4 @@
-/* The activation of an epilogue, for element functions. In the common subset of C and CUDA. */
+/* The activation of an epilogue, for reference kernels. In the common subset of C and CUDA. */
 #pragma once
 
 #include "ops/element.h"

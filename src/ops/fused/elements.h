@@ -1,4 +1,4 @@
-/* Element functions of the fused operators. The intermediate results of SqueezeExcite are dense
+/* Reference kernels of the fused operators. The intermediate results of SqueezeExcite are dense
  * floats. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* Element functions of the operators that read positions from a tensor. */
+/* Reference kernels of the operators that read positions from a tensor. */
 #pragma once
 
 #include "ops/element.h"

@@ -1,4 +1,4 @@
-/* Gather, GatherElements and GatherND: one element function under three addressings. */
+/* Gather, GatherElements and GatherND: one reference kernel under three addressings. */
 #include "ops/elements.h"
 #include "ops/index/addressing.h"
 #include "ops/operands.h"

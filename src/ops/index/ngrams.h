@@ -1,4 +1,4 @@
-/* The element function of CountGrams, to which import lowers TfIdfVectorizer. */
+/* The reference kernel of CountGrams, to which import lowers TfIdfVectorizer. */
 #pragma once
 
 #include "ops/access.h"

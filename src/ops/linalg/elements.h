@@ -1,4 +1,4 @@
-/* Element functions of the linalg operators. */
+/* Reference kernels of the linalg operators. */
 #pragma once
 
 #include "ops/elementwise/activation.h"

@@ -1,4 +1,4 @@
-/* Element functions of the movement operators. */
+/* Reference kernels of the movement operators. */
 #pragma once
 
 #include "ops/element.h"

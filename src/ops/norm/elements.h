@@ -1,4 +1,4 @@
-/* Element functions of the norm operators. */
+/* Reference kernels of the norm operators. */
 #pragma once
 
 #include "ops/reduce/row_reduction.h"

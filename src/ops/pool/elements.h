@@ -1,4 +1,4 @@
-/* Element functions of the pool operators. */
+/* Reference kernels of the pool operators. */
 #pragma once
 
 #include "ops/conv/taps.h"

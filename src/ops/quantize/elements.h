@@ -1,4 +1,4 @@
-/* Element functions of Pack and Unpack. */
+/* Reference kernels of Pack and Unpack. */
 #pragma once
 
 #include "ops/element.h"

@@ -1,4 +1,4 @@
-/* The element function of RNN, GRU and LSTM: one hidden unit of one sample in one direction. */
+/* The reference kernel of RNN, GRU and LSTM: one hidden unit of one sample in one direction. */
 #pragma once
 
 #include "ops/access.h"

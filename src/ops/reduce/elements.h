@@ -1,4 +1,4 @@
-/* Element functions of the reduce operators. */
+/* Reference kernels of the reduce operators. */
 #pragma once
 
 #include "ops/reduce/reduce.h"

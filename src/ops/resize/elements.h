@@ -1,4 +1,4 @@
-/* Element functions of Resize. */
+/* Reference kernels of Resize. */
 #pragma once
 
 #include "ops/resize/resize.h"

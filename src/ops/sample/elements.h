@@ -1,4 +1,4 @@
-/* Element functions of the operators that read a picture between its pixels. */
+/* Reference kernels of the operators that read a picture between its pixels. */
 #pragma once
 
 #include "ops/sample/region.h"

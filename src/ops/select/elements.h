@@ -1,4 +1,4 @@
-/* Element functions of the operators that sort and select. */
+/* Reference kernels of the operators that sort and select. */
 #pragma once
 
 #include "ops/select/order.h"

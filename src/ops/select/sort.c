@@ -1,4 +1,4 @@
-/* Sorting and summing with element functions. */
+/* Sorting and summing with reference kernels. */
 #include "ops/elements.h"
 #include "ops/select/select.h"
 #include "ops/walk.h"

@@ -1,4 +1,4 @@
-/* Element functions of the shape operators. */
+/* Reference kernels of the shape operators. */
 #pragma once
 
 #include "ops/element.h"

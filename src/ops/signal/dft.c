@@ -24,7 +24,7 @@ static snug_status check_length(sn_dim length) {
     return valid ? SNUG_OK : sn_reject("cannot transform %" PRId64 " samples", length);
 }
 
-static snug_status launch_dft.const sn_call *call, const sn_fourier_args *args) {
+static snug_status launch_dft(const sn_call *call, const sn_fourier_args *args) {
     const sn_tensor *output = &args->output;
     return SN_LAUNCH(call, fourier, args, sn_tensor_count(output) / output->dims[output->rank - 1]);
 }
@@ -84,7 +84,7 @@ static snug_status run_dft(const sn_call *call) {
     };
     args.hermitian = args.inverse && is_set(call->node, "onesided");
     args.length = args.hermitian ? call->outputs[0].dims[axis] : args.length;
-    return launch_dft.call, &args);
+    return launch_dft(call, &args);
 }
 
 const sn_op sn_dft_op = {
@@ -146,7 +146,7 @@ static snug_status run_stft(const sn_call *call) {
         .dims = {signal->dims[0], args.output.dims[1], args.length, signal->dims[2]},
         .strides = {strides[0], step * strides[1], strides[1], strides[2]},
     };
-    return launch_dft.call, &args);
+    return launch_dft(call, &args);
 }
 
 const sn_op sn_stft_op = {

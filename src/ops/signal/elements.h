@@ -1,4 +1,4 @@
-/* Element functions of the signal operators. */
+/* Reference kernels of the signal operators. */
 #pragma once
 
 #include "ops/access.h"

@@ -1,4 +1,4 @@
-/* Element functions of the spatial operators. */
+/* Reference kernels of the spatial operators. */
 #pragma once
 
 #include "ops/access.h"

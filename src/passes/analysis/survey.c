@@ -105,7 +105,7 @@ snug_status sn_survey(snug_status status, sn_model *model, sn_inventory *invento
                           .missing_count = inventory->missing.count};
     if (survey.missing_count == 0 || status != SNUG_UNSUPPORTED) {
         SN_TRY(status);
-        status = sn_fold(model);
+        status = sn_fold_constants(model);
         SN_TRY(status == SNUG_UNSUPPORTED && is_typed_with_sequences(model->main) ? SNUG_OK
                                                                                   : status);
         SN_TRY(select_values(inventory, model, &survey));

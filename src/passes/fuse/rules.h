@@ -50,7 +50,7 @@ SNUG_MUST_CHECK snug_status sn_fuse_summed_norm(sn_node *node);
 /* True if a LayerNormalization is over the last axis, with constant weights and one result. */
 bool sn_normalizes_last_axis(const sn_node *node);
 
-/* positions.c */
+/* index_arithmetic.c */
 SNUG_MUST_CHECK snug_status sn_hoist_lookup(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_drop_identity_lookup(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_drop_true_condition(sn_node *node);

@@ -61,7 +61,7 @@ static snug_status describe(snug_engine *engine, const sn_model *model) {
 static snug_status describe_without_building(snug_engine *engine) {
     sn_model *model = NULL;
     SN_TRY(sn_source_import(engine->source, &model));
-    snug_status status = sn_fold(model);
+    snug_status status = sn_fold_constants(model);
     status = status == SNUG_OK ? sn_dims_status(model->dims) : status;
     status = status == SNUG_OK ? describe(engine, model) : status;
     sn_model_release(model);

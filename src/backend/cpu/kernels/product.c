@@ -103,7 +103,7 @@ static snug_status pack(sn_kernel *kernel, sn_weights *image) {
 static void consider_bfloat(const sn_kernel *owner, sn_product_kernel *kernel) {
     int64_t depth = kernel->taps * kernel->channels;
     int64_t columns = kernel->panels.columns;
-    if (owner->precision != SNUG_PRECISION_BF16 || owner->node->pinned ||
+    if (owner->precision != SNUG_PRECISION_BF16 || owner->node->fp32_required ||
         SN_MIN(depth, columns) < LEAST_BFLOAT_SIZE) {
         return;
     }
