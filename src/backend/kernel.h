@@ -1,4 +1,8 @@
-/* A fast kernel's life: prepared once per node, planned once per shape, launched per request. */
+/* The interface between the core and a back end's optimised kernels.
+ *
+ * A kernel class implements an operator. When a model is compiled, each node gets a kernel from the
+ * first class that accepts it (`prepare`). For each set of shapes the planner makes that a step
+ * (`arrange`, then `plan`), and each request launches the step (`launch`). */
 #pragma once
 
 #include "ir/op.h"
@@ -7,7 +11,8 @@ typedef struct sn_device sn_device;
 typedef struct sn_kernel sn_kernel;
 typedef struct sn_step sn_step;
 
-/* Address spaces of a plan. The caller's tensors follow: inputs, then outputs. */
+/* A plan holds no addresses, only offsets within spaces whose bases each request supplies. The
+ * caller's tensors, called ports, are a space each: first the inputs, then the outputs. */
 enum {
     SN_SPACE_HOST = -1, /* a host input: tensor.data is the elements */
     SN_SPACE_WEIGHTS = 0,
@@ -15,9 +20,10 @@ enum {
     SN_SPACE_FIRST_PORT = 2,
 };
 
-/* Buffers in weights and scratch, and workspaces, are aligned to the first; the caller's tensors
- * are used in place only if aligned to the second. */
+/* In bytes, of workspaces and of the buffers in the weights and in scratch. */
 #define SN_BUFFER_ALIGNMENT 256
+
+/* A caller's tensor is used in place only if it is aligned to this many bytes. */
 #define SN_PORT_ALIGNMENT 16
 
 /* A tensor in a plan: it has dims and strides, but an address only within a frame. */
@@ -28,7 +34,7 @@ typedef struct sn_operand {
     size_t offset;     /* in bytes; not yet final in `arrange` and `plan` */
 } sn_operand;
 
-/* Where and when one request runs. */
+/* What turns a plan into one request's launches: the stream, and the spaces' addresses. */
 typedef struct sn_frame {
     sn_device *device;
     snug_stream stream;
@@ -36,7 +42,8 @@ typedef struct sn_frame {
     int32_t *fault;     /* an sn_fault that kernels may write */
 } sn_frame;
 
-/* One launch. Steps are immutable once planned, and run on several lanes at once. */
+/* A node's work at one set of shapes, usually one launch. A step does not change once it is
+ * planned, and several requests may run it at once. */
 struct sn_step {
     const sn_kernel *kernel;
     const sn_node *node;
@@ -98,12 +105,12 @@ typedef struct sn_kernel_class {
     void (*arrange)(const sn_step *step, sn_layout *inputs, sn_layout *outputs);
 
     /* May be NULL. Sets the step's workspace size, variant and state. No tensor is empty. Touches
-     * no device memory. With SNUG_UNSUPPORTED, the step falls back on the operator's element
-     * functions, provided that no input is private. `release_step` is called even on failure. */
+     * no device memory. With SNUG_UNSUPPORTED, the step falls back on the operator's reference
+     * kernel, provided that no input is private. `release_step` is called even on failure. */
     snug_status (*plan)(sn_step *step);
     void (*release_step)(sn_step *step);
 
-    /* Allocates nothing, waits for nothing, and can be captured. */
+    /* Queues the work. It must not allocate or wait, so that it can be part of a CUDA graph. */
     snug_status (*launch)(const sn_step *step, const sn_frame *frame);
 
     /* May be NULL. Times the candidates for this step, on a frame whose scratch holds nothing of

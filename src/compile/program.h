@@ -30,7 +30,7 @@ typedef struct sn_program {
     size_t image_size;
 
     /* The rest is for the planner. */
-    sn_kernel **kernels;     /* by node id; NULL where element functions or a view will do */
+    sn_kernel **kernels;     /* by node id; NULL where the reference kernel or a view will do */
     sn_operand ***constants; /* by node id, then input: where a constant lies in the weights */
     sn_operand **originals;  /* by value id: the same for one that crosses a graph's border */
     size_t image_capacity;

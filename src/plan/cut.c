@@ -18,7 +18,7 @@ static snug_status note_need(const sn_tracer *tracer, const sn_value *value, boo
 /* Each use that is still to come of a value that exists already. */
 static snug_status find_needs(const sn_tracer *tracer, needs *found) {
     for (size_t depth = 0; depth < tracer->cursors.count; depth++) {
-        const sn_cursor *cursor = &tracer->cursors.items[depth];
+        const sn_graph_cursor *cursor = &tracer->cursors.items[depth];
         for (const sn_node *node = cursor->next; node != NULL; node = node->next) {
             for (int i = 0; i < node->input_count; i++) {
                 SN_TRY(note_need(tracer, node->inputs[i], sn_needs_on_host(node, i), found));
@@ -137,7 +137,7 @@ snug_status sn_save_state(sn_tracer *tracer) {
     sn_segment *segment = tracer->segment;
     sn_saved_slot *saved = sn_arena_alloc(&segment->arena, tracer->survivors.count, sizeof *saved);
     segment->cursors = sn_arena_copy(&segment->arena, tracer->cursors.items, tracer->cursors.count,
-                                     sizeof(sn_cursor));
+                                     sizeof(sn_graph_cursor));
     if (saved == NULL || segment->cursors == NULL) {
         return sn_fail_host_memory();
     }

@@ -37,7 +37,7 @@ static bool has_private_input(const sn_tracer *tracer, const sn_node *node) {
 
 static snug_status plan_kernel(const sn_tracer *tracer, sn_step *step) {
     const sn_kernel_class *kind = step->kernel->kind;
-    if (step->kernel == &sn_element_kernel && has_private_input(tracer, step->node)) {
+    if (step->kernel == &sn_reference_kernel && has_private_input(tracer, step->node)) {
         return sn_fail(SNUG_UNSUPPORTED, "an empty input with a result that is not empty is not "
                                          "supported on this device");
     }
@@ -48,12 +48,12 @@ static snug_status plan_kernel(const sn_tracer *tracer, sn_step *step) {
     if (kind->release_step != NULL) {
         kind->release_step(step);
     }
-    step->kernel = &sn_element_kernel;
+    step->kernel = &sn_reference_kernel;
     step->overwritten_input = -1;
     step->workspace_size = 0;
     step->variant = NULL;
     step->state = NULL;
-    return sn_element_kernel.kind->plan(step);
+    return sn_reference_kernel.kind->plan(step);
 }
 
 static snug_status plan_step(sn_tracer *tracer, int32_t index) {
@@ -190,6 +190,10 @@ snug_status sn_finish_steps(sn_tracer *tracer, sn_effort effort) {
     }
     for (size_t i = 0; i < plan->step_count; i++) {
         SN_TRY(plan_step(tracer, (int32_t)i));
+        const sn_step *step = &plan->steps[i];
+        const uint64_t chain[] = {plan->structure, step->node != NULL ? step->node->id + 1 : 0};
+        plan->structure = sn_hash(chain, sizeof chain);
+        plan->cost += sn_step_cost(step, tracer->program->device);
     }
     SN_TRY(place_buffers(tracer, effort));
     assign_addresses(tracer);

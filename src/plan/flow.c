@@ -11,7 +11,7 @@
 #define MOST_TRACED_BYTES ((size_t)4 << 20)
 
 /* Forgets the values of an earlier walk, which a cut would otherwise take to be alive. */
-static void rewind_cursor(sn_tracer *tracer, sn_cursor *cursor) {
+static void rewind_cursor(sn_tracer *tracer, sn_graph_cursor *cursor) {
     cursor->next = cursor->graph->first;
     for (const sn_node *node = cursor->next; node != NULL; node = node->next) {
         for (int i = 0; i < node->output_count; i++) {
@@ -20,7 +20,7 @@ static void rewind_cursor(sn_tracer *tracer, sn_cursor *cursor) {
     }
 }
 
-static snug_status begin_iteration(sn_tracer *tracer, sn_cursor *cursor) {
+static snug_status begin_iteration(sn_tracer *tracer, sn_graph_cursor *cursor) {
     if (tracer->segment->iterations++ >= tracer->program->loop_limit) {
         return sn_reject("the request has reached the loop limit of %" PRIu64
                          " iterations; raise loop_limit if it needs more",
@@ -41,7 +41,7 @@ static void give_results(sn_tracer *tracer, const sn_node *node, sn_slot *const 
 
 snug_status sn_enter_body(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs) {
     bool loops = node->op == &sn_loop_op;
-    sn_cursor cursor = {.owner = node};
+    sn_graph_cursor cursor = {.owner = node};
     int64_t holds = 0;
     SN_TRY(sn_slot_number(inputs[loops ? SN_LOOP_CONDITION : 0], "condition", &holds));
     SN_TRY(loops ? sn_slot_number(inputs[SN_LOOP_TRIPS], "trip count", &cursor.trips) : SNUG_OK);
@@ -63,7 +63,7 @@ static bool is_full(const sn_tracer *tracer) {
            tracer->arena.bytes - tracer->restored_bytes > MOST_TRACED_BYTES;
 }
 
-static snug_status end_body(sn_tracer *tracer, sn_cursor *cursor, bool *cuts) {
+static snug_status end_body(sn_tracer *tracer, sn_graph_cursor *cursor, bool *cuts) {
     const sn_graph *body = cursor->graph;
     const sn_node *node = cursor->owner;
     int64_t repeats = 0;
@@ -100,7 +100,7 @@ static snug_status end_body(sn_tracer *tracer, sn_cursor *cursor, bool *cuts) {
 }
 
 snug_status sn_end_body(sn_tracer *tracer, bool *cuts) {
-    sn_cursor *cursor = &tracer->cursors.items[tracer->cursors.count - 1];
+    sn_graph_cursor *cursor = &tracer->cursors.items[tracer->cursors.count - 1];
     const sn_node *node = cursor->owner;
     if (node == NULL) {
         tracer->cursors.count--;

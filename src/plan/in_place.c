@@ -61,7 +61,7 @@ int sn_overwritable_input(const sn_draft *draft, int32_t step) {
 }
 
 bool sn_move_into_place(sn_slot *part, const sn_slot *place) {
-    if (!sn_slot_owns_buffer(part) || part->buffer->pinned ||
+    if (!sn_slot_owns_buffer(part) || part->buffer->exposed ||
         place->offset % SN_PORT_ALIGNMENT != 0 || !lie_alike(&part->tensor, &place->tensor)) {
         return false;
     }
@@ -106,7 +106,7 @@ bool sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node, sn_slot *co
     size_t offset = 0;
     for (int i = 0; i < node->input_count; i++) {
         const sn_slot *part = inputs[i];
-        if (!sn_slot_owns_buffer(part) || part->buffer->pinned ||
+        if (!sn_slot_owns_buffer(part) || part->buffer->exposed ||
             part->tensor.dtype != whole->dtype || offset % SN_PORT_ALIGNMENT != 0 ||
             !(same_strides(&part->tensor, whole) ||
               restridable_output(tracer, node->inputs[i], part, whole) != NULL)) {

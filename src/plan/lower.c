@@ -167,7 +167,7 @@ static snug_status lower_step(sn_tracer *tracer, const sn_node *node, sn_slot **
                               const sn_type *types) {
     const sn_kernel *kernel = tracer->program->kernels[node->id];
     const sn_step step = {
-        .kernel = kernel == NULL || any_empty(node, slots, types) ? &sn_element_kernel : kernel,
+        .kernel = kernel == NULL || any_empty(node, slots, types) ? &sn_reference_kernel : kernel,
         .node = node,
         .input_count = node->input_count,
         .output_count = node->output_count,

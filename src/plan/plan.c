@@ -43,7 +43,8 @@ static snug_status bind_inputs(sn_tracer *tracer, const sn_request *request) {
         }
         SN_TRY(sn_expose(tracer, *slot, &regions[i]));
     }
-    return sn_vector_push(&tracer->cursors, (sn_cursor){.graph = graph, .next = graph->first});
+    return sn_vector_push(&tracer->cursors,
+                          (sn_graph_cursor){.graph = graph, .next = graph->first});
 }
 
 /* Makes *slot a row-major tensor in `space`: as it lies, by moving its buffer, or by a copy. */
@@ -54,7 +55,7 @@ static snug_status deliver(sn_tracer *tracer, int32_t space, sn_slot **slot) {
         if (sn_root_buffer(source->buffer, &offset)->space == space) {
             return SNUG_OK;
         }
-        if (sn_slot_owns_buffer(source) && !source->buffer->pinned) {
+        if (sn_slot_owns_buffer(source) && !source->buffer->exposed) {
             source->buffer->space = space;
             return SNUG_OK;
         }

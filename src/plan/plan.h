@@ -39,7 +39,14 @@ typedef struct sn_plan {
     sn_step *steps;
     size_t step_count;
     size_t scratch_size; /* counts what earlier segments left alive */
-    size_t live_size;
+    size_t live_size;    /* the most bytes alive at one time, which no placement can go below */
+
+    /* A rough estimate of the seconds for which the steps occupy the device, for scheduling. */
+    double cost;
+
+    /* Equal for plans whose steps are the same nodes and copies, in the same order, whatever their
+     * sizes. The kernels' variants and the buffers' offsets may still differ. */
+    uint64_t structure;
 
     const sn_region *inputs;  /* first segment only */
     const sn_region *outputs; /* last segment only, else NULL */

@@ -7,8 +7,8 @@
 /* A descent that has gone wrong early rarely recovers, so it is cut short. */
 #define FAILURES_PER_DESCENT 64
 
-/* The share of a section's blame that outlasts a descent. */
-#define LASTING_BLAME 0.7f
+/* The share of a section's conflicts that outlasts a descent. */
+#define CONFLICT_DECAY 0.7f
 
 static int compare_items(const void *left, const void *right) {
     const sn_block *a = ((const sn_item *)left)->block;
@@ -17,7 +17,7 @@ static int compare_items(const void *left, const void *right) {
 }
 
 /* The first item that starts after `time`. */
-static size_t first_after(const sn_search *search, int32_t time) {
+static size_t first_after(const sn_placement_search *search, int32_t time) {
     size_t low = 0;
     for (size_t high = search->item_count; low < high;) {
         size_t middle = low + (high - low) / 2;
@@ -31,7 +31,7 @@ static size_t first_after(const sn_search *search, int32_t time) {
 }
 
 /* A new section begins with the first item to start after another has ended. */
-static void cut_sections(sn_search *search) {
+static void cut_sections(sn_placement_search *search) {
     sn_item *items = search->items;
     for (size_t i = 0; i < search->item_count; i++) {
         size_t next = first_after(search, items[i].block->last);
@@ -68,23 +68,24 @@ static size_t extent_of(const sn_item *first, const sn_item *last) {
 }
 
 /* Long-lived items go first, as they split the rest into groups. Size and chance vary that. */
-static void prepare_descent(sn_search *search, sn_item *first, sn_item *last, uint64_t *random) {
+static void prepare_descent(sn_placement_search *search, sn_item *first, sn_item *last,
+                            uint64_t *random) {
     bool weighs_size = draw(random) < 0.5f;
     float noise = 2 * draw(random);
     for (sn_item *item = first; item < last; item++) {
         float life = (float)(item->block->last - item->block->first) + 1;
-        item->merit = life * (weighs_size ? sqrtf((float)item->size) : 1);
-        item->merit *= 1 + noise * draw(random);
+        item->priority = life * (weighs_size ? sqrtf((float)item->size) : 1);
+        item->priority *= 1 + noise * draw(random);
     }
     for (int32_t at = 0; at < search->section_count; at++) {
-        search->sections[at].blame *= LASTING_BLAME;
+        search->sections[at].conflicts *= CONFLICT_DECAY;
     }
     search->failures_left = FAILURES_PER_DESCENT + (last - first) / 8;
     search->work += 4 * search->item_count;
 }
 
 /* Brings each group that passes the capacity within it, until one fails. */
-static void attempt(sn_search *search, uint64_t *random) {
+static void attempt(sn_placement_search *search, uint64_t *random) {
     sn_item *end = search->items + search->item_count;
     bool solved = true;
     for (sn_item *first = search->items, *last = first; solved && first < end; first = last) {
@@ -99,7 +100,7 @@ static void attempt(sn_search *search, uint64_t *random) {
 }
 
 /* Aims in turn at the bound, where failures show soonest, and a little below the best so far. */
-static void improve(sn_search *search, size_t bound) {
+static void improve(sn_placement_search *search, size_t bound) {
     uint64_t random = 1;
     size_t best = extent_of(search->items, search->items + search->item_count);
     bool ambitious = true;
@@ -121,7 +122,7 @@ snug_status sn_place_tightly(sn_block *blocks, size_t count, uint64_t work) {
     if (sn_blocks_extent(blocks, count) <= bound) {
         return SNUG_OK;
     }
-    sn_search search = {
+    sn_placement_search search = {
         .items = sn_alloc(count, sizeof(sn_item)),
         .sections = sn_alloc(count + 1, sizeof(sn_section)),
         .item_count = count,

@@ -12,7 +12,7 @@ typedef struct sn_item {
     size_t low;    /* its offset is at least this; once it is placed, exactly */
     int32_t begin; /* the sections [begin, end) */
     int32_t end;
-    float merit; /* of several items that could go next, the highest is tried first */
+    float priority; /* of several items that could go next, the highest is tried first */
     bool placed;
     bool afloat; /* nothing lies just below `low`, so it waits for another item to rest on */
     bool fixed;
@@ -21,7 +21,7 @@ typedef struct sn_item {
 
 typedef struct sn_section {
     size_t remaining; /* the bytes of its unplaced items */
-    float blame;      /* how often it has overflowed, lately */
+    float conflicts;  /* how often it has overflowed, lately */
 } sn_section;
 
 typedef struct sn_change {
@@ -30,7 +30,7 @@ typedef struct sn_change {
     bool afloat;
 } sn_change;
 
-typedef struct sn_search {
+typedef struct sn_placement_search {
     sn_item *items; /* ordered by `begin` */
     sn_section *sections;
     size_t item_count;
@@ -46,9 +46,9 @@ typedef struct sn_search {
     uint64_t work; /* counts visits to an item or a section */
     uint64_t work_limit;
     int64_t failures_left;
-} sn_search;
+} sn_placement_search;
 
 /* Tries to fit the items [first, last), which clash with no others, into `capacity`, within the
  * limits on work and failures. On success it gives their blocks the offsets. Either way it leaves
  * the items as they were. */
-bool sn_search_descend(sn_search *search, sn_item *first, sn_item *last);
+bool sn_search_descend(sn_placement_search *search, sn_item *first, sn_item *last);

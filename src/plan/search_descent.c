@@ -25,20 +25,20 @@ static bool clash(const sn_item *a, const sn_item *b) {
     return a->begin < b->end && b->begin < a->end;
 }
 
-static void remember(sn_search *search, sn_item *item) {
+static void remember(sn_placement_search *search, sn_item *item) {
     if (sn_vector_push(&search->trail, (sn_change){item, item->low, item->afloat}) != SNUG_OK) {
         search->status = SNUG_OUT_OF_MEMORY;
     }
 }
 
-static void set_placed(sn_search *search, sn_item *item, bool placed) {
+static void set_placed(sn_placement_search *search, sn_item *item, bool placed) {
     item->placed = placed;
     for (int32_t at = item->begin; at < item->end; at++) {
         search->sections[at].remaining += placed ? -item->size : item->size;
     }
 }
 
-static void undo(sn_search *search, size_t mark) {
+static void undo(sn_placement_search *search, size_t mark) {
     while (search->trail.count > mark) {
         const sn_change change = search->trail.items[--search->trail.count];
         if (change.item->placed) {
@@ -50,7 +50,7 @@ static void undo(sn_search *search, size_t mark) {
 }
 
 /* False if the item would reach into a fixed one above it. */
-static bool put_down(sn_search *search, const group *within, sn_item *item) {
+static bool put_down(sn_placement_search *search, const group *within, sn_item *item) {
     size_t top = item->low + item->size;
     remember(search, item);
     set_placed(search, item, true);
@@ -68,7 +68,7 @@ static bool put_down(sn_search *search, const group *within, sn_item *item) {
 }
 
 /* Raises an item to the lowest top that it could still rest on. False if there is none. */
-static bool set_afloat(sn_search *search, const group *within, sn_item *item) {
+static bool set_afloat(sn_placement_search *search, const group *within, sn_item *item) {
     size_t lowest = SIZE_MAX;
     bool grounded = false;
     FOR_EACH_UNPLACED(other, within) {
@@ -87,7 +87,7 @@ static bool set_afloat(sn_search *search, const group *within, sn_item *item) {
 }
 
 /* Sets the floors. False if an item or a section overflows. */
-static bool survey(sn_search *search, const group *within) {
+static bool find_floors(sn_placement_search *search, const group *within) {
     size_t *floors = search->floors;
     for (int32_t at = within->begin; at < within->end; at++) {
         floors[at] = search->capacity;
@@ -105,7 +105,7 @@ static bool survey(sn_search *search, const group *within) {
     }
     for (int32_t at = within->begin; at < within->end; at++) {
         if (floors[at] + search->sections[at].remaining > search->capacity) {
-            search->sections[at].blame += 1;
+            search->sections[at].conflicts += 1;
             fits = false;
         }
     }
@@ -113,7 +113,7 @@ static bool survey(sn_search *search, const group *within) {
 }
 
 /* Counts the options of each section. Returns a floating item that lies lowest, if there is one. */
-static sn_item *count_options(sn_search *search, const group *within) {
+static sn_item *count_options(sn_placement_search *search, const group *within) {
     const size_t *floors = search->floors;
     FOR_EACH_UNPLACED(item, within) {
         int32_t level = 0;
@@ -135,12 +135,12 @@ static sn_item *count_options(sn_search *search, const group *within) {
 }
 
 /* The section that is most likely to fail soon, among those whose lowest items are all ready. */
-static int32_t choose_section(const sn_search *search, const group *within) {
+static int32_t choose_section(const sn_placement_search *search, const group *within) {
     int32_t chosen = -1;
     float best = 0;
     for (int32_t at = within->begin; at < within->end; at++) {
         int32_t options = search->options[at];
-        float urgency = options > 0 ? (1 + search->sections[at].blame) / (float)options : 0;
+        float urgency = options > 0 ? (1 + search->sections[at].conflicts) / (float)options : 0;
         if (urgency > best) {
             chosen = at;
             best = urgency;
@@ -150,7 +150,7 @@ static int32_t choose_section(const sn_search *search, const group *within) {
 }
 
 /* There is always one: the lowest item of all is ready, and so is any that is level with it. */
-static sn_item *choose_item(sn_search *search, const group *within) {
+static sn_item *choose_item(sn_placement_search *search, const group *within) {
     sn_item *chosen = count_options(search, within);
     if (chosen != NULL) {
         return chosen;
@@ -158,23 +158,23 @@ static sn_item *choose_item(sn_search *search, const group *within) {
     int32_t at = choose_section(search, within);
     FOR_EACH_UNPLACED(item, within) {
         if (item->begin <= at && at < item->end && item->low == search->floors[at] &&
-            (chosen == NULL || item->merit > chosen->merit)) {
+            (chosen == NULL || item->priority > chosen->priority)) {
             chosen = item;
         }
     }
     return chosen;
 }
 
-static bool solve_groups(sn_search *search, sn_item *first, sn_item *last, int depth);
+static bool solve_groups(sn_placement_search *search, sn_item *first, sn_item *last, int depth);
 
-static bool may_go_on(const sn_search *search) {
+static bool may_go_on(const sn_placement_search *search) {
     return search->failures_left > 0 && search->work < search->work_limit &&
            search->status == SNUG_OK;
 }
 
 /* On failure the caller undoes what is left on the trail. */
-static bool solve_group(sn_search *search, const group *within, int depth) {
-    while (depth < DEEPEST_DESCENT && may_go_on(search) && survey(search, within)) {
+static bool solve_group(sn_placement_search *search, const group *within, int depth) {
+    while (depth < DEEPEST_DESCENT && may_go_on(search) && find_floors(search, within)) {
         sn_item *item = choose_item(search, within);
         size_t mark = search->trail.count;
         if (!item->afloat && put_down(search, within, item) &&
@@ -190,7 +190,7 @@ static bool solve_group(sn_search *search, const group *within, int depth) {
     return false;
 }
 
-static bool solve_groups(sn_search *search, sn_item *first, sn_item *last, int depth) {
+static bool solve_groups(sn_placement_search *search, sn_item *first, sn_item *last, int depth) {
     while (first < last) {
         if (first->placed) {
             first++;
@@ -210,7 +210,7 @@ static bool solve_groups(sn_search *search, sn_item *first, sn_item *last, int d
     return true;
 }
 
-bool sn_search_descend(sn_search *search, sn_item *first, sn_item *last) {
+bool sn_search_descend(sn_placement_search *search, sn_item *first, sn_item *last) {
     bool solved = solve_groups(search, first, last, 0) && search->status == SNUG_OK;
     for (sn_item *item = first; solved && item < last; item++) {
         item->block->offset = item->low;

@@ -21,7 +21,7 @@ static snug_status launch_on_frame(const sn_call *call, int element, const void 
                                                    size, count);
 }
 
-/* Runs the step's element functions on `frame`; with no frame, asks for their workspace. */
+/* Runs the step's reference kernel on `frame`; with no frame, asks for its workspace. */
 static snug_status call_operator(const sn_step *step, const sn_frame *frame, size_t *workspace) {
     sn_tensor on_stack[STACK_TENSORS];
     size_t count = (size_t)step->input_count + (size_t)step->output_count;
@@ -51,12 +51,12 @@ static snug_status call_operator(const sn_step *step, const sn_frame *frame, siz
     return status;
 }
 
-static snug_status plan_elements(sn_step *step) {
+static snug_status plan_reference(sn_step *step) {
     bool asks = step->node->op->workspace != NULL;
     return asks ? call_operator(step, NULL, &step->workspace_size) : SNUG_OK;
 }
 
-static snug_status launch_elements(const sn_step *step, const sn_frame *frame) {
+static snug_status launch_reference(const sn_step *step, const sn_frame *frame) {
     return call_operator(step, frame, NULL);
 }
 
@@ -80,15 +80,15 @@ static snug_status launch_literal(const sn_step *step, const sn_frame *frame) {
     return SNUG_OK;
 }
 
-static const sn_kernel_class element_class = {
+static const sn_kernel_class reference_class = {
     .name = "elements",
-    .plan = plan_elements,
-    .launch = launch_elements,
+    .plan = plan_reference,
+    .launch = launch_reference,
 };
 static const sn_kernel_class copy_class = {.name = "copy", .launch = launch_copy};
 static const sn_kernel_class literal_class = {.name = "literal", .launch = launch_literal};
 
-const sn_kernel sn_element_kernel = {.kind = &element_class};
+const sn_kernel sn_reference_kernel = {.kind = &reference_class};
 const sn_kernel sn_copy_kernel = {.kind = &copy_class};
 const sn_kernel sn_literal_kernel = {.kind = &literal_class};
 

@@ -133,7 +133,7 @@ static snug_status visit_node(sn_tracer *tracer, const sn_node *node, visit *at)
 static snug_status walk(sn_tracer *tracer, visit *at) {
     bool cuts = false;
     while (tracer->cursors.count > 0 && !cuts) {
-        sn_cursor *cursor = &tracer->cursors.items[tracer->cursors.count - 1];
+        sn_graph_cursor *cursor = &tracer->cursors.items[tracer->cursors.count - 1];
         const sn_node *node = cursor->next;
         if (node == NULL) {
             SN_TRY(sn_end_body(tracer, &cuts));

@@ -18,7 +18,7 @@ typedef struct sn_buffer {
     int32_t last_step; /* -1 until something uses it */
     int32_t writer;    /* the step that fills it, or -1 */
     int32_t references;
-    bool pinned;             /* one of the plan's regions lies in it, so it stays in its space */
+    bool exposed;            /* one of the plan's regions lies in it, so it stays in its space */
     bool carried;            /* an earlier segment placed it */
     struct sn_buffer *saved; /* its twin in the state handed to the next segment */
 } sn_buffer;
@@ -52,13 +52,13 @@ typedef struct sn_draft {
 } sn_draft;
 
 /* A graph being walked. Every cursor but the first is inside a body of a node. */
-typedef struct sn_cursor {
+typedef struct sn_graph_cursor {
     const sn_graph *graph;
     const sn_node *next;
     const sn_node *owner;
     int64_t iteration; /* of a loop, which has at most `trips` */
     int64_t trips;
-} sn_cursor;
+} sn_graph_cursor;
 
 /* A slot that is to appear as one of the plan's regions. */
 typedef struct sn_exposure {
@@ -79,7 +79,7 @@ typedef struct sn_segment {
     const sn_program *program;
     const int64_t *sizes; /* the symbolic dimensions' values */
     const bool *staged_outputs;
-    const sn_cursor *cursors;
+    const sn_graph_cursor *cursors;
     size_t cursor_count;
     const sn_saved_slot *saved;
     size_t saved_count;
@@ -95,7 +95,7 @@ typedef struct sn_tracer {
     sn_buffer *weights;
     SN_VECTOR(sn_buffer *) buffers;
     SN_VECTOR(sn_draft) drafts;
-    SN_VECTOR(sn_cursor) cursors;
+    SN_VECTOR(sn_graph_cursor) cursors;
     SN_VECTOR(sn_exposure) exposures;
     SN_VECTOR(uint32_t) survivors; /* ids of the values that the next segment needs */
     size_t restored_bytes;         /* of the arena, before the walk */
@@ -194,7 +194,10 @@ SNUG_MUST_CHECK snug_status sn_restore_state(sn_tracer *tracer, const sn_segment
 /* finish.c: plans the kernels, places the buffers, and turns the drafts into the plan's steps. */
 SNUG_MUST_CHECK snug_status sn_finish_steps(sn_tracer *tracer, sn_effort effort);
 
+/* cost.c: the estimated seconds that a planned step takes on the device. */
+double sn_step_cost(const sn_step *step, const sn_device *device);
+
 /* steps.c: the kernels that every device has. */
-extern const sn_kernel sn_element_kernel;
+extern const sn_kernel sn_reference_kernel;
 extern const sn_kernel sn_copy_kernel;
 extern const sn_kernel sn_literal_kernel; /* its input is on the host */

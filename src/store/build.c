@@ -10,7 +10,7 @@
 #include "source_digest.h"
 #include "store/snapshot.h"
 
-static sn_program_options wishes_of(const sn_build *build) {
+static sn_program_options program_options_of(const sn_build *build) {
     const snug_engine_options *options = build->options;
     return (sn_program_options){.precision = options->precision,
                                 .no_fusion = options->no_fusion,
@@ -66,7 +66,7 @@ static sn_digest key_of(const sn_build *build) {
 }
 
 /* Succeeds without a program if the cache has none. A hit makes `*model` needless. */
-static snug_status recall(sn_build *build, sn_digest key, sn_model **model) {
+static snug_status load_cached(sn_build *build, sn_digest key, sn_model **model) {
     sn_blob *entry = sn_cache_read(build->cache, key);
     if (entry == NULL) {
         return SNUG_OK;
@@ -74,9 +74,9 @@ static snug_status recall(sn_build *build, sn_digest key, sn_model **model) {
     sn_model_release(*model);
     *model = NULL;
     sn_source_drop_content(build->source);
-    const sn_program_options wishes = wishes_of(build);
-    snug_status status = sn_snapshot_restore(entry, sizeof(sn_entry_header), build->device, &wishes,
-                                             &build->program);
+    const sn_program_options options = program_options_of(build);
+    snug_status status = sn_snapshot_restore(entry, sizeof(sn_entry_header), build->device,
+                                             &options, &build->program);
     sn_blob_release(entry);
     build->was_cached = status == SNUG_OK;
     return status == SNUG_INVALID_MODEL ? SNUG_OK : status;
@@ -106,13 +106,13 @@ static snug_status lower_and_store(sn_build *build, sn_digest key, sn_snapshot *
 
 /* Takes over `*model`. Stores the result under `key`, unless that is NULL. */
 static snug_status compile(sn_build *build, const sn_digest *key, sn_model **model) {
-    const sn_program_options wishes = wishes_of(build);
+    const sn_program_options options = program_options_of(build);
     sn_model *taken = *model;
     *model = NULL;
     sn_source_drop_content(build->source);
-    SN_TRY(sn_program_create(build->device, taken, &wishes, &build->program));
+    SN_TRY(sn_program_create(build->device, taken, &options, &build->program));
     SN_TRY(sn_report(build->progress, "compiling", SN_AT_COMPILING));
-    SN_TRY(sn_program_optimise(build->program, &wishes));
+    SN_TRY(sn_program_optimise(build->program, &options));
     if (key == NULL) {
         return sn_program_lower(build->program, NULL, build->progress);
     }
@@ -124,7 +124,7 @@ static snug_status compile(sn_build *build, const sn_digest *key, sn_model **mod
 
 /* Succeeds without a program if importing changed the key. */
 static snug_status build_under_lock(sn_build *build, sn_digest key, sn_model **model) {
-    SN_TRY(recall(build, key, model));
+    SN_TRY(load_cached(build, key, model));
     if (build->program != NULL) {
         return SNUG_OK;
     }
@@ -139,7 +139,7 @@ static snug_status obtain(sn_build *build, sn_model **model) {
     }
     while (build->program == NULL) {
         sn_digest key = key_of(build);
-        SN_TRY(recall(build, key, model));
+        SN_TRY(load_cached(build, key, model));
         if (build->program == NULL) {
             sn_cache_lock *lock = NULL;
             SN_TRY(sn_cache_lock_take(build->cache, key, build->progress, &lock));

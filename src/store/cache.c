@@ -16,7 +16,7 @@
 #define DEFAULT_LIMIT ((uint64_t)16 << 30)
 
 /* Other processes and the back ends add files too, so the folder is measured this often. */
-#define STORES_PER_SURVEY 32
+#define STORES_PER_SCAN 32
 
 static const char magic[8] = "SNUGKEPT";
 
@@ -130,7 +130,7 @@ static snug_status store(sn_cache *cache, sn_entry_header *header, const sn_span
     bool is_over = atomic_fetch_add(&cache->bytes, size) + size > cache->limit;
     uint64_t freed = 0;
     uint64_t kept = 0;
-    if ((atomic_fetch_add(&cache->stores, 1) % STORES_PER_SURVEY == 0 || is_over) &&
+    if ((atomic_fetch_add(&cache->stores, 1) % STORES_PER_SCAN == 0 || is_over) &&
         sn_cache_prune(cache->folder, cache->limit - size, &freed, &kept) == SNUG_OK) {
         cache->bytes = kept + size;
     }

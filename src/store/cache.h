@@ -63,7 +63,7 @@ void sn_cache_lock_release(sn_cache_lock *lock);
 /* Removes the lock file at `path` if nobody holds it. */
 void sn_cache_lock_sweep(const char *path);
 
-/* ---- cache_survey.c ---- */
+/* ---- cache_prune.c ---- */
 
 SNUG_MUST_CHECK snug_status sn_cache_prune(const char *folder, uint64_t limit, uint64_t *freed,
                                            uint64_t *kept);

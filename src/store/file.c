@@ -57,37 +57,37 @@ sn_digest sn_engine_file_digest(const sn_blob *content) {
 /* ---- Writing ---- */
 
 /* With no data it only measures, so one routine both sizes the file and fills it. */
-typedef struct writer {
+typedef struct section_writer {
     uint8_t *data;
     size_t at;
-} writer;
+} section_writer;
 
-static void put_at(const writer *out, size_t at, const void *bytes, size_t size) {
+static void put_at(const section_writer *out, size_t at, const void *bytes, size_t size) {
     if (out->data != NULL && size > 0) {
         memcpy(out->data + at, bytes, size);
     }
 }
 
-static void put(writer *out, const void *bytes, size_t size) {
+static void put(section_writer *out, const void *bytes, size_t size) {
     put_at(out, out->at, bytes, size);
     out->at += size;
 }
 
-static void put_number(writer *out, uint64_t number) {
+static void put_number(section_writer *out, uint64_t number) {
     put(out, &number, sizeof number);
 }
 
-static void put_string(writer *out, const char *string) {
+static void put_string(section_writer *out, const char *string) {
     put_number(out, strlen(string));
     put(out, string, strlen(string));
 }
 
-static void put_shape(writer *out, const snug_shape *shape) {
+static void put_shape(section_writer *out, const snug_shape *shape) {
     put_number(out, (uint64_t)shape->rank);
     put(out, shape->dims, (size_t)shape->rank * sizeof(int64_t));
 }
 
-static void put_settings(writer *out, const sn_engine_file *file) {
+static void put_settings(section_writer *out, const sn_engine_file *file) {
     put_number(out, file->settings.precision);
     put_number(out, file->settings.profile_count);
     for (size_t i = 0; i < file->settings.profile_count; i++) {
@@ -102,11 +102,11 @@ static void put_settings(writer *out, const sn_engine_file *file) {
     }
 }
 
-static void put_model(writer *out, const sn_engine_file *file) {
+static void put_model(section_writer *out, const sn_engine_file *file) {
     out->at += sn_copy_model_aligned(file->model, out->data != NULL ? out->data + out->at : NULL);
 }
 
-static void put_pieces(writer *out, const sn_engine_file *file) {
+static void put_pieces(section_writer *out, const sn_engine_file *file) {
     put_number(out, file->piece_count);
     for (size_t i = 0; i < file->piece_count; i++) {
         const sn_external_piece *piece = &file->pieces[i];
@@ -118,7 +118,7 @@ static void put_pieces(writer *out, const sn_engine_file *file) {
     }
 }
 
-static void put_arithmetic(writer *out, const sn_engine_file *file) {
+static void put_arithmetic(section_writer *out, const sn_engine_file *file) {
     put_number(out, file->settings.loop_limit);
     put_number(out, file->settings.fp32_node_count);
     for (size_t i = 0; i < file->settings.fp32_node_count; i++) {
@@ -126,7 +126,7 @@ static void put_arithmetic(writer *out, const sn_engine_file *file) {
     }
 }
 
-static void put_extras(writer *out, const sn_engine_file *file) {
+static void put_extras(section_writer *out, const sn_engine_file *file) {
     put(out, file->extras.data, file->extras.size);
 }
 
@@ -145,8 +145,8 @@ static uint32_t count_sections(const sn_engine_file *file) {
     return count;
 }
 
-static void put_sections(writer *out, const sn_engine_file *file) {
-    static void (*const fillers[])(writer *, const sn_engine_file *) = {
+static void put_sections(section_writer *out, const sn_engine_file *file) {
+    static void (*const fillers[])(section_writer *, const sn_engine_file *) = {
         [SECTION_SETTINGS] = put_settings,    [SECTION_MODEL] = put_model,
         [SECTION_EXTERNAL_DATA] = put_pieces, [SECTION_ARITHMETIC] = put_arithmetic,
         [SECTION_EXTRAS] = put_extras,
@@ -167,11 +167,11 @@ static void put_sections(writer *out, const sn_engine_file *file) {
 }
 
 snug_status sn_engine_file_write(const sn_engine_file *file, const char *path) {
-    writer measure = {0};
+    section_writer measure = {0};
     put_sections(&measure, file);
     sn_blob *content;
     SN_TRY(sn_blob_create(measure.at, &content));
-    writer out = {.data = memset(content->data, 0, content->size)};
+    section_writer out = {.data = memset(content->data, 0, content->size)};
     put_sections(&out, file);
 
     file_header *header = content->data;
@@ -186,17 +186,17 @@ snug_status sn_engine_file_write(const sn_engine_file *file, const char *path) {
 
 /* ---- Reading ---- */
 
-typedef struct reader {
+typedef struct section_reader {
     sn_span section;
     size_t at;
     sn_arena *arena;
-} reader;
+} section_reader;
 
 static snug_status damaged(const char *how) {
     return sn_fail(SNUG_INVALID_MODEL, "the engine file is damaged: %s", how);
 }
 
-static snug_status take(reader *in, uint64_t size, sn_span *span) {
+static snug_status take(section_reader *in, uint64_t size, sn_span *span) {
     if (size > in->section.size - in->at) {
         return damaged("a section ends early");
     }
@@ -205,7 +205,7 @@ static snug_status take(reader *in, uint64_t size, sn_span *span) {
     return SNUG_OK;
 }
 
-static snug_status take_number(reader *in, uint64_t *number) {
+static snug_status take_number(section_reader *in, uint64_t *number) {
     sn_span span;
     SN_TRY(take(in, sizeof *number, &span));
     memcpy(number, span.data, sizeof *number);
@@ -213,7 +213,7 @@ static snug_status take_number(reader *in, uint64_t *number) {
 }
 
 /* Reads a count and allocates that many items. Each takes at least a number of the section. */
-static snug_status take_list(reader *in, size_t item_size, void **items, size_t *count) {
+static snug_status take_list(section_reader *in, size_t item_size, void **items, size_t *count) {
     uint64_t number;
     SN_TRY(take_number(in, &number));
     if (number > (in->section.size - in->at) / sizeof number) {
@@ -224,7 +224,7 @@ static snug_status take_list(reader *in, size_t item_size, void **items, size_t 
     return *items != NULL ? SNUG_OK : sn_fail_host_memory();
 }
 
-static snug_status take_string(reader *in, const char **string) {
+static snug_status take_string(section_reader *in, const char **string) {
     uint64_t length;
     sn_span span;
     SN_TRY(take_number(in, &length));
@@ -233,7 +233,7 @@ static snug_status take_string(reader *in, const char **string) {
     return *string != NULL ? SNUG_OK : sn_fail_host_memory();
 }
 
-static snug_status take_shape(reader *in, snug_shape *shape) {
+static snug_status take_shape(section_reader *in, snug_shape *shape) {
     uint64_t rank;
     sn_span dims;
     SN_TRY(take_number(in, &rank));
@@ -246,7 +246,7 @@ static snug_status take_shape(reader *in, snug_shape *shape) {
     return SNUG_OK;
 }
 
-static snug_status take_profile(reader *in, snug_profile *profile) {
+static snug_status take_profile(section_reader *in, snug_profile *profile) {
     void *items;
     SN_TRY(take_list(in, sizeof(snug_profile_range), &items, &profile->range_count));
     snug_profile_range *ranges = items;
@@ -260,7 +260,7 @@ static snug_status take_profile(reader *in, snug_profile *profile) {
     return SNUG_OK;
 }
 
-static snug_status take_settings(reader *in, sn_settings *settings) {
+static snug_status take_settings(section_reader *in, sn_settings *settings) {
     uint64_t precision;
     SN_TRY(take_number(in, &precision));
     if (precision > SNUG_PRECISION_BF16) {
@@ -277,7 +277,7 @@ static snug_status take_settings(reader *in, sn_settings *settings) {
     return SNUG_OK;
 }
 
-static snug_status take_arithmetic(reader *in, sn_settings *settings) {
+static snug_status take_arithmetic(section_reader *in, sn_settings *settings) {
     void *items;
     SN_TRY(take_number(in, &settings->loop_limit));
     SN_TRY(take_list(in, sizeof(char *), &items, &settings->fp32_node_count));
@@ -289,7 +289,7 @@ static snug_status take_arithmetic(reader *in, sn_settings *settings) {
     return SNUG_OK;
 }
 
-static snug_status take_pieces(reader *in, sn_engine_file *file) {
+static snug_status take_pieces(section_reader *in, sn_engine_file *file) {
     void *items;
     SN_TRY(take_list(in, sizeof(sn_external_piece), &items, &file->piece_count));
     sn_external_piece *pieces = items;
@@ -372,8 +372,9 @@ snug_status sn_engine_file_parse(const sn_blob *content, sn_arena *arena, sn_eng
     }
     *file = (sn_engine_file){.model = sections[SECTION_MODEL], .extras = sections[SECTION_EXTRAS]};
     if (sections[SECTION_ARITHMETIC].data != NULL) {
-        SN_TRY(take_arithmetic(&(reader){sections[SECTION_ARITHMETIC], 0, arena}, &file->settings));
+        SN_TRY(take_arithmetic(&(section_reader){sections[SECTION_ARITHMETIC], 0, arena},
+                               &file->settings));
     }
-    SN_TRY(take_settings(&(reader){sections[SECTION_SETTINGS], 0, arena}, &file->settings));
-    return take_pieces(&(reader){sections[SECTION_EXTERNAL_DATA], 0, arena}, file);
+    SN_TRY(take_settings(&(section_reader){sections[SECTION_SETTINGS], 0, arena}, &file->settings));
+    return take_pieces(&(section_reader){sections[SECTION_EXTERNAL_DATA], 0, arena}, file);
 }

@@ -5,20 +5,20 @@
 #include "ops/registry.h"
 #include "store/snapshot.h"
 
-typedef struct reader {
+typedef struct snapshot_reader {
     sn_blob *content;
     size_t at;
     size_t bulk; /* where the structure ends */
     sn_model *model;
     sn_prepacked *prepacked; /* by value id */
     uint64_t imported_nodes;
-} reader;
+} snapshot_reader;
 
 static snug_status malformed(void) {
     return sn_fail(SNUG_INVALID_MODEL, "the cached engine is malformed");
 }
 
-static snug_status take_span(reader *in, uint64_t size, sn_span *span) {
+static snug_status take_span(snapshot_reader *in, uint64_t size, sn_span *span) {
     if (size > in->bulk - in->at) {
         return malformed();
     }
@@ -27,31 +27,31 @@ static snug_status take_span(reader *in, uint64_t size, sn_span *span) {
     return SNUG_OK;
 }
 
-static snug_status take(reader *in, void *bytes, size_t size) {
+static snug_status take(snapshot_reader *in, void *bytes, size_t size) {
     sn_span span;
     SN_TRY(take_span(in, size, &span));
     memcpy(bytes, span.data, size);
     return SNUG_OK;
 }
 
-static snug_status take_number(reader *in, uint64_t *number) {
+static snug_status take_number(snapshot_reader *in, uint64_t *number) {
     return take(in, number, sizeof *number);
 }
 
 /* A count of items that each take some of what remains. */
-static snug_status take_count(reader *in, uint64_t *count) {
+static snug_status take_count(snapshot_reader *in, uint64_t *count) {
     SN_TRY(take_number(in, count));
     return *count <= in->bulk - in->at ? SNUG_OK : malformed();
 }
 
-static snug_status take_bytes(reader *in, sn_span *span) {
+static snug_status take_bytes(snapshot_reader *in, sn_span *span) {
     uint64_t size;
     SN_TRY(take_number(in, &size));
     return take_span(in, size, span);
 }
 
 /* An aligned and terminated copy that the model owns. `copy` is the address of a pointer. */
-static snug_status take_copy(reader *in, void *copy) {
+static snug_status take_copy(snapshot_reader *in, void *copy) {
     sn_span span;
     SN_TRY(take_bytes(in, &span));
     const char *bytes = sn_arena_string(&in->model->arena, span.data, span.size);
@@ -59,7 +59,7 @@ static snug_status take_copy(reader *in, void *copy) {
     return bytes != NULL ? SNUG_OK : sn_fail_host_memory();
 }
 
-static snug_status take_bulk(reader *in, size_t *offset, size_t *size) {
+static snug_status take_bulk(snapshot_reader *in, size_t *offset, size_t *size) {
     SN_TRY(take(in, offset, sizeof *offset));
     SN_TRY(take(in, size, sizeof *size));
     size_t available = in->content->size - in->bulk;
@@ -70,7 +70,7 @@ static snug_status take_bulk(reader *in, size_t *offset, size_t *size) {
     return SNUG_OK;
 }
 
-static snug_status take_dims(reader *in) {
+static snug_status take_dims(snapshot_reader *in) {
     sn_dims *dims = in->model->dims;
     uint64_t input_count;
     uint64_t count;
@@ -88,7 +88,7 @@ static snug_status take_dims(reader *in) {
     return SNUG_OK;
 }
 
-static snug_status take_data(reader *in, sn_value *value) {
+static snug_status take_data(snapshot_reader *in, sn_value *value) {
     uint64_t stored;
     SN_TRY(take_number(in, &stored));
     if (stored == SN_STORED_NOTHING) {
@@ -115,7 +115,7 @@ static snug_status take_data(reader *in, sn_value *value) {
     return sn_blob_create(size, &value->data);
 }
 
-static snug_status take_value(reader *in) {
+static snug_status take_value(snapshot_reader *in) {
     sn_model *model = in->model;
     sn_value *value = sn_arena_alloc(&model->arena, 1, sizeof *value);
     if (value == NULL) {
@@ -133,7 +133,8 @@ static snug_status take_value(reader *in) {
     return take_data(in, value);
 }
 
-static snug_status take_reference(reader *in, sn_graph *graph, bool optional, sn_value **value) {
+static snug_status take_reference(snapshot_reader *in, sn_graph *graph, bool optional,
+                                  sn_value **value) {
     uint64_t id;
     SN_TRY(take_number(in, &id));
     if (id >= in->model->values.count) {
@@ -145,9 +146,9 @@ static snug_status take_reference(reader *in, sn_graph *graph, bool optional, sn
     return SNUG_OK;
 }
 
-static snug_status take_graph(reader *in, sn_graph *graph);
+static snug_status take_graph(snapshot_reader *in, sn_graph *graph);
 
-static snug_status take_attribute(reader *in, sn_node *node, sn_attribute_kind kind) {
+static snug_status take_attribute(snapshot_reader *in, sn_node *node, sn_attribute_kind kind) {
     const char *name;
     uint64_t count;
     SN_TRY(take_copy(in, &name));
@@ -166,7 +167,7 @@ static snug_status take_attribute(reader *in, sn_node *node, sn_attribute_kind k
     return sn_node_set_attribute(node, name, kind, items.data, count);
 }
 
-static snug_status take_edges(reader *in, sn_node *node) {
+static snug_status take_edges(snapshot_reader *in, sn_node *node) {
     sn_arena *arena = &in->model->arena;
     node->inputs = sn_arena_alloc(arena, (size_t)node->input_count, sizeof(sn_value *));
     node->outputs = sn_arena_alloc(arena, (size_t)node->output_count, sizeof(sn_value *));
@@ -185,7 +186,7 @@ static snug_status take_edges(reader *in, sn_node *node) {
     return SNUG_OK;
 }
 
-static snug_status take_node(reader *in, sn_graph *graph) {
+static snug_status take_node(snapshot_reader *in, sn_graph *graph) {
     sn_node bare;
     const char *op_name;
     SN_TRY(take(in, &bare, sizeof bare));
@@ -213,7 +214,7 @@ static snug_status take_node(reader *in, sn_graph *graph) {
     }
 }
 
-static snug_status take_graph(reader *in, sn_graph *graph) {
+static snug_status take_graph(snapshot_reader *in, sn_graph *graph) {
     uint64_t count;
     sn_value *value;
     SN_TRY(take_count(in, &count));
@@ -250,7 +251,7 @@ static snug_status make_nodes(sn_model *model, size_t count) {
     return SNUG_OK;
 }
 
-static snug_status take_model(reader *in) {
+static snug_status take_model(snapshot_reader *in) {
     size_t start = in->at;
     uint64_t size;
     SN_TRY(take_number(in, &size));
@@ -277,7 +278,7 @@ static snug_status take_model(reader *in) {
 
 snug_status sn_snapshot_restore(sn_blob *content, size_t offset, sn_device *device,
                                 const sn_program_options *options, sn_program **program) {
-    reader in = {.content = content, .at = offset, .bulk = content->size};
+    snapshot_reader in = {.content = content, .at = offset, .bulk = content->size};
     *program = NULL;
     snug_status status = take_model(&in);
     if (status == SNUG_OK) {

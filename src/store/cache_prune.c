@@ -19,20 +19,20 @@
 static const struct {
     const char *folder;
     const char *suffix;
-} shelves[] = {{SN_ENGINES_FOLDER, SN_ENTRY_SUFFIX}, {"kernels", ".cubin"}, {"tuning", ""}};
+} subfolders[] = {{SN_ENGINES_FOLDER, SN_ENTRY_SUFFIX}, {"kernels", ".cubin"}, {"tuning", ""}};
 
 typedef struct found_file {
     snug_cache_entry entry;
     long double last_use;
 } found_file;
 
-typedef struct survey {
+typedef struct folder_scan {
     bool sweeps;
     sn_arena paths;
     SN_VECTOR(found_file) files; /* the most recently used first */
     uint64_t bytes;
     uint64_t freed;
-} survey;
+} folder_scan;
 
 static snug_status system_failure(const char *verb, const char *path) {
     char buffer[128];
@@ -48,7 +48,7 @@ static long double seconds_of(struct timespec time) {
     return (long double)time.tv_sec + (long double)time.tv_nsec / NANOSECONDS;
 }
 
-static snug_status note_file(survey *self, snug_cache_kind kind, const char *path,
+static snug_status note_file(folder_scan *self, snug_cache_kind kind, const char *path,
                              const struct stat *facts) {
     /* A hit renews an engine's time. For the rest, the system's time of access has to do. */
     long double used = seconds_of(facts->st_mtim);
@@ -62,13 +62,13 @@ static snug_status note_file(survey *self, snug_cache_kind kind, const char *pat
     return file.entry.path != NULL ? sn_vector_push(&self->files, file) : sn_fail_host_memory();
 }
 
-static snug_status examine(survey *self, snug_cache_kind kind, const char *path) {
+static snug_status examine(folder_scan *self, snug_cache_kind kind, const char *path) {
     const char *name = strrchr(path, '/') + 1;
     struct stat facts;
     if (lstat(path, &facts) != 0 || !S_ISREG(facts.st_mode)) {
         return SNUG_OK;
     }
-    if (is_named(name, shelves[kind].suffix)) {
+    if (is_named(name, subfolders[kind].suffix)) {
         return note_file(self, kind, path, &facts);
     }
     if (self->sweeps && is_named(name, SN_LOCK_SUFFIX)) {
@@ -79,19 +79,19 @@ static snug_status examine(survey *self, snug_cache_kind kind, const char *path)
     return SNUG_OK;
 }
 
-static snug_status read_shelf(survey *self, snug_cache_kind kind, sn_text *path) {
-    DIR *shelf = opendir(path->chars);
-    if (shelf == NULL) {
+static snug_status scan_subfolder(folder_scan *self, snug_cache_kind kind, sn_text *path) {
+    DIR *directory = opendir(path->chars);
+    if (directory == NULL) {
         return errno == ENOENT ? SNUG_OK : system_failure("read", path->chars);
     }
     size_t length = path->length;
     snug_status status = SNUG_OK;
-    for (const struct dirent *item; status == SNUG_OK && (item = readdir(shelf)) != NULL;) {
+    for (const struct dirent *item; status == SNUG_OK && (item = readdir(directory)) != NULL;) {
         path->length = length;
         sn_text_append(path, "/%s", item->d_name);
         status = path->failed ? sn_fail_host_memory() : examine(self, kind, path->chars);
     }
-    closedir(shelf);
+    closedir(directory);
     return status;
 }
 
@@ -101,12 +101,12 @@ static int newer_first(const void *a, const void *b) {
     return (left < right) - (left > right);
 }
 
-static snug_status take_survey(survey *self, const char *folder) {
-    for (size_t kind = 0; kind < SN_COUNT_OF(shelves); kind++) {
+static snug_status scan_folder(folder_scan *self, const char *folder) {
+    for (size_t kind = 0; kind < SN_COUNT_OF(subfolders); kind++) {
         sn_text path = {0};
-        sn_text_append(&path, "%s/%s", folder, shelves[kind].folder);
-        snug_status status =
-            path.failed ? sn_fail_host_memory() : read_shelf(self, (snug_cache_kind)kind, &path);
+        sn_text_append(&path, "%s/%s", folder, subfolders[kind].folder);
+        snug_status status = path.failed ? sn_fail_host_memory()
+                                         : scan_subfolder(self, (snug_cache_kind)kind, &path);
         sn_text_release(&path);
         SN_TRY(status);
     }
@@ -116,14 +116,14 @@ static snug_status take_survey(survey *self, const char *folder) {
     return SNUG_OK;
 }
 
-static void end_survey(survey *self) {
+static void release_scan(folder_scan *self) {
     sn_vector_release(&self->files);
     sn_arena_release(&self->paths);
 }
 
 snug_status sn_cache_prune(const char *folder, uint64_t limit, uint64_t *freed, uint64_t *kept) {
-    survey self = {.sweeps = true};
-    snug_status status = take_survey(&self, folder);
+    folder_scan self = {.sweeps = true};
+    snug_status status = scan_folder(&self, folder);
     for (size_t i = self.files.count; status == SNUG_OK && i-- > 0;) {
         const snug_cache_entry *entry = &self.files.items[i].entry;
         if (self.bytes <= limit && limit > 0) {
@@ -138,7 +138,7 @@ snug_status sn_cache_prune(const char *folder, uint64_t limit, uint64_t *freed, 
     }
     *freed = self.freed;
     *kept = self.bytes;
-    end_survey(&self);
+    release_scan(&self);
     return status;
 }
 
@@ -184,7 +184,7 @@ static void append_label(sn_text *names, const snug_cache_entry *entry) {
 }
 
 /* One allocation, so that snug_free frees it. */
-static snug_cache_listing *make_listing(const survey *self, const char *folder) {
+static snug_cache_listing *make_listing(const folder_scan *self, const char *folder) {
     size_t count = self->files.count;
     sn_text names = {0};
     sn_text_append(&names, "%s%c", folder, '\0');
@@ -216,13 +216,13 @@ snug_status snug_cache_list(const char *given, snug_cache_listing **listing) {
     *listing = NULL;
     char *folder = NULL;
     SN_TRY(find_folder(given, &folder));
-    survey self = {0};
-    snug_status status = take_survey(&self, folder);
+    folder_scan self = {0};
+    snug_status status = scan_folder(&self, folder);
     if (status == SNUG_OK) {
         *listing = make_listing(&self, folder);
         status = *listing != NULL ? SNUG_OK : sn_fail_host_memory();
     }
-    end_survey(&self);
+    release_scan(&self);
     sn_free(folder);
     return status;
 }
