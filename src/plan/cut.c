@@ -55,7 +55,8 @@ static snug_status add_reads(sn_tracer *tracer, const needs *found) {
     }
     /* A segment that only keeps a long loop's plan small has one read of no bytes. */
     plan->read_count = SN_MAX(dense.count, 1);
-    sn_region *reads = sn_arena_alloc(&tracer->segment->arena, plan->read_count, sizeof *reads);
+    sn_plan_tensor *reads =
+        sn_arena_alloc(&tracer->segment->arena, plan->read_count, sizeof *reads);
     status = reads == NULL ? sn_fail_host_memory() : status;
     for (size_t i = 0; i < dense.count && status == SNUG_OK; i++) {
         sn_keep_alive(tracer, dense.items[i]->buffer);

@@ -173,7 +173,7 @@ static void assign_addresses(sn_tracer *tracer) {
     }
     for (size_t i = 0; i < tracer->exposures.count; i++) {
         const sn_slot *slot = tracer->exposures.items[i].slot;
-        sn_region *region = tracer->exposures.items[i].region;
+        sn_plan_tensor *region = tracer->exposures.items[i].region;
         region->offset = slot->offset;
         const sn_buffer *root = add_address(slot->buffer, &region->offset);
         region->space = root->space;

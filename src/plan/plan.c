@@ -23,7 +23,7 @@ static snug_status start_tracer(sn_tracer *tracer, const sn_program *program, co
 
 static snug_status bind_inputs(sn_tracer *tracer, const sn_request *request) {
     const sn_graph *graph = tracer->program->model->main;
-    sn_region *regions =
+    sn_plan_tensor *regions =
         sn_arena_alloc(&tracer->segment->arena, graph->inputs.count, sizeof *regions);
     if (regions == NULL) {
         return sn_fail_host_memory();
@@ -71,7 +71,8 @@ static snug_status bind_outputs(sn_tracer *tracer) {
     sn_segment *segment = tracer->segment;
     const sn_graph *graph = tracer->program->model->main;
     size_t first_exposure = tracer->exposures.count;
-    sn_region *regions = sn_arena_alloc(&segment->arena, graph->outputs.count, sizeof *regions);
+    sn_plan_tensor *regions =
+        sn_arena_alloc(&segment->arena, graph->outputs.count, sizeof *regions);
     if (regions == NULL) {
         return sn_fail_host_memory();
     }

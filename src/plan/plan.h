@@ -28,12 +28,12 @@ typedef struct sn_request {
 } sn_request;
 
 /* Row-major bytes in one of the plan's spaces. */
-typedef struct sn_region {
+typedef struct sn_plan_tensor {
     sn_type type;
     int32_t space;
     size_t offset;
     size_t size; /* 0: nothing to copy, as for an input that no step reads */
-} sn_region;
+} sn_plan_tensor;
 
 typedef struct sn_plan {
     sn_step *steps;
@@ -48,9 +48,9 @@ typedef struct sn_plan {
      * sizes. The kernels' variants and the buffers' offsets may still differ. */
     uint64_t structure;
 
-    const sn_region *inputs;  /* first segment only */
-    const sn_region *outputs; /* last segment only, else NULL */
-    const sn_region *reads;   /* to fetch after the steps; none in the last segment */
+    const sn_plan_tensor *inputs;  /* first segment only */
+    const sn_plan_tensor *outputs; /* last segment only, else NULL */
+    const sn_plan_tensor *reads;   /* to fetch after the steps; none in the last segment */
     size_t read_count;
     size_t read_size; /* the sum of their sizes */
 

@@ -172,9 +172,9 @@ snug_status sn_need_layout(sn_tracer *tracer, sn_layout layout, sn_slot **slot) 
     return sn_draft_copy(tracer, *slot, original);
 }
 
-snug_status sn_expose(sn_tracer *tracer, sn_slot *slot, sn_region *region) {
+snug_status sn_expose(sn_tracer *tracer, sn_slot *slot, sn_plan_tensor *region) {
     size_t offset = 0;
     sn_root_buffer(slot->buffer, &offset)->exposed = true;
-    *region = (sn_region){.type = sn_tensor_type(&slot->tensor), .size = sn_slot_bytes(slot)};
+    *region = (sn_plan_tensor){.type = sn_tensor_type(&slot->tensor), .size = sn_slot_bytes(slot)};
     return sn_vector_push(&tracer->exposures, (sn_exposure){region, slot});
 }

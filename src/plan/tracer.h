@@ -62,7 +62,7 @@ typedef struct sn_graph_cursor {
 
 /* A slot that is to appear as one of the plan's regions. */
 typedef struct sn_exposure {
-    sn_region *region;
+    sn_plan_tensor *region;
     const sn_slot *slot;
 } sn_exposure;
 
@@ -139,7 +139,7 @@ SNUG_MUST_CHECK snug_status sn_need_on_device(sn_tracer *tracer, sn_slot *slot);
 SNUG_MUST_CHECK snug_status sn_need_layout(sn_tracer *tracer, sn_layout layout, sn_slot **slot);
 
 /* Has the region follow the slot's place. */
-SNUG_MUST_CHECK snug_status sn_expose(sn_tracer *tracer, sn_slot *slot, sn_region *region);
+SNUG_MUST_CHECK snug_status sn_expose(sn_tracer *tracer, sn_slot *slot, sn_plan_tensor *region);
 
 /* Keeps a buffer until after the steps drafted so far. */
 void sn_keep_alive(sn_tracer *tracer, sn_buffer *buffer);

@@ -115,7 +115,7 @@ snug_status sn_resolve_outputs(sn_run *run, const sn_plan *plan) {
     snug_context *context = run->context;
     const snug_engine *engine = run->engine;
     for (size_t port = engine->input_count; port < engine->port_count; port++) {
-        const sn_region *region = &plan->outputs[port - engine->input_count];
+        const sn_plan_tensor *region = &plan->outputs[port - engine->input_count];
         context->views[port] = sn_view_dense(&region->type, NULL, SN_PLACE_DEVICE);
         context->bindings[port].has_result = true;
     }
@@ -143,7 +143,7 @@ size_t sn_place_outputs(const sn_run *run, const sn_plan *plan, char **bases) {
     const snug_engine *engine = run->engine;
     size_t end = plan->scratch_size;
     for (size_t port = engine->input_count; port < engine->port_count; port++) {
-        const sn_region *region = &plan->outputs[port - engine->input_count];
+        const sn_plan_tensor *region = &plan->outputs[port - engine->input_count];
         int32_t space = SN_SPACE_FIRST_PORT + (int32_t)port;
         bool goes_behind = region->space == space && region->size > 0 &&
                            !is_writable(engine, run->views, &run->views[port]);
@@ -163,7 +163,7 @@ snug_status sn_deliver_outputs(sn_run *run, const sn_plan *plan) {
     snug_status status = SNUG_OK;
     for (size_t port = engine->input_count; port < engine->port_count && status == SNUG_OK;
          port++) {
-        const sn_region *region = &plan->outputs[port - engine->input_count];
+        const sn_plan_tensor *region = &plan->outputs[port - engine->input_count];
         const sn_view *view = &run->views[port];
         if (view->size == 0) {
             continue;

@@ -27,7 +27,7 @@ snug_status sn_take_scratch(sn_run *run, sn_plan_ref *refs, size_t count) {
 static snug_status stage_inputs(sn_run *run, const sn_plan *plan) {
     snug_engine *engine = run->engine;
     for (size_t port = 0; port < engine->input_count; port++) {
-        const sn_region *region = &plan->inputs[port];
+        const sn_plan_tensor *region = &plan->inputs[port];
         run->context->bases[SN_SPACE_FIRST_PORT + port] = run->views[port].tensor.data;
         if (region->space == SN_SPACE_SCRATCH && region->size > 0) {
             SN_TRY(sn_upload(&engine->pool->pinned, run->lease.stream,

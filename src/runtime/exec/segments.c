@@ -7,7 +7,7 @@
 #define MOST_HELD_SEGMENTS 64
 
 /* The caller's input that a read lies in, if the host can read it now; else NULL. */
-static const sn_view *readable_input(const sn_run *run, const sn_region *read) {
+static const sn_view *readable_input(const sn_run *run, const sn_plan_tensor *read) {
     if (read->space < SN_SPACE_FIRST_PORT) {
         return NULL;
     }
@@ -23,7 +23,7 @@ static snug_status fetch(sn_run *run, const sn_plan *plan, char *bytes) {
     snug_status status = SNUG_OK;
     bool waits = false;
     for (size_t i = 0; i < plan->read_count && status == SNUG_OK; i++) {
-        const sn_region *read = &plan->reads[i];
+        const sn_plan_tensor *read = &plan->reads[i];
         const sn_view *input = readable_input(run, read);
         if (read->size > 0 && input != NULL) {
             sn_view_gather(input, read->offset, read->size, bytes);
