@@ -17,7 +17,7 @@ target_compile_definitions(test_operator_page PRIVATE SNUG_SOURCE_DIR="${PROJECT
 
 # NVRTC needs no GPU, so the generated kernels can be compiled wherever the back end is built.
 if(TARGET snug_cuda)
-  set(sources driver.c loader.c kernels/cubin.c kernels/pointwise_source.c)
+  set(sources device/driver.c device/loader.c pointwise/cubin.c pointwise/source.c)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cuda/)
   add_executable(test_generated_source cuda/test_generated_source.c ${sources})
   target_include_directories(test_generated_source SYSTEM PRIVATE

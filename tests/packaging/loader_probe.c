@@ -1,7 +1,7 @@
 /* Asks the CUDA back end's loader for a stand-in library, and prints which copy it took. */
 #include <stdio.h>
 
-#include "backend/cuda/loader.h"
+#include "backend/cuda/device/loader.h"
 
 int main(void) {
     const char *origin = NULL;

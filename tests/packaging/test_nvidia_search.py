@@ -23,7 +23,10 @@ def test_pip_comes_before_the_system_and_the_toolkit(tmp_path):
         Path(setting("SNUG_NVCC")).resolve().parents[1] / "include",
     ]
     flags = ["-D_GNU_SOURCE", '-DSN_CUDA_TOOLKIT="toolkit"', *(f"-I{path}" for path in headers)]
-    sources = [Path(__file__).with_name("loader_probe.c"), ROOT / "src/backend/cuda/loader.c"]
+    sources = [
+        Path(__file__).with_name("loader_probe.c"),
+        ROOT / "src/backend/cuda/device/loader.c",
+    ]
     run("cc", *flags, *sources, BUILD / "libsnug.a", "-lm", "-o", probe, cwd=tmp_path)
 
     def search():

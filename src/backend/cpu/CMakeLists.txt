@@ -36,6 +36,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprfchw
                    -mprefer-vector-width=512)
   snug_add_instruction_set(avx512 ${avx512_flags})
-  set(vector_sources bfloat/bfloat.c)
+  set(vector_sources bfloat/gemm.c)
   snug_add_instruction_set(bfloat ${avx512_flags} -mavx512bf16 -mamx-tile -mamx-bf16)
 endif()

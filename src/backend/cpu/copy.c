@@ -7,27 +7,27 @@
 #include "backend/cpu/cursor.h"
 #include "backend/cpu/threads.h"
 
-#define TILE_ELEMENTS 2048
+#define CHUNK_ELEMENTS 2048
 #define TRANSPOSED_COLUMNS 16
 
-typedef sn_copy_tile tile;
+typedef sn_copy_chunk chunk;
 
 typedef struct copy_job {
     sn_tensor to;
     sn_tensor from;
     int64_t size; /* of an element */
-    int64_t tile_rows, tile_columns;
-    int64_t tiles[SN_MAX_RANK]; /* along each axis */
+    int64_t chunk_rows, chunk_columns;
+    int64_t chunks[SN_MAX_RANK]; /* along each axis */
 } copy_job;
 
 typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-static tile flipped(tile t) {
-    return (tile){t.to,        t.from,   t.columns,     t.rows,
-                  t.to_column, t.to_row, t.from_column, t.from_row};
+static chunk flipped(chunk t) {
+    return (chunk){t.to,        t.from,   t.columns,     t.rows,
+                   t.to_column, t.to_row, t.from_column, t.from_row};
 }
 
-static inline __attribute__((always_inline)) void copy_sized(tile t, int64_t size) {
+static inline __attribute__((always_inline)) void copy_sized(chunk t, int64_t size) {
     for (int64_t row = 0; row < t.rows; row++) {
         char *to = t.to + row * t.to_row * size;
         const char *from = t.from + row * t.from_row * size;
@@ -39,7 +39,7 @@ static inline __attribute__((always_inline)) void copy_sized(tile t, int64_t siz
     }
 }
 
-static void copy_elements(tile t, int64_t size) {
+static void copy_elements(chunk t, int64_t size) {
     if (t.columns < 8 && t.rows > t.columns) {
         t = flipped(t);
     }
@@ -55,7 +55,7 @@ static void copy_elements(tile t, int64_t size) {
 }
 
 /* Four by four words at a time. The last square of a side may overlap the one before it. */
-static void transpose_words(tile t) {
+static void transpose_words(chunk t) {
     for (int64_t next_row = 0; next_row < t.rows; next_row += 4) {
         int64_t row = SN_MIN(next_row, t.rows - 4);
         for (int64_t next_column = 0; next_column < t.columns; next_column += 4) {
@@ -79,7 +79,7 @@ static void transpose_words(tile t) {
 }
 
 /* Each row is one word, repeated. */
-static void fill_words(tile t) {
+static void fill_words(chunk t) {
     for (int64_t row = 0; row < t.rows; row++) {
         uint32_t word;
         memcpy(&word, t.from + row * t.from_row * 4, sizeof word);
@@ -90,7 +90,7 @@ static void fill_words(tile t) {
     }
 }
 
-void sn_cpu_copy_tile(tile t, int64_t size) {
+void sn_cpu_copy_chunk(chunk t, int64_t size) {
     if (t.to_column != 1 && t.to_row == 1) {
         t = flipped(t);
     }
@@ -108,28 +108,28 @@ void sn_cpu_copy_tile(tile t, int64_t size) {
     }
 }
 
-static void copy_tiles(const void *context, int64_t begin, int64_t end, int worker) {
+static void copy_chunks(const void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const copy_job *job = context;
     int rows = job->to.rank - 2;
     int columns = job->to.rank - 1;
-    sn_cursor cursor = sn_cursor_at(job->tiles, job->to.rank, begin);
-    for (int64_t index = begin; index < end; index++, sn_cursor_advance(&cursor)) {
-        sn_cursor corner = cursor;
-        corner.at[rows] *= job->tile_rows;
-        corner.at[columns] *= job->tile_columns;
-        tile t = {
-            .to = (char *)job->to.data + sn_cursor_offset(&corner, job->to.strides) * job->size,
-            .from =
-                (char *)job->from.data + sn_cursor_offset(&corner, job->from.strides) * job->size,
-            .rows = SN_MIN(job->tile_rows, job->to.dims[rows] - corner.at[rows]),
-            .columns = SN_MIN(job->tile_columns, job->to.dims[columns] - corner.at[columns]),
+    sn_cpu_cursor cursor = sn_cpu_cursor_at(job->chunks, job->to.rank, begin);
+    for (int64_t index = begin; index < end; index++, sn_cpu_cursor_advance(&cursor)) {
+        sn_cpu_cursor corner = cursor;
+        corner.at[rows] *= job->chunk_rows;
+        corner.at[columns] *= job->chunk_columns;
+        chunk t = {
+            .to = (char *)job->to.data + sn_cpu_cursor_offset(&corner, job->to.strides) * job->size,
+            .from = (char *)job->from.data +
+                    sn_cpu_cursor_offset(&corner, job->from.strides) * job->size,
+            .rows = SN_MIN(job->chunk_rows, job->to.dims[rows] - corner.at[rows]),
+            .columns = SN_MIN(job->chunk_columns, job->to.dims[columns] - corner.at[columns]),
             .to_row = job->to.strides[rows],
             .to_column = job->to.strides[columns],
             .from_row = job->from.strides[rows],
             .from_column = job->from.strides[columns],
         };
-        sn_cpu_copy_tile(t, job->size);
+        sn_cpu_copy_chunk(t, job->size);
     }
 }
 
@@ -144,21 +144,21 @@ static int densest_axis(const sn_tensor *from) {
     return best;
 }
 
-static void choose_tiles(copy_job *job) {
+static void choose_chunks(copy_job *job) {
     int rows = job->to.rank - 2;
     int columns = job->to.rank - 1;
     int densest = densest_axis(&job->from);
-    int64_t widest = TILE_ELEMENTS;
+    int64_t widest = CHUNK_ELEMENTS;
     if (densest != columns) {
         sn_tensor_move_axis(&job->to, densest, rows);
         sn_tensor_move_axis(&job->from, densest, rows);
-        widest = SN_MAX(TRANSPOSED_COLUMNS, TILE_ELEMENTS / job->to.dims[rows] / 16 * 16);
+        widest = SN_MAX(TRANSPOSED_COLUMNS, CHUNK_ELEMENTS / job->to.dims[rows] / 16 * 16);
     }
-    job->tile_columns = SN_MIN(job->to.dims[columns], widest);
-    job->tile_rows = SN_MIN(job->to.dims[rows], TILE_ELEMENTS / job->tile_columns);
-    memcpy(job->tiles, job->to.dims, sizeof job->tiles);
-    job->tiles[rows] = sn_divide_up(job->to.dims[rows], job->tile_rows);
-    job->tiles[columns] = sn_divide_up(job->to.dims[columns], job->tile_columns);
+    job->chunk_columns = SN_MIN(job->to.dims[columns], widest);
+    job->chunk_rows = SN_MIN(job->to.dims[rows], CHUNK_ELEMENTS / job->chunk_columns);
+    memcpy(job->chunks, job->to.dims, sizeof job->chunks);
+    job->chunks[rows] = sn_divide_up(job->to.dims[rows], job->chunk_rows);
+    job->chunks[columns] = sn_divide_up(job->to.dims[columns], job->chunk_columns);
 }
 
 void sn_cpu_copy(const sn_device *device, const sn_tensor *to, const sn_tensor *from) {
@@ -170,7 +170,7 @@ void sn_cpu_copy(const sn_device *device, const sn_tensor *to, const sn_tensor *
     copy_job job = {.to = pair[0], .from = pair[1], .size = (int64_t)snug_dtype_size(to->dtype)};
     sn_tensor_raise_rank(&job.to, 2);
     sn_tensor_raise_rank(&job.from, 2);
-    choose_tiles(&job);
-    sn_cpu_parallel(device, sn_dims_product(job.tiles, job.to.rank),
-                    0.5 * (double)(job.tile_rows * job.tile_columns), copy_tiles, &job);
+    choose_chunks(&job);
+    sn_cpu_parallel(device, sn_dims_product(job.chunks, job.to.rank),
+                    0.5 * (double)(job.chunk_rows * job.chunk_columns), copy_chunks, &job);
 }

@@ -3,11 +3,11 @@
 
 #include "ir/type.h"
 
-typedef struct sn_cursor {
+typedef struct sn_cpu_cursor {
     int rank;
     const int64_t *dims;
     int64_t at[SN_MAX_RANK];
-} sn_cursor;
+} sn_cpu_cursor;
 
 static inline int64_t sn_dims_product(const int64_t *dims, int rank) {
     int64_t product = 1;
@@ -18,8 +18,8 @@ static inline int64_t sn_dims_product(const int64_t *dims, int rank) {
 }
 
 /* A cursor at the index-th position, in row-major order, of the first `rank` of `dims`. */
-static inline sn_cursor sn_cursor_at(const int64_t *dims, int rank, int64_t index) {
-    sn_cursor cursor = {.rank = rank, .dims = dims};
+static inline sn_cpu_cursor sn_cpu_cursor_at(const int64_t *dims, int rank, int64_t index) {
+    sn_cpu_cursor cursor = {.rank = rank, .dims = dims};
     for (int axis = rank - 1; axis >= 0 && index > 0; axis--) {
         cursor.at[axis] = index % dims[axis];
         index /= dims[axis];
@@ -27,7 +27,7 @@ static inline sn_cursor sn_cursor_at(const int64_t *dims, int rank, int64_t inde
     return cursor;
 }
 
-static inline void sn_cursor_advance(sn_cursor *cursor) {
+static inline void sn_cpu_cursor_advance(sn_cpu_cursor *cursor) {
     for (int axis = cursor->rank - 1; axis >= 0; axis--) {
         if (++cursor->at[axis] < cursor->dims[axis]) {
             return;
@@ -36,7 +36,7 @@ static inline void sn_cursor_advance(sn_cursor *cursor) {
     }
 }
 
-static inline int64_t sn_cursor_offset(const sn_cursor *cursor, const int64_t *strides) {
+static inline int64_t sn_cpu_cursor_offset(const sn_cpu_cursor *cursor, const int64_t *strides) {
     int64_t offset = 0;
     for (int axis = 0; axis < cursor->rank; axis++) {
         offset += cursor->at[axis] * strides[axis];

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/cpu/bfloat/bfloat.h"
+#include "backend/cpu/bfloat/gemm.h"
 #include "backend/cpu/vector/routines.h"
 
 typedef struct sn_cpu_device {
     sn_device base;
     struct dnnl_engine *engine;
     const sn_routines *routines;
-    const sn_bfloat_routines *bfloat; /* NULL if the processor has no bf16 products */
+    const sn_bfloat_routines *bfloat; /* NULL if the processor has no bf16 GEMMs */
 } sn_cpu_device;
 
 static inline const sn_cpu_device *sn_cpu(const sn_device *device) {

@@ -20,6 +20,16 @@ bool sn_cpu_constant_or_omitted(const sn_node *node, int index) {
     return input == NULL || input->is_constant;
 }
 
+bool sn_cpu_moves_plainly(const sn_node *node, const char *name, int inputs) {
+    bool plain = sn_node_is(node, name);
+    for (int index = 0; index < inputs && plain; index++) {
+        const sn_value *input = sn_node_input(node, index);
+        plain = input == NULL || sn_op_reads_on_host(node->op, index) ||
+                input->type.dtype == node->outputs[0]->type.dtype;
+    }
+    return plain;
+}
+
 bool sn_cpu_one_result(const sn_node *node) {
     for (int index = 1; index < node->output_count; index++) {
         if (sn_value_used(node->outputs[index])) {

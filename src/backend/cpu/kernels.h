@@ -9,10 +9,10 @@
 /* In order of preference. */
 #define SN_CPU_KERNELS(X)                                                                          \
     X(depthwise)                                                                                   \
-    X(product)                                                                                     \
-    X(transposed)                                                                                  \
+    X(gemm)                                                                                        \
+    X(conv_transpose)                                                                              \
     X(pointwise)                                                                                   \
-    X(row_norm)                                                                                    \
+    X(layer_norm_softmax)                                                                          \
     X(pool)                                                                                        \
     X(group_norm)                                                                                  \
     X(reduce)                                                                                      \
@@ -24,7 +24,7 @@
     X(gather)                                                                                      \
     X(scatter)                                                                                     \
     X(top_k)                                                                                       \
-    X(suppression)                                                                                 \
+    X(nms)                                                                                         \
     X(roi_align)                                                                                   \
     X(dnn_layer)                                                                                   \
     X(dnn_matmul)                                                                                  \
@@ -41,6 +41,9 @@ bool sn_cpu_constant_or_omitted(const sn_node *node, int index);
 
 /* True if no output but the first is used. */
 bool sn_cpu_one_result(const sn_node *node);
+
+/* True if the node is a `name` that can copy the elements of its first `inputs` as they are. */
+bool sn_cpu_moves_plainly(const sn_node *node, const char *name, int inputs);
 
 /* All of `prepare` for a kernel whose output may take the place of input 0. */
 snug_status sn_cpu_prepare_in_place(sn_kernel *kernel, sn_weights *image);
@@ -80,5 +83,5 @@ static inline const sn_routines *sn_cpu_routines(const sn_step *step) {
     return sn_cpu(step->kernel->device)->routines;
 }
 
-/* Sends a step to the operator's element functions. */
+/* Sends a step to the operator's reference kernels. */
 #define sn_cpu_decline(reason) sn_fail(SNUG_UNSUPPORTED, "the CPU kernel does not take " reason)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/divide.h"
 
 /* `worker` is below sn_cpu_workers of the same loop, and no two threads have the same. */
 typedef void (*sn_cpu_body)(const void *context, int64_t begin, int64_t end, int worker);
@@ -37,10 +38,6 @@ int sn_cpu_available_threads(void);
 
 /* Lets a child of fork start threads of its own. May be called any number of times. */
 void sn_cpu_allow_fork(void);
-
-static inline int64_t sn_divide_up(int64_t count, int64_t size) {
-    return (count + size - 1) / size;
-}
 
 /* Where part `index` starts when `count` items are cut into `parts` nearly equal ranges. */
 static inline int64_t sn_share_start(int64_t count, int64_t parts, int64_t index) {

@@ -33,7 +33,7 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c layers/*.c kernels/*.c kernels/*.cu)
+file(GLOB sources CONFIGURE_DEPENDS */*.c */*.cu)
 snug_add_backend(cuda ${sources})
 target_include_directories(snug_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
                            ${SNUG_CUDNN_INCLUDE_DIR})

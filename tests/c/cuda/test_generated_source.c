@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "backend/cuda/driver.h"
-#include "backend/cuda/kernels/cubin.h"
-#include "backend/cuda/kernels/pointwise_source.h"
+#include "backend/cuda/device/driver.h"
+#include "backend/cuda/pointwise/cubin.h"
+#include "backend/cuda/pointwise/source.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "ops/elementwise/pointwise.h"

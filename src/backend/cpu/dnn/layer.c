@@ -110,7 +110,7 @@ static bool accepts(const sn_device *device, const sn_node *node) {
     if (!weights->is_constant) {
         return true;
     }
-    /* Packed weights leave no way back to the element functions, so they are judged now. */
+    /* Packed weights leave no way back to the reference kernels, so they are judged now. */
     if (node->inputs[SOURCE]->type.rank == SN_UNKNOWN_RANK || sn_type_count(&weights->type) == 0) {
         return false;
     }

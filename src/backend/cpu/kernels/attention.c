@@ -93,7 +93,7 @@ static snug_status plan(sn_step *step) {
 static void multiply(const sn_routines *routines, float *const *outputs, float *const *sources,
                      int64_t rows, int64_t depth, const sn_panels *panels, const float *packed) {
     for (int64_t panel = 0; panel < panels->count; panel++) {
-        sn_block block = {
+        sn_gemm_block block = {
             .sources = (const float *const *)sources,
             .taps = 1,
             .depth = depth,
@@ -115,11 +115,11 @@ typedef struct head {
 static void enter_head(const sn_cpu_job *job, int64_t index, head *current) {
     const attention_step *state = job->step->state;
     int last = state->tensors[OUTPUT].rank - 1;
-    sn_cursor cursor = sn_cursor_at(state->tensors[OUTPUT].dims, last - 1, index);
+    sn_cpu_cursor cursor = sn_cpu_cursor_at(state->tensors[OUTPUT].dims, last - 1, index);
     for (int tensor = 0; tensor < TENSOR_COUNT; tensor++) {
         float *base = tensor == OUTPUT ? sn_address(job->frame, &job->step->outputs[0])
                                        : sn_input_address(job->frame, job->step, tensor);
-        int64_t offset = sn_cursor_offset(&cursor, state->tensors[tensor].strides);
+        int64_t offset = sn_cpu_cursor_offset(&cursor, state->tensors[tensor].strides);
         current->matrices[tensor] = base != NULL ? base + offset : NULL;
     }
     const int64_t *keys = state->tensors[KEYS].strides;

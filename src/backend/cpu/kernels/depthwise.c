@@ -2,7 +2,7 @@
 #include "backend/cpu/kernels/layer.h"
 #include "ops/elementwise/pointwise.h"
 
-/* Wider groups fill the tiles of a product. */
+/* Wider groups fill the tiles of a GEMM. */
 #define MOST_GROUP_CHANNELS 8
 
 typedef struct depthwise_kernel {

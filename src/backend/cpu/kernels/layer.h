@@ -37,10 +37,10 @@ typedef struct sn_layer_images {
 sn_layer_images sn_layer_view(const sn_step *step);
 
 /* The positions [first, end). */
-typedef struct sn_span {
+typedef struct sn_index_range {
     int64_t first;
     int64_t end;
-} sn_span;
+} sn_index_range;
 
 /* Rows and columns of work, cut into a task for each thread. */
 typedef struct sn_grid {
@@ -62,18 +62,21 @@ static inline int sn_grid_tasks(const sn_grid *grid) {
 }
 
 /* One of `parts` nearly equal parts. */
-static inline sn_span sn_span_part(sn_span span, int64_t parts, int64_t index) {
+static inline sn_index_range sn_index_range_part(sn_index_range span, int64_t parts,
+                                                 int64_t index) {
     int64_t count = span.end - span.first;
-    return (sn_span){span.first + sn_share_start(count, parts, index),
-                     span.first + sn_share_start(count, parts, index + 1)};
+    return (sn_index_range){span.first + sn_share_start(count, parts, index),
+                            span.first + sn_share_start(count, parts, index + 1)};
 }
 
-static inline sn_span sn_grid_rows(const sn_grid *grid, int64_t task) {
-    return sn_span_part((sn_span){0, grid->rows}, grid->row_parts, task / grid->column_parts);
+static inline sn_index_range sn_grid_rows(const sn_grid *grid, int64_t task) {
+    return sn_index_range_part((sn_index_range){0, grid->rows}, grid->row_parts,
+                               task / grid->column_parts);
 }
 
-static inline sn_span sn_grid_columns(const sn_grid *grid, int64_t task) {
-    return sn_span_part((sn_span){0, grid->columns}, grid->column_parts, task % grid->column_parts);
+static inline sn_index_range sn_grid_columns(const sn_grid *grid, int64_t task) {
+    return sn_index_range_part((sn_index_range){0, grid->columns}, grid->column_parts,
+                               task % grid->column_parts);
 }
 
 static inline const float *sn_layer_weights(const sn_frame *frame, size_t offset) {

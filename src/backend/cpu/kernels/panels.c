@@ -6,7 +6,7 @@
 void sn_pack_panels(const sn_panels *panels, float *packed, const float *matrix, int64_t depth,
                     int64_t depth_stride, int64_t column_stride) {
     for (int64_t panel = 0; panel < panels->count; panel++) {
-        sn_copy_tile tile = {
+        sn_copy_chunk tile = {
             .to = (char *)(packed + panel * panels->width * depth),
             .from = (const char *)(matrix + panel * panels->width * column_stride),
             .rows = depth,
@@ -19,6 +19,6 @@ void sn_pack_panels(const sn_panels *panels, float *packed, const float *matrix,
         if (tile.columns < tile.to_row) {
             memset(tile.to, 0, (size_t)(depth * tile.to_row) * sizeof(float));
         }
-        sn_cpu_copy_tile(tile, sizeof(float));
+        sn_cpu_copy_chunk(tile, sizeof(float));
     }
 }

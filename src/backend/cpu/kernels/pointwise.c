@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define SLOT_BYTES 24576 /* for all slots together */
-#define MOST_TILE_ELEMENTS 1024
+#define MOST_CHUNK_ELEMENTS 1024
 #define LONG_ROW 128 /* from here on, a call for each row costs less than a copy */
 #define TRANSPOSED_COLUMNS 16
 #define MAX_TENSORS (1 + SN_FORMULA_MAX_INPUTS)
@@ -17,9 +17,9 @@ _Static_assert(SLOT_BYTES / SN_MAX_SLOTS / sizeof(int64_t) >= SN_MAX_LANES, "a t
 
 typedef struct pointwise_step {
     int64_t capacity; /* of a slot, in elements */
-    int64_t tile_rows, tile_columns;
-    int64_t tiles[SN_MAX_RANK]; /* along each axis */
-    sn_tensor tensors[];        /* by slot, with joint axes */
+    int64_t chunk_rows, chunk_columns;
+    int64_t chunks[SN_MAX_RANK]; /* along each axis */
+    sn_tensor tensors[];         /* by slot, with joint axes */
 } pointwise_step;
 
 static bool accepts(const sn_device *device, const sn_node *node) {
@@ -64,7 +64,7 @@ static bool has_gaps_between_rows(const sn_tensor *tensors, int count) {
     return false;
 }
 
-static void choose_tiles(pointwise_step *state, int count) {
+static void choose_chunks(pointwise_step *state, int count) {
     const int64_t *dims = state->tensors[0].dims;
     int last = state->tensors[0].rank - 1;
     int64_t widest = state->capacity;
@@ -78,12 +78,12 @@ static void choose_tiles(pointwise_step *state, int count) {
     } else if (dims[last] >= LONG_ROW && has_gaps_between_rows(state->tensors, count)) {
         tallest = 1;
     }
-    state->tile_columns = SN_MIN(dims[last], widest);
-    state->tile_rows =
-        SN_MIN(SN_MIN(dims[last - 1], tallest), state->capacity / state->tile_columns);
-    memcpy(state->tiles, dims, sizeof state->tiles);
-    state->tiles[last - 1] = sn_divide_up(dims[last - 1], state->tile_rows);
-    state->tiles[last] = sn_divide_up(dims[last], state->tile_columns);
+    state->chunk_columns = SN_MIN(dims[last], widest);
+    state->chunk_rows =
+        SN_MIN(SN_MIN(dims[last - 1], tallest), state->capacity / state->chunk_columns);
+    memcpy(state->chunks, dims, sizeof state->chunks);
+    state->chunks[last - 1] = sn_divide_up(dims[last - 1], state->chunk_rows);
+    state->chunks[last] = sn_divide_up(dims[last], state->chunk_columns);
 }
 
 static snug_status plan(sn_step *step) {
@@ -104,8 +104,8 @@ static snug_status plan(sn_step *step) {
         sn_tensor_raise_rank(&state->tensors[index], 2);
     }
     int64_t fitting = SLOT_BYTES / program->slot_count / program->widest;
-    state->capacity = SN_MIN(MOST_TILE_ELEMENTS, fitting / SN_MAX_LANES * SN_MAX_LANES);
-    choose_tiles(state, count);
+    state->capacity = SN_MIN(MOST_CHUNK_ELEMENTS, fitting / SN_MAX_LANES * SN_MAX_LANES);
+    choose_chunks(state, count);
     return SNUG_OK;
 }
 
@@ -114,7 +114,7 @@ typedef struct workbench {
     const pointwise_step *plan;
     char *bases[MAX_TENSORS];
     int64_t sizes[MAX_TENSORS];
-    sn_copy_tile staged[MAX_TENSORS]; /* what each tensor's own room holds */
+    sn_copy_chunk staged[MAX_TENSORS]; /* what each tensor's own room holds */
     char *rooms[SN_MAX_SLOTS];
     char *slots[SN_MAX_SLOTS]; /* a room, or a place in the tensor */
 } workbench;
@@ -143,16 +143,16 @@ static void set_up(workbench *bench, const sn_cpu_job *job, char *memory) {
     for (int index = 0; index < program->constant_count; index++) {
         const sn_slot_constant *constant = &program->constants[index];
         fill_constant(constant, bench->rooms[constant->slot],
-                      state->tile_rows * state->tile_columns);
+                      state->chunk_rows * state->chunk_columns);
     }
 }
 
 /* Points a tensor's slot at its tile. Returns the tile as a copy to the slot's room. */
-static inline sn_copy_tile locate(workbench *bench, int slot, const sn_cursor *corner, int64_t rows,
-                                  int64_t columns) {
+static inline sn_copy_chunk locate(workbench *bench, int slot, const sn_cpu_cursor *corner,
+                                   int64_t rows, int64_t columns) {
     const int64_t *strides = bench->plan->tensors[slot].strides;
-    char *start = bench->bases[slot] + sn_cursor_offset(corner, strides) * bench->sizes[slot];
-    sn_copy_tile tile = {
+    char *start = bench->bases[slot] + sn_cpu_cursor_offset(corner, strides) * bench->sizes[slot];
+    sn_copy_chunk chunk = {
         .to = bench->rooms[slot],
         .from = start,
         .rows = rows,
@@ -162,35 +162,36 @@ static inline sn_copy_tile locate(workbench *bench, int slot, const sn_cursor *c
         .from_row = strides[corner->rank - 2],
         .from_column = strides[corner->rank - 1],
     };
-    bool contiguous = tile.from_column == 1 && (rows == 1 || tile.from_row == columns);
-    bench->slots[slot] = contiguous ? start : tile.to;
-    return tile;
+    bool contiguous = chunk.from_column == 1 && (rows == 1 || chunk.from_row == columns);
+    bench->slots[slot] = contiguous ? start : chunk.to;
+    return chunk;
 }
 
-static void run_tile(workbench *bench, const sn_cursor *corner, int64_t rows, int64_t columns) {
+static void run_chunk(workbench *bench, const sn_cpu_cursor *corner, int64_t rows,
+                      int64_t columns) {
     const sn_pointwise_program *program = bench->program;
     char **slots = bench->slots;
     for (int slot = 1; slot <= program->input_count; slot++) {
-        sn_copy_tile tile = locate(bench, slot, corner, rows, columns);
-        sn_copy_tile *held = &bench->staged[slot];
-        if (slots[slot] == tile.to &&
-            (held->from != tile.from || held->rows < rows || held->columns != columns)) {
-            sn_cpu_copy_tile(tile, bench->sizes[slot]);
-            *held = tile;
+        sn_copy_chunk chunk = locate(bench, slot, corner, rows, columns);
+        sn_copy_chunk *held = &bench->staged[slot];
+        if (slots[slot] == chunk.to &&
+            (held->from != chunk.from || held->rows < rows || held->columns != columns)) {
+            sn_cpu_copy_chunk(chunk, bench->sizes[slot]);
+            *held = chunk;
         }
     }
-    sn_copy_tile output = locate(bench, 0, corner, rows, columns);
-    for (const sn_map_call *call = program->calls; call < program->calls + program->call_count;
+    sn_copy_chunk output = locate(bench, 0, corner, rows, columns);
+    for (const sn_loop_call *call = program->calls; call < program->calls + program->call_count;
          call++) {
-        call->map(slots[call->result], slots[call->operands[0]], slots[call->operands[1]],
-                  slots[call->operands[2]], rows * columns);
+        call->loop(slots[call->result], slots[call->operands[0]], slots[call->operands[1]],
+                   slots[call->operands[2]], rows * columns);
     }
     if (slots[0] == output.to) {
-        sn_cpu_copy_tile(sn_copy_tile_reversed(output), bench->sizes[0]);
+        sn_cpu_copy_chunk(sn_copy_chunk_reversed(output), bench->sizes[0]);
     }
 }
 
-static void run_tiles(const void *context, int64_t begin, int64_t end, int worker) {
+static void run_chunks(const void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     _Alignas(64) char memory[SLOT_BYTES];
     workbench bench = {0};
@@ -198,22 +199,23 @@ static void run_tiles(const void *context, int64_t begin, int64_t end, int worke
     const pointwise_step *state = bench.plan;
     const int64_t *dims = state->tensors[0].dims;
     int last = state->tensors[0].rank - 1;
-    sn_cursor cursor = sn_cursor_at(state->tiles, last + 1, begin);
-    for (int64_t index = begin; index < end; index++, sn_cursor_advance(&cursor)) {
-        sn_cursor corner = cursor;
-        corner.at[last - 1] *= state->tile_rows;
-        corner.at[last] *= state->tile_columns;
-        run_tile(&bench, &corner, SN_MIN(state->tile_rows, dims[last - 1] - corner.at[last - 1]),
-                 SN_MIN(state->tile_columns, dims[last] - corner.at[last]));
+    sn_cpu_cursor cursor = sn_cpu_cursor_at(state->chunks, last + 1, begin);
+    for (int64_t index = begin; index < end; index++, sn_cpu_cursor_advance(&cursor)) {
+        sn_cpu_cursor corner = cursor;
+        corner.at[last - 1] *= state->chunk_rows;
+        corner.at[last] *= state->chunk_columns;
+        run_chunk(&bench, &corner, SN_MIN(state->chunk_rows, dims[last - 1] - corner.at[last - 1]),
+                  SN_MIN(state->chunk_columns, dims[last] - corner.at[last]));
     }
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const sn_pointwise_program *program = step->kernel->state;
     const pointwise_step *state = step->state;
-    double cost = (double)(state->tile_rows * state->tile_columns * (1 + program->call_count)) / 6;
-    sn_cpu_parallel(frame->device, sn_dims_product(state->tiles, state->tensors[0].rank), cost,
-                    run_tiles, &(sn_cpu_job){step, frame});
+    double cost =
+        (double)(state->chunk_rows * state->chunk_columns * (1 + program->call_count)) / 6;
+    sn_cpu_parallel(frame->device, sn_dims_product(state->chunks, state->tensors[0].rank), cost,
+                    run_chunks, &(sn_cpu_job){step, frame});
     return SNUG_OK;
 }
 

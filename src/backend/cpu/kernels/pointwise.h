@@ -11,11 +11,11 @@
 #define SN_MAX_SLOTS (1 + SN_FORMULA_MAX_INPUTS + SN_FORMULA_MAX_INSTRUCTIONS + 2)
 
 /* A slot holds a tile. Slot 0 is the output, and the inputs that are read come next. */
-typedef struct sn_map_call {
-    sn_map map;
+typedef struct sn_loop_call {
+    sn_vector_loop loop;
     uint8_t result;
     uint8_t operands[3];
-} sn_map_call;
+} sn_loop_call;
 
 typedef struct sn_slot_constant {
     int slot;
@@ -32,7 +32,7 @@ typedef struct sn_pointwise_program {
     int constant_count;
     sn_slot_constant constants[SN_FORMULA_MAX_INSTRUCTIONS];
     int call_count;
-    sn_map_call calls[SN_MAX_CALLS];
+    sn_loop_call calls[SN_MAX_CALLS];
 } sn_pointwise_program;
 
 /* False for what the vector loops cannot do: float64, uint64, reals as booleans, and integer

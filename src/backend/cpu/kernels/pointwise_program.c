@@ -34,15 +34,15 @@ static int take_slot(translator *self) {
     return slot;
 }
 
-static int add_call(translator *self, sn_map map, int a, int b, int c) {
+static int add_call(translator *self, sn_vector_loop loop, int a, int b, int c) {
     int result = take_slot(self);
     self->program->calls[self->program->call_count++] =
-        (sn_map_call){map, (uint8_t)result, {(uint8_t)a, (uint8_t)b, (uint8_t)c}};
+        (sn_loop_call){loop, (uint8_t)result, {(uint8_t)a, (uint8_t)b, (uint8_t)c}};
     return result;
 }
 
-static int convert(translator *self, sn_map map, int slot) {
-    return add_call(self, map, slot, slot, slot);
+static int convert(translator *self, sn_vector_loop loop, int slot) {
+    return add_call(self, loop, slot, slot, slot);
 }
 
 /* Rounds or wraps to the dtype, by storing in it and loading again. */
@@ -84,8 +84,9 @@ static int add_cast(translator *self, const sn_instruction *instruction) {
         return -1;
     }
     if (from_real != sn_dtype_is_real(to)) {
-        const sn_map *maps = from_real ? self->routines->real_maps : self->routines->integer_maps;
-        slot = convert(self, maps[SN_CODE_CAST], slot);
+        const sn_vector_loop *loops =
+            from_real ? self->routines->real_loops : self->routines->integer_loops;
+        slot = convert(self, loops[SN_CODE_CAST], slot);
     }
     return confine(self, slot, to);
 }
@@ -95,11 +96,12 @@ static int add_function(translator *self, const sn_instruction *instruction) {
     int arity = sn_code_arity(code);
     const uint8_t *operands = instruction->operands;
     bool on_reals = sn_dtype_is_real(sn_formula_dtype(self->formula, operands[arity - 1]));
-    sn_map map = (on_reals ? self->routines->real_maps : self->routines->integer_maps)[code];
-    if (map == NULL || (!on_reals && (code == SN_CODE_DIV || code == SN_CODE_FMOD))) {
+    sn_vector_loop loop =
+        (on_reals ? self->routines->real_loops : self->routines->integer_loops)[code];
+    if (loop == NULL || (!on_reals && (code == SN_CODE_DIV || code == SN_CODE_FMOD))) {
         return -1;
     }
-    int slot = add_call(self, map, self->slots[operands[0]], self->slots[operands[arity > 1]],
+    int slot = add_call(self, loop, self->slots[operands[0]], self->slots[operands[arity > 1]],
                         self->slots[operands[arity - 1]]);
     return on_reals ? slot : confine(self, slot, instruction->dtype);
 }
@@ -125,7 +127,7 @@ static int add_instruction(translator *self, const sn_instruction *instruction) 
 }
 
 /* Finds the inputs, the widest element and each register's last reader. */
-static void survey(translator *self) {
+static void scan_formula(translator *self) {
     sn_pointwise_program *program = self->program;
     add_slot(self);
     program->widest = sizeof(float);
@@ -152,7 +154,7 @@ static void write_output(translator *self, int slot, snug_dtype dtype) {
         program->calls[last].result = 0;
         return;
     }
-    program->calls[program->call_count++] = (sn_map_call){
+    program->calls[program->call_count++] = (sn_loop_call){
         self->routines->narrower(dtype), 0, {(uint8_t)slot, (uint8_t)slot, (uint8_t)slot}};
 }
 
@@ -165,7 +167,7 @@ bool sn_pointwise_translate(const sn_routines *routines, const sn_node *node,
     }
     *program = (sn_pointwise_program){0};
     translator self = {.routines = routines, .formula = &formula, .program = program};
-    survey(&self);
+    scan_formula(&self);
     for (; self.now < formula.count; self.now++) {
         int slot = add_instruction(&self, &formula.instructions[self.now]);
         if (slot < 0) {

@@ -113,9 +113,9 @@ static void reduce_block(const sn_step *step, const sn_tensor *reduced, const fl
     int64_t length = reduced->dims[last];
     bool along_rows = columns == 1 && reduced->strides[last] == 1;
     int64_t stretch = along_rows ? length : STRETCH_ROWS;
-    sn_cursor line = sn_cursor_at(reduced->dims, last, 0);
-    for (int64_t done = 0; done < count; done += length, sn_cursor_advance(&line)) {
-        const float *start = input + sn_cursor_offset(&line, reduced->strides);
+    sn_cpu_cursor line = sn_cpu_cursor_at(reduced->dims, last, 0);
+    for (int64_t done = 0; done < count; done += length, sn_cpu_cursor_advance(&line)) {
+        const float *start = input + sn_cpu_cursor_offset(&line, reduced->strides);
         for (int64_t at = 0; at < length; at += stretch) {
             float parts[BLOCK_COLUMNS];
             if (along_rows) {
@@ -183,9 +183,9 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
     const float *input = sn_input_address(job->frame, job->step, 0);
     float *output = sn_address(job->frame, &job->step->outputs[0]);
     int last = state->input.rank - 1;
-    sn_cursor cursor = sn_cursor_at(state->tasks, last + 1, begin);
-    for (int64_t index = begin; index < end; index++, sn_cursor_advance(&cursor)) {
-        sn_cursor corner = cursor;
+    sn_cpu_cursor cursor = sn_cpu_cursor_at(state->tasks, last + 1, begin);
+    for (int64_t index = begin; index < end; index++, sn_cpu_cursor_advance(&cursor)) {
+        sn_cpu_cursor corner = cursor;
         corner.at[last] *= state->columns;
         int64_t columns = SN_MIN(state->columns, state->input.dims[last] - corner.at[last]);
         double totals[BLOCK_COLUMNS];
@@ -193,9 +193,10 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
             join_bands(job, corner.at[last], columns, totals);
         } else {
             reduce_block(job->step, &state->reduced,
-                         input + sn_cursor_offset(&corner, state->input.strides), columns, totals);
+                         input + sn_cpu_cursor_offset(&corner, state->input.strides), columns,
+                         totals);
         }
-        float *results = output + sn_cursor_offset(&corner, state->output.strides);
+        float *results = output + sn_cpu_cursor_offset(&corner, state->output.strides);
         for (int64_t column = 0; column < columns; column++) {
             results[column * state->output.strides[last]] = (float)finish(state, totals[column]);
         }

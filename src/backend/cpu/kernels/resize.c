@@ -7,16 +7,16 @@
 #include "ops/resize/elements.h"
 
 /* The input positions that one output position reads. */
-typedef struct span {
+typedef struct tap_range {
     int64_t first;
     int64_t count;
-} span;
+} tap_range;
 
 typedef struct filter {
     int64_t size;   /* output positions */
-    int64_t widest; /* span */
+    int64_t widest; /* of the ranges */
     int64_t input_step, output_step;
-    span *spans;
+    tap_range *spans;
     float *weights; /* `widest` for each position */
 } filter;
 
@@ -37,11 +37,11 @@ static int64_t within(int64_t position, int64_t size) {
 }
 
 /* Taps beyond an edge read the edge, so their weights go to it. */
-static span weigh(const sn_resizing *resizing, int axis, int64_t index, float *weights) {
+static tap_range weigh(const sn_resizing *resizing, int axis, int64_t index, float *weights) {
     int64_t size = resizing->axes[axis].input;
     sn_resize_taps taps = sn_resize_taps_of(resizing, axis, index);
     int64_t first = within(taps.first, size);
-    span result = {first, within(taps.last, size) - first + 1};
+    tap_range result = {first, within(taps.last, size) - first + 1};
     double total = 0;
     for (; weights != NULL && taps.tap <= taps.last; taps.tap++) {
         double weight = sn_resize_weight(resizing, &taps);
@@ -65,10 +65,10 @@ static snug_status make_filter(const sn_step *step, const sn_resizing *resizing,
         made->output_step = step->outputs[0].tensor.strides[axis];
     }
     for (int64_t index = 0; index < made->size && blends; index++) {
-        span taps = weigh(resizing, axis, index, NULL);
+        tap_range taps = weigh(resizing, axis, index, NULL);
         made->widest = SN_MAX(made->widest, taps.count);
     }
-    made->spans = sn_alloc((size_t)made->size, sizeof(span));
+    made->spans = sn_alloc((size_t)made->size, sizeof(tap_range));
     made->weights = sn_alloc((size_t)made->size, (size_t)made->widest * sizeof(float));
     if (made->spans == NULL || made->weights == NULL) {
         return sn_fail_host_memory();
@@ -79,7 +79,7 @@ static snug_status make_filter(const sn_step *step, const sn_resizing *resizing,
             made->spans[index] = weigh(resizing, axis, index, weights);
         } else {
             made->spans[index] =
-                (span){axis >= 0 ? sn_resize_nearest(&resizing->axes[axis], index) : 0, 1};
+                (tap_range){axis >= 0 ? sn_resize_nearest(&resizing->axes[axis], index) : 0, 1};
             weights[0] = 1;
         }
     }
@@ -164,7 +164,7 @@ static void filter_line(const sn_step *step, float *line, const float *input) {
     const filter *x = &state->x;
     bool vectors = state->channel_step == 1 && state->channels >= 4;
     for (int64_t index = 0; index < x->size; index++, line += state->channels) {
-        span taps = x->spans[index];
+        tap_range taps = x->spans[index];
         const float *weights = x->weights + index * x->widest;
         const float *first = input + taps.first * x->input_step;
         if (vectors) {
@@ -190,7 +190,7 @@ typedef struct window {
 } window;
 
 /* There is room for two spans, so lines move back to the start only now and then. */
-static const float *cover(const sn_step *step, window *held, const float *plane, span taps) {
+static const float *cover(const sn_step *step, window *held, const float *plane, tap_range taps) {
     const resize_step *state = step->state;
     int64_t length = state->x.size * state->channels;
     if (taps.first < held->first || taps.first >= held->end) {
@@ -215,16 +215,17 @@ static void resize_lines(const void *context, int64_t begin, int64_t end, int wo
     float *output = sn_address(job->frame, &job->step->outputs[0]);
     int64_t length = state->x.size * state->channels;
     window held = {.lines = sn_cpu_share(job->frame, job->step, state->ring, worker)};
-    sn_cursor plane = sn_cursor_at(state->planes[0].dims, state->planes[0].rank, begin / y->size);
+    sn_cpu_cursor plane =
+        sn_cpu_cursor_at(state->planes[0].dims, state->planes[0].rank, begin / y->size);
     for (int64_t index = begin, at = begin % y->size; index < end; index++, at++) {
         if (at == y->size) {
             at = held.first = held.end = 0;
-            sn_cursor_advance(&plane);
+            sn_cpu_cursor_advance(&plane);
         }
-        const float *from = input + sn_cursor_offset(&plane, state->planes[1].strides);
+        const float *from = input + sn_cpu_cursor_offset(&plane, state->planes[1].strides);
         float *to =
-            output + sn_cursor_offset(&plane, state->planes[0].strides) + at * y->output_step;
-        span taps = y->spans[at];
+            output + sn_cpu_cursor_offset(&plane, state->planes[0].strides) + at * y->output_step;
+        tap_range taps = y->spans[at];
         if (y->widest > 1) {
             sn_cpu_routines(job->step)->blend(to, cover(job->step, &held, from, taps), length,
                                               y->weights + at * y->widest, taps.count, length);

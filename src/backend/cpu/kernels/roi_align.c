@@ -81,9 +81,9 @@ static void pool_bins(const void *context, int64_t begin, int64_t end, int worke
     (void)worker;
     const pooling *job = context;
     const sn_tensor bins = sn_tensor_pick_axes(&job->output, ~(1u << 1));
-    sn_cursor cursor = sn_cursor_at(bins.dims, bins.rank, begin);
-    for (int64_t bin = begin; bin < end; bin++, sn_cursor_advance(&cursor)) {
-        pool_bin(job, cursor.at, (float *)bins.data + sn_cursor_offset(&cursor, bins.strides));
+    sn_cpu_cursor cursor = sn_cpu_cursor_at(bins.dims, bins.rank, begin);
+    for (int64_t bin = begin; bin < end; bin++, sn_cpu_cursor_advance(&cursor)) {
+        pool_bin(job, cursor.at, (float *)bins.data + sn_cpu_cursor_offset(&cursor, bins.strides));
     }
 }
 

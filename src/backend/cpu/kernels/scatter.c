@@ -9,8 +9,8 @@ static void move_runs(const void *context, int64_t begin, int64_t end, int worke
     const sn_tensor *updates = &args->updates;
     int inner = updates->rank - 1;
     int64_t size = (int64_t)snug_dtype_size(updates->dtype);
-    sn_cursor cursor = sn_cursor_at(updates->dims, inner, begin);
-    for (int64_t run = begin; run < end; run++, sn_cursor_advance(&cursor)) {
+    sn_cpu_cursor cursor = sn_cpu_cursor_at(updates->dims, inner, begin);
+    for (int64_t run = begin; run < end; run++, sn_cpu_cursor_advance(&cursor)) {
         int64_t to = 0;
         if (sn_scatter_wins(args, cursor.at, &to)) {
             memcpy((char *)args->output.tensor.data + to * size,

@@ -1,7 +1,7 @@
 /* Planning and running Winograd's convolution, a block of tiles at a time.
  *
  * Each of the 36 points of a tile has a plane of inputs, one of weights and one of sums. */
-#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/gemm.h"
 
 #define SIDE SN_WINOGRAD_INPUTS
 #define OUTPUTS SN_WINOGRAD_OUTPUTS
@@ -9,7 +9,7 @@
 #define TAPS 9
 #define PLANES_PER_TAP (PLANES / TAPS)
 
-#define MOST_BLOCK_TILES 54
+#define MOST_BLOCK_PATCHES 54
 #define BLOCK_WEIGHTS 1024 /* floats in a plane */
 
 /* With fewer channels on either side, the transforms cost more than they save. */
@@ -20,11 +20,11 @@
 #define WEIGHT_CYCLES 10.0
 #define OUTPUT_CYCLES 16.0
 
-static int64_t tiles_along(int64_t size, int64_t dilation) {
+static int64_t patches_along(int64_t size, int64_t dilation) {
     return SN_MIN(size, dilation) * sn_divide_up(sn_divide_up(size, dilation), OUTPUTS);
 }
 
-static int64_t tile_start(int64_t index, int64_t size, int64_t dilation) {
+static int64_t patch_start(int64_t index, int64_t size, int64_t dilation) {
     int64_t grids = SN_MIN(size, dilation);
     return index % grids + index / grids * OUTPUTS * dilation;
 }
@@ -35,42 +35,42 @@ static int64_t plane_size(int64_t floats) {
 }
 
 static int64_t input_plane(const sn_winograd_step *plan) {
-    return plane_size(plan->block_tiles * plan->block_channels);
+    return plane_size(plan->block_patches * plan->block_channels);
 }
 
-static double task_cycles(const sn_step *step, int64_t tiles, int64_t panels) {
-    const sn_product_kernel *kernel = step->kernel->state;
+static double task_cycles(const sn_step *step, int64_t patches, int64_t panels) {
+    const sn_gemm_kernel *kernel = step->kernel->state;
     double channels = (double)kernel->channels;
     double columns = (double)(panels * kernel->panels.width);
-    double blocks = (double)sn_divide_up(tiles, MOST_BLOCK_TILES);
-    double rows = (double)SN_MAX(tiles, 4); /* fewer wait for their own sums */
+    double blocks = (double)sn_divide_up(patches, MOST_BLOCK_PATCHES);
+    double rows = (double)SN_MAX(patches, 4); /* fewer wait for their own sums */
     return rows * PLANES * channels * columns / 14 + blocks * channels * columns * WEIGHT_CYCLES +
-           (double)tiles * (channels * INPUT_CYCLES + columns * OUTPUT_CYCLES);
+           (double)patches * (channels * INPUT_CYCLES + columns * OUTPUT_CYCLES);
 }
 
-static bool applies(const sn_product_kernel *kernel, const sn_layer_images *images) {
+static bool applies(const sn_gemm_kernel *kernel, const sn_layer_images *images) {
     return images->y.kernel == 3 && images->x.kernel == 3 && images->y.stride == 1 &&
            images->x.stride == 1 && kernel->groups == 1 &&
            SN_MIN(kernel->channels, kernel->panels.columns) >= LEAST_CHANNELS;
 }
 
 snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *plan) {
-    const sn_product_kernel *kernel = step->kernel->state;
+    const sn_gemm_kernel *kernel = step->kernel->state;
     plan->images = sn_layer_view(step);
     if (!applies(kernel, &plan->images) || step->node->quantised) {
         return SNUG_OK;
     }
-    plan->tiles[0] = plan->images.output.count;
-    plan->tiles[1] = tiles_along(plan->images.output.height, plan->images.y.dilation);
-    plan->tiles[2] = tiles_along(plan->images.output.width, plan->images.x.dilation);
-    int64_t tiles = sn_dims_product(plan->tiles, 3);
-    plan->grid = sn_layer_choose_grid(step, tiles, kernel->panels.count, task_cycles);
+    plan->patches[0] = plan->images.output.count;
+    plan->patches[1] = patches_along(plan->images.output.height, plan->images.y.dilation);
+    plan->patches[2] = patches_along(plan->images.output.width, plan->images.x.dilation);
+    int64_t patches = sn_dims_product(plan->patches, 3);
+    plan->grid = sn_layer_choose_grid(step, patches, kernel->panels.count, task_cycles);
     if (plan->grid.task_cycles >= cycles) {
         return SNUG_OK;
     }
-    int64_t share = sn_divide_up(tiles, plan->grid.row_parts);
-    plan->blocks = sn_divide_up(share, MOST_BLOCK_TILES);
-    plan->block_tiles = sn_divide_up(share, plan->blocks);
+    int64_t share = sn_divide_up(patches, plan->grid.row_parts);
+    plan->blocks = sn_divide_up(share, MOST_BLOCK_PATCHES);
+    plan->block_patches = sn_divide_up(share, plan->blocks);
     plan->spans = SN_MAX(1, kernel->panels.count / plan->grid.column_parts);
     int64_t parts =
         sn_divide_up(kernel->channels, SN_MAX(64, BLOCK_WEIGHTS / kernel->panels.width));
@@ -82,7 +82,7 @@ snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *pla
     SN_TRY(sn_cpu_add_workspace(step, workers, parts * input_plane(plan), point, &plan->inputs));
     SN_TRY(sn_cpu_add_workspace(step, workers, plane_size(plan->block_channels * width),
                                 point / SIDE, &plan->weights));
-    return sn_cpu_add_workspace(step, workers, plane_size(plan->block_tiles * width), point,
+    return sn_cpu_add_workspace(step, workers, plane_size(plan->block_patches * width), point,
                                 &plan->sums);
 }
 
@@ -91,23 +91,23 @@ typedef struct corner {
     int64_t image, y, x;
 } corner;
 
-typedef struct task {
+typedef struct winograd_task {
     const sn_routines *routines;
-    const sn_product_kernel *kernel;
+    const sn_gemm_kernel *kernel;
     const sn_winograd_step *plan;
-    sn_product_addresses addresses;
+    sn_gemm_addresses addresses;
     sn_activation activation;
     float *inputs, *weights, *sums;
-    int64_t tile_count; /* of the current block */
-    corner corners[MOST_BLOCK_TILES];
-    const float *input_rows[MOST_BLOCK_TILES];
-    float *sum_rows[MOST_BLOCK_TILES];
-} task;
+    int64_t patch_count; /* of the current block */
+    corner corners[MOST_BLOCK_PATCHES];
+    const float *input_rows[MOST_BLOCK_PATCHES];
+    float *sum_rows[MOST_BLOCK_PATCHES];
+} winograd_task;
 
-static void transform_input(const task *work, int64_t tile) {
+static void transform_input(const winograd_task *work, int64_t patch) {
     const sn_winograd_step *plan = work->plan;
     const sn_image_view *source = &plan->images.source;
-    corner at = work->corners[tile];
+    corner at = work->corners[patch];
     const float *image = work->addresses.source + at.image * source->image;
     const float *pixels[PLANES];
     for (int row = 0; row < SIDE; row++) {
@@ -120,7 +120,7 @@ static void transform_input(const task *work, int64_t tile) {
         }
     }
     int64_t plane = input_plane(plan);
-    float *planes = work->inputs + tile * plan->block_channels;
+    float *planes = work->inputs + patch * plan->block_channels;
     for (int64_t first = 0; first < source->channels; first += plan->block_channels) {
         work->routines->winograd_input(planes, plane, pixels, first,
                                        SN_MIN(plan->block_channels, source->channels - first));
@@ -130,21 +130,21 @@ static void transform_input(const task *work, int64_t tile) {
 
 /* Weights are transformed a row of planes at a time, which fits the first cache. Each plane
  * fetches a part of the next block of them. */
-static void multiply_panel(const task *work, int64_t panel) {
+static void multiply_panel(const winograd_task *work, int64_t panel) {
     const sn_winograd_step *plan = work->plan;
     const sn_panels *panels = &work->kernel->panels;
     int64_t channels = work->kernel->channels;
     int64_t width = sn_panel_width(panels, panel);
     int64_t tap = channels * width;
     int64_t weight_plane = plane_size(plan->block_channels * panels->width);
-    int64_t sum_plane = plane_size(plan->block_tiles * panels->width);
+    int64_t sum_plane = plane_size(plan->block_patches * panels->width);
     const float *taps = work->addresses.weights + panel * panels->width * channels * TAPS;
-    sn_block block = {
+    sn_gemm_block block = {
         .sources = work->input_rows,
         .taps = 1,
         .ahead_parts = PLANES_PER_TAP,
         .outputs = work->sum_rows,
-        .rows = work->tile_count,
+        .rows = work->patch_count,
         .columns = width,
     };
     for (int64_t first = 0; first < channels; first += plan->block_channels) {
@@ -167,12 +167,12 @@ static void multiply_panel(const task *work, int64_t panel) {
     }
 }
 
-static void finish_panel(const task *work, int64_t panel) {
+static void finish_panel(const winograd_task *work, int64_t panel) {
     const sn_winograd_step *plan = work->plan;
     const sn_panels *panels = &work->kernel->panels;
     int64_t column = panel * panels->width;
-    sn_winograd_tile tile = {
-        .plane = plane_size(plan->block_tiles * panels->width),
+    sn_winograd_patch patch = {
+        .plane = plane_size(plan->block_patches * panels->width),
         .bias = work->addresses.bias + column,
         .columns = sn_panel_columns(panels, panel),
         .addend_row = plan->images.residual.row * plan->images.y.dilation,
@@ -181,52 +181,52 @@ static void finish_panel(const task *work, int64_t panel) {
         .output_pixel = plan->images.output.pixel * plan->images.x.dilation,
         .activation = work->activation,
     };
-    for (int64_t index = 0; index < work->tile_count; index++) {
+    for (int64_t index = 0; index < work->patch_count; index++) {
         corner at = work->corners[index];
-        tile.height = SN_MIN(
+        patch.height = SN_MIN(
             OUTPUTS, sn_divide_up(plan->images.output.height - at.y, plan->images.y.dilation));
-        tile.width = SN_MIN(
+        patch.width = SN_MIN(
             OUTPUTS, sn_divide_up(plan->images.output.width - at.x, plan->images.x.dilation));
-        if (tile.height <= 0 || tile.width <= 0) {
+        if (patch.height <= 0 || patch.width <= 0) {
             continue;
         }
-        tile.planes = work->sum_rows[index];
-        tile.output = work->addresses.output +
-                      sn_pixel_offset(&plan->images.output, at.image, at.y, at.x) + column;
+        patch.planes = work->sum_rows[index];
+        patch.output = work->addresses.output +
+                       sn_pixel_offset(&plan->images.output, at.image, at.y, at.x) + column;
         if (work->addresses.residual != NULL) {
-            tile.addend = work->addresses.residual +
-                          sn_pixel_offset(&plan->images.residual, at.image, at.y, at.x) + column;
+            patch.addend = work->addresses.residual +
+                           sn_pixel_offset(&plan->images.residual, at.image, at.y, at.x) + column;
         }
-        work->routines->winograd_output(&tile);
+        work->routines->winograd_output(&patch);
     }
 }
 
-static void enter_block(task *work, int64_t first, int64_t count) {
+static void enter_block(winograd_task *work, int64_t first, int64_t count) {
     const sn_winograd_step *plan = work->plan;
-    sn_cursor cursor = sn_cursor_at(plan->tiles, 3, first);
-    work->tile_count = count;
-    for (int64_t tile = 0; tile < count; tile++, sn_cursor_advance(&cursor)) {
-        work->corners[tile] = (corner){
+    sn_cpu_cursor cursor = sn_cpu_cursor_at(plan->patches, 3, first);
+    work->patch_count = count;
+    for (int64_t patch = 0; patch < count; patch++, sn_cpu_cursor_advance(&cursor)) {
+        work->corners[patch] = (corner){
             cursor.at[0],
-            tile_start(cursor.at[1], plan->images.output.height, plan->images.y.dilation),
-            tile_start(cursor.at[2], plan->images.output.width, plan->images.x.dilation),
+            patch_start(cursor.at[1], plan->images.output.height, plan->images.y.dilation),
+            patch_start(cursor.at[2], plan->images.output.width, plan->images.x.dilation),
         };
-        work->input_rows[tile] = work->inputs + tile * plan->block_channels;
-        work->sum_rows[tile] = work->sums + tile * work->kernel->panels.width;
-        transform_input(work, tile);
+        work->input_rows[patch] = work->inputs + patch * plan->block_channels;
+        work->sum_rows[patch] = work->sums + patch * work->kernel->panels.width;
+        transform_input(work, patch);
     }
 }
 
 static void run_tasks(const void *context, sn_cpu_queue *queue, int worker) {
     const sn_cpu_job *job = context;
-    const sn_product_step *product = job->step->state;
-    const sn_winograd_step *plan = &product->winograd;
-    task work = {
+    const sn_gemm_step *gemm = job->step->state;
+    const sn_winograd_step *plan = &gemm->winograd;
+    winograd_task work = {
         .routines = sn_cpu_routines(job->step),
         .kernel = job->step->kernel->state,
         .plan = plan,
-        .addresses = sn_product_bind(job),
-        .activation = product->activation,
+        .addresses = sn_gemm_bind(job),
+        .activation = gemm->activation,
         .inputs = sn_cpu_share(job->frame, job->step, plan->inputs, worker),
         .weights = sn_cpu_share(job->frame, job->step, plan->weights, worker),
         .sums = sn_cpu_share(job->frame, job->step, plan->sums, worker),
@@ -235,14 +235,14 @@ static void run_tasks(const void *context, sn_cpu_queue *queue, int worker) {
     for (int64_t piece = 0; sn_cpu_take(queue, &piece);) {
         int64_t block = piece / plan->spans;
         int64_t index = block / plan->blocks;
-        sn_span tiles =
-            sn_span_part(sn_grid_rows(&plan->grid, index), plan->blocks, block % plan->blocks);
-        if (tiles.first != entered) {
-            enter_block(&work, tiles.first, tiles.end - tiles.first);
-            entered = tiles.first;
+        sn_index_range patches = sn_index_range_part(sn_grid_rows(&plan->grid, index), plan->blocks,
+                                                     block % plan->blocks);
+        if (patches.first != entered) {
+            enter_block(&work, patches.first, patches.end - patches.first);
+            entered = patches.first;
         }
-        sn_span panels =
-            sn_span_part(sn_grid_columns(&plan->grid, index), plan->spans, piece % plan->spans);
+        sn_index_range panels = sn_index_range_part(sn_grid_columns(&plan->grid, index),
+                                                    plan->spans, piece % plan->spans);
         for (int64_t panel = panels.first; panel < panels.end; panel++) {
             multiply_panel(&work, panel);
             finish_panel(&work, panel);
@@ -251,6 +251,6 @@ static void run_tasks(const void *context, sn_cpu_queue *queue, int worker) {
 }
 
 void sn_winograd_launch(const sn_step *step, const sn_frame *frame) {
-    const sn_winograd_step *plan = &((const sn_product_step *)step->state)->winograd;
+    const sn_winograd_step *plan = &((const sn_gemm_step *)step->state)->winograd;
     sn_grid_run(&plan->grid, plan->blocks * plan->spans, run_tasks, step, frame);
 }

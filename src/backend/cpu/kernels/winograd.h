@@ -2,7 +2,7 @@
  * multiplications for each pair of channels instead of 144.
  *
  * The transformed weights would be four times as large. So they are made anew in each run, a
- * cached block at a time, from the panels that the direct product reads. That also leaves the
+ * cached block at a time, from the panels that the direct GEMM reads. That also leaves the
  * choice between the two methods to each plan. */
 #pragma once
 
@@ -10,16 +10,16 @@
 
 typedef struct sn_winograd_step {
     sn_layer_images images;
-    int64_t tiles[3]; /* images, down and across; a dilation interleaves that many grids */
-    int64_t block_tiles;
+    int64_t patches[3]; /* images, down and across; a dilation interleaves that many grids */
+    int64_t block_patches;
     int64_t block_channels;
     sn_grid grid;
-    int64_t blocks, spans; /* as in sn_product_step */
+    int64_t blocks, spans; /* as in sn_gemm_step */
     sn_share inputs, weights, sums;
 } sn_winograd_step;
 
-/* Plans a step of the product kernel if this method applies and takes fewer than `cycles` on its
- * slowest thread. Otherwise leaves block_tiles at zero. */
+/* Plans a step of the GEMM kernel if this method applies and takes fewer than `cycles` on its
+ * slowest thread. Otherwise leaves block_patches at zero. */
 SNUG_MUST_CHECK snug_status sn_winograd_plan(sn_step *step, double cycles, sn_winograd_step *plan);
 
 void sn_winograd_launch(const sn_step *step, const sn_frame *frame);

@@ -1,5 +1,5 @@
 /* A row of a depthwise convolution, for a run of pixels and one vector of channels at a time. */
-#include "backend/cpu/vector/lanes.h"
+#include "backend/cpu/vector/vector_types.h"
 
 /* With a row of the widest unrolled kernel and one input, the sums fit 16 registers. */
 #define RUN 7
@@ -16,8 +16,8 @@ typedef struct run {
 /* Each input is loaded once, and added to every sum whose window holds it. */
 SN_INLINE void add_unrolled_row(const sn_depthwise_row *row, const float *source, int64_t left,
                                 const float *weights, int64_t lanes, int width, int stride,
-                                bool inside, sn_lanes *sums) {
-    sn_lanes taps[WIDEST_KERNEL];
+                                bool inside, sn_floats *sums) {
+    sn_floats taps[WIDEST_KERNEL];
     SN_UNROLL for (int k = 0; k < width; k++) {
         taps[k] = sn_load(weights + k * SN_LANES);
     }
@@ -27,7 +27,7 @@ SN_INLINE void add_unrolled_row(const sn_depthwise_row *row, const float *source
         if (!inside && (uint64_t)(left + column) >= (uint64_t)row->width) {
             continue;
         }
-        sn_lanes input = sn_load_part(source + at, lanes);
+        sn_floats input = sn_load_part(source + at, lanes);
         SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
             int k = column - pixel * stride;
             if (k >= 0 && k < width) {
@@ -38,9 +38,9 @@ SN_INLINE void add_unrolled_row(const sn_depthwise_row *row, const float *source
 }
 
 SN_INLINE void add_any_row(const sn_depthwise_row *row, const float *source, int64_t left,
-                           const float *weights, int64_t lanes, sn_lanes *sums) {
+                           const float *weights, int64_t lanes, sn_floats *sums) {
     for (int64_t k = 0; k < row->kernel_width; k++) {
-        sn_lanes tap = sn_load(weights + k * SN_LANES);
+        sn_floats tap = sn_load(weights + k * SN_LANES);
         SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
             int64_t column = left + pixel * row->stride + k * row->column_dilation;
             if ((uint64_t)column < (uint64_t)row->width) {
@@ -51,13 +51,13 @@ SN_INLINE void add_any_row(const sn_depthwise_row *row, const float *source, int
 }
 
 SN_INLINE void store_run(const sn_depthwise_row *row, const run *part, int64_t channel,
-                         int64_t lanes, const sn_lanes *sums) {
+                         int64_t lanes, const sn_floats *sums) {
     int64_t step = row->output_pixel;
     float *output = row->output + part->first_pixel * step + channel;
     const float *addend = row->addend;
     SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
         if (pixel < part->pixels) {
-            sn_lanes sum = sums[pixel];
+            sn_floats sum = sums[pixel];
             if (addend != NULL) {
                 int64_t at = (part->first_pixel + pixel) * row->addend_pixel + channel;
                 sum += sn_load_part(addend + at, lanes);
@@ -70,7 +70,7 @@ SN_INLINE void store_run(const sn_depthwise_row *row, const run *part, int64_t c
 /* A width of zero stands for any window. */
 SN_INLINE void add_window(const sn_depthwise_row *row, const run *part, int64_t channel,
                           const float *weights, int64_t lanes, int width, int stride, bool inside,
-                          sn_lanes *sums) {
+                          sn_floats *sums) {
     for (int64_t k = part->first_tap_row; k < part->end_tap_row; k++) {
         const float *source =
             row->source + (row->top + k * row->row_dilation) * row->source_row + channel;
@@ -83,7 +83,7 @@ SN_INLINE void add_window(const sn_depthwise_row *row, const run *part, int64_t 
     }
 }
 
-SN_INLINE void pass_sums_on(int32_t group_channels, sn_lanes *sums) {
+SN_INLINE void pass_sums_on(int32_t group_channels, sn_floats *sums) {
     sn_lane_mask lane = sn_lane_numbers();
     sn_lane_mask from = (lane & -group_channels) | ((lane - 1) & (group_channels - 1));
     SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
@@ -95,7 +95,7 @@ SN_INLINE void convolve_vector(const sn_depthwise_row *row, const run *part, int
                                int64_t lanes, int width, int stride, bool inside, int64_t passes) {
     int64_t taps = row->kernel_height * (width > 0 ? width : row->kernel_width);
     const float *weights = row->weights + channel * (1 + passes * taps);
-    sn_lanes sums[RUN];
+    sn_floats sums[RUN];
     SN_UNROLL for (int pixel = 0; pixel < RUN; pixel++) {
         sums[pixel] = sn_load(weights);
     }

@@ -2,7 +2,7 @@
  * vector code. Relative errors stay below 1e-6, and NaN and the infinities give what libm gives. */
 #pragma once
 
-#include "backend/cpu/vector/lanes.h"
+#include "backend/cpu/vector/vector_types.h"
 #include "ops/element.h"
 
 /* ln 2 in two parts, the first so short that its product with an exponent is exact. */

@@ -7,7 +7,7 @@
 #include "ops/elementwise/scalar.h"
 #include "ops/reduce/reduce.h"
 
-/* A tile of a product keeps this many rows in registers. */
+/* A tile of a GEMM keeps this many rows in registers. */
 #define SN_TILE_ROWS 6
 
 /* No instruction set has more floats in a vector. */
@@ -37,7 +37,7 @@ static inline sn_clamp sn_activation_clamp(const sn_activation *activation) {
  *         the sum over tap and k of sources[tap * pitch + row][offset + k] * weights[tap][k][j])
  *
  * A row of the panel, and the bias, are `columns` long, rounded up to whole vectors. */
-typedef struct sn_block {
+typedef struct sn_gemm_block {
     const float *const *sources;
     int64_t pitch;
     int64_t offset;
@@ -55,7 +55,7 @@ typedef struct sn_block {
     int64_t rows;
     int64_t columns;       /* at most sn_routines.panel_columns */
     const sn_clamp *clamp; /* may be NULL */
-} sn_block;
+} sn_gemm_block;
 
 /* One output row of a depthwise convolution over channels-last pixels. For each vector of
  * channels, the weights hold the bias and then every tap.
@@ -87,7 +87,7 @@ typedef struct sn_depthwise_row {
 
 /* The 36 sums of a tile, for one panel, and where its outputs go. The sums and the bias are
  * padded to whole vectors. */
-typedef struct sn_winograd_tile {
+typedef struct sn_winograd_patch {
     const float *planes;
     int64_t plane;
     const float *bias;
@@ -97,7 +97,7 @@ typedef struct sn_winograd_tile {
     float *output;
     int64_t output_row, output_pixel;
     sn_activation activation;
-} sn_winograd_tile;
+} sn_winograd_patch;
 
 /* A rectangle of pixels whose channels are contiguous. */
 typedef struct sn_patch {
@@ -108,7 +108,8 @@ typedef struct sn_patch {
 } sn_patch;
 
 /* Element by element. The result may be an operand; unused operands are not read. */
-typedef void (*sn_map)(void *result, const void *a, const void *b, const void *c, int64_t count);
+typedef void (*sn_vector_loop)(void *result, const void *a, const void *b, const void *c,
+                               int64_t count);
 
 typedef struct sn_moments {
     float mean;
@@ -122,7 +123,7 @@ typedef struct sn_routines {
     int64_t panel_columns;
     bool has_fma;
 
-    void (*multiply)(const sn_block *block);
+    void (*multiply)(const sn_gemm_block *block);
     void (*depthwise)(const sn_depthwise_row *row);
     void (*activate)(const sn_activation *activation, float *data, int64_t count);
 
@@ -133,17 +134,17 @@ typedef struct sn_routines {
                            int64_t count);
     void (*winograd_weights)(float *planes, int64_t plane, int row, const float *taps, int64_t tap,
                              int64_t count);
-    void (*winograd_output)(const sn_winograd_tile *tile);
+    void (*winograd_output)(const sn_winograd_patch *patch);
 
     /* By sn_code, over floats and over int64_t; NULL where the code has no such form. The result
      * of a comparison and the condition of SELECT are int64_t. CAST converts to the other kind. */
-    const sn_map *real_maps;
-    const sn_map *integer_maps;
+    const sn_vector_loop *real_loops;
+    const sn_vector_loop *integer_loops;
 
     /* Between a dtype and the kind that holds it, as ops/elementwise/formula.h says. NULL for
      * float64 and uint64. */
-    sn_map (*widener)(snug_dtype dtype);
-    sn_map (*narrower)(snug_dtype dtype);
+    sn_vector_loop (*widener)(snug_dtype dtype);
+    sn_vector_loop (*narrower)(snug_dtype dtype);
 
     /* softmax(scale * input + mask); the mask may be NULL. */
     void (*softmax)(float *output, const float *input, int64_t count, float scale,

@@ -7,23 +7,23 @@
 /* Totals that are kept at once, so that none waits for its own last addition. */
 #define PATCH_VECTORS 4
 
-SN_INLINE sn_lanes identity(sn_reduce_kind kind) {
+SN_INLINE sn_floats identity(sn_reduce_kind kind) {
     return sn_splat(kind == SN_REDUCE_MAX ? -INFINITY : kind == SN_REDUCE_MIN ? INFINITY : 0);
 }
 
 /* A lane with all bits set is a NaN. */
-SN_INLINE sn_lanes or_nan(sn_lanes result, sn_lanes value) {
-    return (sn_lanes)((sn_lane_mask)result | (value != value)); /* NOLINT: finds NaN */
+SN_INLINE sn_floats or_nan(sn_floats result, sn_floats value) {
+    return (sn_floats)((sn_lane_mask)result | (value != value)); /* NOLINT: finds NaN */
 }
 
-SN_INLINE sn_lanes combine(sn_reduce_kind kind, sn_lanes total, sn_lanes value) {
+SN_INLINE sn_floats combine(sn_reduce_kind kind, sn_floats total, sn_floats value) {
     switch (kind) {
     case SN_REDUCE_MAX:
         return or_nan(sn_at_least(total, value), value);
     case SN_REDUCE_MIN:
         return or_nan(sn_at_most(total, value), value);
     case SN_REDUCE_L1:
-        return total + (sn_lanes)((sn_lane_mask)value & INT32_MAX);
+        return total + (sn_floats)((sn_lane_mask)value & INT32_MAX);
     case SN_REDUCE_SUM_SQUARE:
         return total + value * value;
     default:
@@ -32,7 +32,7 @@ SN_INLINE sn_lanes combine(sn_reduce_kind kind, sn_lanes total, sn_lanes value) 
 }
 
 /* The first `lanes` lanes, and in the others what leaves a total as it is. */
-SN_INLINE sn_lanes padded(sn_reduce_kind kind, sn_lanes value, int64_t lanes) {
+SN_INLINE sn_floats padded(sn_reduce_kind kind, sn_floats value, int64_t lanes) {
     return lanes == SN_LANES ? value : sn_select(sn_first_lanes(lanes), value, identity(kind));
 }
 
@@ -48,7 +48,7 @@ SN_INLINE sn_lanes padded(sn_reduce_kind kind, sn_lanes value, int64_t lanes) {
 #endif
 
 /* Brings the lanes' totals together. */
-SN_INLINE float fold(sn_reduce_kind kind, sn_lanes totals) {
+SN_INLINE float reduce_lanes(sn_reduce_kind kind, sn_floats totals) {
     sn_reduce_kind joining = kind == SN_REDUCE_MAX || kind == SN_REDUCE_MIN ? kind : SN_REDUCE_SUM;
 #if SN_LANES > 8
     totals = combine(joining, totals, SWAPPED(totals, 8));
@@ -62,12 +62,12 @@ SN_INLINE float fold(sn_reduce_kind kind, sn_lanes totals) {
 
 SN_INLINE float reduce_stretch(sn_reduce_kind kind, const float *input, int64_t count,
                                float centre) {
-    sn_lanes totals = identity(kind);
+    sn_floats totals = identity(kind);
     SN_FOR_EACH_VECTOR(count, {
         totals =
             combine(kind, totals, padded(kind, sn_load_part(input + at, lanes) - centre, lanes));
     });
-    return fold(kind, totals);
+    return reduce_lanes(kind, totals);
 }
 
 SN_INLINE double sum_row(sn_reduce_kind kind, const float *input, int64_t count, float centre) {
@@ -96,7 +96,7 @@ float SN_FOR_ISA(sn_reduce_row)(sn_reduce_kind kind, const float *input, int64_t
 /* Channels from `first` on: whole vectors, or with one vector, perhaps fewer `lanes`. */
 SN_INLINE void reduce_channels(sn_reduce_kind kind, float *results, const sn_patch *patch,
                                float factor, int64_t first, int vectors, int64_t lanes) {
-    sn_lanes totals[PATCH_VECTORS];
+    sn_floats totals[PATCH_VECTORS];
     SN_UNROLL for (int v = 0; v < vectors; v++) {
         totals[v] = identity(kind);
     }
@@ -147,7 +147,7 @@ sn_moments SN_FOR_ISA(sn_row_moments)(const float *input, int64_t count, bool ce
 void SN_FOR_ISA(sn_normalize)(float *output, const float *input, int64_t count, float mean,
                               float factor, float shift, const float *scale, const float *bias) {
     SN_FOR_EACH_VECTOR(count, {
-        sn_lanes value = (sn_load_part(input + at, lanes) - mean) * factor;
+        sn_floats value = (sn_load_part(input + at, lanes) - mean) * factor;
         if (scale != NULL) {
             value *= sn_load_part(scale + at, lanes);
         }
@@ -163,15 +163,15 @@ void SN_FOR_ISA(sn_scale_pixels)(float *output, int64_t step, const sn_patch *pa
     for (int64_t pixel = 0; pixel < own.pixels; pixel++, output += step) {
         const float *input = own.start + pixel * own.pixel_step;
         SN_FOR_EACH_VECTOR(own.channels, {
-            sn_lanes value = sn_load_part(input + at, lanes) * sn_load_part(scale + at, lanes) +
-                             sn_load_part(shift + at, lanes);
+            sn_floats value = sn_load_part(input + at, lanes) * sn_load_part(scale + at, lanes) +
+                              sn_load_part(shift + at, lanes);
             sn_store_part(output + at, sn_apply_clamp(value, bounds), lanes);
         });
     }
 }
 
-SN_INLINE sn_lanes exp_lanes(sn_lanes value) {
-    float lanes[SN_LANES] __attribute__((aligned(sizeof(sn_lanes))));
+SN_INLINE sn_floats exp_lanes(sn_floats value) {
+    float lanes[SN_LANES] __attribute__((aligned(sizeof(sn_floats))));
     sn_store(lanes, value);
 #pragma omp simd
     for (int lane = 0; lane < SN_LANES; lane++) {
@@ -184,13 +184,13 @@ SN_INLINE sn_lanes exp_lanes(sn_lanes value) {
 static double sum_exponentials(float *output, const float *input, int64_t count, float largest) {
     double total = 0;
     for (int64_t start = 0; start < count; start += STRETCH) {
-        sn_lanes totals = sn_splat(0);
+        sn_floats totals = sn_splat(0);
         SN_FOR_EACH_VECTOR(SN_MIN(STRETCH, count - start), {
-            sn_lanes term = exp_lanes(sn_load_part(input + start + at, lanes) - largest);
+            sn_floats term = exp_lanes(sn_load_part(input + start + at, lanes) - largest);
             totals += padded(SN_REDUCE_SUM, term, lanes);
             sn_store_part(output + start + at, term, lanes);
         });
-        total += fold(SN_REDUCE_SUM, totals);
+        total += reduce_lanes(SN_REDUCE_SUM, totals);
     }
     return total;
 }
@@ -212,16 +212,16 @@ static double sum_other_exponentials(const float *input, int64_t count, float la
     double others = 0;
     double ties = -1;
     for (int64_t start = 0; start < count; start += STRETCH) {
-        sn_lanes small = sn_splat(0);
-        sn_lanes ones = sn_splat(0);
+        sn_floats small = sn_splat(0);
+        sn_floats ones = sn_splat(0);
         SN_FOR_EACH_VECTOR(SN_MIN(STRETCH, count - start), {
-            sn_lanes below = sn_load_part(input + start + at, lanes) - largest;
-            sn_lanes term = padded(SN_REDUCE_SUM, exp_lanes(below), lanes);
+            sn_floats below = sn_load_part(input + start + at, lanes) - largest;
+            sn_floats term = padded(SN_REDUCE_SUM, exp_lanes(below), lanes);
             small += sn_select(below == 0, sn_splat(0), term);
             ones += padded(SN_REDUCE_SUM, sn_select(below == 0, sn_splat(1), sn_splat(0)), lanes);
         });
-        others += fold(SN_REDUCE_SUM, small);
-        ties += fold(SN_REDUCE_SUM, ones);
+        others += reduce_lanes(SN_REDUCE_SUM, small);
+        ties += reduce_lanes(SN_REDUCE_SUM, ones);
     }
     return others + ties;
 }
@@ -235,7 +235,7 @@ void SN_FOR_ISA(sn_log_softmax)(float *output, const float *input, int64_t count
 void SN_FOR_ISA(sn_blend)(float *output, const float *first, int64_t step, const float *weights,
                           int64_t rows, int64_t count) {
     SN_FOR_EACH_VECTOR(count, {
-        sn_lanes sum = sn_splat(-0.0f);
+        sn_floats sum = sn_splat(-0.0f);
         for (int64_t row = 0; row < rows; row++) {
             if (weights[row] != 0) {
                 sum += sn_load_part(first + row * step + at, lanes) * weights[row];

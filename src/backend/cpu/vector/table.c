@@ -1,5 +1,5 @@
 /* The table of one instruction set's routines. */
-#include "backend/cpu/vector/lanes.h"
+#include "backend/cpu/vector/vector_types.h"
 
 #define QUOTE(name) #name
 #define EXPAND_AND_QUOTE(name) QUOTE(name)
@@ -15,8 +15,8 @@ const sn_routines SN_FOR_ISA(sn_routines) = {
     .winograd_input = SN_FOR_ISA(sn_winograd_input),
     .winograd_weights = SN_FOR_ISA(sn_winograd_weights),
     .winograd_output = SN_FOR_ISA(sn_winograd_output),
-    .real_maps = SN_FOR_ISA(sn_real_maps),
-    .integer_maps = SN_FOR_ISA(sn_integer_maps),
+    .real_loops = SN_FOR_ISA(sn_real_loops),
+    .integer_loops = SN_FOR_ISA(sn_integer_loops),
     .widener = SN_FOR_ISA(sn_widener),
     .narrower = SN_FOR_ISA(sn_narrower),
     .softmax = SN_FOR_ISA(sn_softmax),

@@ -1,0 +1,145 @@
+/* What the attention kernels share. A block takes a tile of the queries of one head through all
+ * tiles of keys, and weighs the values relative to each query's highest score so far. */
+#pragma once
+
+#include "backend/cuda/attention/attention.h"
+#include "backend/cuda/common/vector_types.cuh"
+#include "backend/cuda/common/walk.cuh"
+
+/* Keys in a step, and the most queries in a block. */
+constexpr int attention_tile = 64;
+
+struct Attention {
+    enum Operand {
+        output,
+        queries,
+        keys,
+        values,
+        mask,
+        operands
+    };
+
+    struct Matrix {
+        void *data;
+        int64_t row_stride;
+        int64_t column_stride;
+    } matrices[operands];
+
+    Walk<operands> heads;
+    int block_queries;
+    sn_divisor query_tiles;
+    int query_count;
+    int key_count;
+    int depth; /* of a query or a key */
+    int width; /* of a value */
+    float scale;
+    bool mask_is_float;
+    bool zero_if_hidden;
+
+    Attention(const sn_attend_args &args, int queries_in_block) : block_queries(queries_in_block) {
+        const sn_tensor *all[] = {&args.output, &args.queries, &args.keys, &args.values,
+                                  &args.mask};
+        int last = args.output.rank - 1;
+        for (int i = 0; i < operands; i++) {
+            matrices[i] = {all[i]->data, all[i]->strides[last - 1], all[i]->strides[last]};
+        }
+        for (int axis = last - 2; axis >= 0; axis--) {
+            int64_t steps[operands];
+            for (int i = 0; i < operands; i++) {
+                steps[i] = all[i]->strides[axis];
+            }
+            heads.add(args.output.dims[axis], steps);
+        }
+        query_count = int(args.queries.dims[last - 1]);
+        key_count = int(args.keys.dims[last - 1]);
+        depth = int(args.keys.dims[last]);
+        width = int(args.values.dims[last]);
+        query_tiles = sn_divisor_of(sn_divide_up(query_count, block_queries));
+        scale = float(args.scale);
+        mask_is_float = args.mask.dtype == SNUG_FLOAT32;
+        zero_if_hidden = args.zero_if_hidden;
+    }
+
+    /* What brings a query's weights to a sum of one. */
+    __device__ float share(float total) const {
+        return total == 0 && zero_if_hidden ? 0 : 1 / total;
+    }
+
+    int64_t blocks() const {
+        return heads.items * query_tiles.value;
+    }
+};
+
+/* The head and the queries of one block. */
+template <typename T> struct Head {
+    const Attention &job;
+    int64_t offsets[Attention::operands] = {};
+    int first_query;
+
+    __device__ Head(const Attention &work, uint32_t block) : job(work) {
+        first_query = peel(block, job.query_tiles) * job.block_queries;
+        job.heads.locate(block, offsets);
+    }
+
+    template <typename Element = T>
+    __device__ Element *row(Attention::Operand operand, int index) const {
+        const Attention::Matrix &matrix = job.matrices[operand];
+        return static_cast<Element *>(matrix.data) + offsets[operand] + index * matrix.row_stride;
+    }
+
+    template <typename Element = T>
+    __device__ Element &at(Attention::Operand operand, int index, int column) const {
+        return row<Element>(operand, index)[column * job.matrices[operand].column_stride];
+    }
+
+    __device__ bool has_mask() const {
+        return job.matrices[Attention::mask].data != nullptr;
+    }
+
+    /* Past the last query or key, it is that of the last. */
+    template <typename Element> __device__ float mask_at(int query, int key) const {
+        return float(at<Element>(Attention::mask, min(query, job.query_count - 1),
+                                 min(key, job.key_count - 1)));
+    }
+};
+
+/* One query's softmax so far. */
+struct RunningSoftmax {
+    float highest = -INFINITY;
+    float total = 0; /* of this thread's share of the weights */
+
+    /* While every key is masked, any base will do but an infinite one. */
+    __device__ float base() const {
+        return highest == -INFINITY ? 0 : highest;
+    }
+
+    /* Takes a tile's highest score, and returns the factor by which earlier sums shrink. */
+    __device__ float raise(float score) {
+        float before = highest;
+        highest = fmaxf(highest, score);
+        float decay = exponential(before - base());
+        total *= decay;
+        return decay;
+    }
+
+    __device__ float weigh(float score) {
+        float weight = exponential(score - base());
+        total += weight;
+        return weight;
+    }
+};
+
+/* Over the 2^Bits neighbouring threads that share a query. */
+template <int Bits> __device__ inline float highest_among(float value) {
+    UNROLLED_FOR(bit, Bits) {
+        value = fmaxf(value, __shfl_xor_sync(~0U, value, 1 << bit));
+    }
+    return value;
+}
+
+template <int Bits> __device__ inline float sum_among(float value) {
+    UNROLLED_FOR(bit, Bits) {
+        value += __shfl_xor_sync(~0U, value, 1 << bit);
+    }
+    return value;
+}

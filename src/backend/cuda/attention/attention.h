@@ -1,0 +1,20 @@
+/* Attention that never stores its scores. In the common subset of C and CUDA. */
+#pragma once
+
+#include "ops/linalg/elements.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each agrees with the reference kernel. The mask is in float32 or in the one dtype of the rest.
+ * The output and every axis have fewer than SN_CUDA_MAX_ITEMS / 2 elements. */
+snug_status sn_cuda_attend_plainly(snug_stream stream, const sn_attend_args *args);
+
+/* For 16-bit heads of at most 128 elements that are whole, aligned vectors. */
+bool sn_cuda_tensor_cores_attend(const sn_attend_args *args);
+snug_status sn_cuda_attend_on_tensor_cores(snug_stream stream, const sn_attend_args *args);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,196 @@
+/* Makes, launches and names algorithms, whichever solver is behind them. */
+#include "backend/cuda/autotune/algorithm.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "backend/cuda/common/kernels.h"
+#include "backend/cuda/gemm/gemm.h"
+#include "backend/cuda/gemm/separate_epilogue.h"
+#include "backend/cuda/gemm/solver.h"
+#include "backend/cuda/libraries/cublas.h"
+#include "backend/cuda/libraries/cudnn.h"
+#include "ops/elements.h"
+
+snug_status sn_algorithms_add(sn_algorithms *algorithms, const sn_algorithm_config *config,
+                              void *plan) {
+    sn_algorithm *algorithm = sn_alloc(1, sizeof *algorithm);
+    if (algorithm == NULL || sn_vector_push(algorithms, algorithm) != SNUG_OK) {
+        sn_cudnn_destroy(plan);
+        sn_free(algorithm);
+        return sn_fail_host_memory();
+    }
+    atomic_init(&algorithm->references, 1);
+    algorithm->config = *config;
+    algorithm->plan = plan;
+    return SNUG_OK;
+}
+
+void sn_algorithms_release(sn_algorithms *algorithms) {
+    for (size_t i = 0; i < algorithms->count; i++) {
+        sn_algorithm_release(algorithms->items[i]);
+    }
+    sn_vector_release(algorithms);
+}
+
+sn_algorithm *sn_algorithm_retain(sn_algorithm *algorithm) {
+    atomic_fetch_add(&algorithm->references, 1);
+    return algorithm;
+}
+
+void sn_algorithm_release(sn_algorithm *algorithm) {
+    if (algorithm != NULL && atomic_fetch_sub(&algorithm->references, 1) == 1) {
+        sn_cudnn_destroy(algorithm->plan);
+        sn_free(algorithm);
+    }
+}
+
+/* The part of a problem that the solver is given. */
+static sn_problem in_form(const sn_problem *problem, sn_form form) {
+    sn_problem part = *problem;
+    if (form != SN_FORM_WHOLE) {
+        part.activation = (sn_activation){0};
+    }
+    if (form == SN_FORM_BARE) {
+        part.has_bias = false;
+        part.has_residual = false;
+    }
+    return part;
+}
+
+/* A form that leaves nothing more to the epilogue than the one before it is that one. */
+static sn_form simplest_form(const sn_problem *problem, sn_form form) {
+    if (form == SN_FORM_BARE && !problem->has_bias && !problem->has_residual) {
+        form = SN_FORM_NO_ACTIVATION;
+    }
+    return form == SN_FORM_NO_ACTIVATION && problem->activation.code == SN_CODE_NONE ? SN_FORM_WHOLE
+                                                                                     : form;
+}
+
+snug_status sn_find_algorithms(sn_cuda_device *device, const sn_problem *problem,
+                               const sn_algorithm_search *search, sn_algorithms *algorithms) {
+    sn_algorithm_search settled = *search;
+    settled.form = simplest_form(problem, search->form);
+    if (settled.form != SN_FORM_WHOLE && problem->output_gap != 0) {
+        return sn_fail(SNUG_UNSUPPORTED, "the epilogue needs a dense output");
+    }
+    if (search->solver == SN_SOLVER_OWN_GEMM) {
+        return sn_own_gemm_find(problem, search, algorithms);
+    }
+    const sn_problem part = in_form(problem, settled.form);
+    if (search->solver == SN_SOLVER_REFERENCE) {
+        return sn_algorithms_add(algorithms, &(sn_algorithm_config){.solver = SN_SOLVER_REFERENCE},
+                                 NULL);
+    }
+    return search->solver == SN_SOLVER_CUBLAS ? sn_cublas_find(device, &part, &settled, algorithms)
+                                              : sn_cudnn_find(device, &part, &settled, algorithms);
+}
+
+sn_algorithm *sn_algorithm_from_config(sn_cuda_device *device, const sn_problem *problem,
+                                       const sn_algorithm_config *config) {
+    const sn_algorithm_search search = {
+        .solver = config->solver,
+        .form = config->form,
+        .count = 1,
+        .workspace_limit = config->workspace_size,
+        .first_rank = config->rank,
+        .takes_anything = true,
+    };
+    if (config->solver == SN_SOLVER_CUBLAS && !sn_cublas_knows(device, config)) {
+        return NULL;
+    }
+    sn_algorithms found = {0};
+    snug_status status = config->solver == SN_SOLVER_CUBLAS
+                             ? sn_algorithms_add(&found, config, NULL)
+                             : sn_find_algorithms(device, problem, &search, &found);
+    bool is_same =
+        status == SNUG_OK && memcmp(&found.items[0]->config, config, sizeof *config) == 0;
+    sn_algorithm *algorithm = is_same ? sn_algorithm_retain(found.items[0]) : NULL;
+    sn_algorithms_release(&found);
+    return algorithm;
+}
+
+static sn_tensor bound(const sn_problem *problem, const sn_addresses *addresses, sn_role role) {
+    if (addresses->of[role] == NULL) {
+        return (sn_tensor){0};
+    }
+    sn_tensor tensor = sn_convolution_tensor(problem, role);
+    tensor.data = addresses->of[role];
+    return tensor;
+}
+
+static snug_status launch_reference(sn_cuda_device *device, const sn_problem *problem,
+                                    const sn_addresses *addresses, snug_stream stream) {
+    const sn_convolution *convolution = &problem->convolution;
+    sn_conv_args args = {
+        .output = bound(problem, addresses, SN_ROLE_OUTPUT),
+        .input = bound(problem, addresses, SN_ROLE_INPUT),
+        .weights = bound(problem, addresses, SN_ROLE_WEIGHTS),
+        .bias = bound(problem, addresses, SN_ROLE_BIAS),
+        .residual = bound(problem, addresses, SN_ROLE_RESIDUAL),
+        .window = {.rank = convolution->rank, .groups = convolution->groups},
+        .activation = problem->activation,
+        .transposed = convolution->is_transposed != 0,
+    };
+    args.bias.strides[0] = 1;
+    for (int i = 0; i < convolution->rank; i++) {
+        args.window.kernel[i] = convolution->axes[i].kernel;
+        args.window.strides[i] = convolution->axes[i].stride;
+        args.window.dilations[i] = convolution->axes[i].dilation;
+        args.window.pads_begin[i] = convolution->axes[i].pad_begin;
+        args.window.pads_end[i] = convolution->axes[i].pad_end;
+    }
+    return sn_cuda_launch_elements(&device->base, stream, SN_ELEMENT_conv, &args, sizeof args,
+                                   sn_tensor_count(&args.output));
+}
+
+static snug_status launch_epilogue(const sn_problem *problem, sn_form form,
+                                   const sn_addresses *addresses, snug_stream stream) {
+    const sn_cuda_epilogue_args args = {
+        .data = addresses->of[SN_ROLE_OUTPUT],
+        .bias = form == SN_FORM_BARE ? addresses->of[SN_ROLE_BIAS] : NULL,
+        .residual = form == SN_FORM_BARE ? addresses->of[SN_ROLE_RESIDUAL] : NULL,
+        .dtype = problem->dtype,
+        .bias_dtype = problem->dtype,
+        .rows = sn_problem_rows(problem),
+        .channels = sn_problem_columns(problem),
+        .activation = problem->activation,
+    };
+    return sn_cuda_epilogue(stream, &args);
+}
+
+snug_status sn_algorithm_launch(sn_cuda_device *device, const sn_problem *problem,
+                                const sn_algorithm *algorithm, const sn_addresses *addresses,
+                                snug_stream stream) {
+    const sn_algorithm_config *config = &algorithm->config;
+    if (config->solver == SN_SOLVER_REFERENCE) {
+        return launch_reference(device, problem, addresses, stream);
+    }
+    if (config->solver == SN_SOLVER_OWN_GEMM) {
+        return sn_own_gemm_launch(problem, config, addresses, stream);
+    }
+    const sn_problem part = in_form(problem, config->form);
+    SN_TRY_IN(config->solver == SN_SOLVER_CUBLAS
+                  ? sn_cublas_launch(device, &part, config, addresses, stream)
+                  : sn_cudnn_launch(device, &part, algorithm->plan, addresses, stream),
+              "%s", sn_name_algorithm(algorithm).chars);
+    if (config->form == SN_FORM_WHOLE) {
+        return SNUG_OK;
+    }
+    return launch_epilogue(problem, config->form, addresses, stream);
+}
+
+sn_algorithm_name sn_name_algorithm(const sn_algorithm *algorithm) {
+    static const char *const solvers[] = {"tile", "cublaslt", "cudnn", "cudnn-fallback"};
+    static const char *const forms[] = {"", "+activation", "+epilogue"};
+    const sn_algorithm_config *config = &algorithm->config;
+    sn_algorithm_name name = {"elements"};
+    if (config->solver == SN_SOLVER_OWN_GEMM) {
+        snprintf(name.chars, sizeof name.chars, "%s:%s", solvers[config->solver],
+                 sn_cuda_name_gemm(config->engine).chars);
+    } else if (config->solver != SN_SOLVER_REFERENCE) {
+        snprintf(name.chars, sizeof name.chars, "%s:%d.%d%s", solvers[config->solver],
+                 config->engine, config->rank, forms[config->form]);
+    }
+    return name;
+}

@@ -1,0 +1,173 @@
+/* Hopper's instructions: clusters of blocks, and products by four warps from shared memory. */
+#pragma once
+
+#include "backend/cuda/common/tensor_core.cuh"
+
+/* A barrier for the blocks of a cluster, which also orders their shared memory. */
+__device__ inline void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+
+/* A phase ends once all parties have arrived and all announced bytes have come. */
+struct Barrier {
+    uint64_t state;
+
+    __device__ void set_up(int parties) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
+                     "r"(parties)
+                     : "memory");
+    }
+
+    __device__ void arrive() {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this))
+                     : "memory");
+    }
+
+    __device__ void arrive_and_announce(int bytes) {
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+            "r"(bytes)
+            : "memory");
+    }
+
+    /* Waits for the end of a phase, which is the current one or the one before. Only the parity
+     * of its number counts, so phase -1 has ended from the start. */
+    __device__ void await(int phase) {
+        asm volatile("{\n"
+                     ".reg .pred ended;\n"
+                     "again:\n"
+                     "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+                     "@!ended bra again;\n"
+                     "}" ::"r"(shared_address(this)),
+                     "r"(phase & 1)
+                     : "memory");
+    }
+};
+
+/* Shows the barriers that this thread set up to the TMA unit, and to its cluster. */
+__device__ inline void publish_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/* As sync_cluster, but far quicker, since it orders no stores. */
+__device__ inline void meet_cluster() {
+    asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+/* Where something in shared memory lies in a block of the cluster. */
+__device__ inline uint32_t address_in_block(int block, const void *own) {
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address)
+        : "r"(shared_address(own)), "r"(block));
+    return address;
+}
+
+/* Sends two floats to a block of the cluster, whose barrier counts their bytes. */
+__device__ inline void send_pair(int block, float *to, Barrier &barrier, float first,
+                                 float second) {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::
+            "r"(address_in_block(block, to)),
+        "f"(first), "f"(second), "r"(address_in_block(block, &barrier))
+        : "memory");
+}
+
+#endif
+
+/* As send_pair, but for sync_cluster to order. */
+__device__ inline void store_in_block(int block, float *to, float first, float second) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(address_in_block(block, to)),
+                 "f"(first), "f"(second)
+                 : "memory");
+#endif
+}
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+/* Lets warpgroups and the TMA unit see, after a barrier, what this thread wrote to shared
+ * memory. */
+__device__ inline void publish_stores() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* Describes rows of 128 bytes whose vectors are swizzled within groups of 1024 bytes. */
+__device__ inline uint64_t describe_rows(const void *first) {
+    return (shared_address(first) & 0x3ffffU) >> 4 | uint64_t(1) << 16 | uint64_t(1024 >> 4) << 32 |
+           uint64_t(1) << 62;
+}
+
+#define SUMS_4(at) "+f"(sums[at][0]), "+f"(sums[at][1]), "+f"(sums[at][2]), "+f"(sums[at][3])
+#define SUMS_8(at) SUMS_4(at), SUMS_4((at) + 1)
+#define SUMS_16(at) SUMS_8(at), SUMS_8((at) + 2)
+#define SUMS_32(at) SUMS_16(at), SUMS_16((at) + 4)
+#define SUMS_64(at) SUMS_32(at), SUMS_32((at) + 8)
+#define NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_32                                                                                   \
+    NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_64                                                                                   \
+    NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "  \
+             "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+
+#define MULTIPLY_AS(type, columns, count, factors)                                                 \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type             \
+                 " {" NAMES_##count "}, " factors ", 1, 1, 1, 0, 0;"                               \
+                 : SUMS_##count(0)                                                                 \
+                 : "l"(left), "l"(right)                                                           \
+                 : "memory")
+
+#define MULTIPLY(columns, count, factors)                                                          \
+    if constexpr (Fragments * 8 == (columns) && std::is_same_v<T, __half>) {                       \
+        MULTIPLY_AS("f16", columns, count, factors);                                               \
+    } else if constexpr (Fragments * 8 == (columns)) {                                             \
+        MULTIPLY_AS("bf16", columns, count, factors);                                              \
+    }
+
+template <typename T, int Fragments>
+__device__ inline void multiply_slice(float (&sums)[Fragments][4], uint64_t left, uint64_t right) {
+    static_assert(Fragments == 2 || Fragments == 4 || Fragments == 8 || Fragments == 16);
+    MULTIPLY(16, 8, "%8, %9")
+    MULTIPLY(32, 16, "%16, %17")
+    MULTIPLY(64, 32, "%32, %33")
+    MULTIPLY(128, 64, "%64, %65")
+}
+
+#undef MULTIPLY
+#undef MULTIPLY_AS
+
+/* Keeps the compiler from moving a use of the sums across the instructions around it. */
+template <int Fragments> __device__ inline void pin(float (&sums)[Fragments][4]) {
+    UNROLLED_FOR(fragment, Fragments) {
+        asm volatile("" : SUMS_4(fragment)::"memory");
+    }
+}
+
+/* Starts to add the product of 64 rows at `left` and 8 * Tiles rows at `right`, each of 64
+ * elements. Each of the four warps has 16 rows of the sums, laid out as for multiply_fragments. */
+template <typename T, int Fragments>
+__device__ inline void start_warpgroup(float (&sums)[Fragments][4], const void *left,
+                                       const void *right) {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    UNROLLED_FOR(slice, 4) {
+        multiply_slice<T>(sums, describe_rows(left) + 2 * slice, describe_rows(right) + 2 * slice);
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/* Waits for all that was started but the latest few. */
+template <int Pending> __device__ inline void await_warpgroup() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+template <int Fragments> __device__ inline void finish_warpgroup(float (&sums)[Fragments][4]) {
+    await_warpgroup<0>();
+    pin(sums);
+}
+
+#endif

@@ -1,0 +1,59 @@
+/* Our own GPU kernels, as the rest of the CUDA back end sees them.
+ *
+ * The caller makes the device's context current around every call here, the members of the kernel
+ * classes included. Launches allocate nothing, wait for nothing, and can be captured. */
+#pragma once
+
+#include "ir/strided.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct sn_device;
+struct sn_kernel;
+struct sn_kernel_class;
+
+/* These three are the members of sn_backend with the same names. */
+snug_status sn_cuda_launch_elements(struct sn_device *device, snug_stream stream, int element,
+                                    const void *arguments, size_t size, int64_t count);
+snug_status sn_cuda_copy_tensor(struct sn_device *device, snug_stream stream, const sn_tensor *to,
+                                const sn_tensor *from);
+snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *const *kernels,
+                                   size_t count);
+
+/* Rows of the kernel table. Depthwise convolution goes before the general one. */
+/* clang-format off */
+#define SN_CUDA_OWN_KERNELS(X)                                                                     \
+    X(squeeze_excite)                                                                              \
+    X(expand_depthwise)                                                                            \
+    X(depthwise_norm)                                                                              \
+    X(scaled_concat)                                                                               \
+    X(add_layer_norm)                                                                              \
+    X(depthwise)                                                                                   \
+    X(stem)                                                                                        \
+    X(conv_transpose)                                                                              \
+    X(pool)                                                                                        \
+    X(nonzero)                                                                                     \
+    X(top_k)                                                                                       \
+    X(nms)                                                                                         \
+    X(roi_align)                                                                                   \
+    X(reduce)                                                                                      \
+    X(layer_norm)                                                                                  \
+    X(softmax)                                                                                     \
+    X(group_norm)                                                                                  \
+    X(resize)                                                                                      \
+    X(concat)                                                                                      \
+    X(pad)                                                                                         \
+    X(gather)                                                                                      \
+    X(scatter)                                                                                     \
+    X(attention)                                                                                   \
+    X(pointwise)
+/* clang-format on */
+
+#define SN_CUDA_DECLARE_KERNEL(name) extern const struct sn_kernel_class sn_cuda_##name##_kernel;
+SN_CUDA_OWN_KERNELS(SN_CUDA_DECLARE_KERNEL)
+
+#ifdef __cplusplus
+}
+#endif

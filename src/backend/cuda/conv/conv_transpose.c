@@ -1,0 +1,193 @@
+/* A 16-bit ConvTranspose as ordinary convolutions on our GEMM kernels.
+ *
+ * Along an axis, the taps that are equal modulo the stride make up a phase. A phase alone reaches
+ * every stride-th output, and does so as a convolution by its taps in reverse. */
+#include "backend/cuda/common/operands.h"
+#include "backend/cuda/gemm/gemm.h"
+#include "ops/conv/epilogue.h"
+#include "ops/conv/window.h"
+#include "ops/element.h"
+#include "ops/elementwise/pointwise.h"
+
+/* Each phase is a launch, and a group with few channels leaves a tile almost empty. */
+#define MOST_PHASES 16
+#define FEWEST_CHANNELS 8
+
+/* Where each phase's filters lie in the weight image. */
+typedef struct transposed {
+    size_t offsets[MOST_PHASES];
+} transposed;
+
+static int64_t attribute_at(const sn_node *node, const char *name, size_t axis) {
+    size_t count = 0;
+    const int64_t *items = sn_node_ints(node, name, &count);
+    return axis < count ? items[axis] : 1;
+}
+
+static bool accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    if (!sn_node_is(node, "ConvTranspose") || !sn_cuda_takes_reals(node)) {
+        return false;
+    }
+    const sn_type *filters = &node->inputs[1]->type;
+    const sn_value *bias = sn_node_input(node, SN_BIAS_INPUT);
+    if (!sn_dtype_is_half(node->outputs[0]->type.dtype) || !node->inputs[1]->is_constant ||
+        filters->rank != 4 || node->inputs[0]->type.rank != 4 || sn_type_count(filters) == 0 ||
+        (bias != NULL && !bias->is_constant) || sn_node_input(node, SN_RESIDUAL_INPUT) != NULL) {
+        return false;
+    }
+    int64_t phases = 1;
+    for (size_t axis = 0; axis < 2; axis++) {
+        int64_t stride = attribute_at(node, "strides", axis);
+        if (stride > filters->dims[2 + axis] || attribute_at(node, "dilations", axis) != 1) {
+            return false;
+        }
+        phases *= stride;
+    }
+    return phases <= MOST_PHASES &&
+           filters->dims[0] / sn_node_int(node, "group", 1) >= FEWEST_CHANNELS;
+}
+
+static snug_status pack_phase(const sn_node *node, const int64_t *strides, int64_t phase,
+                              sn_weights *weights, size_t *offset) {
+    const sn_value *constant = node->inputs[1];
+    const sn_tensor from =
+        sn_tensor_dense(&constant->type, SN_LAYOUT_ROW_MAJOR, constant->data->data);
+    const int64_t first[] = {phase / strides[1], phase % strides[1]};
+    int64_t groups = sn_node_int(node, "group", 1);
+    const sn_type type = {
+        .dtype = node->outputs[0]->type.dtype,
+        .rank = 5,
+        .dims = {groups, from.dims[1], sn_divide_up(from.dims[2] - first[0], strides[0]),
+                 sn_divide_up(from.dims[3] - first[1], strides[1]), from.dims[0] / groups},
+    };
+    sn_tensor to = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, NULL);
+    int64_t count = sn_tensor_count(&to);
+    SN_TRY(weights->add(weights, (size_t)count * snug_dtype_size(to.dtype), offset, &to.data));
+    for (int64_t index = 0; index < count; index += to.dims[4]) {
+        int64_t at[SN_MAX_RANK] = {0};
+        sn_unravel(&to, index, at);
+        const int64_t source[SN_MAX_RANK] = {at[0] * to.dims[4], at[1],
+                                             first[0] + (to.dims[2] - 1 - at[2]) * strides[0],
+                                             first[1] + (to.dims[3] - 1 - at[3]) * strides[1]};
+        int64_t start = sn_locate(&from, source);
+        for (int64_t channel = 0; channel < to.dims[4]; channel++) {
+            sn_move(&to, index + channel, &from, start + channel * from.strides[0]);
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
+    transposed *self = sn_alloc(1, sizeof *self);
+    if (self == NULL) {
+        return sn_fail_host_memory();
+    }
+    const sn_node *node = kernel->node;
+    kernel->state = self;
+    kernel->packing[1].is_private = true;
+    kernel->packing[SN_BIAS_INPUT].dtype = node->outputs[0]->type.dtype;
+    const int64_t strides[] = {attribute_at(node, "strides", 0), attribute_at(node, "strides", 1)};
+    for (int64_t phase = 0; phase < strides[0] * strides[1]; phase++) {
+        SN_TRY(pack_phase(node, strides, phase, weights, &self->offsets[phase]));
+    }
+    return SNUG_OK;
+}
+
+static void release(sn_kernel *kernel) {
+    sn_free(kernel->state);
+}
+
+static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
+    (void)step;
+    inputs[0] = SN_LAYOUT_CHANNELS_LAST;
+    outputs[0] = SN_LAYOUT_CHANNELS_LAST;
+}
+
+/* Returns the first output that the phase reaches. It may reach none. */
+static int64_t pose_axis(const sn_window *window, int axis, int64_t phase, int64_t input,
+                         int64_t output, sn_cuda_gemm_axis *posed) {
+    int64_t stride = window->strides[axis];
+    int64_t shift = phase - window->pads_begin[axis];
+    int64_t first = (shift % stride + stride) % stride;
+    int64_t taps = sn_divide_up(window->kernel[axis] - phase, stride);
+    *posed = (sn_cuda_gemm_axis){
+        .input = input,
+        .output = sn_divide_up(output - first, stride),
+        .kernel = taps,
+        .stride = 1,
+        .dilation = 1,
+        .pad_begin = taps - 1 - (first - shift) / stride,
+    };
+    return first;
+}
+
+/* Returns where the phase's first output lies, in elements. */
+static int64_t pose(const sn_step *step, const sn_window *window, int64_t phase,
+                    sn_cuda_gemm *gemm) {
+    const sn_tensor *input = &step->inputs[0].tensor;
+    const sn_tensor *output = &step->outputs[0].tensor;
+    int64_t pixel = output->dims[1];
+    int64_t line = output->dims[3] * pixel;
+    *gemm = (sn_cuda_gemm){
+        .operand_dtype = output->dtype,
+        .dtype = output->dtype,
+        .activation = sn_node_activation(step->node),
+        .batch = input->dims[0],
+        .groups = window->groups,
+        .input_channels = input->dims[1],
+        .output_channels = pixel,
+        .input_pitch = input->dims[1],
+        .output_pitch = window->strides[1] * pixel,
+    };
+    sn_cuda_gemm_axis *axes = gemm->axes;
+    int64_t top =
+        pose_axis(window, 0, phase / window->strides[1], input->dims[2], output->dims[2], &axes[0]);
+    int64_t left =
+        pose_axis(window, 1, phase % window->strides[1], input->dims[3], output->dims[3], &axes[1]);
+    gemm->output_gaps[0] = (output->dims[2] - axes[0].output * window->strides[0]) * line;
+    gemm->output_gaps[1] = window->strides[0] * line - axes[1].output * gemm->output_pitch;
+    return top * line + left * pixel;
+}
+
+/* With no frame, only sees that every phase can be launched. */
+static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    const transposed *self = step->kernel->state;
+    const sn_window window =
+        sn_node_window(step->node, &step->inputs[0].tensor, &step->inputs[1].tensor);
+    for (int64_t phase = 0; phase < window.strides[0] * window.strides[1]; phase++) {
+        sn_cuda_gemm gemm;
+        int64_t start = pose(step, &window, phase, &gemm);
+        if (gemm.axes[0].output == 0 || gemm.axes[1].output == 0) {
+            continue;
+        }
+        int configuration = 0;
+        SN_TRY(sn_cuda_verdict(sn_cuda_gemm_configurations(&gemm, &configuration, 1) == 1));
+        if (frame == NULL) {
+            continue;
+        }
+        const sn_cuda_gemm_tensors tensors = {
+            .input = sn_input_address(frame, step, 0),
+            .weights = frame->bases[SN_SPACE_WEIGHTS] + self->offsets[phase],
+            .bias = sn_input_address(frame, step, SN_BIAS_INPUT),
+            .output = (uint16_t *)sn_address(frame, &step->outputs[0]) + start,
+            .has_constant_weights = true,
+        };
+        SN_TRY(sn_cuda_gemm_launch(frame->stream, &gemm, configuration, &tensors));
+    }
+    return SNUG_OK;
+}
+
+static snug_status plan(sn_step *step) {
+    return launch(step, NULL);
+}
+
+const sn_kernel_class sn_cuda_conv_transpose_kernel = {
+    .name = "tiles by phase",
+    .accepts = accepts,
+    .prepare = prepare,
+    .release = release,
+    .arrange = arrange,
+    .plan = plan,
+    .launch = launch,
+};

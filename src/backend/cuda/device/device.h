@@ -1,0 +1,46 @@
+/* An open GPU, as the files of the CUDA back end see it. For C only.
+ *
+ * The device's primary context is current, and the thread's capture mode relaxed, during every call
+ * of a kernel class but `accepts` and `arrange`, and during copy_tensor, launch_elements and
+ * finish_kernels. Only a thread that the back end starts itself needs sn_cuda_enter. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "backend/backend.h"
+#include "backend/cuda/device/driver.h"
+
+typedef struct sn_cuda_device {
+    sn_device base;
+    CUdevice handle;
+    CUcontext context;
+    int capability; /* 80, 90, ... */
+    int multiprocessors;
+    int shared_memory_limit; /* the most bytes that a block may opt in to */
+    int l2_size;
+    char *cache_dir; /* NULL: keep nothing on disk */
+
+    /* One capture at a time, since cuDNN may draw a handle's own streams into it. */
+    pthread_mutex_t capturing;
+    atomic_uint request_launches; /* tells the tuner that it has not had the GPU to itself */
+
+    struct sn_cuda_libraries *libraries; /* handles, plans and tuning results */
+} sn_cuda_device;
+
+static inline sn_cuda_device *sn_cuda(const sn_device *device) {
+    return (sn_cuda_device *)device;
+}
+
+/* What sn_cuda_leave restores. */
+typedef struct sn_cuda_scope {
+    bool pushed;
+    CUstreamCaptureMode mode;
+} sn_cuda_scope;
+
+/* Makes the device's context current. If that fails, so does the next call, which reports it. */
+sn_cuda_scope sn_cuda_enter(const sn_device *device);
+void sn_cuda_leave(sn_cuda_scope scope);
+
+/* The class as it was declared: kernel->kind is a wrapper that enters the context. */
+const sn_kernel_class *sn_cuda_class_of(const sn_kernel *kernel);

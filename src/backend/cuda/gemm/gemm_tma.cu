@@ -1,0 +1,129 @@
+/* Small and middling 16-bit GEMMs on Hopper, with a block for each tile. A ninth warp has the
+ * TMA unit fill a ring of stages, so the two warpgroups do nothing but multiply. */
+#include <utility>
+
+#include "backend/cuda/gemm/accumulators.cuh"
+#include "backend/cuda/gemm/epilogue.cuh"
+#include "backend/cuda/gemm/tensor_maps.cuh"
+
+namespace {
+
+constexpr int threads = block_threads + warp_threads;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+template <typename Tile> struct Header {
+    Barrier epilogue;
+    Barrier filled[Tile::stages];
+    Barrier emptied[Tile::stages];
+};
+
+/* Constant filters arrive while the kernel before this one still runs. */
+template <typename Tile> __device__ void produce(const TmaGemm &job, const TilePlace &place) {
+    Header<Tile> &header = *shared_memory<Header<Tile>>();
+    auto *stages = shared_memory<typename Tile::Stage>(header_bytes);
+    const TmaProducer producer(job, place.row, place.column);
+    int ahead = min(Tile::stages, place.steps);
+    prefetch_tensor_map(job.input);
+    if (!job.tensors.has_constant_weights) {
+        await_inputs();
+    }
+#pragma unroll 1
+    for (int step = 0; step < ahead; step++) {
+        producer.start_filters(stages[step], header.filled[step], place.first_step + step);
+    }
+#pragma unroll 1
+    for (int step = ahead; step < place.steps && place.row == 0; step++) {
+        prefetch_box(job.weights, producer.depth_at(place.first_step + step), place.column);
+    }
+    await_inputs();
+    Cursor<Tile::stages> at;
+#pragma unroll 1
+    for (int step = 0; step < place.steps; step++, at.advance()) {
+        if (step >= ahead) {
+            header.emptied[at.stage].await(at.lap - 1);
+            producer.start_filters(stages[at.stage], header.filled[at.stage],
+                                   place.first_step + step);
+        }
+        producer.start_input(stages[at.stage], header.filled[at.stage], place.first_step + step);
+    }
+}
+
+template <typename T, typename Tile>
+__device__ void consume(const TmaGemm &job, const TilePlace &place, int warp) {
+    Header<Tile> &header = *shared_memory<Header<Tile>>();
+    auto *stages = shared_memory<typename Tile::Stage>(header_bytes);
+    Epilogue<T, Tile::rows, Tile::columns, false> epilogue(job, place);
+    Accumulators<T, Tile::rows, Tile::columns, Tile::rows / 16> accumulators;
+    int first_row = Tile::rows > 64 ? warp / 4 * 64 : 0;
+    int first_column = Tile::rows > 64 ? 0 : warp / 4 * (Tile::columns / 2);
+    epilogue.prepare();
+    await_inputs();
+    epilogue.begin();
+    pin(accumulators.fragments[0]);
+    Cursor<Tile::stages> at;
+    int previous = 0;
+#pragma unroll 1
+    for (int step = 0; step < place.steps; step++, at.advance()) {
+        header.filled[at.stage].await(at.lap);
+        start_warpgroup<T>(accumulators.fragments[0], stages[at.stage].windows + first_row,
+                           stages[at.stage].filters + first_column);
+        await_warpgroup<1>();
+        if (step > 0 && accumulators.lane == 0) {
+            header.emptied[previous].arrive();
+        }
+        previous = at.stage;
+    }
+    finish_warpgroup(accumulators.fragments[0]);
+    epilogue.end(accumulators);
+}
+
+template <typename T, typename Tile> __device__ void run_block(const TmaGemm &job) {
+    Header<Tile> &header = *shared_memory<Header<Tile>>();
+    if (threadIdx.x < Tile::stages) {
+        header.filled[threadIdx.x].set_up(1);
+        header.emptied[threadIdx.x].set_up(block_threads / warp_threads);
+        publish_barriers();
+    }
+    __syncthreads();
+    const TilePlace place = Tile::place(job);
+    int warp = __shfl_sync(~0U, int(threadIdx.x) / warp_threads, 0);
+    if (warp < block_threads / warp_threads) {
+        consume<T, Tile>(job, place, warp);
+    } else if (threadIdx.x == block_threads) {
+        produce<Tile>(job, place);
+    }
+}
+
+#endif
+
+template <typename T, typename Tile>
+__global__ void __launch_bounds__(threads, Tile::occupancy)
+    tma_gemm_kernel(const __grid_constant__ TmaGemm job) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    run_block<T, Tile>(job);
+#endif
+}
+
+using Kernel = void (*)(TmaGemm);
+
+template <typename T, int... Index>
+Kernel kernel_for(int shape, std::integer_sequence<int, Index...>) {
+    const Kernel kernels[] = {tma_gemm_kernel<T, Tile<first_tma_shape + Index>>...};
+    return kernels[shape - first_tma_shape];
+}
+
+} // namespace
+
+snug_status launch_tma_gemm(snug_stream stream, const sn_cuda_gemm &gemm, int shape,
+                            const Gemm &plain) {
+    TmaGemm job = {plain};
+    SN_TRY(describe_tma_gemm(gemm, tile_shapes[shape], job));
+    if (shape >= first_persistent_shape) {
+        return launch_persistent_gemm(stream, gemm.operand_dtype, shape, job);
+    }
+    auto shapes = std::make_integer_sequence<int, first_persistent_shape - first_tma_shape>();
+    return launch(gemm.operand_dtype == SNUG_FLOAT16 ? kernel_for<__half>(shape, shapes)
+                                                     : kernel_for<__nv_bfloat16>(shape, shapes),
+                  grid_of_tiles(tile_shapes[shape], job, 1, threads), stream, job);
+}

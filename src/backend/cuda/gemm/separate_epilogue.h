@@ -1,0 +1,27 @@
+/* The epilogue as a kernel of its own, for library calls that cannot apply it. */
+#pragma once
+
+#include "ir/strided.h"
+#include "ops/elementwise/scalar.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* data = act(data + bias[channel] + residual), in place on dense rows x channels. */
+typedef struct sn_cuda_epilogue_args {
+    void *data;
+    const void *bias;      /* may be NULL */
+    const void *residual;  /* may be NULL; lies as `data` does, in its dtype */
+    snug_dtype dtype;      /* float32, float16 or bfloat16 */
+    snug_dtype bias_dtype; /* float32, or `dtype` */
+    int64_t rows;
+    int64_t channels;
+    sn_activation activation;
+} sn_cuda_epilogue_args;
+
+snug_status sn_cuda_epilogue(snug_stream stream, const sn_cuda_epilogue_args *args);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,175 @@
+/* How a convolution becomes a GEMM, and how that is cut into tiles.
+ *
+ * A row of the left operand is the window of one output pixel, tap after tap, and a row of the
+ * right operand is a filter. A block computes a tile of the output, and takes both operands through
+ * shared memory in steps of 128 bytes a row. Up to eight blocks of a cluster may share a tile's
+ * depth. */
+#pragma once
+
+#include "backend/cuda/common/launch.cuh"
+#include "backend/cuda/gemm/gemm.h"
+
+constexpr int step_bytes = 128;
+constexpr int step_vectors = step_bytes / 16;
+constexpr int most_split_bits = 3;
+
+/* Shared memory begins with barriers, and the stages must be aligned to this. */
+constexpr int header_bytes = 1024;
+
+enum class Mainloop {
+    vectors,
+    ragged,     /* takes channels that make no whole vectors */
+    tma,        /* Hopper's TMA unit, here and below */
+    persistent, /* and a block takes many tiles */
+};
+
+struct TileShape {
+    int rows;
+    int columns;
+    int stages;    /* steps that shared memory holds */
+    int occupancy; /* blocks for which a multiprocessor is to have registers */
+    Mainloop mainloop;
+
+    constexpr size_t stage_bytes() const {
+        return size_t(rows + columns) * step_bytes;
+    }
+
+    /* The sums pass through the same memory afterwards, in rows with a margin. */
+    constexpr size_t shared_bytes(int64_t steps) const {
+        return header_bytes +
+               SN_MAX(SN_MIN(steps, stages) * stage_bytes(), rows * (columns + 8) * sizeof(float));
+    }
+};
+
+constexpr TileShape tile_shapes[] = {
+    {64, 32, 8, 4, Mainloop::vectors},     {64, 64, 6, 3, Mainloop::vectors},
+    {128, 32, 4, 3, Mainloop::vectors},    {128, 64, 4, 2, Mainloop::vectors},
+    {128, 128, 3, 2, Mainloop::vectors},   {64, 32, 4, 3, Mainloop::ragged},
+    {64, 32, 8, 3, Mainloop::tma},         {64, 64, 6, 3, Mainloop::tma},
+    {64, 128, 4, 2, Mainloop::tma},        {128, 64, 4, 2, Mainloop::tma},
+    {128, 64, 7, 1, Mainloop::persistent}, {128, 128, 5, 1, Mainloop::persistent},
+};
+constexpr int tile_shape_count = SN_COUNT_OF(tile_shapes);
+constexpr int first_tma_shape = 6;
+constexpr int first_persistent_shape = 10;
+
+/* A configuration's number, taken apart. */
+struct Configuration {
+    int shape;
+    int split_bits;
+
+    static Configuration from_number(int number) {
+        return {number / (most_split_bits + 1), number % (most_split_bits + 1)};
+    }
+
+    int number() const {
+        return shape * (most_split_bits + 1) + split_bits;
+    }
+};
+
+/* The GEMM of one group. */
+struct GemmSize {
+    int64_t rows;
+    int64_t columns;
+    int64_t channels; /* of a tap */
+    int64_t depth;
+    int64_t steps;
+    int64_t tma_steps; /* if each tap takes whole steps */
+    bool has_wide_operands;
+    bool has_wide_output;
+
+    explicit GemmSize(const sn_cuda_gemm &gemm) {
+        const sn_cuda_gemm_axis *axes = gemm.axes;
+        auto vector_size = int64_t(16 / snug_dtype_size(gemm.operand_dtype));
+        int64_t residual_pitch = gemm.has_residual ? gemm.residual_pitch : 0;
+        rows = gemm.batch * axes[0].output * axes[1].output;
+        columns = gemm.output_channels / gemm.groups;
+        channels = gemm.input_channels / gemm.groups;
+        depth = channels * axes[0].kernel * axes[1].kernel;
+        steps = sn_divide_up(depth, vector_size * step_vectors);
+        tma_steps =
+            sn_divide_up(channels, vector_size * step_vectors) * axes[0].kernel * axes[1].kernel;
+        has_wide_operands = (channels | gemm.input_pitch) % vector_size == 0;
+        has_wide_output = (columns | gemm.output_pitch | residual_pitch | gemm.output_gaps[0] |
+                           gemm.output_gaps[1]) %
+                              vector_size ==
+                          0;
+    }
+};
+
+/* False if the configuration does not exist, or cannot solve this on the current device. */
+bool can_solve(const sn_cuda_gemm &gemm, Configuration configuration);
+
+/* The part of that which concerns the TMA unit. */
+bool tma_can_feed(const sn_cuda_gemm &gemm, Mainloop mainloop);
+
+/* What the kernel is given. Offsets in the input and the weights fit in an int. */
+struct Gemm {
+    sn_cuda_gemm_tensors tensors;
+    sn_activation activation;
+    bool is_float_result;
+    bool has_wide_operands;
+    int rows;
+    int columns;
+    int depth;
+    int steps;
+    int split_bits;
+    sn_divisor column_tiles;
+    sn_divisor channels;
+    sn_divisor kernel_width;
+    sn_divisor output_width;
+    sn_divisor output_height;
+    int height;
+    int width;
+    int strides[2];
+    int dilations[2];
+    int pads[2];
+    int input_pitch;
+    bool has_gaps;
+    int64_t output_gaps[2];
+    int64_t output_pitch;
+    int64_t residual_pitch;
+};
+
+/* A block's part of the work. */
+struct TilePlace {
+    int row;
+    int column;
+    int group;
+    int first_step;
+    int steps;
+};
+
+using StepRow = uint4[step_vectors];
+
+template <int Index> struct Tile {
+    static constexpr int rows = tile_shapes[Index].rows;
+    static constexpr int columns = tile_shapes[Index].columns;
+    static constexpr int stages = tile_shapes[Index].stages;
+    static constexpr int occupancy = tile_shapes[Index].occupancy;
+    static constexpr bool is_ragged = tile_shapes[Index].mainloop == Mainloop::ragged;
+
+    struct Stage {
+        StepRow windows[rows];
+        StepRow filters[columns];
+    };
+
+    __device__ static TilePlace place(const Gemm &job) {
+        uint32_t row_tile = blockIdx.x;
+        int column_tile = peel(row_tile, job.column_tiles);
+        int first = job.steps * int(blockIdx.y) >> job.split_bits;
+        int end = job.steps * int(blockIdx.y + 1) >> job.split_bits;
+        return {int(row_tile) * rows, column_tile * columns, int(blockIdx.z), first, end - first};
+    }
+};
+
+/* For the shapes from first_tma_shape on. */
+snug_status launch_tma_gemm(snug_stream stream, const sn_cuda_gemm &gemm, int shape,
+                            const Gemm &job);
+
+inline Grid grid_of_tiles(const TileShape &shape, const Gemm &job, int64_t groups, int threads) {
+    int split = 1 << job.split_bits;
+    int64_t tiles = sn_divide_up(job.rows, shape.rows) * job.column_tiles.value;
+    return {dim3(unsigned(tiles), split, unsigned(groups)), dim3(threads),
+            shape.shared_bytes(sn_divide_up(job.steps, split)), split > 1};
+}

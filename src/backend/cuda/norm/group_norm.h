@@ -1,0 +1,30 @@
+/* GroupNormalization and InstanceNormalization. */
+#pragma once
+
+#include "backend/cuda/norm/norm.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* On dense [images, pixels, channels] of fewer than SN_CUDA_MAX_ITEMS elements. */
+typedef struct sn_cuda_group_norm_job {
+    void *output;
+    const void *input;
+    snug_dtype dtype;
+    int images;
+    int pixels;
+    int channels;
+    int groups;
+    int parts; /* of each image, measured by different blocks */
+    sn_cuda_parameter scale;
+    sn_cuda_parameter bias;
+    float epsilon;
+    float *workspace; /* 2 x (parts + 1) x images x channels */
+} sn_cuda_group_norm_job;
+
+snug_status sn_cuda_group_norm(snug_stream stream, const sn_cuda_group_norm_job *job);
+
+#ifdef __cplusplus
+}
+#endif
