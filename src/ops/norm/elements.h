@@ -47,10 +47,11 @@ SN_ELEMENT sn_statistics sn_statistics_of(const sn_measure_args *args, sn_summar
         row.factor = summary.value == 0 ? 0 : pow(summary.value, -1 / args->reduction.power);
         break;
     case SN_NORM_SOFTMAX:
-        row.factor = 1 / (1 + summary.spread);
+        /* An infinite maximum less itself is NaN, which is a term of every element's sum. */
+        row.factor = isinf(summary.value) ? NAN : 1 / (1 + summary.spread);
         break;
     case SN_NORM_LOG_SOFTMAX:
-        row.factor = log1p(summary.spread);
+        row.factor = isinf(summary.value) ? NAN : log1p(summary.spread);
         break;
     default:
         row.center = (double)summary.position;

@@ -128,6 +128,10 @@ snug_status sn_gemm_prepare(sn_kernel *kernel, sn_weights *image) {
                                   type->dims[transposed ? 1 : 0] / state->groups);
     if (!transposed) {
         consider_bfloat(kernel, state);
+        state->has_handmade_filter =
+            state->taps > 1 &&
+            sn_has_handmade_filter(sn_layer_constant(kernel->node, SN_LAYER_WEIGHTS), type->dims[0],
+                                   state->channels * state->taps);
     }
     if (type->rank > 2) {
         float *zeros = NULL;

@@ -15,6 +15,7 @@ typedef struct sn_gemm_kernel {
     int64_t groups;
     int64_t channels; /* of the source, in one group */
     int64_t taps;
+    bool has_handmade_filter;         /* see winograd.h */
     sn_panels panels;                 /* of one group; the depth runs over taps, then channels */
     const sn_bfloat_routines *bfloat; /* NULL if it multiplies in fp32 */
     int64_t bfloat_depth;             /* taps x channels, padded */

@@ -6,6 +6,7 @@
 #define SIDE SN_WINOGRAD_INPUTS
 #define OUTPUTS SN_WINOGRAD_OUTPUTS
 #define PLANES (SIDE * SIDE)
+#define TILE_OUTPUTS (OUTPUTS * OUTPUTS)
 #define TAPS 9
 #define PLANES_PER_TAP (PLANES / TAPS)
 
@@ -48,9 +49,32 @@ static double task_cycles(const sn_step *step, int64_t patches, int64_t panels) 
            (double)patches * (channels * INPUT_CYCLES + columns * OUTPUT_CYCLES);
 }
 
+static bool is_handmade(const float *filter, int64_t length) {
+    bool is_whole = true;
+    bool is_uniform = true;
+    float magnitude = 0;
+    for (int64_t at = 0; at < length && (is_whole || is_uniform); at++) {
+        float weight = fabsf(filter[at]);
+        magnitude = magnitude == 0 ? weight : magnitude;
+        is_whole &= weight == floorf(weight);
+        is_uniform &= weight == 0 || weight == magnitude;
+    }
+    /* Pruning leaves filters of zeros, whose results are exact by any method. */
+    return (is_whole || is_uniform) && magnitude != 0;
+}
+
+bool sn_has_handmade_filter(const float *weights, int64_t filters, int64_t length) {
+    for (int64_t filter = 0; filter < filters; filter++) {
+        if (is_handmade(weights + filter * length, length)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool applies(const sn_gemm_kernel *kernel, const sn_layer_images *images) {
     return images->y.kernel == 3 && images->x.kernel == 3 && images->y.stride == 1 &&
-           images->x.stride == 1 && kernel->groups == 1 &&
+           images->x.stride == 1 && kernel->groups == 1 && !kernel->has_handmade_filter &&
            SN_MIN(kernel->channels, kernel->panels.columns) >= LEAST_CHANNELS;
 }
 
@@ -100,16 +124,17 @@ typedef struct winograd_task {
     float *inputs, *weights, *sums;
     int64_t patch_count; /* of the current block */
     corner corners[MOST_BLOCK_PATCHES];
+    bool has_zero_window[MOST_BLOCK_PATCHES];
     const float *input_rows[MOST_BLOCK_PATCHES];
     float *sum_rows[MOST_BLOCK_PATCHES];
 } winograd_task;
 
-static void transform_input(const winograd_task *work, int64_t patch) {
+/* The 6x6 pixels that a tile reads. */
+static void find_pixels(const winograd_task *work, int64_t patch, const float *pixels[PLANES]) {
     const sn_winograd_step *plan = work->plan;
     const sn_image_view *source = &plan->images.source;
     corner at = work->corners[patch];
     const float *image = work->addresses.source + at.image * source->image;
-    const float *pixels[PLANES];
     for (int row = 0; row < SIDE; row++) {
         int64_t y = at.y + row * plan->images.y.dilation - plan->images.y.pad_begin;
         for (int column = 0; column < SIDE; column++) {
@@ -119,6 +144,53 @@ static void transform_input(const winograd_task *work, int64_t patch) {
                 inside ? image + y * source->row + x * source->pixel : work->addresses.zeros;
         }
     }
+}
+
+/* How many of a tile's outputs along an axis lie within the picture. It may be zero or less. */
+static int64_t outputs_along(int64_t first, int64_t size, int64_t dilation) {
+    return SN_MIN(OUTPUTS, sn_divide_up(size - first, dilation));
+}
+
+static bool is_zero_pixel(const winograd_task *work, const float *pixel) {
+    for (int64_t at = 0; at < work->kernel->channels && pixel != work->addresses.zeros; at++) {
+        if (pixel[at] != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* True if some output reads nothing but zeros, while the tile as a whole reads more. */
+static bool finds_zero_window(const winograd_task *work, corner at, const float *const *pixels) {
+    /* Every window holds one of the four pixels in the middle. */
+    const float *const *middle = pixels + 2 * SIDE + 2;
+    if (!is_zero_pixel(work, middle[0]) && !is_zero_pixel(work, middle[1]) &&
+        !is_zero_pixel(work, middle[SIDE]) && !is_zero_pixel(work, middle[SIDE + 1])) {
+        return false;
+    }
+    uint64_t occupied = 0; /* a bit for each pixel */
+    for (int pixel = 0; pixel < PLANES; pixel++) {
+        occupied |= (uint64_t)!is_zero_pixel(work, pixels[pixel]) << pixel;
+    }
+    const uint64_t window = 7U | 7U << SIDE | 7U << 2 * SIDE;
+    const sn_layer_images *images = &work->plan->images;
+    int64_t height = outputs_along(at.y, images->output.height, images->y.dilation);
+    int64_t width = outputs_along(at.x, images->output.width, images->x.dilation);
+    for (int64_t y = 0; y < height && occupied != 0; y++) {
+        for (int64_t x = 0; x < width; x++) {
+            if ((occupied >> (y * SIDE + x) & window) == 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void transform_input(winograd_task *work, int64_t patch) {
+    const sn_winograd_step *plan = work->plan;
+    const sn_image_view *source = &plan->images.source;
+    const float *pixels[PLANES];
+    find_pixels(work, patch, pixels);
     int64_t plane = input_plane(plan);
     float *planes = work->inputs + patch * plan->block_channels;
     for (int64_t first = 0; first < source->channels; first += plan->block_channels) {
@@ -126,6 +198,7 @@ static void transform_input(const winograd_task *work, int64_t patch) {
                                        SN_MIN(plan->block_channels, source->channels - first));
         planes += PLANES * plane;
     }
+    work->has_zero_window[patch] = finds_zero_window(work, work->corners[patch], pixels);
 }
 
 /* Weights are transformed a row of planes at a time, which fits the first cache. Each plane
@@ -167,6 +240,57 @@ static void multiply_panel(const winograd_task *work, int64_t panel) {
     }
 }
 
+/* Between them, the planes at the four corners take in every pixel, in each of their columns.
+ * A plane next to the middle takes in every weight of a column. */
+static bool has_finite_sums(const winograd_task *work, const sn_winograd_patch *patch) {
+    const float *sums = patch->planes;
+    int64_t plane = patch->plane;
+    float corners = sums[0] + sums[(SIDE - 1) * plane] + sums[(PLANES - SIDE) * plane] +
+                    sums[(PLANES - 1) * plane];
+    return isfinite(corners + work->routines->reduce_row(SN_REDUCE_SUM, sums + (SIDE + 1) * plane,
+                                                         patch->columns));
+}
+
+/* Computes a tile's outputs in one panel from their own windows, and ignores its planes. */
+static void convolve_directly(const winograd_task *work, int64_t index, int64_t panel,
+                              const sn_winograd_patch *patch) {
+    const float *pixels[PLANES];
+    find_pixels(work, index, pixels);
+    const float *sources[TAPS * TILE_OUTPUTS];
+    const float *addends[TILE_OUTPUTS];
+    float *outputs[TILE_OUTPUTS];
+    int64_t rows = patch->height * patch->width;
+    for (int64_t row = 0; row < rows; row++) {
+        int64_t y = row / patch->width;
+        int64_t x = row % patch->width;
+        for (int tap = 0; tap < TAPS; tap++) {
+            sources[tap * rows + row] = pixels[(y + tap / 3) * SIDE + x + tap % 3];
+        }
+        if (patch->addend != NULL) {
+            addends[row] = patch->addend + y * patch->addend_row + x * patch->addend_pixel;
+        }
+        outputs[row] = patch->output + y * patch->output_row + x * patch->output_pixel;
+    }
+    const sn_gemm_kernel *kernel = work->kernel;
+    const sn_clamp clamp = sn_activation_clamp(&patch->activation);
+    work->routines->multiply(&(sn_gemm_block){
+        .sources = sources,
+        .pitch = rows,
+        .taps = TAPS,
+        .depth = kernel->channels,
+        .weights = work->addresses.weights + panel * kernel->panels.width * kernel->channels * TAPS,
+        .bias = patch->bias,
+        .addends = patch->addend != NULL ? addends : NULL,
+        .outputs = outputs,
+        .rows = rows,
+        .columns = patch->columns,
+        .clamp = &clamp,
+    });
+    for (int64_t row = 0; row < rows && !clamp.suffices; row++) {
+        work->routines->activate(&patch->activation, outputs[row], patch->columns);
+    }
+}
+
 static void finish_panel(const winograd_task *work, int64_t panel) {
     const sn_winograd_step *plan = work->plan;
     const sn_panels *panels = &work->kernel->panels;
@@ -183,10 +307,8 @@ static void finish_panel(const winograd_task *work, int64_t panel) {
     };
     for (int64_t index = 0; index < work->patch_count; index++) {
         corner at = work->corners[index];
-        patch.height = SN_MIN(
-            OUTPUTS, sn_divide_up(plan->images.output.height - at.y, plan->images.y.dilation));
-        patch.width = SN_MIN(
-            OUTPUTS, sn_divide_up(plan->images.output.width - at.x, plan->images.x.dilation));
+        patch.height = outputs_along(at.y, plan->images.output.height, plan->images.y.dilation);
+        patch.width = outputs_along(at.x, plan->images.output.width, plan->images.x.dilation);
         if (patch.height <= 0 || patch.width <= 0) {
             continue;
         }
@@ -197,7 +319,11 @@ static void finish_panel(const winograd_task *work, int64_t panel) {
             patch.addend = work->addresses.residual +
                            sn_pixel_offset(&plan->images.residual, at.image, at.y, at.x) + column;
         }
-        work->routines->winograd_output(&patch);
+        if (work->has_zero_window[index] || !has_finite_sums(work, &patch)) {
+            convolve_directly(work, index, panel, &patch);
+        } else {
+            work->routines->winograd_output(&patch);
+        }
     }
 }
 

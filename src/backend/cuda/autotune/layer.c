@@ -43,7 +43,6 @@ snug_status sn_layer_begin(sn_step *step, snug_dtype operand_dtype, sn_layer **l
         .is_strict =
             operand_dtype == SNUG_FLOAT32 && step->kernel->precision == SNUG_PRECISION_FP32,
         .is_deterministic = step->kernel->is_deterministic,
-        .is_quantised = step->node->quantised,
     };
     return SNUG_OK;
 }

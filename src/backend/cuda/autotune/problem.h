@@ -68,8 +68,7 @@ typedef struct sn_problem {
     bool has_residual;
     bool is_strict;            /* float32 throughout, with no tensor cores */
     bool has_constant_weights; /* and bias */
-    int32_t is_deterministic;  /* so never tuned, and apart from equal problems that are */
-    int32_t is_quantised;
+    int64_t is_deterministic;  /* so never tuned, and apart from equal problems that are */
     sn_convolution convolution;
     sn_gemm_problem gemm;
     int64_t output_gap; /* elements between the rows of a slice of a concatenation */

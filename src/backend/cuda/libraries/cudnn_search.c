@@ -17,11 +17,10 @@ typedef struct seeker {
     size_t found;
 } seeker;
 
+/* FFT and Winograd's method mix neighbouring windows, which turns exact zeros and counts into noise. */
 static unsigned forbidden_notes(const sn_problem *problem, bool takes_anything) {
-    unsigned notes = NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(WINOGRAD_TILE_6x6) |
-                     NOTE(WINOGRAD_TILE_13x13);
-    notes |= problem->dtype == SNUG_FLOAT32 ? NOTE(DOWN_CONVERT_INPUTS) : NOTE(WINOGRAD);
-    notes |= problem->is_quantised ? NOTE(WINOGRAD) | NOTE(WINOGRAD_TILE_4x4) : 0;
+    unsigned notes = NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(WINOGRAD) | NOTE(WINOGRAD_TILE_4x4) | NOTE(WINOGRAD_TILE_6x6) | NOTE(WINOGRAD_TILE_13x13);
+    notes |= problem->dtype == SNUG_FLOAT32 ? NOTE(DOWN_CONVERT_INPUTS) : 0;
     notes |= problem->is_strict ? NOTE(TENSOR_CORE) : 0;
     return notes | (takes_anything && !problem->is_deterministic ? 0 : NOTE(NONDETERMINISTIC));
 }
