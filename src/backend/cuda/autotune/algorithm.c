@@ -87,7 +87,7 @@ snug_status sn_find_algorithms(sn_cuda_device *device, const sn_problem *problem
 }
 
 sn_algorithm *sn_algorithm_from_config(sn_cuda_device *device, const sn_problem *problem,
-                                       const sn_algorithm_config *config) {
+                                       const sn_algorithm_config *config, bool is_tuning) {
     const sn_algorithm_search search = {
         .solver = config->solver,
         .form = config->form,
@@ -95,6 +95,7 @@ sn_algorithm *sn_algorithm_from_config(sn_cuda_device *device, const sn_problem 
         .workspace_limit = config->workspace_size,
         .first_rank = config->rank,
         .takes_anything = true,
+        .is_tuning = is_tuning,
     };
     if (config->solver == SN_SOLVER_CUBLAS && !sn_cublas_knows(device, config)) {
         return NULL;

@@ -49,6 +49,7 @@ typedef struct sn_algorithm_search {
     size_t workspace_limit;
     int first_rank;
     bool takes_anything; /* even engines that compile at run time, or whose results vary */
+    bool is_tuning;      /* the caller holds the tuning lock */
 } sn_algorithm_search;
 
 /* Appends what it finds, loading the library if need be. SNUG_UNSUPPORTED says why there was
@@ -56,9 +57,9 @@ typedef struct sn_algorithm_search {
 snug_status sn_find_algorithms(sn_cuda_device *device, const sn_problem *problem,
                                const sn_algorithm_search *search, sn_algorithms *algorithms);
 
-/* NULL if the config no longer gives the same algorithm. */
+/* NULL if the config no longer gives the same algorithm. `is_tuning` is as in a search. */
 sn_algorithm *sn_algorithm_from_config(sn_cuda_device *device, const sn_problem *problem,
-                                       const sn_algorithm_config *config);
+                                       const sn_algorithm_config *config, bool is_tuning);
 
 /* For solvers. The algorithm takes over `plan`, even on failure. */
 SNUG_MUST_CHECK snug_status sn_algorithms_add(sn_algorithms *algorithms,

@@ -184,6 +184,7 @@ static snug_status try_solver(autotuner *self, sn_solver solver, sn_form form, s
         .form = form,
         .count = count,
         .workspace_limit = trial->workspace_size,
+        .is_tuning = true,
     };
     sn_algorithms algorithms = {0};
     snug_status status = sn_find_algorithms(trial->device, trial->problem, &search, &algorithms);
@@ -267,7 +268,7 @@ static snug_status tune(const sn_trial *trial, sn_algorithm *incumbent) {
 snug_status sn_autotune(const sn_trial *trial, sn_algorithm *incumbent) {
     sn_cuda_libraries *libraries = trial->device->libraries;
     pthread_mutex_lock(&libraries->tuning);
-    sn_algorithm *known = sn_tuned_algorithm(trial->device, trial->problem);
+    sn_algorithm *known = sn_tuned_algorithm(trial->device, trial->problem, true);
     snug_status status = known == NULL ? tune(trial, incumbent) : SNUG_OK;
     pthread_mutex_unlock(&libraries->tuning);
     sn_algorithm_release(known);

@@ -88,11 +88,12 @@ static sn_algorithm *look_up(sn_cuda_libraries *libraries, const sn_problem *pro
     return algorithm;
 }
 
-sn_algorithm *sn_tuned_algorithm(sn_cuda_device *device, const sn_problem *problem) {
+sn_algorithm *sn_tuned_algorithm(sn_cuda_device *device, const sn_problem *problem,
+                                 bool is_tuning) {
     sn_algorithm *algorithm = look_up(device->libraries, problem, true);
     sn_algorithm_config config;
     if (algorithm == NULL && sn_read_record(device, problem, &config)) {
-        algorithm = sn_algorithm_from_config(device, problem, &config);
+        algorithm = sn_algorithm_from_config(device, problem, &config, is_tuning);
         if (algorithm != NULL) {
             sn_remember_algorithm(device, problem, algorithm, true);
         }
@@ -137,19 +138,19 @@ static snug_status guess_convolution(sn_cuda_device *device, const sn_problem *p
                                      sn_algorithms *found) {
     size_t modest = modest_workspace(problem);
     const sn_algorithm_search searches[] = {
-        {SN_SOLVER_CUDNN, SN_FORM_WHOLE, 1, modest, 0, false},
-        {SN_SOLVER_CUDNN, SN_FORM_BARE, 1, modest, 0, false},
-        {SN_SOLVER_CUDNN, SN_FORM_BARE, 1, 4 * modest, 0, false},
-        {SN_SOLVER_CUDNN_FALLBACK, SN_FORM_BARE, 1, 4 * modest, 0, false},
-        {SN_SOLVER_CUDNN, SN_FORM_BARE, 1, SN_MAX_BYTES, 0, true},
-        {SN_SOLVER_CUDNN_FALLBACK, SN_FORM_BARE, 1, SN_MAX_BYTES, 0, true},
+        {SN_SOLVER_CUDNN, SN_FORM_WHOLE, 1, modest, 0, false, false},
+        {SN_SOLVER_CUDNN, SN_FORM_BARE, 1, modest, 0, false, false},
+        {SN_SOLVER_CUDNN, SN_FORM_BARE, 1, 4 * modest, 0, false, false},
+        {SN_SOLVER_CUDNN_FALLBACK, SN_FORM_BARE, 1, 4 * modest, 0, false, false},
+        {SN_SOLVER_CUDNN, SN_FORM_BARE, 1, SN_MAX_BYTES, 0, true, false},
+        {SN_SOLVER_CUDNN_FALLBACK, SN_FORM_BARE, 1, SN_MAX_BYTES, 0, true, false},
     };
     return find_first(device, problem, searches, SN_COUNT_OF(searches), found);
 }
 
 static snug_status choose_library(sn_cuda_device *device, const sn_problem *problem,
                                   sn_algorithm **algorithm) {
-    *algorithm = sn_tuned_algorithm(device, problem);
+    *algorithm = sn_tuned_algorithm(device, problem, false);
     if (*algorithm != NULL) {
         return SNUG_OK;
     }

@@ -9,8 +9,9 @@
 SNUG_MUST_CHECK snug_status sn_select_algorithm(sn_cuda_device *device, const sn_problem *problem,
                                                 sn_algorithm **algorithm);
 
-/* What this process has tuned or another has recorded, or NULL. The caller releases it. */
-sn_algorithm *sn_tuned_algorithm(sn_cuda_device *device, const sn_problem *problem);
+/* What this process has tuned or another has recorded, or NULL. The caller releases it.
+ * `is_tuning` is as in a search. */
+sn_algorithm *sn_tuned_algorithm(sn_cuda_device *device, const sn_problem *problem, bool is_tuning);
 
 /* A tuned algorithm is never replaced. */
 void sn_remember_algorithm(sn_cuda_device *device, const sn_problem *problem,

@@ -63,10 +63,10 @@ static snug_status check(cublasStatus_t result, const char *call) {
 snug_status sn_cublas_open(sn_cuda_device *device) {
     SN_TRY(sn_load_library(&library));
     sn_cuda_libraries *libraries = device->libraries;
-    pthread_mutex_lock(&libraries->planning);
+    pthread_mutex_lock(&libraries->opening_cublas);
     snug_status status =
         libraries->cublas == NULL ? CUBLAS(cublasLtCreate, &libraries->cublas) : SNUG_OK;
-    pthread_mutex_unlock(&libraries->planning);
+    pthread_mutex_unlock(&libraries->opening_cublas);
     return status;
 }
 

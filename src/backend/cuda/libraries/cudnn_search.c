@@ -17,9 +17,11 @@ typedef struct seeker {
     size_t found;
 } seeker;
 
-/* FFT and Winograd's method mix neighbouring windows, which turns exact zeros and counts into noise. */
+/* FFT and Winograd's method mix neighbouring windows, which turns exact zeros and counts into
+ * noise. */
 static unsigned forbidden_notes(const sn_problem *problem, bool takes_anything) {
-    unsigned notes = NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(WINOGRAD) | NOTE(WINOGRAD_TILE_4x4) | NOTE(WINOGRAD_TILE_6x6) | NOTE(WINOGRAD_TILE_13x13);
+    unsigned notes = NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(WINOGRAD) |
+                     NOTE(WINOGRAD_TILE_4x4) | NOTE(WINOGRAD_TILE_6x6) | NOTE(WINOGRAD_TILE_13x13);
     notes |= problem->dtype == SNUG_FLOAT32 ? NOTE(DOWN_CONVERT_INPUTS) : 0;
     notes |= problem->is_strict ? NOTE(TENSOR_CORE) : 0;
     return notes | (takes_anything && !problem->is_deterministic ? 0 : NOTE(NONDETERMINISTIC));
@@ -137,9 +139,11 @@ snug_status sn_cudnn_find(sn_cuda_device *device, const sn_problem *problem,
     }
     SN_TRY(sn_cudnn_open(device));
     sn_cuda_libraries *libraries = device->libraries;
-    pthread_mutex_lock(&libraries->planning);
+    if (!search->is_tuning) {
+        pthread_mutex_lock(&libraries->planning);
+    }
     seeker self = {
-        .handle = libraries->cudnn[SN_CUDNN_PLANS],
+        .handle = libraries->cudnn[search->is_tuning ? SN_CUDNN_TUNING : SN_CUDNN_PLANS],
         .problem = problem,
         .search = search,
         .algorithms = algorithms,
@@ -147,6 +151,8 @@ snug_status sn_cudnn_find(sn_cuda_device *device, const sn_problem *problem,
     };
     snug_status status = seek(&self);
     sn_cudnn_pool_release(&self.pool);
-    pthread_mutex_unlock(&libraries->planning);
+    if (!search->is_tuning) {
+        pthread_mutex_unlock(&libraries->planning);
+    }
     return status == SNUG_DEVICE_ERROR ? SNUG_UNSUPPORTED : status;
 }

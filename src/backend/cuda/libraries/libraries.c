@@ -11,6 +11,7 @@ snug_status sn_cuda_open_libraries(sn_cuda_device *device) {
     if (libraries == NULL) {
         return sn_fail_host_memory();
     }
+    pthread_mutex_init(&libraries->opening_cublas, NULL);
     pthread_mutex_init(&libraries->planning, NULL);
     pthread_mutex_init(&libraries->launching, NULL);
     pthread_mutex_init(&libraries->tuning, NULL);
@@ -29,6 +30,7 @@ void sn_cuda_close_libraries(sn_cuda_device *device) {
     sn_forget_selections(device);
     sn_cudnn_close(device);
     sn_cublas_close(device);
+    pthread_mutex_destroy(&libraries->opening_cublas);
     pthread_mutex_destroy(&libraries->planning);
     pthread_mutex_destroy(&libraries->launching);
     pthread_mutex_destroy(&libraries->tuning);

@@ -9,6 +9,7 @@
 /* A cuDNN handle serves one thread at a time. */
 typedef enum sn_cudnn_duty {
     SN_CUDNN_PLANS,
+    SN_CUDNN_TUNING, /* builds the tuner's many plans, so that a request's need not wait */
     SN_CUDNN_LAUNCHES,
     SN_CUDNN_CAPTURES, /* apart, since a capture may hold on to the handle's own streams */
     SN_CUDNN_DUTY_COUNT,
@@ -21,12 +22,14 @@ typedef struct sn_selection_queue {
 } sn_selection_queue;
 
 typedef struct sn_cuda_libraries {
-    pthread_mutex_t planning;  /* guards the creation of handles, and cuDNN's for plans */
-    pthread_mutex_t launching; /* guards cuDNN's other handles, and its plans while they run */
+    pthread_mutex_t opening_cublas;
+    pthread_mutex_t planning; /* guards the creation of cuDNN's handles, and the one for plans */
+    pthread_mutex_t
+        launching; /* guards the handles that launch, and cuDNN's plans while they run */
     struct cudnnContext *cudnn[SN_CUDNN_DUTY_COUNT];
     struct cublasLtContext *cublas;
 
-    pthread_mutex_t tuning; /* one problem is timed at a time */
+    pthread_mutex_t tuning; /* one problem is timed at a time; guards the handle for tuning */
 
     pthread_mutex_t selecting; /* guards the rest */
     sn_map selections;         /* by problem */
