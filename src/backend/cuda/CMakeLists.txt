@@ -24,6 +24,16 @@ if(NOT SNUG_NVCC OR NOT SNUG_CUDNN_INCLUDE_DIR)
                       "(set CUDNN_ROOT)")
 endif()
 
+execute_process(COMMAND ${SNUG_NVCC} --version OUTPUT_VARIABLE banner ERROR_QUIET)
+string(REGEX MATCH "release ([0-9]+)\\.[0-9]+" release "${banner}")
+if(NOT CMAKE_MATCH_1 STREQUAL "13")
+  set(problem "The CUDA back end needs the CUDA 13 toolkit, but ${SNUG_NVCC} is ${release}")
+  # The next run searches again, so that it can be pointed at another toolkit.
+  unset(SNUG_NVCC CACHE)
+  message(FATAL_ERROR "${problem}. Set CUDA_HOME to a CUDA 13 toolkit, or build for the CPU alone "
+                      "with -DSNUG_CUDA=OFF.")
+endif()
+
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${SNUG_NVCC})
 endif()
