@@ -138,8 +138,9 @@ typedef struct snug_runtime_options {
     snug_allocator scratch_allocator;
     bool no_cache;        /* keep nothing on disk */
     uint64_t cache_limit; /* bytes; the least recently used files go beyond it; default: 16 GiB */
-    /* Told of what went wrong without failing a call, such as a cache folder that is full. It is
-     * called on the thread that loads or builds, and the message is one line. */
+    /* Told of what went wrong without failing a call, such as a cache folder that is full, a GPU
+     * that "auto" cannot use, or a missing library that makes Snug slower. It is called on the
+     * thread that creates the runtime, loads or builds, and the message is one line. */
     void (*warn)(void *user, const char *message);
     void *warn_user;
 } snug_runtime_options;

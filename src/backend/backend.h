@@ -31,6 +31,9 @@ typedef struct sn_device_options {
     int ordinal;
     int threads;           /* 0: all */
     const char *cache_dir; /* NULL: keep nothing on disk */
+    /* May be NULL. For `open` and for the calls that build or load an engine, on their thread. */
+    void (*warn)(void *user, const char *message);
+    void *warn_user;
 } sn_device_options;
 
 typedef enum sn_place {
@@ -42,6 +45,9 @@ typedef enum sn_place {
 
 struct sn_backend {
     const char *build; /* SNUG_VERSION: the core refuses a module from another release */
+
+    /* May be NULL. How many devices the system offers, whether or not they can be opened. */
+    int (*count_devices)(void);
 
     /* SNUG_DEVICE_UNAVAILABLE says which library, driver or device is missing. */
     snug_status (*open)(const sn_device_options *options, sn_device **device);

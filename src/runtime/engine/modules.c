@@ -83,6 +83,13 @@ static snug_status load(module *wanted) {
     return SNUG_OK;
 }
 
+static snug_status load_once(module *wanted) {
+    pthread_mutex_lock(&modules_lock);
+    snug_status status = wanted->backend == NULL ? load(wanted) : SNUG_OK;
+    pthread_mutex_unlock(&modules_lock);
+    return status;
+}
+
 /* The module that "name" or "name:N" asks for, or NULL. */
 static module *parse_name(const char *name, int *ordinal) {
     size_t length = strcspn(name, ":");
@@ -105,19 +112,47 @@ static module *parse_name(const char *name, int *ordinal) {
 
 static snug_status open_named(const char *name, const snug_runtime_options *options,
                               sn_opened_device *opened) {
-    sn_device_options wishes = {.threads = options->threads, .cache_dir = options->cache_dir};
+    sn_device_options wishes = {
+        .threads = options->threads,
+        .cache_dir = options->cache_dir,
+        .warn = options->warn,
+        .warn_user = options->warn_user,
+    };
     module *chosen = parse_name(name, &wishes.ordinal);
     if (chosen == NULL) {
         return sn_fail(SNUG_INVALID_ARGUMENT,
                        "unknown device '%s': expected auto, cpu, cuda or cuda:N", name);
     }
-    pthread_mutex_lock(&modules_lock);
-    snug_status status = chosen->backend == NULL ? load(chosen) : SNUG_OK;
-    pthread_mutex_unlock(&modules_lock);
-    SN_TRY(status);
+    SN_TRY(load_once(chosen));
     SN_TRY(chosen->backend->open(&wishes, &opened->device));
     snprintf(opened->name, sizeof opened->name, chosen->has_ordinals ? "%s:%d" : "%s", chosen->name,
              wishes.ordinal);
+    return SNUG_OK;
+}
+
+/* Without the back end there is no driver to ask, but its device file shows that there is a GPU. */
+static int count_gpus(void) {
+    int ordinal = 0;
+    module *cuda = parse_name("cuda", &ordinal);
+    if (load_once(cuda) == SNUG_OK) {
+        return cuda->backend->count_devices();
+    }
+    const char *visible = secure_getenv("CUDA_VISIBLE_DEVICES");
+    bool is_hidden = visible != NULL && (visible[0] == '\0' || visible[0] == '-');
+    return !is_hidden && access("/dev/nvidiactl", F_OK) == 0;
+}
+
+/* The first of the other GPUs that opens, or else the CPU. */
+static snug_status open_next_best(int gpus, const snug_runtime_options *options,
+                                  sn_opened_device *opened) {
+    for (int ordinal = 1; ordinal < gpus; ordinal++) {
+        char name[32];
+        snprintf(name, sizeof name, "cuda:%d", ordinal);
+        if (open_named(name, options, opened) == SNUG_OK) {
+            return SNUG_OK;
+        }
+    }
+    SN_TRY_IN(open_named("cpu", options, opened), "no GPU (%s) and no CPU", opened->reason);
     return SNUG_OK;
 }
 
@@ -132,6 +167,13 @@ snug_status sn_open_device(const snug_runtime_options *options, sn_opened_device
     if (opened->reason == NULL) {
         return sn_fail_host_memory();
     }
-    SN_TRY_IN(open_named("cpu", options, opened), "no GPU (%s) and no CPU", opened->reason);
+    int gpus = count_gpus();
+    SN_TRY(open_next_best(gpus, options, opened));
+    if (gpus > 0 && options->warn != NULL) {
+        char message[SN_MESSAGE_CAPACITY];
+        snprintf(message, sizeof message, "running on %s, because the first GPU cannot be used: %s",
+                 opened->name, opened->reason);
+        options->warn(options->warn_user, message);
+    }
     return SNUG_OK;
 }

@@ -1,7 +1,9 @@
 /* Every function and conversion of a formula compiles for the GPU, and the cache keeps the code. */
 #include "support/check.h"
 
+#include <dlfcn.h>
 #include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -21,6 +23,18 @@ static void need_nvrtc(void) {
         print_message("%s\n", snug_last_error());
         skip();
     }
+}
+
+/* Must come before the first compilation, which would load them if it could find them. */
+static void the_builtins_are_loaded_with_nvrtc(void **state) {
+    (void)state;
+    need_nvrtc();
+    int major = 0;
+    int minor = 0;
+    char file[64];
+    sn_nvrtc.nvrtcVersion(&major, &minor);
+    snprintf(file, sizeof file, "libnvrtc-builtins.so.%d.%d", major, minor);
+    assert_non_null(dlopen(file, RTLD_NOW | RTLD_NOLOAD));
 }
 
 static void assert_compiles(const sn_formula *formula, int capability) {
@@ -136,6 +150,7 @@ static void the_cache_gives_only_whole_code(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_builtins_are_loaded_with_nvrtc),
         cmocka_unit_test(every_function_compiles),
         cmocka_unit_test(every_conversion_compiles),
         cmocka_unit_test(failures_are_told_apart),

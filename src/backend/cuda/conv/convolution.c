@@ -210,8 +210,11 @@ static snug_status plan(sn_step *step) {
 
 /* cudnnCreate has the driver compile some PTX, which blocks every launch meanwhile. */
 static void ready_tuning(const sn_kernel *kernel) {
-    snug_status status = sn_cudnn_open(sn_cuda(kernel->device));
-    (void)status;
+    sn_cuda_device *device = sn_cuda(kernel->device);
+    if (sn_cudnn_open(device) != SNUG_OK) {
+        sn_cuda_warn(device, SN_CUDA_WARN_OF_CUDNN,
+                     "convolutions are tuned among Snug's own kernels alone, and may be slower");
+    }
 }
 
 const sn_kernel_class sn_cuda_convolution_layer = {

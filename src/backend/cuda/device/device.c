@@ -1,4 +1,6 @@
 /* Opens and closes a GPU, and gives the core the back end's table. */
+#include <stdio.h>
+
 #include "backend/cuda/autotune/layers.h"
 #include "backend/cuda/common/kernels.h"
 #include "backend/cuda/device/calls.h"
@@ -39,6 +41,16 @@ static snug_status read_attributes(sn_cuda_device *device) {
         return sn_fail(SNUG_DEVICE_UNAVAILABLE, "%s has no virtual memory management", name);
     }
     return SNUG_OK;
+}
+
+void sn_cuda_warn(sn_cuda_device *device, sn_cuda_warning kind, const char *consequence) {
+    bool is_new = (atomic_fetch_or(&device->warned, 1U << kind) >> kind & 1) == 0;
+    if (is_new && device->warn != NULL) {
+        /* A copy, since the user's function may call Snug and so change the thread's message. */
+        char message[SN_MESSAGE_CAPACITY];
+        (void)snprintf(message, sizeof message, "%s: %s", consequence, sn_message_buffer());
+        device->warn(device->warn_user, message);
+    }
 }
 
 static snug_status start(sn_cuda_device *device, const sn_device_options *options) {
@@ -102,6 +114,8 @@ static snug_status open_device(const sn_device_options *options, sn_device **ope
         .has_half = true,
         .has_tf32 = true,
     };
+    device->warn = options->warn;
+    device->warn_user = options->warn_user;
     pthread_mutex_init(&device->capturing, NULL);
     snug_status status = start(device, options);
     if (status != SNUG_OK) {
@@ -142,6 +156,7 @@ static snug_status finish_kernels(sn_device *device, sn_kernel *const *kernels, 
 
 static const sn_backend backend = {
     .build = SNUG_VERSION,
+    .count_devices = sn_cuda_count_devices,
     .open = open_device,
     .close = close_device,
     .reserve = sn_cuda_reserve,

@@ -21,6 +21,10 @@ typedef struct sn_cuda_device {
     int l2_size;
     char *cache_dir; /* NULL: keep nothing on disk */
 
+    void (*warn)(void *user, const char *message); /* may be NULL */
+    void *warn_user;
+    atomic_uint warned; /* a bit for each sn_cuda_warning that has been given */
+
     /* One capture at a time, since cuDNN may draw a handle's own streams into it. */
     pthread_mutex_t capturing;
     atomic_uint request_launches; /* tells the tuner that it has not had the GPU to itself */
@@ -31,6 +35,17 @@ typedef struct sn_cuda_device {
 static inline sn_cuda_device *sn_cuda(const sn_device *device) {
     return (sn_cuda_device *)device;
 }
+
+/* The ways in which a device can be slower than it should be. */
+typedef enum sn_cuda_warning {
+    SN_CUDA_WARN_OF_NVRTC,
+    SN_CUDA_WARN_OF_CUBLAS,
+    SN_CUDA_WARN_OF_CUDNN,
+} sn_cuda_warning;
+
+/* Tells the user of `consequence`, with this thread's message as its cause, once for each kind.
+ * Only for the thread that opens the device, or builds or loads an engine. */
+void sn_cuda_warn(sn_cuda_device *device, sn_cuda_warning kind, const char *consequence);
 
 /* What sn_cuda_leave restores. */
 typedef struct sn_cuda_scope {

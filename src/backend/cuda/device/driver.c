@@ -1,6 +1,9 @@
 /* Loads the CUDA driver and NVRTC, and turns the driver's errors into ours. */
 #include "backend/cuda/device/driver.h"
 
+#include <pthread.h>
+#include <stdio.h>
+
 #include "backend/cuda/device/loader.h"
 
 sn_driver_table sn_driver;
@@ -23,7 +26,7 @@ static sn_library driver = {
 static sn_library nvrtc = {
     .title = "NVRTC",
     .file = "libnvrtc.so." SN_CUDA_MAJOR,
-    .wheel = SN_CUDA_WHEEL("cuda_nvrtc"),
+    .wheel = SN_CUDA_WHEEL,
     .symbols = nvrtc_symbols,
     .symbol_count = SN_COUNT_OF(nvrtc_symbols),
     .table = &sn_nvrtc,
@@ -45,8 +48,43 @@ snug_status sn_load_driver(void) {
     return SNUG_OK;
 }
 
+int sn_cuda_count_devices(void) {
+    static sn_driver_table oldest;
+    static const sn_symbol symbols[] = {DRIVER_SYMBOL(cuInit) DRIVER_SYMBOL(cuDeviceGetCount)};
+    static sn_library any_driver = {
+        .title = "the NVIDIA driver",
+        .file = "libcuda.so.1",
+        .symbols = symbols,
+        .symbol_count = SN_COUNT_OF(symbols),
+        .table = &oldest,
+    };
+    if (sn_load_library(&any_driver) != SNUG_OK) {
+        return 0;
+    }
+    CUresult result = oldest.cuInit(0);
+    if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) {
+        return 0;
+    }
+    int count = 0;
+    return result == CUDA_SUCCESS && oldest.cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 1;
+}
+
+/* NVRTC opens its builtins by their bare name, and pip's copy has no search path of its own. Once
+ * the file beside it is loaded, that name finds it. */
+static void load_builtins(void) {
+    int major = 0;
+    int minor = 0;
+    char file[64];
+    sn_nvrtc.nvrtcVersion(&major, &minor);
+    (void)snprintf(file, sizeof file, "libnvrtc-builtins.so.%d.%d", major, minor);
+    sn_load_beside((const void *)sn_nvrtc.nvrtcVersion, file);
+}
+
 snug_status sn_load_nvrtc(void) {
-    return sn_load_library(&nvrtc);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    SN_TRY(sn_load_library(&nvrtc));
+    pthread_once(&once, load_builtins);
+    return SNUG_OK;
 }
 
 snug_status sn_driver_status(CUresult result, const char *call) {

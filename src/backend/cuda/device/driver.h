@@ -91,6 +91,9 @@ extern sn_nvrtc_table sn_nvrtc;
 SNUG_MUST_CHECK snug_status sn_load_driver(void);
 SNUG_MUST_CHECK snug_status sn_load_nvrtc(void);
 
+/* Works with a driver of any age. A driver that is there but cannot start counts as one GPU. */
+int sn_cuda_count_devices(void);
+
 /* SNUG_OK, or a status whose message names the call and the driver's error. */
 snug_status sn_driver_status(CUresult result, const char *call);
 

@@ -33,19 +33,34 @@ static void *open_in_listed_wheel(const char *wheel, const char *file) {
     return handle;
 }
 
+/* Starts `path` with the folder of the library that holds `address`. False if that is unknown. */
+static bool start_at_folder_of(const void *address, sn_text *path) {
+    Dl_info library;
+    if (dladdr(address, &library) == 0 || library.dli_fname == NULL) {
+        return false;
+    }
+    const char *slash = strrchr(library.dli_fname, '/');
+    if (slash != NULL) {
+        sn_text_append(path, "%.*s", (int)(slash - library.dli_fname), library.dli_fname);
+    }
+    return slash != NULL;
+}
+
 static void *open_in_adjacent_wheel(const char *wheel, const char *file) {
-    Dl_info module;
-    if (dladdr(&loading, &module) == 0 || module.dli_fname == NULL) {
-        return NULL;
-    }
-    const char *slash = strrchr(module.dli_fname, '/');
-    if (slash == NULL) {
-        return NULL;
-    }
     sn_text path = {0};
-    sn_text_append(&path, "%.*s/../nvidia/%s/lib/%s", (int)(slash - module.dli_fname),
-                   module.dli_fname, wheel, file);
+    if (!start_at_folder_of(&loading, &path)) {
+        return NULL;
+    }
+    sn_text_append(&path, "/../nvidia/%s/lib/%s", wheel, file);
     return open_and_release(&path);
+}
+
+void sn_load_beside(const void *address, const char *file) {
+    sn_text path = {0};
+    if (start_at_folder_of(address, &path)) {
+        sn_text_append(&path, "/%s", file);
+        open_and_release(&path);
+    }
 }
 
 static void *open_in_toolkit(const char *folder, const char *file) {

@@ -5,16 +5,13 @@
 
 #include "base/memory.h"
 
-/* The suffix of the toolkit's libraries, and the Python package that holds one of them. */
-#if CUDA_VERSION / 1000 == 12
-#define SN_CUDA_MAJOR "12"
-#define SN_CUDA_WHEEL(name) name
-#elif CUDA_VERSION / 1000 == 13
-#define SN_CUDA_MAJOR "13"
-#define SN_CUDA_WHEEL(name) "cu13"
-#else
-#error "The CUDA back end needs CUDA 12 or 13"
+#if CUDA_VERSION / 1000 != 13
+#error "The CUDA back end needs CUDA 13"
 #endif
+
+/* The suffix of the toolkit's libraries, and the folder that pip's packages put them in. */
+#define SN_CUDA_MAJOR "13"
+#define SN_CUDA_WHEEL "cu13"
 
 typedef struct sn_symbol {
     const char *name;
@@ -40,3 +37,6 @@ typedef struct sn_library {
  * then beside this module. Last come the system's search path and the toolkit of the build. A
  * library is never unloaded. */
 SNUG_MUST_CHECK snug_status sn_load_library(sn_library *library);
+
+/* Loads `file` for good from the folder of the library that holds `address`, if it is there. */
+void sn_load_beside(const void *address, const char *file);

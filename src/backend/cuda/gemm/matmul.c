@@ -2,6 +2,7 @@
  * as a stack of matrices, and is copied otherwise. */
 #include "backend/cuda/autotune/layer.h"
 #include "backend/cuda/autotune/layers.h"
+#include "backend/cuda/libraries/cublas.h"
 
 static bool is_linear(const sn_node *node) {
     return sn_node_is(node, "Linear");
@@ -151,6 +152,14 @@ static snug_status plan(sn_step *step) {
     return sn_layer_end(step, NULL);
 }
 
+static void ready_tuning(const sn_kernel *kernel) {
+    sn_cuda_device *device = sn_cuda(kernel->device);
+    if (sn_cublas_open(device) != SNUG_OK) {
+        sn_cuda_warn(device, SN_CUDA_WARN_OF_CUBLAS,
+                     "GEMMs are tuned among Snug's own kernels alone, and may be slower");
+    }
+}
+
 const sn_kernel_class sn_cuda_matmul_layer = {
     .name = "matrix",
     .accepts = accepts,
@@ -160,4 +169,5 @@ const sn_kernel_class sn_cuda_matmul_layer = {
     .release_step = sn_layer_release_step,
     .launch = sn_layer_launch,
     .tune = sn_layer_tune,
+    .ready_tuning = ready_tuning,
 };

@@ -129,9 +129,7 @@ static snug_status build(sn_generated *kernel) {
     if (status == SNUG_OK) {
         status = sn_cubin_obtain(kernel->source, device->capability, device->cache_dir, &cubin);
     }
-    if (status != SNUG_OK) {
-        return status == SNUG_DEVICE_UNAVAILABLE ? SNUG_OK : status;
-    }
+    SN_TRY(status);
     status = load_in_context(kernel, cubin);
     if (status == SNUG_OK) {
         sn_extras_put(device->base.extras, key, (sn_span){cubin->data, cubin->size});

@@ -11,8 +11,8 @@ SNUG_MUST_CHECK snug_status sn_generated_acquire(sn_device *device, char *source
                                                  sn_generated **kernel);
 void sn_generated_release(sn_generated *kernel);
 
-/* Compiles and loads, side by side, those that are not loaded yet. Items may repeat. Succeeds
- * with nothing loaded where NVRTC is not to be had. */
+/* Compiles and loads, side by side, those that are not loaded yet. Items may repeat.
+ * SNUG_DEVICE_UNAVAILABLE means that NVRTC is missing or cannot compile for this GPU. */
 SNUG_MUST_CHECK snug_status sn_generated_load(sn_generated *const *kernels, size_t count);
 
 bool sn_generated_is_loaded(const sn_generated *kernel);

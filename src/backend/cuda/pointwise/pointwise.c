@@ -135,7 +135,6 @@ const sn_kernel_class sn_cuda_pointwise_kernel = {
 };
 
 snug_status sn_cuda_finish_kernels(sn_device *device, sn_kernel *const *kernels, size_t count) {
-    (void)device;
     sn_generated **codes = sn_alloc(count, sizeof(sn_generated *));
     if (codes == NULL) {
         return sn_fail_host_memory();
@@ -148,5 +147,10 @@ snug_status sn_cuda_finish_kernels(sn_device *device, sn_kernel *const *kernels,
     }
     snug_status status = sn_generated_load(codes, found);
     sn_free(codes);
+    if (status == SNUG_DEVICE_UNAVAILABLE) {
+        sn_cuda_warn(sn_cuda(device), SN_CUDA_WARN_OF_NVRTC,
+                     "elementwise operators are interpreted, which is much slower");
+        return SNUG_OK;
+    }
     return status;
 }
