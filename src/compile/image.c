@@ -88,7 +88,8 @@ snug_status sn_image_add_constant(sn_image *image, const sn_value *value, sn_pac
     };
     if (image->prepacked != NULL && image->prepacked[value->id].bytes.data != NULL) {
         SN_TRY(adopt(image, &image->prepacked[value->id], packing.is_private, *operand));
-    } else if (!packing.is_private) {
+    } else if (!packing.is_private || type.rank == 1) {
+        /* A bias is all that the reference kernel reads of a layer whose input is empty. */
         SN_TRY(pack(image, value, *operand));
     }
     return sn_map_put(&image->packed, key, sizeof key, *operand);

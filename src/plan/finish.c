@@ -37,10 +37,6 @@ static bool has_private_input(const sn_tracer *tracer, const sn_node *node) {
 
 static snug_status plan_kernel(const sn_tracer *tracer, sn_step *step) {
     const sn_kernel_class *kind = step->kernel->kind;
-    if (step->kernel == &sn_reference_kernel && has_private_input(tracer, step->node)) {
-        return sn_fail(SNUG_UNSUPPORTED, "an empty input with a result that is not empty is not "
-                                         "supported on this device");
-    }
     snug_status status = kind->plan != NULL ? kind->plan(step) : SNUG_OK;
     if (status != SNUG_UNSUPPORTED || has_private_input(tracer, step->node)) {
         return status;

@@ -11,6 +11,8 @@ typedef struct {
     int64_t numbering[SN_MAX_RANK]; /* the strides by which `indices` counts input elements */
     sn_window window;
     double power; /* LpPool's */
+    /* The filling of a Pad that MaxPool took in, else NaN. Only an empty input lets it show. */
+    double margin_value;
 } sn_pool_args;
 
 typedef sn_pool_args sn_max_pool_args;
@@ -35,7 +37,7 @@ SN_ELEMENT void sn_pool_taps(const sn_pool_args *args, const int64_t *at, sn_tap
 SN_ELEMENT void sn_max_pool_element(const sn_max_pool_args *args, int64_t index) {
     int64_t at[SN_MAX_RANK] = {0};
     sn_unravel(&args->output, index, at);
-    double best = 0;
+    double best = args->margin_value;
     int64_t best_number = -1;
     sn_taps taps;
     for (sn_pool_taps(args, at, &taps); !taps.done; sn_taps_advance(&taps)) {
@@ -45,7 +47,7 @@ SN_ELEMENT void sn_max_pool_element(const sn_max_pool_args *args, int64_t index)
             best_number = taps.weights_at;
         }
     }
-    if (best_number < 0) {
+    if (best_number < 0 && isnan(best)) {
         sn_store_limit(&args->output, sn_locate(&args->output, at), false);
     } else {
         sn_store_real(&args->output, sn_locate(&args->output, at), best);

@@ -52,6 +52,7 @@ static void number_elements(const sn_tensor *input, bool column_major, int64_t *
 
 static snug_status run_max_pool(const sn_call *call) {
     sn_pool_args args = pool_arguments(call);
+    args.margin_value = sn_node_float(call->node, "margin_value", NAN);
     if (sn_call_output(call, 1) != NULL) {
         args.indices = call->outputs[1];
         number_elements(&args.input, sn_node_int(call->node, "storage_order", 0) != 0,
@@ -78,7 +79,7 @@ static int max_pool_rows(const sn_node *node, int axis, int input) {
 
 static const sn_op max_pool = {
     .name = "MaxPool",
-    .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i storage_order:i",
+    .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i storage_order:i margin_value:f",
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 2,

@@ -103,6 +103,10 @@ snug_status sn_fuse_padding(sn_node *node) {
         (is_pool && !pool_takes(node, pads, rank - 2))) {
         return SNUG_OK;
     }
+    double fill = 0;
+    sn_value_scalar(sn_node_input(pad, 2), &fill);
+    SN_TRY(sn_node_is(node, "MaxPool") ? sn_node_set_float(node, "margin_value", (float)fill)
+                                       : SNUG_OK);
     sn_value *input = pad->inputs[0];
     SN_TRY(transpose != NULL ? sn_view_transposed(node, order, &input) : SNUG_OK);
     SN_TRY(sn_node_set_input(node, 0, input));

@@ -7,6 +7,7 @@ import pytest
 
 import snugrt
 from net import ACTIVATIONS, Net, both_precisions, table
+from support import Const, assert_close, load, node_model, random
 
 SIZES = [{"N": 1, "D": 6, "H": 16, "W": 16}, {"N": 3, "D": 5, "H": 11, "W": 19}]
 ODD = SIZES[1:]
@@ -186,3 +187,15 @@ def test_empty_batch_and_a_picture_that_is_too_small(runtime):
     with pytest.raises(snugrt.Error, match="1x1x2x9 is smaller than the window"):
         engine.run({"input0": np.zeros((1, 1, 2, 9), np.float32)})
     assert engine.run({"input0": np.zeros((0, 1, 5, 9), np.float32)})[y].shape == (0, 1, 3, 7)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("inputs", "groups", "size"), [(3, 1, 2), (16, 1, 3), (16, 16, 3)])
+def test_a_padded_empty_input_gives_the_bias(runtime, inputs, groups, size, precision):
+    weights, bias = Const(random(16, inputs // groups, size, size)), random(16)
+    x = random(2, inputs, 0, 4)
+    model, feed = node_model(
+        "Conv", [x, weights, Const(bias)], dynamic=True, pads=[2] * 4, group=groups
+    )
+    expected = np.broadcast_to(bias[:, None, None], (2, 16, 5 - size, 9 - size))
+    assert_close(load(runtime, model, precision).run(feed)["out0"], expected, precision)
