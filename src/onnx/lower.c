@@ -118,7 +118,20 @@ snug_status sn_lower_mean(sn_onnx_draft *draft) {
     return sn_draft_discard(draft, 1);
 }
 
-/* With spatial=0 the statistics have the shape of one sample, so they broadcast as they are. */
+/* Adds axes of size 1 at the end, so that the parameter's first axis meets the data's channels. */
+static sn_value *from_channels_on(sn_onnx_draft *draft, sn_value *parameter, sn_value *data) {
+    int64_t ones[SN_MAX_RANK];
+    for (int axis = 0; axis < SN_MAX_RANK; axis++) {
+        ones[axis] = 1;
+    }
+    sn_value *padded = sn_draft_join(draft, SN_APPLY(draft, "Shape", parameter),
+                                     sn_draft_ints(draft, ones, SN_MAX_RANK));
+    sn_value *rank = SN_APPLY(draft, "Shape", sn_draft_sizes(draft, data, 1, SN_MAX_RANK));
+    return sn_draft_reshape(draft, parameter,
+                            SN_APPLY(draft, "Slice", padded, sn_draft_int(draft, 0), rank));
+}
+
+/* With spatial=0 the statistics have the shape of one sample, or of its first axes. */
 snug_status sn_lower_batch_norm_per_element(sn_onnx_draft *draft) {
     enum {
         DATA,
@@ -129,7 +142,10 @@ snug_status sn_lower_batch_norm_per_element(sn_onnx_draft *draft) {
         INPUT_COUNT
     };
     SN_TRY(sn_draft_expect_inputs(draft, INPUT_COUNT, INPUT_COUNT));
-    sn_value *const *inputs = draft->node->inputs;
+    sn_value *inputs[INPUT_COUNT] = {draft->node->inputs[DATA]};
+    for (int i = SCALE; i < INPUT_COUNT; i++) {
+        inputs[i] = from_channels_on(draft, draft->node->inputs[i], inputs[DATA]);
+    }
     sn_value *epsilon =
         sn_draft_real_like(draft, sn_draft_take_float(draft, "epsilon", 1e-5f), inputs[VARIANCE]);
     sn_value *variance = sn_draft_apply(draft, "Add", inputs[VARIANCE], epsilon);

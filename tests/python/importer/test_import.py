@@ -409,3 +409,10 @@ def test_a_tensor_with_too_little_data(cpu_runtime):
     model = small_network()
     model.graph.initializer[0].raw_data = bytes(8)
     assert_refused(cpu_runtime, model, "invalid_model", "'w'.*needs 432 bytes, but has 8")
+
+
+def test_batch_norm_per_element_may_have_a_parameter_per_channel(runtime):
+    scale, zeros, ones = (Const(items, np.float32) for items in ([1, 10], [0, 0], [1, 1]))
+    arguments = [np.ones((1, 2, 1, 2), np.float32), scale, zeros, zeros, ones]
+    model, feed = node_model("BatchNormalization", arguments, opset=8, spatial=0, epsilon=0.0)
+    assert load(runtime, model).run(feed)["out0"].tolist() == [[[[1, 1]], [[10, 10]]]]
