@@ -69,6 +69,10 @@ SN_ELEMENT void sn_matrix_product_element(const sn_matrix_product_args *args, in
     }
 }
 
+/* With `mask_replaces`, a mask of this or less is the score itself, as Where would have it. Adding
+ * it would give the same, but for a product that is NaN or infinite. */
+#define SN_REPLACING_MASK (-1e20f)
+
 /* All tensors have the output's rank and leading dims. */
 typedef struct {
     sn_tensor output;
@@ -78,6 +82,8 @@ typedef struct {
     sn_tensor mask; /* may be absent */
     double scale;
     bool zero_if_hidden;
+    bool zero_if_nan; /* a query with a NaN among its weights gives zero; set with zero_if_hidden */
+    bool mask_replaces;
     double *sums; /* one per output element */
 } sn_attend_args;
 
@@ -90,8 +96,9 @@ SN_ELEMENT double sn_attention_score(const sn_attend_args *args, const int64_t *
                                               sn_locate(&args->keys, key_at),
                                               args->keys.strides[last], args->keys.dims[last]);
     if (args->mask.dtype != SNUG_DTYPE_NONE) {
-        score += sn_load_real(&args->mask, sn_locate(&args->mask, at) +
-                                               key_at[last - 1] * args->mask.strides[last]);
+        double mask = sn_load_real(&args->mask, sn_locate(&args->mask, at) +
+                                                    key_at[last - 1] * args->mask.strides[last]);
+        score = args->mask_replaces && mask <= SN_REPLACING_MASK ? mask : score + mask;
     }
     return score;
 }
@@ -108,13 +115,11 @@ SN_ELEMENT double sn_attention_sum(const sn_attend_args *args, const int64_t *at
     for (int64_t key = 0; key < values->dims[last - 1]; key++) {
         key_at[last - 1] = key;
         double score = sn_attention_score(args, at, key_at);
-        if (score == -INFINITY) {
-            continue;
-        }
         double decay = score > highest ? exp(highest - score) : 1;
         highest = score > highest ? score : highest;
-        double weight = exp(score - highest);
+        double weight = score == -INFINITY ? 0 : exp(score - highest);
         total = total * decay + weight;
+        weight = isnan(weight) ? 0 : weight;
         int64_t value_at = sn_locate(values, key_at);
         for (int64_t i = 0; i < values->dims[last]; i++) {
             sums[i] = sums[i] * decay +
@@ -138,9 +143,11 @@ SN_ELEMENT void sn_attend_element(const sn_attend_args *args, int64_t query) {
     }
     double total = args->keys.dims[last - 1] > 0 ? sn_attention_sum(args, at, sums) : 1;
     total = total == 0 && args->zero_if_hidden ? 1 : total;
+    bool cleared = args->zero_if_nan && isnan(total);
     int64_t output_at = sn_locate(output, at);
     for (int64_t i = 0; i < width; i++) {
-        sn_store_real(output, output_at + i * output->strides[last], sums[i] / total);
+        sn_store_real(output, output_at + i * output->strides[last],
+                      cleared ? sums[i] * 0 : sums[i] / total);
     }
 }
 

@@ -58,6 +58,8 @@ static snug_status run_attention(const sn_call *call) {
         .values = stretch_batch(call, 2),
         .scale = sn_node_float(call->node, "scale", 1),
         .zero_if_hidden = sn_node_int(call->node, "zero_if_hidden", 0) != 0,
+        .zero_if_nan = sn_node_int(call->node, "zero_if_nan", 0) != 0,
+        .mask_replaces = sn_node_int(call->node, "mask_replaces", 0) != 0,
         .sums = call->workspace,
     };
     int last = args.output.rank - 1;
@@ -74,7 +76,7 @@ static int attention_rows(const sn_node *node, int axis, int input) {
 
 const sn_op sn_scaled_attention_op = {
     .name = "ScaledAttention",
-    .attributes = "scale:f zero_if_hidden:i",
+    .attributes = "scale:f zero_if_hidden:i zero_if_nan:i mask_replaces:i",
     .min_inputs = 3,
     .max_inputs = 4,
     .max_outputs = 1,

@@ -4,6 +4,7 @@
  * fused node then works under the shape, called the frame, in which all the masks make sense. */
 #include <math.h>
 
+#include "ops/linalg/elements.h"
 #include "ops/rules.h"
 #include "passes/fuse/build.h"
 #include "passes/fuse/match.h"
@@ -28,7 +29,8 @@ typedef struct attention {
     int stage_count;
     sn_type frame;
     bool reshaped;
-    bool guarded; /* a query whose keys are all hidden gives zero */
+    bool selects; /* a Where hides keys, whatever their scores */
+    bool guarded; /* weights that are NaN, as when all keys are hidden, become zero */
 } attention;
 
 static bool is_single(const sn_value *value, int most_axes) {
@@ -177,6 +179,23 @@ static bool masks_may_widen(const attention *found) {
     return !sn_type_same_shape(&found->scoring->outputs[0]->type, &found->frame);
 }
 
+/* True if each Where's filling is still low enough to replace a score once it has been scaled. */
+static bool fillings_stay_low(const attention *found) {
+    double scale = 1;
+    bool low = true;
+    for (int i = 0; i < found->stage_count; i++) {
+        const stage at = found->stages[i];
+        double number = 0;
+        if (is_scaling(at.node) && sn_value_scalar(at.node->inputs[1 - at.input], &number)) {
+            scale *= sn_node_is(at.node, "Mul") ? number : 1 / number;
+        } else if (sn_node_is(at.node, "Where") &&
+                   sn_value_scalar(at.node->inputs[3 - at.input], &number)) {
+            low &= number * scale <= 2 * SN_REPLACING_MASK;
+        }
+    }
+    return low;
+}
+
 static bool is_feasible(attention *found) {
     bool masked = false;
     for (int i = found->stage_count - 1; i >= 0; i--) {
@@ -187,6 +206,10 @@ static bool is_feasible(attention *found) {
         }
         masked |= mask_of(found->stages[i]) != NULL;
         found->reshaped |= keeps_matrices(node);
+        found->selects |= sn_node_is(node, "Where");
+    }
+    if (!fillings_stay_low(found)) {
+        return false;
     }
     if (found->reshaped) {
         return choose_frame(found);
@@ -309,6 +332,8 @@ snug_status sn_fuse_attention(sn_node *node) {
     SN_TRY(sn_insert_node(node, "ScaledAttention", fused.inputs, count, &whole));
     SN_TRY(sn_node_set_float(whole, "scale", (float)fused.scale));
     SN_TRY(found.guarded ? sn_node_set_int(whole, "zero_if_hidden", 1) : SNUG_OK);
+    SN_TRY(found.guarded ? sn_node_set_int(whole, "zero_if_nan", 1) : SNUG_OK);
+    SN_TRY(found.selects ? sn_node_set_int(whole, "mask_replaces", 1) : SNUG_OK);
     if (!found.reshaped) {
         return sn_node_supersede(whole, node->outputs[0]);
     }

@@ -19,7 +19,9 @@ static snug_status insert_shape(sn_node *before, const sn_type *shape, sn_value 
 }
 
 snug_status sn_view_reshaped(sn_node *before, const sn_type *shape, sn_value **value) {
-    while (!sn_type_same_shape(&(*value)->type, shape) && sn_made_by_reshape(*value) != NULL) {
+    for (int step = 0; step < SN_LONGEST_MATCH && !sn_type_same_shape(&(*value)->type, shape) &&
+                       sn_made_by_reshape(*value) != NULL;
+         step++) {
         *value = (*value)->producer->inputs[0];
     }
     if (sn_type_same_shape(&(*value)->type, shape)) {

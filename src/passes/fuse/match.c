@@ -63,7 +63,8 @@ static bool step_back(const sn_node *node, bool shifts, sn_affine *line) {
 
 static sn_affine follow(sn_affine line, bool shifts) {
     bool moved = line.base != NULL;
-    while (moved && sn_value_sole_user(line.base) != NULL) {
+    for (int step = 0; moved && step < SN_LONGEST_MATCH && sn_value_sole_user(line.base) != NULL;
+         step++) {
         moved = step_back(line.base->producer, shifts, &line);
     }
     return line;

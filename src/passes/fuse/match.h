@@ -3,6 +3,10 @@
 
 #include "passes/edit.h"
 
+/* A pattern follows a chain of like nodes no further than this. No exporter writes a longer one,
+ * and since a search may start at every node, an unbounded one would take quadratic time. */
+#define SN_LONGEST_MATCH 8
+
 /* The value's producer, if it is that operator. */
 sn_node *sn_made_by(const sn_value *value, const char *op_name);
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
+import snugrt
 from oracle import reference_for
 
 # The largest error of any element, as a share of the largest expected magnitude.
@@ -48,6 +49,33 @@ def assert_agrees(actual, expected, tolerance, context=""):
         return
     largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest, err_msg=context)
+
+
+SPECIAL_VALUES = (0.0, np.nan, np.inf, -np.inf)
+
+
+def spoiled(array, special):
+    """A copy with a special value in its last element; zeros fill its whole last row."""
+    copy = array.copy()
+    if copy.size > 0:
+        copy.reshape(-1)[-(copy.shape[-1] if special == 0 and copy.ndim else 1) :] = special
+    return copy
+
+
+def assert_same_answer(plain, fused, feed, context):
+    """Where the unfused engine answers, the fused one must too. A NaN in the input must reach the
+    same places. An infinity may become NaN in one and its limit in the other, as 0 * inf does."""
+    try:
+        expected = plain.run(feed)
+    except snugrt.Error:
+        assert any(array.size == 0 for array in feed.values()), context
+        return
+    has_infinity = np.any([np.isinf(array).any() for array in feed.values()])
+    for name, actual in fused.run(feed).items():
+        assert actual.shape == expected[name].shape, context
+        compared = ~has_infinity | ~(np.isnan(actual) | np.isnan(expected[name]))
+        tolerance = TOLERANCES["fp16" if actual.dtype == np.float16 else "fp32"]
+        assert_agrees(actual[compared], expected[name][compared], tolerance, context)
 
 
 class Net:
@@ -133,6 +161,24 @@ class Net:
                 for name, expected in zip(outputs, oracle(*feed.values()), strict=True):
                     tolerance = TOLERANCES["fp16" if expected.dtype == np.float16 else precision]
                     assert_agrees(actual[name], expected, tolerance, f"{name} at {size}, run {run}")
+
+    def check_rewrites(self, runtime, outputs, size):
+        """Fusion must change nothing when inputs hold zeros, NaN or infinity, or are empty."""
+        engines = [
+            runtime.load(self.model(outputs), precision="fp32", fusion=fusion)
+            for fusion in (False, True)
+        ]
+        feeds = {
+            f"{name} = 0": self.feed({**size, name: 0}) for name in size if not self.has_fills()
+        }
+        for name, array in self.feed(size).items():
+            for special in SPECIAL_VALUES if array.dtype == np.float32 else ():
+                feeds[f"{special} in {name}"] = {**self.feed(size), name: spoiled(array, special)}
+        for context, feed in feeds.items():
+            assert_same_answer(*engines, feed, context)
+
+    def has_fills(self):
+        return any(fill is not None for _, _, fill in self.inputs.values())
 
     def onnx_runtime(self, model):
         expect = reference_for(model)

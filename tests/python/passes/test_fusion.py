@@ -1,13 +1,14 @@
 """Each spelling of a pattern becomes one operator, and each near miss stays as it is.
 
-Every case is also compared with ONNX Runtime, at two sets of sizes from one engine.
+Every case is also compared with ONNX Runtime, at two sets of sizes from one engine, and with
+its unfused form on inputs that are empty or hold zeros, NaN or infinity.
 """
 
 import numpy as np
 import pytest
 
 from net import ACTIVATIONS, Net, batch_norm, table
-from support import ints
+from support import assert_close, ints
 
 SIZES = ({"n": 1, "m": 1, "h": 9, "w": 6}, {"n": 3, "m": 3, "h": 8, "w": 11})
 
@@ -26,6 +27,7 @@ def compiled(runtime, net):
     def check(outputs, sizes=SIZES):
         outputs = [outputs] if isinstance(outputs, str) else outputs
         net.check(runtime, outputs, sizes)
+        net.check_rewrites(runtime, outputs, sizes[-1])
         return net.operators(runtime, *outputs)
 
     return check
@@ -273,6 +275,22 @@ def test_attention_with_filled_scores(net, compiled, fill, fuses):
     hidden = net.input("n", 1, 1, "w", dtype=bool, fill=lambda x: x > x.min(-1, keepdims=True) + 1)
     y = attend(net, lambda scores: net.add("Where", hidden, f32(fill), scores))
     assert ("ScaledAttention" in compiled(y)) == fuses
+
+
+@pytest.mark.parametrize("fill", [-np.inf, -3e38])
+@pytest.mark.parametrize("biased", [False, True])
+def test_a_hidden_key_may_hold_anything(runtime, net, fill, biased):
+    def between(scores):
+        scores = net.add("Add", scores, net.noise(2, 1, 1)) if biased else scores
+        return net.add("Where", net.input("n", 1, 1, "w", dtype=bool), scores, f32(fill))
+
+    y = attend(net, between)
+    assert "ScaledAttention" in net.operators(runtime, y)
+    feed = net.feed({"n": 2, "h": 5, "w": 7})
+    feed["input3"][:] = np.arange(7) < 5
+    (expected,) = net.onnx_runtime(net.model([y]))(*feed.values())
+    feed["input1"][:, :, 5:] = [[np.nan], [np.inf]]
+    assert_close(runtime.load(net.model([y]), precision="fp32").run(feed)[y], expected)
 
 
 @pytest.mark.parametrize("guarded", [False, True])

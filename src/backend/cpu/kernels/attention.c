@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/cpu/kernels/panels.h"
+#include "ops/linalg/elements.h"
 
 #define BLOCK_QUERIES 48
 
@@ -24,6 +25,7 @@ typedef struct attention_step {
     double task_cost;
     float scale;
     bool zero_if_hidden;
+    bool mask_replaces;
     sn_share packed_keys, packed_values, scores;
 } attention_step;
 
@@ -76,6 +78,7 @@ static snug_status plan(sn_step *step) {
     state->values = sn_cut_panels(sn_cpu_routines(step), output->dims[last]);
     state->scale = sn_node_float(step->node, "scale", 1);
     state->zero_if_hidden = sn_node_int(step->node, "zero_if_hidden", 0) != 0;
+    state->mask_replaces = sn_node_int(step->node, "mask_replaces", 0) != 0;
     state->blocks = sn_divide_up(queries, BLOCK_QUERIES);
     state->tasks = sn_dims_product(output->dims, last - 1) * state->blocks;
     int64_t rows = sn_divide_up(queries, state->blocks);
@@ -152,8 +155,11 @@ static void attend_block(const sn_step *step, const head *current, int64_t block
     }
     multiply(routines, scores, queries, rows, state->depth, &state->keys, current->packed_keys);
     for (int64_t row = 0; row < rows; row++) {
-        routines->softmax(scores[row], scores[row], state->keys.columns, state->scale,
-                          row_of(state, current, MASK, first + row));
+        const float *mask = row_of(state, current, MASK, first + row);
+        for (int64_t key = 0; state->mask_replaces && key < state->keys.columns; key++) {
+            scores[row][key] = mask[key] <= SN_REPLACING_MASK ? 0 : scores[row][key];
+        }
+        routines->softmax(scores[row], scores[row], state->keys.columns, state->scale, mask);
         if (state->zero_if_hidden && isnan(scores[row][0])) {
             memset(scores[row], 0, (size_t)state->keys.columns * sizeof(float));
         }
