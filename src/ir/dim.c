@@ -4,6 +4,9 @@
 /* No size that follows from the inputs' shapes comes near this. */
 #define BEYOND_ANY_SIZE ((int64_t)1 << 62)
 
+/* Broadcasts nest no deeper in the models that people export. */
+#define BROADCAST_DEPTH 6
+
 static bool both_known(sn_dim a, sn_dim b) {
     return sn_dim_known(a) && sn_dim_known(b);
 }
@@ -185,18 +188,66 @@ static bool absorbs(const sn_dims *dims, sn_dim whole, sn_dim part, int depth) {
 }
 
 sn_dim sn_dim_broadcast(sn_dims *dims, sn_dim a, sn_dim b) {
-    const int depth = 6;
     if (a == 1 || b == 1) {
         return a == 1 ? b : a;
     }
     if (sn_dim_known(a) || sn_dim_known(b)) {
         return sn_dim_known(a) ? a : b;
     }
-    if (absorbs(dims, a, b, depth)) {
+    if (absorbs(dims, a, b, BROADCAST_DEPTH)) {
         return a;
     }
-    if (absorbs(dims, b, a, depth)) {
+    if (absorbs(dims, b, a, BROADCAST_DEPTH)) {
         return b;
     }
     return sn_dims_atom(dims, SN_EXPRESSION_BROADCAST, SN_MIN(a, b), SN_MAX(a, b));
+}
+
+static bool vanishes_with_atom(const sn_dims *dims, sn_dim whole, sn_dim atom, int depth) {
+    const sn_polynomial sum = sn_dim_expand(dims, whole);
+    bool every_term = true;
+    for (const sn_term *term = sum.terms; every_term && term < sum.terms + sum.count; term++) {
+        every_term = false;
+        for (int i = 0; i < term->degree; i++) {
+            every_term |= absorbs(dims, sn_dim_at((size_t)term->atoms[i]), atom, BROADCAST_DEPTH);
+        }
+    }
+    const sn_expression *own = sn_dim_expression(dims, atom);
+    return every_term || (own->kind == SN_EXPRESSION_BROADCAST && depth > 0 &&
+                          vanishes_with_atom(dims, whole, own->a, depth - 1) &&
+                          vanishes_with_atom(dims, whole, own->b, depth - 1));
+}
+
+bool sn_dim_vanishes_with(sn_dims *dims, sn_dim whole, sn_dim part) {
+    if (sn_dim_known(part)) {
+        return part != 0 || whole == 0;
+    }
+    if (whole == part || sn_dim_nonnegative(dims, sn_dim_sub(dims, part, 1))) {
+        return true;
+    }
+    const sn_polynomial factors = sn_dim_expand(dims, part);
+    if (factors.count > 1) {
+        return sn_dim_mul(dims, sn_dim_floor_div(dims, whole, part), part) == whole;
+    }
+    bool vanishes = true;
+    for (int i = 0; vanishes && i < factors.terms[0].degree; i++) {
+        sn_dim atom = sn_dim_at((size_t)factors.terms[0].atoms[i]);
+        vanishes = vanishes_with_atom(dims, whole, atom, BROADCAST_DEPTH);
+    }
+    return vanishes;
+}
+
+sn_dim sn_dim_or(sn_dims *dims, sn_dim a, sn_dim b) {
+    if (sn_dim_known(a)) {
+        return a != 0 ? a : b;
+    }
+    return sn_dim_vanishes_with(dims, b, a) ? a : sn_dims_atom(dims, SN_EXPRESSION_OR, a, b);
+}
+
+bool sn_dim_derives_from(const sn_dims *dims, sn_dim dim, sn_dim other) {
+    if (sn_dim_known(dim) || sn_dim_known(other)) {
+        return sn_dim_known(dim);
+    }
+    const sn_expression *own = sn_dim_expression(dims, dim);
+    return own->computable && (own->inputs & ~sn_dim_expression(dims, other)->inputs) == 0;
 }

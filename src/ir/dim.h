@@ -55,6 +55,15 @@ sn_dim sn_dim_max(sn_dims *dims, sn_dim a, sn_dim b);
 /* b where a is 1, else a. The caller checks that known sizes agree. */
 sn_dim sn_dim_broadcast(sn_dims *dims, sn_dim a, sn_dim b);
 
+/* a, unless that is zero; then b. */
+sn_dim sn_dim_or(sn_dims *dims, sn_dim a, sn_dim b);
+
+/* True if `whole` is provably zero whenever `part` is. */
+bool sn_dim_vanishes_with(sn_dims *dims, sn_dim whole, sn_dim part);
+
+/* True if both follow from the inputs' shapes, and `dim` from no size that `other` does not. */
+bool sn_dim_derives_from(const sn_dims *dims, sn_dim dim, sn_dim other);
+
 sn_dim sn_dim_product(sn_dims *dims, const sn_dim *factors, int count);
 
 /* True if the value is provably at least zero. */

@@ -192,6 +192,8 @@ int64_t sn_number_apply(sn_expression_kind kind, int64_t a, int64_t b) {
         return SN_MIN(a, b);
     case SN_EXPRESSION_MAX:
         return SN_MAX(a, b);
+    case SN_EXPRESSION_OR:
+        return a != 0 ? a : b;
     default:
         return a == 1 ? b : a;
     }
@@ -249,7 +251,7 @@ static void print_compound(const sn_dims *dims, const sn_expression *expression,
         [SN_EXPRESSION_MIN] = "min",
         [SN_EXPRESSION_MAX] = "max",
         [SN_EXPRESSION_BROADCAST] = "broadcast",
-        [SN_EXPRESSION_POLYNOMIAL] = NULL,
+        [SN_EXPRESSION_OR] = "or",
     };
     const char *name = names[expression->kind];
     enclose |= name != NULL;

@@ -16,6 +16,7 @@ typedef enum sn_expression_kind {
     SN_EXPRESSION_MAX,
     SN_EXPRESSION_BROADCAST,
     SN_EXPRESSION_POLYNOMIAL,
+    SN_EXPRESSION_OR, /* a, unless that is zero; then b */
 } sn_expression_kind;
 
 typedef struct sn_expression {

@@ -42,8 +42,9 @@ typedef struct sn_value {
     sn_blob *data; /* a constant's elements, row-major; dropped once only the device needs them */
     const sn_dim *symbols; /* a small integer tensor's elements, where known as dimensions */
 
-    bool on_host;     /* the planner computes it */
-    sn_layout layout; /* what its consumers would like, if its producer has the choice */
+    bool fp32_in_file; /* the file's own casts put it in float32, so it is not narrowed */
+    bool on_host;      /* the planner computes it */
+    sn_layout layout;  /* what its consumers would like, if its producer has the choice */
 } sn_value;
 
 typedef enum sn_attribute_kind {
@@ -111,6 +112,7 @@ struct sn_model {
     SN_VECTOR(sn_value *) values;
     double fold_bytes_left; /* what constant folding may still spend; only the passes read these */
     double fold_work_left;
+    bool has_layers; /* a convolution, a GEMM or attention: there is something to fuse */
 };
 
 /* The current node may be removed. So may others: a removed node keeps its `next`. */

@@ -63,6 +63,7 @@ typedef enum sn_precision_class {
     SN_PRECISION_GEMM,        /* the same, summing along input 0's last axis */
     SN_PRECISION_ATTENTION,   /* a layer that gives a weighted mean of input 2 */
     SN_PRECISION_NORM,        /* small, however large its input */
+    SN_PRECISION_UNIT,        /* the same, and its rows have a length of at most 1 */
     SN_PRECISION_SUM,         /* grows with the number of elements that it takes in */
     SN_PRECISION_BITS,        /* depends on the bits of the declared types, so keeps them */
 } sn_precision_class;
@@ -146,6 +147,11 @@ static inline bool sn_inputs_include(unsigned inputs, int input) {
 
 static inline bool sn_op_reads_on_host(const sn_op *op, int input) {
     return sn_inputs_include(op->host_inputs, input);
+}
+
+static inline bool sn_op_is_layer(const sn_op *op) {
+    return op->precision == SN_PRECISION_LAYER || op->precision == SN_PRECISION_GEMM ||
+           op->precision == SN_PRECISION_ATTENTION;
 }
 
 /* Checks a node's counts of inputs and outputs, and its attributes, against its operator. */

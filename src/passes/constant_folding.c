@@ -166,6 +166,10 @@ snug_status sn_grant_folding(sn_model *model) {
         const sn_blob *data = model->values.items[i]->data;
         bytes += data != NULL ? (double)data->size : 0;
     }
+    for (size_t i = 0; i < model->nodes.count; i++) {
+        const sn_node *node = model->nodes.items[i];
+        model->has_layers |= !node->removed && sn_op_is_layer(node->op);
+    }
     model->fold_bytes_left = BASE_ALLOWANCE + ALLOWANCE_PER_BYTE * bytes;
     model->fold_work_left = BASE_WORK + WORK_PER_BYTE * bytes;
     return SNUG_OK;

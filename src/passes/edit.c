@@ -27,6 +27,7 @@ snug_status sn_node_supersede(sn_node *node, sn_value *old) {
     value->type = old->type;
     value->symbols = old->symbols;
     value->name = old->name;
+    value->fp32_in_file = old->fp32_in_file;
     return sn_value_forward(old, value);
 }
 

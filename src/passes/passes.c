@@ -14,6 +14,7 @@ static const pass pipeline[] = {
     {.name = "require fp32", .run_with = sn_require_fp32},
     {.name = "grant folding", .run = sn_grant_folding},
     {.name = "fold", .run = sn_fold_constants},
+    {.name = "honour casts", .run = sn_honour_casts},
     {.name = "simplify", .run = sn_simplify},
     {.name = "collect parts", .run = sn_collect_parts},
     {.name = "merge views", .run = sn_merge_views, .fuses = true},

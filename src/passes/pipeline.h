@@ -8,12 +8,15 @@
 SNUG_MUST_CHECK snug_status sn_require_fp32(sn_model *model, const sn_pass_options *options);
 
 /* Sets what all runs of sn_fold_constants together may spend, from the size of the file's
- * constants. */
+ * constants, and notes whether the model has layers. */
 SNUG_MUST_CHECK snug_status sn_grant_folding(sn_model *model);
 
 /* Gives every value its type, computes what constants decide, turns shape arithmetic into
  * Dimensions nodes, and inlines each If whose condition is known. */
 SNUG_MUST_CHECK snug_status sn_fold_constants(sn_model *model);
+
+/* Sets `fp32_in_file` on the values that the file's own casts to float32 enclose. */
+SNUG_MUST_CHECK snug_status sn_honour_casts(sn_model *model);
 
 /* Removes nodes that change nothing, and turns a Gather of one position into a view. */
 SNUG_MUST_CHECK snug_status sn_simplify(sn_model *model);

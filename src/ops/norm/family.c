@@ -210,7 +210,7 @@ const sn_op *const sn_norm_ops[] = {
     ROW_NORM("InstanceNormalization", "epsilon:f", 3, channel_shapes,
              .precision = SN_PRECISION_NORM, .layout = SN_PREFERS_OUTPUT_LAYOUT,
              .rows = sn_rows_per_sample),
-    ROW_NORM("LpNormalization", "axis:i p:i", 1, lp_shapes, .precision = SN_PRECISION_NORM,
+    ROW_NORM("LpNormalization", "axis:i p:i", 1, lp_shapes, .precision = SN_PRECISION_UNIT,
              .rows = axis_rows),
     ROW_NORM("MeanVarianceNormalization", "axes:I epsilon:f", 1, mean_variance_shapes,
              .rows = NULL),
@@ -219,6 +219,6 @@ const sn_op *const sn_norm_ops[] = {
     ROW_NORM("Hardmax", "axis:i flatten_from_axis:i", 1, axis_shapes, .rows = axis_rows),
     ROW_NORM("LogSoftmax", "axis:i flatten_from_axis:i", 1, axis_shapes, .rows = axis_rows),
     ROW_NORM("Softmax", "axis:i flatten_from_axis:i", 1, axis_shapes,
-             .precision = SN_PRECISION_NORM, .rows = axis_rows),
+             .precision = SN_PRECISION_UNIT, .rows = axis_rows),
     NULL,
 };

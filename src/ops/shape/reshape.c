@@ -88,6 +88,29 @@ static bool stands_for_size(const sn_infer *infer, int axis, bool has_rest) {
            (has_rest || sn_dim_nonnegative(infer->dims, entry));
 }
 
+/* Whether a computed entry is taken for its own value, though a zero would copy the input's size.
+ * Exporters compute most entries from the tensor's own sizes, and the layers around a Reshape fuse
+ * only if those stay recognisable. So they are trusted where a zero could only mean that the tensor
+ * is empty, or, with no -1 to make up for it, would all but certainly be refused. */
+static bool is_trusted(const sn_infer *infer, sn_dim entry, bool has_rest) {
+    sn_dim count = count_of(infer->dims, &infer->inputs[0].type);
+    return infer->node->graph->model->has_layers &&
+           (sn_dim_vanishes_with(infer->dims, count, entry) ||
+            (!has_rest && sn_dim_derives_from(infer->dims, entry, count)));
+}
+
+static void allow_for_computed_zeros(const sn_infer *infer, bool has_rest) {
+    const sn_type *input = &infer->inputs[0].type;
+    sn_type *output = &infer->outputs[0];
+    bool zero_copies = sn_node_int(infer->node, "allowzero", 0) == 0;
+    for (int axis = 0; zero_copies && axis < SN_MIN(input->rank, output->rank); axis++) {
+        sn_dim *entry = &output->dims[axis];
+        if (!sn_dim_known(*entry) && !is_trusted(infer, *entry, has_rest)) {
+            *entry = sn_dim_or(infer->dims, *entry, input->dims[axis]);
+        }
+    }
+}
+
 static snug_status reshape_shapes(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
     sn_type *output = &infer->outputs[0];
@@ -100,14 +123,13 @@ static snug_status reshape_shapes(const sn_infer *infer) {
     SN_TRY(sn_check_result_rank(entries.count));
     SN_TRY(read_entries(infer, &entries, &rest));
     sn_dim count = count_of(infer->dims, input);
-    if (rest < 0 && count_of(infer->dims, output) == count) {
-        return SNUG_OK;
-    }
-    for (int axis = 0; axis < output->rank; axis++) {
+    bool counts_agree = rest < 0 && count_of(infer->dims, output) == count;
+    for (int axis = 0; !counts_agree && axis < output->rank; axis++) {
         if (!stands_for_size(infer, axis, rest >= 0)) {
             output->dims[axis] = sn_dim_unknown(infer->dims);
         }
     }
+    allow_for_computed_zeros(infer, rest >= 0);
     if (rest >= 0) {
         return solve_rest(infer->dims, input, output, rest);
     }

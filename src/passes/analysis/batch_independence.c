@@ -47,7 +47,9 @@ static bool is_batch(const sn_dims *dims, sn_dim dim, int depth) {
         return false;
     }
     const sn_expression *expression = sn_dim_expression(dims, dim);
-    if (expression->kind == SN_EXPRESSION_BROADCAST && depth > 0) {
+    bool chooses =
+        expression->kind == SN_EXPRESSION_BROADCAST || expression->kind == SN_EXPRESSION_OR;
+    if (chooses && depth > 0) {
         return is_batch(dims, expression->a, depth - 1) && is_batch(dims, expression->b, depth - 1);
     }
     return expression->kind == SN_EXPRESSION_INPUT && expression->b == 0;

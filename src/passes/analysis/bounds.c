@@ -81,7 +81,7 @@ static size_range range_of_atom(sn_expression_kind kind, size_range a, size_rang
     if (kind == SN_EXPRESSION_MAX) {
         return (size_range){fmaxl(a.low, b.low), fmaxl(a.high, b.high)};
     }
-    if (kind == SN_EXPRESSION_BROADCAST) {
+    if (kind == SN_EXPRESSION_BROADCAST || kind == SN_EXPRESSION_OR) {
         return (size_range){fminl(a.low, b.low), fmaxl(a.high, b.high)};
     }
     if (kind == SN_EXPRESSION_FLOOR_DIV && b.low == b.high && b.low > 0) {

@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import snugrt
+from net import SPECIAL_VALUES, assert_same_answer, spoiled
 from support import (
     assert_outputs_close,
     check_model,
@@ -113,6 +114,37 @@ def test_sizes_computed_in_reals_need_no_wait(runtime):
     model = make_model(nodes, {"x": floats("n", "m")}, "y", constants)
     engine = check_model(runtime, model, *requests((4, 7), (2, 3001)), precision="fp16")
     assert not engine.info.data_dependent
+
+
+@pytest.mark.parametrize(
+    ("source", "shape", "other", "expected"),
+    [
+        ([node("Shape", "z", "size")], (4, 3), 0, (4, 3)),
+        ([node("Shape", "z", "size")], (4, 3), 2, (2, 6)),
+        ([node("Shape", "x", "size", start=1)], (4, 0), 0, (4, 0)),
+        ([node("Shape", "x", "a", end=1), node("Div", "a eight", "size")], (4, 3), 0, (4, 3)),
+    ],
+)
+def test_a_computed_zero_copies_a_size(runtime, source, shape, other, expected):
+    nodes = [*source, node("Concat", "size rest", "target", axis=0)]
+    nodes += [node("Reshape", "x target", "y"), node("Shape", "y", "sizes")]
+    inputs = {"x": floats("a", "b"), "z": floats("c")}
+    model = make_model(nodes, inputs, "y sizes", {"rest": ints(-1), "eight": ints(8)})
+    outputs = load(runtime, model).run({"x": random(*shape), "z": random(other)})
+    assert outputs["y"].shape == tuple(outputs["sizes"]) == expected
+
+
+def test_a_computed_zero_copies_a_size_beside_a_layer(runtime):
+    nodes = [
+        node("MatMul", "x w", "a"),
+        node("Shape", "z", "size"),
+        node("Concat", "size rest", "target", axis=0),
+        node("Reshape", "a target", "b"),
+        node("Unsqueeze", "b rest", "y"),
+    ]
+    inputs = {"x": floats("a", 3), "z": floats("c")}
+    model = make_model(nodes, inputs, "y", {"rest": ints(-1), "w": random(3, 3)})
+    check_model(runtime, model, *({"x": random(4, 3), "z": random(c)} for c in (0, 2)))
 
 
 def test_a_constant_that_cannot_be_computed_names_its_node(cpu_runtime):
@@ -376,6 +408,66 @@ def test_a_mask_beyond_float16_stays_finite(runtime, fusion):
     check_model(runtime, model, *requests((2, 8)), precision="fp16", fusion=fusion)
 
 
+def linear_attention(separate_sums):
+    """The sums over tokens pass the range of float16, though their quotient is small."""
+    nodes = [node("Relu", "a", "k"), node("Transpose", "k", "t", perm=[1, 0])]
+    if separate_sums:
+        nodes += [node("MatMul", "t a", "s"), node("MatMul", "k s", "above")]
+        nodes += [node("ReduceSum", "t one", "total"), node("MatMul", "k total", "below")]
+    else:
+        nodes += [node("Pad", "a pads unit", "v"), node("MatMul", "t v", "s")]
+        nodes += [node("MatMul", "k s", "o"), node("Split", "o parts", "above below", axis=1)]
+    return [*nodes, node("Add", "below tiny", "d"), node("Div", "above d", "b")]
+
+
+@pytest.mark.parametrize("tokens", ["n", 49])
+@pytest.mark.parametrize("separate_sums", [False, True])
+def test_sums_over_tokens_do_not_overflow(runtime, separate_sums, tokens):
+    nodes = [node("MatMul", "x w", "a"), *linear_attention(separate_sums)]
+    constants = {"w": np.eye(8, dtype=np.float32), "one": ints(1), "parts": ints(8, 1)}
+    constants |= {"pads": ints(0, 0, 0, 1), "unit": np.float32(1), "tiny": np.float32(1e-5)}
+    model = make_model(
+        [*nodes, node("MatMul", "b w", "y")], {"x": floats(tokens, 8)}, "y", constants
+    )
+    check_model(runtime, model, {"x": 60 + 20 * random(49, 8)}, precision="fp16")
+
+
+def test_a_layer_reads_a_long_sum_as_it_is(runtime):
+    nodes = [node("Abs", "a", "sizes"), node("ReduceSum", "sizes zero", "b")]
+    model = between_layers(nodes, {"zero": ints(0)}, gain=30)
+    check_model(runtime, model, *requests((3000, 8)), precision="fp16")
+
+
+def test_unfused_attention_is_narrow(half_runtime):
+    nodes = [node("Transpose", "a", "t"), node("MatMul", "a t", "scores")]
+    nodes += [node("Softmax", "scores", "weights"), node("MatMul", "weights a", "b")]
+    engine = load(half_runtime, between_layers(nodes), "fp16")
+    assert nodes_of(engine).count(("MatMul", "float16")) == 2
+
+
+@pytest.mark.parametrize("narrow", [TensorProto.FLOAT, TensorProto.FLOAT16])
+def test_a_files_own_casts_are_honoured(runtime, narrow):
+    nodes = [
+        node("Cast", "a", "narrow", to=narrow),
+        node("Cast", "narrow", "wide", to=TensorProto.FLOAT),
+        node("Mul", "wide gain", "scaled"),
+        node("ReduceMax", "scaled one", "highest"),
+        node("Div", "scaled highest", "ratio"),
+        node("Cast", "ratio", "back", to=narrow),
+        node("Cast", "back", "b", to=TensorProto.FLOAT),
+    ]
+    model = between_layers(
+        [node("Abs", "c", "a"), *nodes], {"gain": np.float32(6e4), "one": ints(1)}
+    )
+    model.graph.node[0].output[0] = "c"
+    check_model(runtime, model, *requests((3, 8)), precision="fp16")
+
+
+def test_a_lone_cast_keeps_nothing_wide(half_runtime):
+    nodes = [node("Cast", "a", "same", to=TensorProto.FLOAT), node("Softmax", "same", "b")]
+    assert ("Softmax", "float16") in nodes_of(load(half_runtime, between_layers(nodes), "fp16"))
+
+
 def test_weights_beyond_float16_stay_finite(runtime):
     model = make_model(
         [node("MatMul", "x w", "y")], {"x": floats(2, 8)}, "y", {"w": random(8, 8) * 1e6}
@@ -541,6 +633,7 @@ class RandomGraph:
         self.generator = np.random.default_rng(seed)
         self.nodes = []
         self.constants = {}
+        self.allowzero = seed % 2
         self.input_sizes = [(3, 2), (4, 4), (self.pick([2, 4, 5]), self.pick([3, 6]))]
         self.sizes = {"x": self.input_sizes}
         steps = [self.unary, self.binary, self.binary, self.transpose, self.reshape, self.slice]
@@ -612,7 +705,9 @@ class RandomGraph:
             step = self.pick([1, -1])
             parts[axis : axis + 1] = [ints(factor), rest][::step]
             sizes[axis : axis + 1] = [(factor, factor), (a // factor, b // factor)][::step]
-        self.add("Reshape", [name, self.add("Concat", parts, axis=0)], sizes)
+        self.add(
+            "Reshape", [name, self.add("Concat", parts, axis=0)], sizes, allowzero=self.allowzero
+        )
 
     def resized(self, sizes, axis, change):
         return [*sizes[:axis], tuple(map(change, sizes[axis])), *sizes[axis + 1 :]]
@@ -666,6 +761,11 @@ def check_random_graph(runtime, seed):
             rows = [engines[0].run({"x": row[None]}) for row in inputs["x"]]
             joined = {name: np.concatenate([row[name] for row in rows]) for name in expected}
             assert_outputs_close(joined, expected)
+    x = inputs["x"]
+    awkward = {str(special): spoiled(x, special) for special in SPECIAL_VALUES}
+    awkward |= {"all zero": x * 0, "no rows": x[:0], "no columns": x[..., :0]}
+    for context, array in awkward.items():
+        assert_same_answer(engines[1], engines[0], {"x": array}, context)
 
 
 @pytest.mark.parametrize("seed", range(60))
