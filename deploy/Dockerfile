@@ -10,7 +10,8 @@ FROM nvidia/cuda:${CUDA_VERSION}-cudnn-devel-ubuntu24.04 AS build
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         build-essential cmake ninja-build pkg-config libdnnl-dev libexif-dev \
-        libjansson-dev libjpeg-dev libmicrohttpd-dev libpng-dev libxxhash-dev zlib1g-dev \
+        libjansson-dev libjpeg-dev libmicrohttpd-dev libpng-dev libunistring-dev \
+        libwebp-dev libxxhash-dev zlib1g-dev \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
@@ -22,7 +23,8 @@ FROM nvidia/cuda:${CUDA_VERSION}-cudnn-runtime-ubuntu24.04
 # hadolint ignore=DL3008
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        libdnnl3 libexif12 libgomp1 libjansson4 libjpeg8 libmicrohttpd12t64 libpng16-16t64 zlib1g \
+        libdnnl3 libexif12 libgomp1 libjansson4 libjpeg8 libmicrohttpd12t64 libpng16-16t64 \
+        libunistring5 libwebp7 libwebpdemux2 zlib1g \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin snug \
     && install -d /mnt/models \

@@ -19,7 +19,7 @@ static bool warm_up(const model *loaded, const options *given, measurement *resu
     TRY(tune_request(loaded, result->asked));
     result->tuning_ms = now_ms() - start;
     for (int32_t left = given->warmup > 0 ? given->warmup : DEFAULT_WARMUP; left > 0; left--) {
-        TRY(succeeds(snug_context_run(loaded->context)));
+        TRY(accepted(snug_context_run(loaded->context)));
     }
     return true;
 }
@@ -35,7 +35,7 @@ static bool wants_more(const options *given, const measurement *result) {
 static bool take_samples(const model *loaded, const options *given, measurement *result) {
     snug_engine_stats before = SNUG_INIT(snug_engine_stats);
     snug_engine_stats after = SNUG_INIT(snug_engine_stats);
-    TRY(succeeds(snug_engine_statistics(loaded->engine, &before)));
+    TRY(accepted(snug_engine_statistics(loaded->engine, &before)));
     size_t capacity = FEWEST_SAMPLES;
     double *samples = allocate(capacity, sizeof *samples);
     bool ran = true;
@@ -49,17 +49,17 @@ static bool take_samples(const model *loaded, const options *given, measurement 
     }
     result->samples = keep(samples);
     sort_samples(samples, result->sample_count);
-    TRY(ran && succeeds(snug_engine_statistics(loaded->engine, &after)));
+    TRY(ran && accepted(snug_engine_statistics(loaded->engine, &after)));
     result->replays = after.replays - before.replays;
     result->size_waits = after.size_waits - before.size_waits;
-    return succeeds(snug_runtime_memory(loaded->runtime, &result->memory));
+    return accepted(snug_runtime_memory(loaded->runtime, &result->memory));
 }
 
 static bool note_output_shapes(const model *loaded, measurement *result) {
     result->output_shapes = keep(allocate(loaded->info.output_count, sizeof(snug_shape)));
     for (size_t i = 0; i < loaded->info.output_count; i++) {
         snug_tensor output;
-        TRY(succeeds(snug_context_output(loaded->context, i, &output)));
+        TRY(accepted(snug_context_output(loaded->context, i, &output)));
         result->output_shapes[i] = output.shape;
     }
     return true;
@@ -68,11 +68,11 @@ static bool note_output_shapes(const model *loaded, measurement *result) {
 bool time_kernels(const model *loaded, measurement *result) {
     const snug_kernel_time *times = NULL;
     size_t count = 0;
-    TRY(succeeds(snug_context_time_kernels(loaded->context, &times, &count)));
+    TRY(accepted(snug_context_time_kernels(loaded->context, &times, &count)));
     double(*rounds)[KERNEL_ROUNDS] = keep(allocate(count, sizeof *rounds));
     for (size_t round = 0; round < KERNEL_ROUNDS; round++) {
         size_t count_now = 0;
-        TRY(succeeds(snug_context_time_kernels(loaded->context, &times, &count_now)));
+        TRY(accepted(snug_context_time_kernels(loaded->context, &times, &count_now)));
         TRY(count_now == count || fail("the kernels cannot be timed: they differ from run to run"));
         for (size_t i = 0; i < count; i++) {
             rounds[i][round] = times[i].microseconds;

@@ -17,13 +17,13 @@ static void make_up(const snug_tensor *tensor, size_t input) {
     }
 }
 
-static bool reserve(snug_runtime *runtime, device_buffer *buffer, size_t bytes) {
-    if (bytes > buffer->bytes) {
-        snug_runtime_free(runtime, buffer->memory, NULL);
-        *buffer = (device_buffer){0};
-        TRY(succeeds(snug_runtime_allocate(runtime, bytes, NULL, &buffer->memory)));
-        TRY(succeeds(snug_runtime_synchronize(runtime, NULL)));
-        buffer->bytes = bytes;
+static bool reserve(snug_runtime *runtime, device_buffer *block, size_t bytes) {
+    if (bytes > block->bytes) {
+        snug_runtime_free(runtime, block->memory, NULL);
+        *block = (device_buffer){0};
+        TRY(accepted(snug_runtime_allocate(runtime, bytes, NULL, &block->memory)));
+        TRY(accepted(snug_runtime_synchronize(runtime, NULL)));
+        block->bytes = bytes;
     }
     return true;
 }
@@ -31,7 +31,7 @@ static bool reserve(snug_runtime *runtime, device_buffer *buffer, size_t bytes) 
 static bool place_output(void *user, size_t index, size_t bytes, snug_tensor *tensor) {
     bindings *held = user;
     if (!reserve(held->runtime, &held->outputs[index], bytes)) {
-        held->refusal = format("%s", failure_cause());
+        held->refusal = format("%s", latest_problem()->cause);
         return false;
     }
     tensor->data = held->outputs[index].memory;
@@ -39,11 +39,11 @@ static bool place_output(void *user, size_t index, size_t bytes, snug_tensor *te
     return true;
 }
 
-static bool move_to_device(snug_runtime *runtime, device_buffer *buffer, snug_tensor *tensor) {
+static bool move_to_device(snug_runtime *runtime, device_buffer *block, snug_tensor *tensor) {
     size_t bytes;
-    TRY(measure_tensor(tensor, &bytes) && reserve(runtime, buffer, bytes));
-    TRY(succeeds(snug_runtime_copy(runtime, buffer->memory, tensor->data, bytes, NULL)));
-    tensor->data = buffer->memory;
+    TRY(measure_tensor(tensor, &bytes) && reserve(runtime, block, bytes));
+    TRY(accepted(snug_runtime_copy(runtime, block->memory, tensor->data, bytes, NULL)));
+    tensor->data = block->memory;
     tensor->location = SNUG_DEVICE;
     return true;
 }
@@ -70,14 +70,14 @@ bool bind_tensors(const model *loaded, const snug_tensor *files, request asked, 
         }
         held->on_host[i] = tensor;
         TRY(!on_device || move_to_device(loaded->runtime, &held->inputs[i], &tensor));
-        TRY(succeeds(snug_context_set_input(loaded->context, loaded->inputs[i].name, &tensor)));
+        TRY(accepted(snug_context_set_input(loaded->context, loaded->inputs[i].name, &tensor)));
     }
     snug_context_set_output_allocator(loaded->context, on_device ? place_output : NULL, held);
     return true;
 }
 
 bool explain_refusal(const bindings *held) {
-    return held->refusal != NULL && fail("%s: %s", failure_cause(), held->refusal);
+    return held->refusal != NULL && fail("%s: %s", latest_problem()->cause, held->refusal);
 }
 
 void release_bindings(const model *loaded, const bindings *held) {

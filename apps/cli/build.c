@@ -6,7 +6,7 @@
 #include "support/text.h"
 
 bool build_command(const model *loaded, const options *given) {
-    TRY(succeeds(snug_engine_save(loaded->engine, given->output)));
+    TRY(accepted(snug_engine_save(loaded->engine, given->output)));
     struct stat file;
     uint64_t bytes = stat(given->output, &file) == 0 ? (uint64_t)file.st_size : 0;
     size_t profiles = loaded->info.profile_count;

@@ -60,9 +60,9 @@ bool cache_command(const options *given) {
         misuse("expected list or prune, not '%s'", given->operand));
     const char *folder = given->runtime.cache_dir;
     uint64_t freed = 0;
-    TRY(!prunes || succeeds(snug_cache_prune(folder, given->runtime.cache_limit, &freed)));
+    TRY(!prunes || accepted(snug_cache_prune(folder, given->runtime.cache_limit, &freed)));
     snug_cache_listing *listing = NULL;
-    TRY(succeeds(snug_cache_list(folder, &listing)));
+    TRY(accepted(snug_cache_list(folder, &listing)));
     if (given->json) {
         json_t *document = listing_json(listing);
         if (prunes) {

@@ -2,6 +2,7 @@
 #include "classes.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "shapes.h"

@@ -8,11 +8,12 @@
 
 #include "formats/npy.h"
 #include "shapes.h"
+#include "support/files.h"
 #include "support/memory.h"
 #include "support/tensor.h"
 #include "support/text.h"
 
-#define EXPECTED_FILE "expected a .npy, .pb, JPEG or PNG file"
+#define EXPECTED_FILE "expected a .npy, .pb, JPEG, PNG or WebP file"
 
 /* Names and paths may both hold equals signs, so the longest input name that fits decides. */
 static bool split_argument(const model *loaded, const char *text, size_t *index,
@@ -35,24 +36,23 @@ static bool split_argument(const model *loaded, const char *text, size_t *index,
     return find_input(loaded, is_path ? NULL : format("%.*s", (int)(sign - text), text), index);
 }
 
-static bool is_picture(const file_content *content) {
-    return starts_with(content, JPEG_SIGNATURE) || starts_with(content, PNG_SIGNATURE);
-}
-
-static bool read_picture(const file_content *content, const picture_options *given,
-                         const snug_port *input, snug_tensor *tensor) {
-    picture image = {0};
-    bool decoded = starts_with(content, PNG_SIGNATURE) ? decode_png(content, &image)
-                                                       : decode_jpeg(content, &image);
-    bool converted = decoded && picture_to_tensor(&image, given, input, tensor);
-    free(image.samples);
+static bool read_picture(span file, const picture_options *given, const snug_port *input,
+                         snug_tensor *tensor) {
+    picture image;
+    picture_format wanted;
+    picture_fit fit;
+    bool converted = decode_picture(file, &image) &&
+                     settle_picture_format(given, input, port_shape_text(input), &wanted) &&
+                     plan_picture(&wanted, &image, tensor, &fit) && allocate_tensor(tensor) &&
+                     fill_picture_tensor(&wanted, &image, &fit, tensor);
+    buffer_release(&image.samples);
     return converted;
 }
 
 /* Copies, so that every input's data is freed the same way. */
 static bool read_proto(const file_content *content, snug_tensor *tensor) {
     snug_tensor theirs = {0};
-    TRY(succeeds(snug_tensor_from_onnx(content->bytes, content->size, &theirs)));
+    TRY(accepted(snug_tensor_from_onnx(content->bytes, content->size, &theirs)));
     size_t bytes = element_count(&theirs.shape) * snug_dtype_size(theirs.dtype);
     *tensor = theirs;
     tensor->data = allocate(bytes, 1);
@@ -90,14 +90,15 @@ static bool read_input(const model *loaded, const options *given, const char *te
 
     file_content content;
     TRY(read_file(path, &content));
-    *saw_picture = *saw_picture || is_picture(&content);
-    bool was_read = is_picture(&content) ? read_picture(&content, &given->picture, input, tensor)
-                                         : read_array(&content, path, tensor);
+    span file = {(const char *)content.bytes, content.size};
+    *saw_picture = *saw_picture || is_picture(file);
+    bool was_read = is_picture(file) ? read_picture(file, &given->picture, input, tensor)
+                                     : read_array(&content, path, tensor);
     free(content.bytes);
     if (tensor->data != NULL) {
         keep(tensor->data);
     }
-    return (was_read && succeeds(snug_context_set_input(loaded->context, input->name, tensor))) ||
+    return (was_read && accepted(snug_context_set_input(loaded->context, input->name, tensor))) ||
            fail_in(path);
 }
 
@@ -107,8 +108,8 @@ bool read_inputs(const model *loaded, const options *given, snug_tensor **tensor
     for (size_t i = 0; i < given->inputs.count; i++) {
         TRY(read_input(loaded, given, given->inputs.items[i], *tensors, &saw_picture));
     }
-    return saw_picture || !has_picture_options(&given->picture) ||
-           misuse("--size, --mean and the like apply to pictures, and no input is a JPEG or PNG");
+    return saw_picture || !given->picture.is_given ||
+           misuse("--size, --mean and the like apply to pictures, and no input is one");
 }
 
 bool adopt_files(const model *loaded, const snug_tensor *files, request asked) {
@@ -130,7 +131,7 @@ bool fail_with_made_up(const model *loaded, const snug_tensor *files) {
         const snug_port *input = &loaded->inputs[i];
         if (files[i].data == NULL && (input->dtype == SNUG_INT32 || input->dtype == SNUG_INT64)) {
             return fail("%s; '%s' was filled with ones: if its values matter, give --input %s=FILE",
-                        format("%s", failure_cause()), input->name, input->name);
+                        format("%s", latest_problem()->cause), input->name, input->name);
         }
     }
     return false;

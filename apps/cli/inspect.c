@@ -5,6 +5,7 @@
 #include "formats/plan_svg.h"
 #include "report.h"
 #include "shapes.h"
+#include "support/files.h"
 #include "support/memory.h"
 #include "support/text.h"
 
@@ -16,14 +17,14 @@ typedef struct memory_row {
     snug_shape *bounds; /* the largest shape of each output; NULL for a profile */
 } memory_row;
 
-typedef struct findings {
+typedef struct inspection {
     memory_row *shapes;
     size_t shape_count;
     memory_row *profiles; /* each at its maximum */
     memory_row engine;
     snug_engine_stats stats;
     const char *graph;
-} findings;
+} inspection;
 
 static memory_row begin_row(const model *loaded, request asked) {
     return (memory_row){asked, check_decided(loaded, asked), SNUG_INIT(snug_need), NULL};
@@ -31,20 +32,20 @@ static memory_row begin_row(const model *loaded, request asked) {
 
 static bool measure_need(const model *loaded, request asked, memory_row *row) {
     *row = begin_row(loaded, asked);
-    return row->is_known && succeeds(snug_engine_memory_for(loaded->engine, asked.shapes,
+    return row->is_known && accepted(snug_engine_memory_for(loaded->engine, asked.shapes,
                                                             loaded->info.input_count, &row->need));
 }
 
 static bool measure_bounds(const model *loaded, memory_row *row) {
     row->bounds = keep(allocate(loaded->info.output_count, sizeof *row->bounds));
     for (size_t i = 0; i < loaded->info.output_count; i++) {
-        TRY(succeeds(snug_engine_output_bound(loaded->engine, row->asked.shapes,
+        TRY(accepted(snug_engine_output_bound(loaded->engine, row->asked.shapes,
                                               loaded->info.input_count, i, &row->bounds[i])));
     }
     return true;
 }
 
-static bool measure_shapes(const model *loaded, const options *given, findings *found) {
+static bool measure_shapes(const model *loaded, const options *given, inspection *found) {
     request *requests;
     TRY(read_requests(loaded, &given->shapes, &requests, &found->shape_count));
     if (given->shapes.count == 0 && given->svg == NULL && !check_decided(loaded, requests[0])) {
@@ -59,7 +60,7 @@ static bool measure_shapes(const model *loaded, const options *given, findings *
     return true;
 }
 
-static bool measure_profiles(const model *loaded, findings *found) {
+static bool measure_profiles(const model *loaded, inspection *found) {
     size_t count = loaded->info.profile_count;
     found->profiles = keep(allocate(count, sizeof *found->profiles));
     found->engine = begin_row(loaded, usual_request(loaded));
@@ -67,16 +68,16 @@ static bool measure_profiles(const model *loaded, findings *found) {
         memory_row *row = &found->profiles[i];
         *row = begin_row(loaded, default_request(loaded, &loaded->info.profiles[i], true));
         TRY(!row->is_known ||
-            succeeds(snug_engine_memory_for_profile(loaded->engine, i, &row->need)));
+            accepted(snug_engine_memory_for_profile(loaded->engine, i, &row->need)));
         found->engine.is_known = found->engine.is_known && row->is_known;
     }
     return !found->engine.is_known ||
-           succeeds(snug_engine_memory(loaded->engine, &found->engine.need));
+           accepted(snug_engine_memory(loaded->engine, &found->engine.need));
 }
 
-static bool read_graph(const model *loaded, findings *found) {
+static bool read_graph(const model *loaded, inspection *found) {
     char *text = NULL;
-    TRY(succeeds(snug_engine_dump(loaded->engine, &text)));
+    TRY(accepted(snug_engine_dump(loaded->engine, &text)));
     found->graph = format("%s", text);
     snug_free(text);
     return true;
@@ -84,7 +85,7 @@ static bool read_graph(const model *loaded, findings *found) {
 
 static bool draw_plan(const model *loaded, const memory_row *row, const char *path) {
     snug_plan_report *plan = NULL;
-    TRY(succeeds(snug_engine_plan_report(loaded->engine, row->asked.shapes,
+    TRY(accepted(snug_engine_plan_report(loaded->engine, row->asked.shapes,
                                          loaded->info.input_count, &plan)));
     FILE *file;
     bool created = create_file(path, &file);
@@ -114,7 +115,7 @@ static void add_profile(table *summary, size_t index, const snug_profile *profil
     }
 }
 
-static void print_summary(const model *loaded, const findings *found) {
+static void print_summary(const model *loaded, const inspection *found) {
     const snug_engine_info *info = &loaded->info;
     table summary = begin_summary(loaded);
     add_ports(&summary, "input", loaded->inputs, info->input_count);
@@ -144,7 +145,7 @@ static void add_need(table *rows, const char *topic, const char *shapes, const m
     }
 }
 
-static void print_memory(const model *loaded, const findings *found) {
+static void print_memory(const model *loaded, const inspection *found) {
     table rows = {.alignments = "llrrrl"};
     add_row(&rows, "memory", "inputs", "scratch", "lower bound", "with weights", "");
     for (size_t i = 0; i < found->shape_count; i++) {
@@ -159,7 +160,7 @@ static void print_memory(const model *loaded, const findings *found) {
     print_table(&rows);
 }
 
-static void print_bounds(const model *loaded, const findings *found) {
+static void print_bounds(const model *loaded, const inspection *found) {
     table rows = {.alignments = "ll"};
     add_row(&rows, "inputs", "outputs, at most");
     for (size_t i = 0; i < found->shape_count; i++) {
@@ -227,7 +228,7 @@ static json_t *rows_json(const model *loaded, const memory_row *rows, size_t cou
     return list;
 }
 
-static json_t *findings_json(const model *loaded, const findings *found) {
+static json_t *findings_json(const model *loaded, const inspection *found) {
     const snug_engine_info *info = &loaded->info;
     json_t *document = begin_json(loaded);
     json_t *profiles = json_array();
@@ -256,9 +257,9 @@ static json_t *findings_json(const model *loaded, const findings *found) {
 }
 
 bool inspect_command(const model *loaded, const options *given) {
-    findings found = {.stats = SNUG_INIT(snug_engine_stats)};
+    inspection found = {.stats = SNUG_INIT(snug_engine_stats)};
     TRY(measure_shapes(loaded, given, &found) && measure_profiles(loaded, &found));
-    TRY(succeeds(snug_engine_statistics(loaded->engine, &found.stats)));
+    TRY(accepted(snug_engine_statistics(loaded->engine, &found.stats)));
     TRY(!given->graph || read_graph(loaded, &found));
     TRY(given->svg == NULL || draw_plan(loaded, &found.shapes[0], given->svg));
     if (given->json) {

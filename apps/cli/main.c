@@ -7,6 +7,7 @@
 #include "progress.h"
 #include "report.h"
 #include "shapes.h"
+#include "support/files.h"
 #include "support/memory.h"
 #include "support/table.h"
 #include "support/text.h"
@@ -136,7 +137,7 @@ static bool finish_output(void) {
 static void print_failure(const command *chosen) {
     const char *hint =
         chosen != NULL ? format(" (see 'snug %s --help')", chosen->name) : " (see 'snug --help')";
-    fprintf(stderr, "snug: %s%s\n", as_line(failure_cause()),
+    fprintf(stderr, "snug: %s%s\n", as_line(latest_problem()->cause),
             failure_status() == STATUS_MISUSE ? hint : "");
 }
 

@@ -30,7 +30,7 @@ static bool describe_ports(const snug_engine *engine, size_t count,
     *ports = keep(allocate(count, sizeof **ports));
     for (size_t i = 0; i < count; i++) {
         (*ports)[i].size = sizeof **ports;
-        TRY(succeeds(describe(engine, i, &(*ports)[i])));
+        TRY(accepted(describe(engine, i, &(*ports)[i])));
     }
     return true;
 }
@@ -43,7 +43,7 @@ bool open_device(const options *given, model *loaded) {
     settings.warn = show_warning;
     snug_status status = snug_runtime_create(&settings, &loaded->runtime);
     TRY(status != SNUG_INVALID_ARGUMENT || misuse("%s", snug_last_error()));
-    return succeeds(status) && succeeds(snug_runtime_device(loaded->runtime, &loaded->device));
+    return accepted(status) && accepted(snug_runtime_device(loaded->runtime, &loaded->device));
 }
 
 bool load_engine(model *loaded, const snug_engine_options *wishes) {
@@ -51,15 +51,15 @@ bool load_engine(model *loaded, const snug_engine_options *wishes) {
     double start = now_ms();
     begin_progress();
     loaded->load_status = snug_engine_load(loaded->runtime, loaded->path, wishes, &loaded->engine);
-    TRY(end_progress() && succeeds(loaded->load_status));
+    TRY(end_progress() && accepted(loaded->load_status));
     loaded->load_ms = now_ms() - start;
 
     snug_engine *engine = loaded->engine;
-    return succeeds(snug_engine_describe(engine, &loaded->info)) &&
+    return accepted(snug_engine_describe(engine, &loaded->info)) &&
            describe_ports(engine, loaded->info.input_count, snug_engine_input, &loaded->inputs) &&
            describe_ports(engine, loaded->info.output_count, snug_engine_output,
                           &loaded->outputs) &&
-           succeeds(snug_context_create(engine, &loaded->context));
+           accepted(snug_context_create(engine, &loaded->context));
 }
 
 void unload_engine(model *loaded) {
@@ -102,7 +102,7 @@ bool run_timed(const model *loaded, double *milliseconds) {
     double start = now_ms();
     snug_status status = snug_context_run(loaded->context);
     *milliseconds = now_ms() - start;
-    return succeeds(status);
+    return accepted(status);
 }
 
 request default_request(const model *loaded, const snug_profile *profile, bool at_maximum) {
@@ -207,7 +207,7 @@ bool check_decided(const model *loaded, request asked) {
 
 bool tune_request(const model *loaded, request asked) {
     snug_status status = snug_engine_tune(loaded->engine, asked.shapes, loaded->info.input_count);
-    return status == SNUG_OUT_OF_MEMORY || succeeds(status);
+    return status == SNUG_OUT_OF_MEMORY || accepted(status);
 }
 
 const char *request_text(const model *loaded, request asked) {

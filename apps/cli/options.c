@@ -2,13 +2,12 @@
 #include "options.h"
 
 #include <getopt.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "shapes.h"
 #include "support/memory.h"
+#include "support/options.h"
 #include "support/table.h"
 #include "support/text.h"
 
@@ -34,10 +33,6 @@ typedef struct flag {
     const char *help;
 } flag;
 
-static bool refuse(const char *text, const char *expected) {
-    return misuse("expected %s, not '%s'", expected, text);
-}
-
 static bool read_switch(const flag *rule, const char *text, void *field) {
     (void)rule;
     (void)text;
@@ -47,7 +42,7 @@ static bool read_switch(const flag *rule, const char *text, void *field) {
 
 static bool read_text(const flag *rule, const char *text, void *field) {
     *(const char **)field = text;
-    return *text != '\0' || refuse(text, rule->value);
+    return *text != '\0' || refuse_value(text, rule->value);
 }
 
 static bool read_item(const flag *rule, const char *text, void *field) {
@@ -55,25 +50,19 @@ static bool read_item(const flag *rule, const char *text, void *field) {
     return read_text(rule, text, &list->items[list->count++]);
 }
 
-/* Stores the place of the text, from 1, among the alternatives that help shows. */
 static bool read_choice(const flag *rule, const char *text, void *field) {
-    char *rest = format("%s", rule->value);
-    for (int place = 1; rest != NULL; place++) {
-        if (strcasecmp(strsep(&rest, "|"), text) == 0) {
-            *(int *)field = place;
-            return true;
-        }
-    }
-    return refuse(text, rule->value);
+    return parse_choice(text, rule->value, field);
 }
 
 static bool read_count(const flag *rule, const char *text, void *field) {
-    int32_t most = rule->offset == FIELD(runtime.threads) ? MAX_THREADS : INT32_MAX;
-    int32_t least = rule->offset == FIELD(runtime.threads) ? 0 : 1;
-    char *end;
-    long long count = strtoll(text, &end, 10);
-    TRY((end > text && *end == '\0' && count >= least && count <= most) ||
-        refuse(text, format("a whole number from %d to %d", least, most)));
+    (void)rule;
+    return parse_count(text, 1, field);
+}
+
+static bool read_threads(const flag *rule, const char *text, void *field) {
+    (void)rule;
+    int64_t count;
+    TRY(parse_integer(text, 0, MAX_THREADS, &count));
     *(int32_t *)field = (int32_t)count;
     return true;
 }
@@ -81,72 +70,31 @@ static bool read_count(const flag *rule, const char *text, void *field) {
 static bool read_port(const flag *rule, const char *text, void *field) {
     bool is_number = text[strspn(text, "0123456789")] == '\0';
     return read_text(rule, text, field) && ((is_number && strtoul(text, NULL, 10) <= UINT16_MAX) ||
-                                            refuse(text, "a port from 0 to 65535"));
-}
-
-/* A number, or a quotient such as 1/255. */
-static bool take_number(const char **text, double *number) {
-    char *end;
-    *number = strtod(*text, &end);
-    TRY(end > *text);
-    if (*end == '/') {
-        double divisor = strtod(end + 1, &end);
-        TRY(divisor != 0);
-        *number /= divisor;
-    }
-    *text = end + strspn(end, " ");
-    return isfinite(*number);
+                                            refuse_value(text, "a port from 0 to 65535"));
 }
 
 static bool read_positive(const flag *rule, const char *text, void *field) {
     (void)rule;
-    const char *rest = text;
-    return (take_number(&rest, field) && *rest == '\0' && *(double *)field > 0) ||
-           refuse(text, "a number above zero");
+    return parse_positive(text, field);
 }
 
-static bool read_per_channel(const flag *rule, const char *text, void *field) {
-    channel_values *result = field;
-    *result = (channel_values){0};
-    const char *rest = text;
-    bool valid = take_number(&rest, &result->values[result->count++]);
-    while (valid && *rest == ',' && result->count < PICTURE_CHANNELS) {
-        rest++;
-        valid = take_number(&rest, &result->values[result->count++]);
-    }
-    TRY((valid && *rest == '\0' && result->count != 2) ||
-        refuse(text, "one number, or three with commas between"));
-    for (int i = 0; i < result->count && rule->offset == FIELD(picture.deviation); i++) {
-        TRY(result->values[i] > 0 || refuse(text, "numbers above zero"));
-    }
-    return true;
-}
-
-static bool read_picture_size(const flag *rule, const char *text, void *field) {
-    (void)rule;
-    snug_shape shape;
-    const char *rest = text;
-    TRY((take_shape(&rest, &shape) && *rest == '\0' && shape.rank >= 1 && shape.rank <= 2 &&
-         shape.dims[0] > 0 && shape.dims[shape.rank - 1] > 0) ||
-        refuse(text, "a size such as 224 or 480x640"));
-    *(extent *)field = (extent){(size_t)shape.dims[0], (size_t)shape.dims[shape.rank - 1]};
-    return true;
+static bool read_picture_option(const flag *rule, const char *text, void *field) {
+    return set_picture_option(field, rule->name, text);
 }
 
 static bool read_size(const flag *rule, const char *text, void *field) {
     (void)rule;
-    TRY(snug_parse_size(text, field) == SNUG_OK || misuse("%s", snug_last_error()));
-    return *(uint64_t *)field > 0 || refuse(text, "a size above zero");
+    TRY(accepted(snug_parse_size(text, field)));
+    return *(uint64_t *)field > 0 || refuse_value(text, "a size above zero");
 }
 
-static bool read_precision(const flag *rule, const char *text, void *field) {
-    (void)rule;
-    return snug_parse_precision(text, field) == SNUG_OK || misuse("%s", snug_last_error());
+static bool read_engine_option(const flag *rule, const char *text, void *field) {
+    return set_engine_option(field, rule->name, text);
 }
 
 static const flag flags[] = {
     {"input", "NAME=FILE", FOR_FILES, read_item, FIELD(inputs),
-     "a .npy, .pb, JPEG or PNG file; FILE alone if there is one input"},
+     "a .npy, .pb, JPEG, PNG or WebP file; FILE alone if there is one input"},
     {"output-dir", "DIR", FOR_RUN, read_text, FIELD(output_dir),
      "write each output to DIR/<output>.npy"},
     {"labels", "FILE", FOR_RUN, read_text, FIELD(labels),
@@ -212,28 +160,30 @@ static const flag flags[] = {
     {"device", "NAME[,NAME]...|all", FOR_SERVE, read_text, FIELD(runtime.device),
      "auto (default), cpu or cuda[:N]; all is every GPU"},
 
-    {"size", "HEIGHTxWIDTH", FOR_FILES, read_picture_size, FIELD(picture.size),
+    {"size", "HEIGHTxWIDTH", FOR_FILES, read_picture_option, FIELD(picture),
      "resize pictures (default: the model's size, else their own)"},
-    {"fit", "stretch|crop", FOR_FILES, read_choice, FIELD(picture.fit),
-     "crop keeps the proportions and the centre (default stretch)"},
-    {"filter", "bilinear|bicubic", FOR_FILES, read_choice, FIELD(picture.filter),
+    {"fit", PICTURE_FITS, FOR_FILES, read_picture_option, FIELD(picture),
+     "the last two keep the proportions (default stretch)"},
+    {"pad", "A[,B,C]", FOR_FILES, read_picture_option, FIELD(picture),
+     "the colour around a letterbox (default 114)"},
+    {"filter", PICTURE_FILTERS, FOR_FILES, read_picture_option, FIELD(picture),
      "both are antialiased (default bilinear)"},
-    {"layout", "nchw|nhwc", FOR_FILES, read_choice, FIELD(picture.layout),
+    {"layout", PICTURE_LAYOUTS, FOR_FILES, read_picture_option, FIELD(picture),
      "(default: from the input's shape, else nchw)"},
-    {"channels", "rgb|bgr|grey", FOR_FILES, read_choice, FIELD(picture.channels),
+    {"channels", PICTURE_CHANNEL_ORDERS, FOR_FILES, read_picture_option, FIELD(picture),
      "(default: grey for one channel, else rgb)"},
-    {"scale", "X", FOR_FILES, read_positive, FIELD(picture.scale),
+    {"scale", "X", FOR_FILES, read_picture_option, FIELD(picture),
      "multiplies pixels of 0 to 255 (default 1/255; 1 for integers)"},
-    {"mean", "A[,B,C]", FOR_FILES, read_per_channel, FIELD(picture.mean),
+    {"mean", "A[,B,C]", FOR_FILES, read_picture_option, FIELD(picture),
      "is then subtracted (default 0)"},
-    {"std", "A[,B,C]", FOR_FILES, read_per_channel, FIELD(picture.deviation),
-     "then divides (default 1)"},
+    {"std", "A[,B,C]", FOR_FILES, read_picture_option, FIELD(picture), "then divides (default 1)"},
 
     {"device", "auto|cpu|cuda[:N]", FOR_MODELS | FOR_EXEC, read_text, FIELD(runtime.device),
      "(default auto: the GPU if there is one)"},
-    {"precision", "NAME", FOR_ENGINES, read_precision, FIELD(engine.precision),
+    {"precision", "NAME", FOR_ENGINES, read_engine_option, FIELD(engine),
      "fp32, tf32, fp16 or bf16 (default fp32; tf32 on a GPU)"},
-    {"threads", "N", FOR_ENGINES, read_count, FIELD(runtime.threads), "CPU threads (default: all)"},
+    {"threads", "N", FOR_ENGINES, read_threads, FIELD(runtime.threads),
+     "CPU threads (default: all)"},
     {"budget", "SIZE", FOR_ENGINES, read_size, FIELD(runtime.budget),
      "cap on device memory, such as 4GiB"},
     {"fp32-node", "NAME", FOR_MODELS | FOR_EXEC, read_item, FIELD(fp32_nodes),
@@ -261,7 +211,7 @@ static const flag flags[] = {
 /* A script may pass one set of runtime flags to every command, so the cache's takes them too. */
 static bool takes(command_bit command, const flag *rule) {
     bool is_shared =
-        rule->offset == FIELD(runtime.device) || rule->offset == FIELD(engine.precision) ||
+        rule->offset == FIELD(runtime.device) || strcmp(rule->name, "precision") == 0 ||
         rule->offset == FIELD(runtime.threads) || rule->offset == FIELD(runtime.budget);
     return (is_shared && command == FOR_CACHE) || (rule->commands & command) != 0;
 }
@@ -328,7 +278,7 @@ static bool read_argument(command_bit command, int code, char **arguments, optio
     default: {
         const flag *rule = &flags[code - FIRST_FLAG];
         return rule->read(rule, optarg, (char *)given + rule->offset) ||
-               fail_in(format("--%s", rule->name));
+               misuse("--%s: %s", rule->name, latest_problem()->cause);
     }
     }
 }

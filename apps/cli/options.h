@@ -3,7 +3,7 @@
 #define SNUG_CLI_OPTIONS_H
 
 #include "../server/server.h"
-#include "preprocess.h"
+#include "support/picture/preprocess.h"
 
 typedef enum command_bit {
     FOR_RUN = 1,

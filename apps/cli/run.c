@@ -7,9 +7,11 @@
 #include "inputs.h"
 #include "report.h"
 #include "shapes.h"
+#include "support/files.h"
 #include "support/measure.h"
 #include "support/memory.h"
 #include "support/text.h"
+#include "support/unicode.h"
 
 #define DEFAULT_TOP 5
 
@@ -54,9 +56,9 @@ static bool run_model(const model *loaded, const options *given, run_result *res
     TRY(given->runs == 0 || repeat_tuned(loaded, (size_t)given->runs, result));
     result->outputs = keep(allocate(loaded->info.output_count, sizeof *result->outputs));
     for (size_t i = 0; i < loaded->info.output_count; i++) {
-        TRY(succeeds(snug_context_output(loaded->context, i, &result->outputs[i])));
+        TRY(accepted(snug_context_output(loaded->context, i, &result->outputs[i])));
     }
-    return succeeds(snug_runtime_memory(loaded->runtime, &result->memory));
+    return accepted(snug_runtime_memory(loaded->runtime, &result->memory));
 }
 
 /* A name that is too long is cut and numbered after "%%", which escaping never produces. */
@@ -64,7 +66,7 @@ static const char *output_path(const char *folder, const char *name, size_t inde
     char *stem = as_file_name(name);
     if (strlen(stem) > LONGEST_STEM) {
         size_t length = LONGEST_STEM;
-        while (character_length(stem + length) == 0) {
+        while (character_length(stem + length, NULL) == 0) {
             length--;
         }
         stem = format("%.*s%%%%%zu", (int)length, stem, index);

@@ -6,10 +6,12 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "base/clock.h"
-#include "base/pool.h"
-#include "http/listener.h"
-#include "http/token.h"
+#include "core/log.h"
+#include "http/daemon.h"
+#include "net/token.h"
+#include "support/clock.h"
+#include "support/failure.h"
+#include "support/host_pool.h"
 
 #define WATCH_NS (200 * NS_PER_MS)
 #define DRAIN_WATCH_NS (5 * NS_PER_MS)
@@ -22,8 +24,8 @@
 typedef struct server {
     server_options options;
     service shared;
-    listener main_port;
-    listener metrics_port;
+    http_server http;
+    http_server metrics;
     sigset_t stop_signals;
 } server;
 
@@ -68,20 +70,13 @@ static void prepare_process(server *running) {
 static bool start(server *running) {
     const server_options *options = &running->options;
     service *shared = &running->shared;
-    TRY(load_token(options->token_file, &shared->token) || fail("%s", latest_problem()->cause));
-    if (!open_registry(&shared->models, options)) {
-        const problem *why = latest_problem();
-        return why->status == HTTP_BAD_REQUEST ? misuse("%s", why->cause) : fail("%s", why->cause);
-    }
-    shared->peers = (clients){.limit = options->max_connections,
-                              .timeout_ns = duration_ns(options->client_timeout, NS_PER_S),
-                              .lock = PTHREAD_MUTEX_INITIALIZER};
-    running->main_port.shared = shared;
-    running->metrics_port = (listener){.shared = shared, .is_for_metrics = true};
-    return (start_listener(&running->main_port, options->host, options->port) &&
-            (options->metrics_port == NULL ||
-             start_listener(&running->metrics_port, options->host, options->metrics_port))) ||
-           fail("%s", latest_problem()->cause);
+    TRY(load_token(options->token_file, &shared->token) && open_registry(&shared->models, options));
+    open_clients(&shared->peers, options->max_connections,
+                 duration_ns(options->client_timeout, NS_PER_S));
+    running->metrics.is_for_metrics = true;
+    return start_http(&running->http, shared, options->host, options->port) &&
+           (options->metrics_port == NULL ||
+            start_http(&running->metrics, shared, options->host, options->metrics_port));
 }
 
 static void *load_and_announce(void *user) {
@@ -97,9 +92,9 @@ static void *load_and_announce(void *user) {
     for (const device *place = models->host.places.first; place != NULL; place = place->next) {
         printf(" %s", place->info.device);
     }
-    printf(" at %s", running->main_port.url);
-    if (running->metrics_port.daemon != NULL) {
-        printf(" with metrics at %s/metrics", running->metrics_port.url);
+    printf(" at http://%s", running->http.port.address);
+    if (running->metrics.daemon != NULL) {
+        printf(" with metrics at http://%s/metrics", running->metrics.port.address);
     }
     printf("\n");
     fflush(stdout);
@@ -125,8 +120,8 @@ static void watch(server *running) {
 static void drain(server *running) {
     service *shared = &running->shared;
     shared->models.host.draining = true;
-    stop_accepting(&running->main_port);
-    stop_accepting(&running->metrics_port);
+    stop_listener(&running->http.port);
+    stop_listener(&running->metrics.port);
     int64_t deadline = now_ns() + duration_ns(running->options.drain_timeout, NS_PER_S);
     while (shared->exchanges > 0 || !shared->models.started) {
         if (signalled_within(running, DRAIN_WATCH_NS) || now_ns() > deadline) {
@@ -150,8 +145,8 @@ bool serve(const server_options *given) {
     server running = {.options = with_defaults(*given)};
     prepare_process(&running);
     bool done = start(&running) && run(&running);
-    stop_listener(&running.main_port);
-    stop_listener(&running.metrics_port);
+    stop_http(&running.http);
+    stop_http(&running.metrics);
     close_registry(&running.shared.models);
     buffer_release(&running.shared.token);
     pool_trim(true);

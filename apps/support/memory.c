@@ -26,9 +26,9 @@ static size_t checked_size(size_t count, size_t size) {
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     double wanted = (double)count * (double)size;
     if (wanted > installed) {
-        record_failure(STATUS_FAILURE, "out of host memory: %.0f bytes are needed, of %.0f in all",
+        record_problem(PROBLEM_INVALID, "out of host memory: %.0f bytes are needed, of %.0f in all",
                        wanted, installed);
-        give_up(failure_cause());
+        give_up(latest_problem()->cause);
     }
     return count * size > 0 ? count * size : 1;
 }

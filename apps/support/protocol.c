@@ -4,15 +4,17 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "support/failure.h"
 #include "support/memory.h"
+#include "support/problem.h"
+
+#define MOST_ELEMENTS (INT64_MAX / 16)
 
 static const char *const names[] = {
     [SNUG_BOOL] = "BOOL",     [SNUG_UINT8] = "UINT8",   [SNUG_UINT16] = "UINT16",
     [SNUG_UINT32] = "UINT32", [SNUG_UINT64] = "UINT64", [SNUG_INT8] = "INT8",
     [SNUG_INT16] = "INT16",   [SNUG_INT32] = "INT32",   [SNUG_INT64] = "INT64",
     [SNUG_FLOAT16] = "FP16",  [SNUG_FLOAT32] = "FP32",  [SNUG_FLOAT64] = "FP64",
-    [SNUG_BFLOAT16] = "BF16",
+    [SNUG_BFLOAT16] = "BF16", [DTYPE_BYTES] = "BYTES",
 };
 
 const char *datatype_name(snug_dtype dtype) {
@@ -47,4 +49,24 @@ shape_words spell_shape(const snug_shape *shape) {
     }
     memcpy(end, "]", sizeof "]");
     return words;
+}
+
+/* A zero does not excuse the other axes, whose products serve as strides. */
+bool count_elements(const snug_shape *shape, size_t *count) {
+    int64_t product = 1;
+    bool is_empty = false;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t size = shape->dims[axis];
+        TRY(size <= MOST_ELEMENTS / product ||
+            reject("the shape %s overflows: it has too many elements", spell_shape(shape).text));
+        product *= size > 0 ? size : 1;
+        is_empty |= size == 0;
+    }
+    *count = is_empty ? 0 : (size_t)product;
+    return true;
+}
+
+size_t bytes_of(const snug_tensor *tensor) {
+    size_t count = 0;
+    return count_elements(&tensor->shape, &count) ? count * snug_dtype_size(tensor->dtype) : 0;
 }

@@ -7,6 +7,7 @@
 
 #include "support/memory.h"
 #include "support/text.h"
+#include "support/unicode.h"
 
 #define GAP 2
 
@@ -23,7 +24,7 @@ void add_cells(table *rows, const char *const *cells) {
 
 static int width_of(const char *cell) {
     int width = 0;
-    for (; *cell != '\0'; cell += character_length(cell)) {
+    for (; *cell != '\0'; cell += character_length(cell, NULL)) {
         width++;
     }
     return width;

@@ -11,12 +11,6 @@ char *format(const char *pattern, ...) PRINTF_LIKE;
 /* "12.3 MiB" */
 const char *size_text(uint64_t bytes);
 
-/* The bytes in the UTF-8 character that `text` begins with, or 0 if it is not valid. */
-size_t character_length(const char *text);
-
-/* Cuts the first line off the text in place, whichever system's ending it has, and trims it. */
-const char *take_line(char **text);
-
 /* Writes as \xNN the bytes that are not UTF-8. */
 const char *as_unicode(const char *text);
 

@@ -18,7 +18,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(snug_onnxruntime MODULE ${sources})
 target_include_directories(snug_onnxruntime SYSTEM PRIVATE ${SNUG_ONNXRUNTIME_INCLUDE}
                            ${XXHASH_INCLUDE_DIR})
-target_link_libraries(snug_onnxruntime PRIVATE snug_shared Threads::Threads)
+target_link_libraries(snug_onnxruntime PRIVATE snug_support snug_shared)
 # Unloading would take libsnug away from under the back ends, which stay.
 target_link_options(snug_onnxruntime PRIVATE -Wl,-z,nodelete -Wl,--disable-new-dtags)
 set_target_properties(snug_onnxruntime PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)

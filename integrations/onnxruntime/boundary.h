@@ -13,6 +13,6 @@ typedef struct boundary {
 } boundary;
 
 /* The nodes must be in topological order. */
-OrtStatus *find_boundary(pool *memory, node_list nodes, boundary *found);
+OrtStatus *find_boundary(arena *memory, node_list nodes, boundary *found);
 
 #endif

@@ -5,13 +5,12 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "runtimes.h"
 #include "serialise.h"
 
 struct shared_engine {
     shared_engine *next;
     size_t users;
-    const snug_runtime *runtime;
+    const device *place;
     snug_precision precision;
     XXH128_hash_t digest;
     pthread_mutex_t loading; /* guards the rest */
@@ -24,7 +23,7 @@ static shared_engine *engines;
 
 static shared_engine *find_or_add(const target *where, XXH128_hash_t digest) {
     for (shared_engine *entry = engines; entry != NULL; entry = entry->next) {
-        if (entry->runtime == where->runtime && entry->precision == where->precision &&
+        if (entry->place == where->place && entry->precision == where->precision &&
             XXH128_isEqual(entry->digest, digest)) {
             entry->users++;
             return entry;
@@ -34,7 +33,7 @@ static shared_engine *find_or_add(const target *where, XXH128_hash_t digest) {
     if (entry != NULL) {
         *entry = (shared_engine){.next = engines,
                                  .users = 1,
-                                 .runtime = where->runtime,
+                                 .place = where->place,
                                  .precision = where->precision,
                                  .digest = digest};
         pthread_mutex_init(&entry->loading, NULL);
@@ -57,7 +56,7 @@ static OrtStatus *load(const target *where, const wire *model, shared_engine **r
     OrtStatus *status = NULL;
     pthread_mutex_lock(&self->loading);
     if (self->engine == NULL) {
-        status = from_snug(snug_engine_load_memory(where->runtime, model->bytes, model->size,
+        status = from_snug(snug_engine_load_memory(where->place->runtime, model->bytes, model->size,
                                                    &options, &self->engine));
     }
     pthread_mutex_unlock(&self->loading);
@@ -80,11 +79,11 @@ OrtStatus *engine_acquire(const target *where, const OrtGraph *graph, node_list 
 
 static OrtStatus *build(shared_engine *self, const OrtLogger *logger) {
     snug_engine_info info = SNUG_INIT(snug_engine_info);
-    TRY(from_snug(snug_engine_build(self->engine)));
-    TRY(from_snug(snug_engine_describe(self->engine, &info)));
+    RETURN_IF_ERROR(from_snug(snug_engine_build(self->engine)));
+    RETURN_IF_ERROR(from_snug(snug_engine_describe(self->engine, &info)));
     const char *origin = info.origin == SNUG_ORIGIN_CACHE ? "cached" : "built";
     log_line(logger, ORT_LOGGING_LEVEL_INFO, "Snug: engine %s on %s in %s",
-             self->is_built ? "shared" : origin, runtime_device(self->runtime),
+             self->is_built ? "shared" : origin, self->place->info.device,
              snug_precision_name(info.precision));
     self->is_built = true;
     return NULL;

@@ -8,7 +8,7 @@ typedef struct shared_engine shared_engine;
 
 /* Where and how a session computes. */
 typedef struct target {
-    snug_runtime *runtime;
+    device *place;
     snug_precision precision;
     const OrtLogger *logger;
 } target;

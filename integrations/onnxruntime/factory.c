@@ -36,7 +36,8 @@ static OrtStatus *get_devices(OrtEpFactory *factory, const OrtHardwareDevice *co
     *count = 0;
     for (size_t i = 0; i < hardware_count && capacity > 0 && *count == 0; i++) {
         if (ort->HardwareDevice_Type(hardware[i]) == OrtHardwareDeviceType_CPU) {
-            TRY(ort->GetEpApi()->CreateEpDevice(factory, hardware[i], NULL, NULL, devices));
+            RETURN_IF_ERROR(
+                ort->GetEpApi()->CreateEpDevice(factory, hardware[i], NULL, NULL, devices));
             *count = 1;
         }
     }
@@ -97,7 +98,7 @@ static OrtEpFactory only_factory = {
 OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger,
                              OrtEpFactory **factories, size_t capacity, size_t *count) {
     (void)name;
-    TRY(host_connect(base));
+    RETURN_IF_ERROR(host_connect(base));
     if (capacity == 0) {
         return fail(ORT_INVALID_ARGUMENT, "Snug: there is no room for a factory");
     }

@@ -43,18 +43,15 @@ OrtStatus *fail_host_memory(void) {
 }
 
 /* Never ORT_EP_FAIL, on which the Python package would move the session to the CPU for good. */
+OrtStatus *from_problem(void) {
+    const problem *why = latest_problem();
+    bool is_declined = why->status == SNUG_INVALID_MODEL || why->status == SNUG_UNSUPPORTED;
+    OrtErrorCode code = why->status == SNUG_INVALID_ARGUMENT ? ORT_INVALID_ARGUMENT : ORT_FAIL;
+    return fail(is_declined ? ORT_NOT_IMPLEMENTED : code, "Snug: %s", why->cause);
+}
+
 OrtStatus *from_snug(snug_status status) {
-    switch (status) {
-    case SNUG_OK:
-        return NULL;
-    case SNUG_INVALID_ARGUMENT:
-        return fail(ORT_INVALID_ARGUMENT, "Snug: %s", snug_last_error());
-    case SNUG_INVALID_MODEL:
-    case SNUG_UNSUPPORTED:
-        return fail(ORT_NOT_IMPLEMENTED, "Snug: %s", snug_last_error());
-    default:
-        return fail(ORT_FAIL, "Snug: %s", snug_last_error());
-    }
+    return accepted(status) ? NULL : from_problem();
 }
 
 void log_line(const OrtLogger *logger, OrtLoggingLevel level, const char *format, ...) {
@@ -68,18 +65,18 @@ void log_line(const OrtLogger *logger, OrtLoggingLevel level, const char *format
     free(text);
 }
 
-struct pool_block {
-    struct pool_block *next;
+struct arena_block {
+    struct arena_block *next;
     max_align_t data[];
 };
 
-void *pool_take(pool *self, size_t count, size_t size) {
+void *arena_take(arena *self, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) ||
-        __builtin_add_overflow(bytes, sizeof(struct pool_block), &bytes)) {
+        __builtin_add_overflow(bytes, sizeof(struct arena_block), &bytes)) {
         return NULL;
     }
-    struct pool_block *block = calloc(1, bytes);
+    struct arena_block *block = calloc(1, bytes);
     if (block == NULL) {
         return NULL;
     }
@@ -88,9 +85,9 @@ void *pool_take(pool *self, size_t count, size_t size) {
     return block->data;
 }
 
-void pool_release(pool *self) {
+void arena_release(arena *self) {
     while (self->blocks != NULL) {
-        struct pool_block *block = self->blocks;
+        struct arena_block *block = self->blocks;
         self->blocks = block->next;
         free(block);
     }
@@ -117,11 +114,11 @@ void set_release(pointer_set *self) {
     self->root = NULL;
 }
 
-OrtStatus *values_read_by(pool *memory, const OrtNode *node, value_list *values) {
+OrtStatus *values_read_by(arena *memory, const OrtNode *node, value_list *values) {
     value_list parts[2];
     FETCH(memory, Node, Inputs, node, &parts[0]);
     FETCH(memory, Node, ImplicitInputs, node, &parts[1]);
-    *values = (value_list){pool_take(memory, parts[0].count + parts[1].count, sizeof(void *)), 0};
+    *values = (value_list){arena_take(memory, parts[0].count + parts[1].count, sizeof(void *)), 0};
     if (values->items == NULL) {
         return fail_host_memory();
     }
@@ -147,7 +144,7 @@ ONNXType kind_of(const OrtValueInfo *value, const OrtTypeInfo **type) {
 
 OrtStatus *read_shape(const OrtTensorTypeAndShapeInfo *info, snug_shape *shape) {
     size_t rank;
-    TRY(ort->GetDimensionsCount(info, &rank));
+    RETURN_IF_ERROR(ort->GetDimensionsCount(info, &rank));
     if (rank > SNUG_MAX_RANK) {
         return fail(ORT_NOT_IMPLEMENTED, "Snug: rank %zu is above the limit of %d", rank,
                     SNUG_MAX_RANK);
@@ -169,12 +166,12 @@ bool is_known_scalar(const OrtTensorTypeAndShapeInfo *info) {
 OrtStatus *borrow_tensor(const OrtValue *value, snug_tensor *tensor) {
     *tensor = (snug_tensor){.location = SNUG_HOST};
     OrtTensorTypeAndShapeInfo *info;
-    TRY(ort->GetTensorTypeAndShape(value, &info));
+    RETURN_IF_ERROR(ort->GetTensorTypeAndShape(value, &info));
     ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
     OrtStatus *status = ort->GetTensorElementType(info, &type);
     status = status != NULL ? status : read_shape(info, &tensor->shape);
     ort->ReleaseTensorTypeAndShapeInfo(info);
-    TRY(status);
+    RETURN_IF_ERROR(status);
     tensor->dtype = (snug_dtype)type;
     if (snug_dtype_size(tensor->dtype) == 0) {
         return fail(ORT_NOT_IMPLEMENTED, "Snug: ONNX's element type %d is not supported", type);

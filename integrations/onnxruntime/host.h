@@ -3,7 +3,8 @@
 #define SNUG_ONNXRUNTIME_HOST_H
 
 #include <onnxruntime_c_api.h>
-#include <snug/snug.h>
+
+#include "support/devices.h"
 
 /* The oldest interface with plug-ins. Asking for no more lets one binary serve every release. */
 #define OLDEST_API 23
@@ -16,7 +17,7 @@ OrtStatus *host_connect(const OrtApiBase *base);
 /* Whether ONNX Runtime is older than 1.`minor`. */
 bool host_is_before(int minor);
 
-#define TRY(call)                                                                                  \
+#define RETURN_IF_ERROR(call)                                                                      \
     do {                                                                                           \
         OrtStatus *failure_ = (call);                                                              \
         if (failure_ != NULL) {                                                                    \
@@ -30,17 +31,20 @@ __attribute__((format(printf, 2, 3), returns_nonnull)) OrtStatus *fail(OrtErrorC
 __attribute__((returns_nonnull)) OrtStatus *fail_host_memory(void);
 OrtStatus *from_snug(snug_status status);
 
+/* This thread's latest problem (support/problem.h). */
+__attribute__((returns_nonnull)) OrtStatus *from_problem(void);
+
 __attribute__((format(printf, 3, 4))) void log_line(const OrtLogger *logger, OrtLoggingLevel level,
                                                     const char *format, ...);
 
-/* Memory for the lists of one task, all freed at once. Zero is an empty pool. */
-typedef struct pool {
-    struct pool_block *blocks;
-} pool;
+/* Memory for the lists of one task, all freed at once. Zero is an empty arena. */
+typedef struct arena {
+    struct arena_block *blocks;
+} arena;
 
 /* Zeroed, and never NULL for a count of 0. */
-void *pool_take(pool *self, size_t count, size_t size);
-void pool_release(pool *self);
+void *arena_take(arena *self, size_t count, size_t size);
+void arena_release(arena *self);
 
 /* A set of pointers. Zero is an empty set. */
 typedef struct pointer_set {
@@ -65,16 +69,16 @@ typedef struct value_list {
 /* FETCH(memory, Node, Inputs, node, &list) fills a list by Node_GetNumInputs and Node_GetInputs. */
 #define FETCH(memory, Owner, Items, owner, list)                                                   \
     do {                                                                                           \
-        TRY(ort->Owner##_GetNum##Items(owner, &(list)->count));                                    \
-        (list)->items = pool_take(memory, (list)->count, sizeof(void *));                          \
+        RETURN_IF_ERROR(ort->Owner##_GetNum##Items(owner, &(list)->count));                        \
+        (list)->items = arena_take(memory, (list)->count, sizeof(void *));                         \
         if ((list)->items == NULL) {                                                               \
             return fail_host_memory();                                                             \
         }                                                                                          \
-        TRY(ort->Owner##_Get##Items(owner, (list)->items, (list)->count));                         \
+        RETURN_IF_ERROR(ort->Owner##_Get##Items(owner, (list)->items, (list)->count));             \
     } while (0)
 
 /* A node's inputs, then what its subgraphs take from around it, without the omitted ones. */
-OrtStatus *values_read_by(pool *memory, const OrtNode *node, value_list *values);
+OrtStatus *values_read_by(arena *memory, const OrtNode *node, value_list *values);
 
 /* Also lends the type. ONNX_TYPE_UNKNOWN means that ONNX Runtime has inferred none. */
 ONNXType kind_of(const OrtValueInfo *value, const OrtTypeInfo **type);

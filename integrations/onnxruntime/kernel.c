@@ -18,7 +18,7 @@ typedef struct kernel {
     OrtNodeComputeInfo info;
     shared_engine *shared;
     snug_engine *engine;
-    pool memory;
+    arena memory;
     size_t input_count;
     binding *inputs;
     binding *outputs;
@@ -26,19 +26,19 @@ typedef struct kernel {
     worker *idle; /* as many as have ever run at once */
 } kernel;
 
-typedef struct request {
+typedef struct kernel_request {
     const kernel *owner;
     OrtKernelContext *call;
     OrtStatus *failure; /* of the output allocator */
-} request;
+} kernel_request;
 
-static OrtStatus *make_output(const request *self, size_t index, snug_tensor *tensor) {
+static OrtStatus *make_output(const kernel_request *self, size_t index, snug_tensor *tensor) {
     OrtValue *value = NULL;
     const binding *output = &self->owner->outputs[index];
-    TRY(ort->KernelContext_GetOutput(self->call, output->position, tensor->shape.dims,
-                                     (size_t)tensor->shape.rank, &value));
+    RETURN_IF_ERROR(ort->KernelContext_GetOutput(self->call, output->position, tensor->shape.dims,
+                                                 (size_t)tensor->shape.rank, &value));
     snug_tensor made;
-    TRY(borrow_tensor(value, &made));
+    RETURN_IF_ERROR(borrow_tensor(value, &made));
     if (made.dtype != tensor->dtype) {
         return fail(ORT_FAIL, "Snug: '%s' is %s, but ONNX Runtime expects %s", output->name,
                     snug_dtype_name(tensor->dtype), snug_dtype_name(made.dtype));
@@ -50,7 +50,7 @@ static OrtStatus *make_output(const request *self, size_t index, snug_tensor *te
 
 static bool allocate_output(void *user, size_t index, size_t bytes, snug_tensor *tensor) {
     (void)bytes;
-    request *self = user;
+    kernel_request *self = user;
     self->failure = self->failure != NULL ? self->failure : make_output(self, index, tensor);
     return self->failure == NULL;
 }
@@ -59,11 +59,11 @@ static OrtStatus *run(const kernel *self, snug_context *context, OrtKernelContex
     for (size_t i = 0; i < self->input_count; i++) {
         const OrtValue *value;
         snug_tensor tensor;
-        TRY(ort->KernelContext_GetInput(call, self->inputs[i].position, &value));
-        TRY(borrow_tensor(value, &tensor));
-        TRY(from_snug(snug_context_set_input(context, self->inputs[i].name, &tensor)));
+        RETURN_IF_ERROR(ort->KernelContext_GetInput(call, self->inputs[i].position, &value));
+        RETURN_IF_ERROR(borrow_tensor(value, &tensor));
+        RETURN_IF_ERROR(from_snug(snug_context_set_input(context, self->inputs[i].name, &tensor)));
     }
-    request running = {.owner = self, .call = call};
+    kernel_request running = {.owner = self, .call = call};
     snug_context_set_output_allocator(context, allocate_output, &running);
     snug_status status = snug_context_run(context);
     return running.failure != NULL ? running.failure : from_snug(status);
@@ -75,7 +75,7 @@ static worker *take_worker(kernel *self) {
     if (taken != NULL) {
         self->idle = taken->next;
     } else {
-        taken = pool_take(&self->memory, 1, sizeof *taken);
+        taken = arena_take(&self->memory, 1, sizeof *taken);
     }
     pthread_mutex_unlock(&self->lock);
     return taken;
@@ -115,7 +115,8 @@ static void release_state(OrtNodeComputeInfo *info, void *state) {
 static OrtStatus *bind_port(const char *name, value_list values, binding *result) {
     for (size_t i = 0; i < values.count; i++) {
         const char *other = "";
-        TRY(values.items[i] != NULL ? ort->GetValueInfoName(values.items[i], &other) : NULL);
+        RETURN_IF_ERROR(values.items[i] != NULL ? ort->GetValueInfoName(values.items[i], &other)
+                                                : NULL);
         if (strcmp(name, other) == 0) {
             *result = (binding){name, i};
             return NULL;
@@ -128,26 +129,26 @@ typedef snug_status (*port_getter)(const snug_engine *engine, size_t index, snug
 
 static OrtStatus *bind_ports(kernel *self, port_getter get, size_t count, value_list values,
                              binding **bindings) {
-    *bindings = pool_take(&self->memory, count, sizeof **bindings);
+    *bindings = arena_take(&self->memory, count, sizeof **bindings);
     if (*bindings == NULL) {
         return fail_host_memory();
     }
     for (size_t i = 0; i < count; i++) {
         snug_port port = SNUG_INIT(snug_port);
-        TRY(from_snug(get(self->engine, i, &port)));
-        TRY(bind_port(port.name, values, &(*bindings)[i]));
+        RETURN_IF_ERROR(from_snug(get(self->engine, i, &port)));
+        RETURN_IF_ERROR(bind_port(port.name, values, &(*bindings)[i]));
     }
     return NULL;
 }
 
 static OrtStatus *prepare(kernel *self, const OrtNode *fused, const OrtLogger *logger) {
-    TRY(engine_build(self->shared, logger, &self->engine));
+    RETURN_IF_ERROR(engine_build(self->shared, logger, &self->engine));
     snug_engine_info info = SNUG_INIT(snug_engine_info);
-    TRY(from_snug(snug_engine_describe(self->engine, &info)));
+    RETURN_IF_ERROR(from_snug(snug_engine_describe(self->engine, &info)));
     self->input_count = info.input_count;
     value_list values;
     FETCH(&self->memory, Node, Inputs, fused, &values);
-    TRY(bind_ports(self, snug_engine_input, info.input_count, values, &self->inputs));
+    RETURN_IF_ERROR(bind_ports(self, snug_engine_input, info.input_count, values, &self->inputs));
     FETCH(&self->memory, Node, Outputs, fused, &values);
     if (values.count != info.output_count) {
         return fail(ORT_FAIL, "Snug: ONNX Runtime's fused node has %zu outputs, not %zu",
@@ -187,7 +188,7 @@ void kernel_release(OrtNodeComputeInfo *info) {
         snug_context_release(idle->context);
     }
     engine_release(self->shared);
-    pool_release(&self->memory);
+    arena_release(&self->memory);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }

@@ -1,14 +1,14 @@
 /* Early releases do not name the parent of a body that they offer, so there we go by its look. */
 #include "nesting.h"
 
-static OrtStatus *reads_from_around(pool *memory, const OrtGraph *graph, bool *found) {
+static OrtStatus *reads_from_around(arena *memory, const OrtGraph *graph, bool *found) {
     node_list nodes;
     FETCH(memory, Graph, Nodes, graph, &nodes);
     for (size_t i = 0; i < nodes.count && !*found; i++) {
         value_list values;
-        TRY(values_read_by(memory, nodes.items[i], &values));
+        RETURN_IF_ERROR(values_read_by(memory, nodes.items[i], &values));
         for (size_t k = 0; k < values.count && !*found; k++) {
-            TRY(ort->ValueInfo_IsFromOuterScope(values.items[k], found));
+            RETURN_IF_ERROR(ort->ValueInfo_IsFromOuterScope(values.items[k], found));
         }
     }
     return NULL;
@@ -25,9 +25,9 @@ static bool holds(value_list values, size_t index, ONNXTensorElementDataType exp
     return element == expected;
 }
 
-OrtStatus *is_nested(pool *memory, const OrtGraph *graph, bool *nested) {
+OrtStatus *is_nested(arena *memory, const OrtGraph *graph, bool *nested) {
     const OrtNode *parent = NULL;
-    TRY(ort->Graph_GetParentNode(graph, &parent));
+    RETURN_IF_ERROR(ort->Graph_GetParentNode(graph, &parent));
     *nested = parent != NULL;
     if (*nested || !host_is_before(24)) {
         return NULL;

@@ -5,6 +5,6 @@
 #include "host.h"
 
 /* A wrong answer, possible only before ONNX Runtime names a body's parent, costs only speed. */
-OrtStatus *is_nested(pool *memory, const OrtGraph *graph, bool *nested);
+OrtStatus *is_nested(arena *memory, const OrtGraph *graph, bool *nested);
 
 #endif

@@ -33,13 +33,13 @@ static OrtStatus *get_capability(OrtEp *base, const OrtGraph *graph,
     return status;
 }
 
-static OrtStatus *compile_one(const provider *self, pool *memory, const OrtGraph *graph,
+static OrtStatus *compile_one(const provider *self, arena *memory, const OrtGraph *graph,
                               const OrtNode *fused, OrtNodeComputeInfo **info) {
     node_list nodes;
     FETCH(memory, Graph, Nodes, graph, &nodes);
     for (size_t i = 0; i < nodes.count; i++) {
         size_t id;
-        TRY(ort->Node_GetId(nodes.items[i], &id));
+        RETURN_IF_ERROR(ort->Node_GetId(nodes.items[i], &id));
         for (const claim *made = self->claims; made != NULL; made = made->next) {
             if (made->first_node == id) {
                 return kernel_create(made->engine, fused, self->where.logger, info);
@@ -62,7 +62,7 @@ static OrtStatus *compile(OrtEp *base, const OrtGraph **graphs, const OrtNode **
     (void)context_nodes;
     provider *self = (provider *)base;
     self->has_compiled = true;
-    pool memory = {0};
+    arena memory = {0};
     OrtStatus *status = NULL;
     for (size_t i = 0; i < count && status == NULL; i++) {
         status = compile_one(self, &memory, graphs[i], fused[i], &infos[i]);
@@ -70,19 +70,19 @@ static OrtStatus *compile(OrtEp *base, const OrtGraph **graphs, const OrtNode **
             release_infos(base, infos, i);
         }
     }
-    pool_release(&memory);
+    arena_release(&memory);
     return status;
 }
 
 static OrtStatus *find_target(const OrtSessionOptions *options, const OrtLogger *process_logger,
                               target *where) {
     OrtKeyValuePairs *entries;
-    TRY(ort->GetSessionOptionsConfigEntries(options, &entries));
+    RETURN_IF_ERROR(ort->GetSessionOptionsConfigEntries(options, &entries));
     settings wishes;
     OrtStatus *status = read_settings(entries, &wishes);
     if (status == NULL) {
-        where->precision = wishes.precision;
-        status = runtime_join(&wishes.runtime, process_logger, &where->runtime);
+        where->precision = wishes.engine.precision;
+        status = runtime_join(&wishes.runtime, process_logger, &where->place);
     }
     ort->ReleaseKeyValuePairs(entries);
     return status;
@@ -91,10 +91,10 @@ static OrtStatus *find_target(const OrtSessionOptions *options, const OrtLogger 
 OrtStatus *provider_create(const OrtSessionOptions *options, const OrtLogger *logger,
                            const OrtLogger *process_logger, OrtEp **result) {
     target where = {.logger = logger};
-    TRY(find_target(options, process_logger, &where));
+    RETURN_IF_ERROR(find_target(options, process_logger, &where));
     provider *self = malloc(sizeof *self);
     if (self == NULL) {
-        runtime_leave(where.runtime);
+        runtime_leave(where.place);
         return fail_host_memory();
     }
     *self = (provider){.base = {.ort_version_supported = OLDEST_API,
@@ -111,7 +111,7 @@ void provider_release(OrtEp *base) {
     provider *self = (provider *)base;
     if (self != NULL) {
         claims_release(&self->claims);
-        runtime_leave(self->where.runtime);
+        runtime_leave(self->where.place);
         free(self);
     }
 }

@@ -66,17 +66,17 @@ enum {
 };
 #define FIELD_OF(kind) ((kind) + 1)
 
-typedef struct writer {
+typedef struct model_writer {
     wire *out;
-    pool memory;
-} writer;
+    arena memory;
+} model_writer;
 
 typedef struct named {
     const char *name;
     const void *item;
 } named;
 
-static OrtStatus *write_subgraph(writer *self, const OrtGraph *graph);
+static OrtStatus *write_subgraph(model_writer *self, const OrtGraph *graph);
 
 static int compare_names(const void *left, const void *right) {
     return strcmp(((const named *)left)->name, ((const named *)right)->name);
@@ -86,25 +86,25 @@ static int compare_names(const void *left, const void *right) {
 
 static OrtStatus *write_name(wire *out, int field, const OrtValueInfo *value) {
     const char *name = "";
-    TRY(value != NULL ? ort->GetValueInfoName(value, &name) : NULL);
+    RETURN_IF_ERROR(value != NULL ? ort->GetValueInfoName(value, &name) : NULL);
     wire_string(out, field, name);
     return NULL;
 }
 
-static OrtStatus *write_shape(wire *out, const OrtTensorTypeAndShapeInfo *info) {
+static OrtStatus *write_shape(wire *out, const OrtTensorTypeAndShapeInfo *info, bool has_sizes) {
     snug_shape shape = {0};
     const char *names[SNUG_MAX_RANK] = {0};
-    TRY(read_shape(info, &shape));
+    RETURN_IF_ERROR(read_shape(info, &shape));
     if (shape.rank == 0 && !is_known_scalar(info)) {
         return NULL;
     }
-    TRY(ort->GetSymbolicDimensions(info, names, (size_t)shape.rank));
+    RETURN_IF_ERROR(ort->GetSymbolicDimensions(info, names, (size_t)shape.rank));
     size_t start = wire_open(out, TYPE_SHAPE);
     for (int axis = 0; axis < shape.rank; axis++) {
         size_t dim = wire_open(out, SHAPE_DIM);
-        if (shape.dims[axis] >= 0) {
+        if (has_sizes && shape.dims[axis] >= 0) {
             wire_integer(out, DIM_VALUE, shape.dims[axis]);
-        } else if (names[axis] != NULL) {
+        } else if (has_sizes && names[axis] != NULL) {
             wire_string(out, DIM_PARAM, names[axis]);
         }
         wire_close(out, dim);
@@ -113,30 +113,42 @@ static OrtStatus *write_shape(wire *out, const OrtTensorTypeAndShapeInfo *info) 
     return NULL;
 }
 
+/* ONNX Runtime checks the sizes of the graph's own inputs. Those of any other value may come from
+ * value_info, which real files get wrong, and Snug would require them of a piece's input. */
+static OrtStatus *has_sure_sizes(const OrtValueInfo *value, bool *is_sure) {
+    RETURN_IF_ERROR(ort->ValueInfo_IsRequiredGraphInput(value, is_sure));
+    return *is_sure ? NULL : ort->ValueInfo_IsOptionalGraphInput(value, is_sure);
+}
+
 /* Only a subgraph's ports may be other than tensors. Snug works out what those hold. */
-static OrtStatus *write_type(wire *out, const OrtValueInfo *value, bool is_nested) {
+static OrtStatus *write_type(const model_writer *self, const OrtValueInfo *value, bool is_nested) {
+    wire *out = self->out;
     const OrtTypeInfo *type = NULL;
     const OrtTensorTypeAndShapeInfo *info = NULL;
     if (kind_of(value, &type) != ONNX_TYPE_TENSOR) {
         return is_nested ? NULL : fail(ORT_NOT_IMPLEMENTED, "Snug: takes and gives only tensors");
     }
     ONNXTensorElementDataType element;
-    TRY(ort->CastTypeInfoToTensorInfo(type, &info));
-    TRY(ort->GetTensorElementType(info, &element));
+    RETURN_IF_ERROR(ort->CastTypeInfoToTensorInfo(type, &info));
+    RETURN_IF_ERROR(ort->GetTensorElementType(info, &element));
     size_t start = wire_open(out, VALUE_TYPE);
     size_t tensor = wire_open(out, TYPE_TENSOR);
     wire_integer(out, TYPE_ELEMENT, element);
-    TRY(write_shape(out, info));
+    bool has_sizes = is_nested;
+    RETURN_IF_ERROR(has_sizes ? NULL : has_sure_sizes(value, &has_sizes));
+    RETURN_IF_ERROR(write_shape(out, info, has_sizes));
     wire_close(out, tensor);
     wire_close(out, start);
     return NULL;
 }
 
-static OrtStatus *write_ports(wire *out, int field, value_list values, bool is_nested) {
+static OrtStatus *write_ports(const model_writer *self, int field, value_list values,
+                              bool is_nested) {
+    wire *out = self->out;
     for (size_t i = 0; i < values.count; i++) {
         size_t start = wire_open(out, field);
-        TRY(write_name(out, VALUE_NAME, values.items[i]));
-        TRY(write_type(out, values.items[i], is_nested));
+        RETURN_IF_ERROR(write_name(out, VALUE_NAME, values.items[i]));
+        RETURN_IF_ERROR(write_type(self, values.items[i], is_nested));
         wire_close(out, start);
     }
     return NULL;
@@ -145,8 +157,8 @@ static OrtStatus *write_ports(wire *out, int field, value_list values, bool is_n
 static OrtStatus *write_tensor(wire *out, int field, const char *name, const OrtValue *value) {
     snug_tensor tensor;
     size_t bytes;
-    TRY(borrow_tensor(value, &tensor));
-    TRY(ort->GetTensorSizeInBytes(value, &bytes));
+    RETURN_IF_ERROR(borrow_tensor(value, &tensor));
+    RETURN_IF_ERROR(ort->GetTensorSizeInBytes(value, &bytes));
     size_t start = wire_open(out, field);
     for (int axis = 0; axis < tensor.shape.rank; axis++) {
         wire_integer(out, TENSOR_DIM, tensor.shape.dims[axis]);
@@ -159,23 +171,23 @@ static OrtStatus *write_tensor(wire *out, int field, const char *name, const Ort
 }
 
 /* ONNX Runtime maps external data when asked for the value. */
-static OrtStatus *write_constants(writer *self, value_list values) {
-    named *sorted = pool_take(&self->memory, values.count, sizeof *sorted);
+static OrtStatus *write_constants(model_writer *self, value_list values) {
+    named *sorted = arena_take(&self->memory, values.count, sizeof *sorted);
     if (sorted == NULL) {
         return fail_host_memory();
     }
     for (size_t i = 0; i < values.count; i++) {
         sorted[i].item = values.items[i];
-        TRY(ort->GetValueInfoName(values.items[i], &sorted[i].name));
+        RETURN_IF_ERROR(ort->GetValueInfoName(values.items[i], &sorted[i].name));
     }
     qsort(sorted, values.count, sizeof *sorted, compare_names);
     for (size_t i = 0; i < values.count; i++) {
         const OrtValue *value = NULL;
-        TRY(ort->ValueInfo_GetInitializerValue(sorted[i].item, &value));
+        RETURN_IF_ERROR(ort->ValueInfo_GetInitializerValue(sorted[i].item, &value));
         if (value == NULL) {
             return fail(ORT_NOT_IMPLEMENTED, "Snug: cannot read '%s'", sorted[i].name);
         }
-        TRY(write_tensor(self->out, GRAPH_INITIALIZER, sorted[i].name, value));
+        RETURN_IF_ERROR(write_tensor(self->out, GRAPH_INITIALIZER, sorted[i].name, value));
     }
     return NULL;
 }
@@ -201,16 +213,16 @@ static void write_items(wire *out, int kind, const char *data, size_t size) {
     }
 }
 
-static OrtStatus *write_plain(writer *self, const OrtOpAttr *attribute, OrtOpAttrType type,
+static OrtStatus *write_plain(model_writer *self, const OrtOpAttr *attribute, OrtOpAttrType type,
                               int kind) {
     /* This fails for want of room, and tells how much is needed. */
     size_t size = 0;
     ort->ReleaseStatus(ort->ReadOpAttr(attribute, type, NULL, 0, &size));
-    char *data = pool_take(&self->memory, size + 1, 1);
+    char *data = arena_take(&self->memory, size + 1, 1);
     if (data == NULL) {
         return fail_host_memory();
     }
-    TRY(ort->ReadOpAttr(attribute, type, data, size, &size));
+    RETURN_IF_ERROR(ort->ReadOpAttr(attribute, type, data, size, &size));
     wire_integer(self->out, ATTRIBUTE_KIND, kind);
     write_items(self->out, kind, data, size);
     return NULL;
@@ -218,30 +230,30 @@ static OrtStatus *write_plain(writer *self, const OrtOpAttr *attribute, OrtOpAtt
 
 static OrtStatus *write_tensor_attribute(wire *out, const OrtOpAttr *attribute) {
     OrtValue *value;
-    TRY(ort->OpAttr_GetTensorAttributeAsOrtValue(attribute, &value));
+    RETURN_IF_ERROR(ort->OpAttr_GetTensorAttributeAsOrtValue(attribute, &value));
     wire_integer(out, ATTRIBUTE_KIND, KIND_TENSOR);
     OrtStatus *status = write_tensor(out, FIELD_OF(KIND_TENSOR), "", value);
     ort->ReleaseValue(value);
     return status;
 }
 
-static OrtStatus *write_graph_attribute(writer *self, const OrtNode *node, const char *name) {
+static OrtStatus *write_graph_attribute(model_writer *self, const OrtNode *node, const char *name) {
     size_t count;
-    TRY(ort->Node_GetNumSubgraphs(node, &count));
-    const OrtGraph **graphs = pool_take(&self->memory, count, sizeof *graphs);
-    const char **names = pool_take(&self->memory, count, sizeof *names);
+    RETURN_IF_ERROR(ort->Node_GetNumSubgraphs(node, &count));
+    const OrtGraph **graphs = arena_take(&self->memory, count, sizeof *graphs);
+    const char **names = arena_take(&self->memory, count, sizeof *names);
     if (graphs == NULL || names == NULL) {
         return fail_host_memory();
     }
-    TRY(ort->Node_GetSubgraphs(node, graphs, count, names));
+    RETURN_IF_ERROR(ort->Node_GetSubgraphs(node, graphs, count, names));
     wire_integer(self->out, ATTRIBUTE_KIND, KIND_GRAPH);
     for (size_t i = 0; i < count; i++) {
-        TRY(strcmp(names[i], name) == 0 ? write_subgraph(self, graphs[i]) : NULL);
+        RETURN_IF_ERROR(strcmp(names[i], name) == 0 ? write_subgraph(self, graphs[i]) : NULL);
     }
     return NULL;
 }
 
-static OrtStatus *write_attribute(writer *self, const OrtNode *node, named attribute) {
+static OrtStatus *write_attribute(model_writer *self, const OrtNode *node, named attribute) {
     static const int plain_kinds[] = {
         [ORT_OP_ATTR_INT] = KIND_INT,       [ORT_OP_ATTR_INTS] = KIND_INTS,
         [ORT_OP_ATTR_FLOAT] = KIND_FLOAT,   [ORT_OP_ATTR_FLOATS] = KIND_FLOATS,
@@ -263,24 +275,24 @@ static OrtStatus *write_attribute(writer *self, const OrtNode *node, named attri
     return fail(ORT_NOT_IMPLEMENTED, "Snug: cannot read attribute '%s'", attribute.name);
 }
 
-static OrtStatus *write_attributes(writer *self, const OrtNode *node) {
+static OrtStatus *write_attributes(model_writer *self, const OrtNode *node) {
     struct {
         const OrtOpAttr **items;
         size_t count;
     } attributes;
     FETCH(&self->memory, Node, Attributes, node, &attributes);
-    named *sorted = pool_take(&self->memory, attributes.count, sizeof *sorted);
+    named *sorted = arena_take(&self->memory, attributes.count, sizeof *sorted);
     if (sorted == NULL) {
         return fail_host_memory();
     }
     for (size_t i = 0; i < attributes.count; i++) {
         sorted[i].item = attributes.items[i];
-        TRY(ort->OpAttr_GetName(attributes.items[i], &sorted[i].name));
+        RETURN_IF_ERROR(ort->OpAttr_GetName(attributes.items[i], &sorted[i].name));
     }
     qsort(sorted, attributes.count, sizeof *sorted, compare_names);
     for (size_t i = 0; i < attributes.count; i++) {
         size_t start = wire_open(self->out, NODE_ATTRIBUTE);
-        TRY(write_attribute(self, node, sorted[i]));
+        RETURN_IF_ERROR(write_attribute(self, node, sorted[i]));
         wire_close(self->out, start);
     }
     return NULL;
@@ -288,42 +300,42 @@ static OrtStatus *write_attributes(writer *self, const OrtNode *node) {
 
 /* ---- Nodes and graphs ---- */
 
-static OrtStatus *write_node(writer *self, const OrtNode *node) {
+static OrtStatus *write_node(model_writer *self, const OrtNode *node) {
     value_list values;
     FETCH(&self->memory, Node, Inputs, node, &values);
     for (size_t i = 0; i < values.count; i++) {
-        TRY(write_name(self->out, NODE_INPUT, values.items[i]));
+        RETURN_IF_ERROR(write_name(self->out, NODE_INPUT, values.items[i]));
     }
     FETCH(&self->memory, Node, Outputs, node, &values);
     for (size_t i = 0; i < values.count; i++) {
-        TRY(write_name(self->out, NODE_OUTPUT, values.items[i]));
+        RETURN_IF_ERROR(write_name(self->out, NODE_OUTPUT, values.items[i]));
     }
     const char *text;
-    TRY(ort->Node_GetName(node, &text));
+    RETURN_IF_ERROR(ort->Node_GetName(node, &text));
     wire_string(self->out, NODE_NAME, text);
-    TRY(ort->Node_GetOperatorType(node, &text));
+    RETURN_IF_ERROR(ort->Node_GetOperatorType(node, &text));
     wire_string(self->out, NODE_OP, text);
-    TRY(ort->Node_GetDomain(node, &text));
+    RETURN_IF_ERROR(ort->Node_GetDomain(node, &text));
     wire_string(self->out, NODE_DOMAIN, text);
     return write_attributes(self, node);
 }
 
-static OrtStatus *write_graph(writer *self, node_list nodes, const boundary *ports,
+static OrtStatus *write_graph(model_writer *self, node_list nodes, const boundary *ports,
                               bool is_nested) {
     size_t graph = wire_open(self->out, is_nested ? FIELD_OF(KIND_GRAPH) : MODEL_GRAPH);
-    TRY(write_ports(self->out, GRAPH_INPUT, ports->inputs, is_nested));
-    TRY(write_ports(self->out, GRAPH_OUTPUT, ports->outputs, is_nested));
+    RETURN_IF_ERROR(write_ports(self, GRAPH_INPUT, ports->inputs, is_nested));
+    RETURN_IF_ERROR(write_ports(self, GRAPH_OUTPUT, ports->outputs, is_nested));
     for (size_t i = 0; i < nodes.count; i++) {
         size_t start = wire_open(self->out, GRAPH_NODE);
-        TRY(write_node(self, nodes.items[i]));
+        RETURN_IF_ERROR(write_node(self, nodes.items[i]));
         wire_close(self->out, start);
     }
-    TRY(write_constants(self, ports->constants));
+    RETURN_IF_ERROR(write_constants(self, ports->constants));
     wire_close(self->out, graph);
     return NULL;
 }
 
-static OrtStatus *write_subgraph(writer *self, const OrtGraph *graph) {
+static OrtStatus *write_subgraph(model_writer *self, const OrtGraph *graph) {
     node_list nodes;
     boundary ports = {0};
     FETCH(&self->memory, Graph, Nodes, graph, &nodes);
@@ -334,15 +346,15 @@ static OrtStatus *write_subgraph(writer *self, const OrtGraph *graph) {
 }
 
 /* ONNX Runtime lists every domain that it knows, but only ONNX's own has operators of Snug's. */
-static OrtStatus *write_opset(writer *self, const OrtGraph *graph) {
+static OrtStatus *write_opset(model_writer *self, const OrtGraph *graph) {
     size_t count;
-    TRY(ort->Graph_GetNumOperatorSets(graph, &count));
-    const char **domains = pool_take(&self->memory, count, sizeof *domains);
-    int64_t *versions = pool_take(&self->memory, count, sizeof *versions);
+    RETURN_IF_ERROR(ort->Graph_GetNumOperatorSets(graph, &count));
+    const char **domains = arena_take(&self->memory, count, sizeof *domains);
+    int64_t *versions = arena_take(&self->memory, count, sizeof *versions);
     if (domains == NULL || versions == NULL) {
         return fail_host_memory();
     }
-    TRY(ort->Graph_GetOperatorSets(graph, domains, versions, count));
+    RETURN_IF_ERROR(ort->Graph_GetOperatorSets(graph, domains, versions, count));
     for (size_t i = 0; i < count; i++) {
         if (domains[i][0] == '\0') {
             size_t start = wire_open(self->out, MODEL_OPSET);
@@ -354,24 +366,24 @@ static OrtStatus *write_opset(writer *self, const OrtGraph *graph) {
     return NULL;
 }
 
-static OrtStatus *write_model(writer *self, const OrtGraph *graph, node_list nodes) {
+static OrtStatus *write_model(model_writer *self, const OrtGraph *graph, node_list nodes) {
     int64_t version;
-    TRY(ort->Graph_GetOnnxIRVersion(graph, &version));
+    RETURN_IF_ERROR(ort->Graph_GetOnnxIRVersion(graph, &version));
     wire_integer(self->out, MODEL_IR_VERSION, version);
-    TRY(write_opset(self, graph));
+    RETURN_IF_ERROR(write_opset(self, graph));
     boundary ports;
-    TRY(find_boundary(&self->memory, nodes, &ports));
+    RETURN_IF_ERROR(find_boundary(&self->memory, nodes, &ports));
     if (ports.has_hidden_input && host_is_before(27)) {
         return fail(ORT_NOT_IMPLEMENTED, "Snug: ONNX Runtime before 1.27 would not pass a value "
                                          "that only a body reads");
     }
-    TRY(write_graph(self, nodes, &ports, false));
+    RETURN_IF_ERROR(write_graph(self, nodes, &ports, false));
     return wire_status(self->out);
 }
 
 OrtStatus *serialise(const OrtGraph *graph, node_list nodes, wire *model) {
-    writer self = {.out = model};
+    model_writer self = {.out = model};
     OrtStatus *status = write_model(&self, graph, nodes);
-    pool_release(&self.memory);
+    arena_release(&self.memory);
     return status;
 }

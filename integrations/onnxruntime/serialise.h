@@ -5,7 +5,8 @@
 #include "wire.h"
 
 /* Writes a self-contained model of `nodes`, which must be in topological order. Equal graphs give
- * equal bytes. What no model of Snug's can hold, such as strings, gives ORT_NOT_IMPLEMENTED. */
+ * equal bytes. What no model of Snug's can hold, such as strings, gives ORT_NOT_IMPLEMENTED.
+ * An input that another node computes keeps its rank but not its sizes. */
 OrtStatus *serialise(const OrtGraph *graph, node_list nodes, wire *model);
 
 #endif

@@ -8,7 +8,7 @@
 
 typedef struct settings {
     snug_runtime_options runtime; /* zero wherever the session has no wish */
-    snug_precision precision;
+    snug_engine_options engine;
 } settings;
 
 /* Reads the provider's entries of a session's configuration, whose strings the result borrows. */

@@ -4,9 +4,8 @@ set(SNUG_TRITON_DESTINATION backends/snug CACHE STRING "The Triton backend's fol
 find_library(JANSSON_LIBRARY jansson REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(triton_snug MODULE ${sources} ${PROJECT_SOURCE_DIR}/apps/support/protocol.c)
-target_include_directories(triton_snug PRIVATE ${PROJECT_SOURCE_DIR}/apps)
-target_link_libraries(triton_snug PRIVATE snug_static ${JANSSON_LIBRARY} Threads::Threads)
+add_library(triton_snug MODULE ${sources})
+target_link_libraries(triton_snug PRIVATE snug_support_serving snug_static ${JANSSON_LIBRARY})
 target_link_options(triton_snug PRIVATE -Wl,--exclude-libs,ALL -Wl,-z,nodelete)
 
 get_property(backends GLOBAL PROPERTY SNUG_BACKENDS)

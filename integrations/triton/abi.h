@@ -54,6 +54,7 @@ typedef unsigned triton_dtype;
 /* ---- What the server provides ---- */
 
 triton_error *TRITONSERVER_ErrorNew(triton_code code, const char *text);
+triton_code TRITONSERVER_ErrorCode(triton_error *error);
 const char *TRITONSERVER_ErrorMessage(triton_error *error);
 void TRITONSERVER_ErrorDelete(triton_error *error);
 triton_error *TRITONSERVER_LogMessage(triton_level level, const char *file, int line,

@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config.h"
 #include "devices.h"
-#include "values.h"
+#include "support/options.h"
 
 /* Triton passes these to every backend. */
 static bool is_tritons_own(const char *key) {
@@ -13,32 +14,21 @@ static bool is_tritons_own(const char *key) {
            strcmp(key, "min-compute-capability") == 0;
 }
 
-static triton_error *read_setting(const char *key, const char *text, defaults *models,
-                                  snug_runtime_options *options) {
-    if (strcmp(key, "budget") == 0) {
-        return read_size(key, text, &options->budget);
-    }
-    if (strcmp(key, "threads") == 0) {
-        return read_count(key, text, &options->threads);
-    }
-    if (strcmp(key, "lanes") == 0) {
-        return read_count(key, text, &options->lanes);
-    }
-    if (strcmp(key, "no-cache") == 0) {
-        return read_flag(key, text, &options->no_cache);
+static bool read_setting(const char *key, const char *text, defaults *models,
+                         snug_runtime_options *options) {
+    if (is_runtime_option(key) && strcmp(key, "device") != 0) {
+        return set_runtime_option(options, key, text);
     }
     if (strcmp(key, "precision") == 0) {
-        return read_precision(key, text, &models->precision);
+        return accepted(snug_parse_precision(text, &models->precision));
     }
     if (strcmp(key, "default-max-batch-size") == 0) {
-        return read_count(key, text, &models->max_batch_size);
+        return parse_count(text, 0, &models->max_batch_size);
     }
-    if (strcmp(key, "cache-dir") == 0) {
-        options->cache_dir = text;
-    } else if (!is_tritons_own(key)) {
+    if (!is_tritons_own(key)) {
         log_line(TRITON_WARNING, "ignoring the backend setting '%s'", key);
     }
-    return NULL;
+    return true;
 }
 
 static triton_error *apply_settings(json_t *settings, defaults *models) {
@@ -46,7 +36,9 @@ static triton_error *apply_settings(json_t *settings, defaults *models) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(settings, key, value) {
-        TRY(read_setting(key, text_of(settings, key), models, &options));
+        if (!read_setting(key, text_of(settings, key), models, &options)) {
+            return fail(TRITON_INVALID, "%s: %s", key, latest_problem()->cause);
+        }
     }
     return devices_join(&options);
 }
@@ -54,15 +46,15 @@ static triton_error *apply_settings(json_t *settings, defaults *models) {
 triton_error *TRITONBACKEND_Initialize(triton_backend *backend) {
     uint32_t major = 0;
     uint32_t minor = 0;
-    TRY(TRITONBACKEND_ApiVersion(&major, &minor));
+    RETURN_IF_ERROR(TRITONBACKEND_ApiVersion(&major, &minor));
     if (major != TRITON_API_MAJOR) {
         return fail(TRITON_UNSUPPORTED, "Snug needs Triton's backend interface %d, not %u.%u",
                     TRITON_API_MAJOR, major, minor);
     }
     triton_message *message = NULL;
     json_t *config = NULL;
-    TRY(TRITONBACKEND_BackendConfig(backend, &message));
-    TRY(read_message(message, &config));
+    RETURN_IF_ERROR(TRITONBACKEND_BackendConfig(backend, &message));
+    RETURN_IF_ERROR(read_message(message, &config));
     defaults *models = calloc(1, sizeof *models);
     triton_error *error = models != NULL
                               ? apply_settings(json_object_get(config, "cmdline"), models)
@@ -77,7 +69,7 @@ triton_error *TRITONBACKEND_Initialize(triton_backend *backend) {
 
 triton_error *TRITONBACKEND_Finalize(triton_backend *backend) {
     void *models = NULL;
-    TRY(TRITONBACKEND_BackendState(backend, &models));
+    RETURN_IF_ERROR(TRITONBACKEND_BackendState(backend, &models));
     if (models != NULL) {
         devices_leave();
         free(models);

@@ -1,87 +1,71 @@
 /* Sorts the requests that Triton hands over into runs, and sees that each is answered once. */
 #include <stdlib.h>
 
-#include "batch.h"
+#include "request.h"
+#include "support/clock.h"
 
-static timing start_timing(void) {
-    uint64_t time = now();
-    return (timing){time, time, time};
+static bool run_context(const batch_runner *with, batch_member *members) {
+    (void)members;
+    return accepted(snug_context_run(with->context));
 }
 
-static void serve_alone(request *member) {
-    timing times = start_timing();
-    triton_error *error = batch_run(&member, 1, &times);
-    if (error != NULL) {
-        member->error = error;
-    }
-    request_finish(member, &times);
+static bool place_output(batch_member *member, size_t index, const snug_shape *shape,
+                         piece *target) {
+    return is_no_error(request_add_output((backend_request *)member, index, *shape, target));
 }
 
-/* A joint run can fail through one request's values, or by its size. Then each runs alone, and only
- * those at fault fail. */
-static void serve_together(request *const *members, size_t count) {
-    timing times = start_timing();
-    triton_error *error = batch_run(members, count, &times);
-    for (size_t i = 0; i < count; i++) {
-        if (error == NULL) {
-            request_finish(members[i], &times);
-        } else {
-            serve_alone(members[i]);
-        }
+static void count_run(const batch_runner *with, const batch_member *members) {
+    const backend_instance *owner = with->user;
+    uint64_t rows = 0;
+    for (const batch_member *member = members; member != NULL; member = member->next) {
+        rows += (uint64_t)((const backend_request *)member)->rows;
     }
-    if (error != NULL) {
-        TRITONSERVER_ErrorDelete(error);
-    }
+    const batch_times *times = &members->times;
+    log_error(TRITONBACKEND_ModelInstanceReportBatchStatistics(
+        owner->handle, rows, times->began, times->gathered, times->ran, now_ns()));
 }
 
-/* The first request, and those after it that can join it. */
-static size_t choose_members(request *requests, size_t count, request **members) {
-    const signature *ports = requests[0].instance->signature;
-    size_t chosen = 0;
-    members[chosen++] = &requests[0];
-    for (size_t i = 1; i < count && ports->batched && ports->independent_rows; i++) {
-        if (requests[i].handle != NULL && requests_agree(&requests[0], &requests[i])) {
-            members[chosen++] = &requests[i];
-        }
-    }
-    return chosen;
+static void answer(const batch_runner *with, batch_member *member) {
+    (void)with;
+    request_finish((backend_request *)member,
+                   member->outcome != NULL ? NULL : error_from(&member->failure));
 }
 
-static void serve(request *requests, size_t count, request **members) {
-    for (size_t i = 0; i < count; i++) {
-        if (requests[i].handle == NULL) {
-            continue;
-        }
-        size_t chosen = choose_members(&requests[i], count - i, members);
-        if (chosen == 1) {
-            serve_alone(&requests[i]);
-        } else {
-            serve_together(members, chosen);
+static const batch_host triton_host = {run_context, place_output, count_run, answer};
+
+/* Runs the first request, with those after it that can join it. */
+static void serve_first(backend_instance *owner, backend_request *requests, size_t count) {
+    batch_member *first = &requests[0].member;
+    batch_member *last = first;
+    for (size_t i = 1; i < count; i++) {
+        if (requests[i].handle != NULL && can_merge(owner->form, first, &requests[i].member)) {
+            last->next = &requests[i].member;
+            last = last->next;
         }
     }
+    run_batch(&(batch_runner){&triton_host, owner, owner->form, owner->place, owner->context},
+              first);
 }
 
 triton_error *TRITONBACKEND_ModelInstanceExecute(triton_instance *handle, triton_request **handles,
                                                  uint32_t count) {
     void *owner = NULL;
-    TRY(TRITONBACKEND_ModelInstanceState(handle, &owner));
-    request *requests = calloc(count, sizeof *requests);
-    request **members = calloc(count, sizeof *members);
-    if (requests == NULL || members == NULL) {
-        free(requests);
-        free(members);
+    RETURN_IF_ERROR(TRITONBACKEND_ModelInstanceState(handle, &owner));
+    backend_request *requests = calloc(count, sizeof *requests);
+    if (requests == NULL) {
         return fail_host_memory();
     }
-    timing times = start_timing();
     for (uint32_t i = 0; i < count; i++) {
         triton_error *error = request_open(&requests[i], owner, handles[i]);
         if (error != NULL) {
-            requests[i].error = error;
-            request_finish(&requests[i], &times);
+            request_finish(&requests[i], error);
         }
     }
-    serve(requests, count, members);
+    for (uint32_t i = 0; i < count; i++) {
+        if (requests[i].handle != NULL) {
+            serve_first(owner, &requests[i], count - i);
+        }
+    }
     free(requests);
-    free(members);
     return NULL;
 }

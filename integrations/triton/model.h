@@ -2,15 +2,15 @@
 #ifndef SNUG_TRITON_MODEL_H
 #define SNUG_TRITON_MODEL_H
 
-#include "signature.h"
+#include "devices.h"
+#include "support/signature.h"
 
 /* Instances on one device share an engine, and so its weights. Each has a context. */
-typedef struct instance {
+typedef struct backend_instance {
     triton_instance *handle;
-    const signature *signature;
-    int device;
-    snug_runtime *runtime;
+    const signature *form;
+    device *place;
     snug_context *context;
-} instance;
+} backend_instance;
 
 #endif

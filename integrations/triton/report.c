@@ -26,25 +26,33 @@ triton_error *fail_host_memory(void) {
     return TRITONSERVER_ErrorNew(TRITON_UNAVAILABLE, no_memory);
 }
 
-static triton_code code_of(snug_status status) {
-    switch (status) {
-    case SNUG_INVALID_ARGUMENT:
-    case SNUG_INVALID_MODEL:
-        return TRITON_INVALID;
-    case SNUG_NOT_FOUND:
+static triton_code code_of(const problem *why) {
+    if (why->status == SNUG_NOT_FOUND) {
         return TRITON_NOT_FOUND;
-    case SNUG_UNSUPPORTED:
-        return TRITON_UNSUPPORTED;
-    case SNUG_OUT_OF_MEMORY:
-    case SNUG_DEVICE_UNAVAILABLE:
-        return TRITON_UNAVAILABLE;
-    default:
-        return TRITON_INTERNAL;
     }
+    if (why->status == SNUG_UNSUPPORTED) {
+        return TRITON_UNSUPPORTED;
+    }
+    if (why->status == SNUG_DEVICE_UNAVAILABLE || why->kind == PROBLEM_TOO_LARGE ||
+        why->kind == PROBLEM_UNAVAILABLE) {
+        return TRITON_UNAVAILABLE;
+    }
+    return why->kind == PROBLEM_INVALID && why->status != SNUG_IO_ERROR ? TRITON_INVALID
+                                                                        : TRITON_INTERNAL;
 }
 
-triton_error *from_snug(snug_status status) {
-    return status == SNUG_OK ? NULL : TRITONSERVER_ErrorNew(code_of(status), snug_last_error());
+triton_error *error_from(const problem *why) {
+    return TRITONSERVER_ErrorNew(code_of(why), why->cause);
+}
+
+bool is_no_error(triton_error *error) {
+    if (error != NULL) {
+        problem_kind kind =
+            TRITONSERVER_ErrorCode(error) == TRITON_INVALID ? PROBLEM_INVALID : PROBLEM_INTERNAL;
+        record_problem(kind, "%s", TRITONSERVER_ErrorMessage(error));
+        TRITONSERVER_ErrorDelete(error);
+    }
+    return error == NULL;
 }
 
 void log_line(triton_level level, const char *format, ...) {

@@ -4,12 +4,40 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-uint64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
+#include "support/clock.h"
+#include "support/protocol.h"
+
+/* Memory of Triton's: what we would like, and then what it is. */
+typedef struct memory_wish {
+    triton_memory memory;
+    int64_t gpu;
+} memory_wish;
+
+static memory_wish wish_for(const backend_request *self) {
+    const snug_device_info *info = &self->instance->place->info;
+    return info->is_host ? (memory_wish){TRITON_HOST, 0} : (memory_wish){TRITON_GPU, info->ordinal};
+}
+
+static triton_error *find_holder(memory_wish granted, piece *memory) {
+    memory->holder = NULL;
+    return granted.memory == TRITON_GPU ? device_numbered((int)granted.gpu, &memory->holder) : NULL;
+}
+
+static triton_dtype type_of(const port *entry) {
+    return TRITONSERVER_StringToDataType(datatype_name(entry->dtype));
+}
+
+/* Triton itself applies a reshape that the config writes, and has no shape without axes. */
+static snug_shape shape_in_triton(const port *entry) {
+    const snug_shape *shape = entry->has_reshape ? &entry->reshape : &entry->shape;
+    return shape->rank == 0 ? (snug_shape){1, {1}} : *shape;
+}
+
+/* Whether the config says [1] where the model has no axis, and leaves the change to us. */
+static bool drops_last_axis(const port *entry) {
+    return entry->shape.rank == 0 || entry->reshape.rank == 0 ||
+           (entry->reshape.rank > 0 && !entry->has_reshape);
 }
 
 static bool fills(const snug_shape *shape, snug_dtype dtype, uint64_t bytes) {
@@ -22,138 +50,135 @@ static bool fills(const snug_shape *shape, snug_dtype dtype, uint64_t bytes) {
     return needed == bytes;
 }
 
+/* An input's bytes may lie in several pieces, each in memory of any kind. */
+static triton_error *read_pieces(const backend_request *self, triton_input *handle, uint32_t count,
+                                 batch_input *input) {
+    piece *pieces = calloc(count + 1, sizeof *pieces);
+    RETURN_IF_ERROR(error_unless(obtained(pieces)));
+    input->pieces = pieces;
+    input->piece_count = count;
+    for (uint32_t i = 0; i < count; i++) {
+        memory_wish where = wish_for(self);
+        RETURN_IF_ERROR(TRITONBACKEND_InputBuffer(handle, i, (const void **)&pieces[i].data,
+                                                  &pieces[i].bytes, &where.memory, &where.gpu));
+        RETURN_IF_ERROR(find_holder(where, &pieces[i]));
+    }
+    return NULL;
+}
+
 /* Triton checks most of this, but not on every route into a model. */
-static triton_error *read_input(request_input *input, triton_request *handle, const port *entry) {
-    const char *name = entry->model.name;
+static triton_error *read_input(const backend_request *self, const port *entry,
+                                batch_input *input) {
+    triton_input *handle = NULL;
     triton_dtype dtype = 0;
     const int64_t *dims = NULL;
     uint32_t rank = 0;
-    TRY(TRITONBACKEND_RequestInput(handle, name, &input->handle));
-    TRY(TRITONBACKEND_InputProperties(input->handle, NULL, &dtype, &dims, &rank, &input->bytes,
-                                      &input->piece_count));
-    if (dtype != entry->dtype || rank != (uint32_t)entry->declared.rank) {
-        return fail(TRITON_INVALID, "input '%s' must be %s %s", name,
-                    snug_dtype_name(entry->model.dtype), spell_shape(&entry->declared).text);
+    uint64_t bytes = 0;
+    uint32_t piece_count = 0;
+    RETURN_IF_ERROR(TRITONBACKEND_RequestInput(self->handle, entry->engine_name, &handle));
+    RETURN_IF_ERROR(
+        TRITONBACKEND_InputProperties(handle, NULL, &dtype, &dims, &rank, &bytes, &piece_count));
+    snug_shape declared = shape_in_triton(entry);
+    if (dtype != type_of(entry) || rank != (uint32_t)declared.rank) {
+        return fail(TRITON_INVALID, "input '%s' must be %s %s", entry->name,
+                    snug_dtype_name(entry->dtype), spell_shape(&declared).text);
     }
-    input->shape.rank = entry->model.shape.rank == 0 ? 0 : (int32_t)rank;
+    input->shape.rank = declared.rank - drops_last_axis(entry);
     memcpy(input->shape.dims, dims, rank * sizeof *dims);
-    if (!fills(&input->shape, entry->model.dtype, input->bytes)) {
+    if (!fills(&input->shape, entry->dtype, bytes)) {
         return fail(TRITON_INVALID, "input '%s' has %" PRIu64 " bytes, which do not make %s %s",
-                    name, input->bytes, snug_dtype_name(entry->model.dtype),
+                    entry->name, bytes, snug_dtype_name(entry->dtype),
                     spell_shape(&input->shape).text);
     }
-    return NULL;
+    return read_pieces(self, handle, piece_count, input);
 }
 
-static triton_error *read_wanted(request *self, const port_list *outputs) {
+static triton_error *read_wanted(backend_request *self, const ports *outputs) {
     uint32_t count = 0;
-    TRY(TRITONBACKEND_RequestOutputCount(self->handle, &count));
+    RETURN_IF_ERROR(TRITONBACKEND_RequestOutputCount(self->handle, &count));
     for (uint32_t i = 0; i < count; i++) {
         const char *name = NULL;
-        TRY(TRITONBACKEND_RequestOutputName(self->handle, i, &name));
-        const port *entry = find_port(outputs, name);
+        RETURN_IF_ERROR(TRITONBACKEND_RequestOutputName(self->handle, i, &name));
+        const port *entry = port_named(outputs, name);
         if (entry == NULL) {
             return fail(TRITON_INVALID, "the model has no output '%s'", name);
         }
-        self->wanted[entry - outputs->ports] = true;
+        self->wanted[entry->index] = entry;
     }
     return NULL;
 }
 
-triton_error *request_open(request *self, const instance *owner, triton_request *handle) {
-    const signature *ports = owner->signature;
-    *self = (request){
+triton_error *request_open(backend_request *self, const backend_instance *owner,
+                           triton_request *handle) {
+    const signature *form = owner->form;
+    int64_t now = now_ns();
+    *self = (backend_request){
+        .member.times = {now, now, now},
         .instance = owner,
         .handle = handle,
-        .inputs = calloc(ports->inputs.count + 1, sizeof *self->inputs),
-        .wanted = calloc(ports->outputs.count + 1, sizeof *self->wanted),
+        .inputs = calloc(form->inputs.count + 1, sizeof *self->inputs),
+        .wanted = calloc(form->engine_output_count + 1, sizeof *self->wanted),
     };
-    TRY(TRITONBACKEND_ResponseNew(&self->response, handle));
+    RETURN_IF_ERROR(TRITONBACKEND_ResponseNew(&self->response, handle));
     if (self->inputs == NULL || self->wanted == NULL) {
         return fail_host_memory();
     }
-    for (size_t i = 0; i < ports->inputs.count; i++) {
-        TRY(read_input(&self->inputs[i], handle, &ports->inputs.ports[i]));
+    for (size_t i = 0; i < form->inputs.count; i++) {
+        RETURN_IF_ERROR(read_input(self, &form->inputs.items[i], &self->inputs[i]));
     }
-    self->rows = ports->batched ? self->inputs[0].shape.dims[0] : 1;
-    return read_wanted(self, &ports->outputs);
+    bool is_batched = form->max_batch_size > 0;
+    self->rows = is_batched ? self->inputs[0].shape.dims[0] : 1;
+    self->member.inputs = self->inputs;
+    self->member.rows = is_batched ? count_mergeable_rows(form, self->inputs) : 0;
+    return read_wanted(self, &form->outputs);
 }
 
-bool requests_agree(const request *a, const request *b) {
-    for (size_t i = 0; i < a->instance->signature->inputs.count; i++) {
-        snug_shape any_rows = a->inputs[i].shape;
-        any_rows.dims[0] = -1;
-        if (!shapes_agree(&any_rows, &b->inputs[i].shape) ||
-            a->inputs[i].shape.dims[0] != a->rows || b->inputs[i].shape.dims[0] != b->rows) {
-            return false;
-        }
+triton_error *request_add_output(backend_request *self, size_t index, snug_shape shape,
+                                 piece *target) {
+    const port *entry = self->wanted[index];
+    if (entry == NULL) {
+        return NULL;
     }
-    return true;
-}
-
-/* Memory of Triton's: what we would like, and then what it is. */
-typedef struct wish {
-    triton_memory memory;
-    int64_t gpu;
-} wish;
-
-static wish wish_for(const request *self) {
-    int device = self->instance->device;
-    return device == HOST ? (wish){TRITON_HOST, 0} : (wish){TRITON_GPU, device};
-}
-
-static place granted(const void *data, wish answer) {
-    return (place){(char *)data, answer.memory == TRITON_GPU ? (int)answer.gpu : HOST};
-}
-
-triton_error *request_piece(const request *self, size_t input, uint32_t index, place *piece,
-                            uint64_t *bytes) {
-    const void *data = NULL;
-    wish where = wish_for(self);
-    TRY(TRITONBACKEND_InputBuffer(self->inputs[input].handle, index, &data, bytes, &where.memory,
-                                  &where.gpu));
-    *piece = granted(data, where);
-    return NULL;
-}
-
-triton_error *request_add_output(request *self, size_t output, snug_shape shape, size_t bytes,
-                                 place *memory) {
-    const port *entry = &self->instance->signature->outputs.ports[output];
-    const char *name = entry->model.name;
-    if (shape.rank == 0) {
-        shape = (snug_shape){.rank = 1, .dims = {1}};
+    if (shape.rank == 0 || (shape.rank == 1 && entry->reshape.rank == 1 && !entry->has_reshape)) {
+        shape.dims[shape.rank++] = 1;
     }
-    if (entry->reshaped && !shapes_agree(&shape, &entry->declared)) {
-        return fail(TRITON_INVALID, "output '%s' is %s, but its reshape expects %s", name,
-                    spell_shape(&shape).text, spell_shape(&entry->declared).text);
+    snug_shape declared = shape_in_triton(entry);
+    if (entry->has_reshape && !shapes_agree(&shape, &declared)) {
+        return fail(TRITON_INVALID, "output '%s' is %s, but its reshape expects %s", entry->name,
+                    spell_shape(&shape).text, spell_shape(&declared).text);
     }
     triton_output *added = NULL;
-    void *data = NULL;
-    wish where = wish_for(self);
-    TRY(TRITONBACKEND_ResponseOutput(self->response, &added, name, entry->dtype, shape.dims,
-                                     (uint32_t)shape.rank));
-    TRY(TRITONBACKEND_OutputBuffer(added, &data, bytes, &where.memory, &where.gpu));
-    if (data == NULL && bytes > 0) {
-        return fail(TRITON_UNAVAILABLE, "Triton has no %zu bytes for output '%s'", bytes, name);
+    memory_wish where = wish_for(self);
+    RETURN_IF_ERROR(TRITONBACKEND_ResponseOutput(self->response, &added, entry->engine_name,
+                                                 type_of(entry), shape.dims, (uint32_t)shape.rank));
+    RETURN_IF_ERROR(TRITONBACKEND_OutputBuffer(added, (void **)&target->data, target->bytes,
+                                               &where.memory, &where.gpu));
+    if (target->data == NULL && target->bytes > 0) {
+        return fail(TRITON_UNAVAILABLE, "Triton has no %zu bytes for output '%s'", target->bytes,
+                    entry->name);
     }
-    *memory = granted(data, where);
-    return NULL;
+    return find_holder(where, target);
 }
 
-void request_finish(request *self, const timing *times) {
-    log_error(TRITONBACKEND_ModelInstanceReportStatistics(
-        self->instance->handle, self->handle, self->error == NULL, times->began, times->run_began,
-        times->run_ended, now()));
+void request_finish(backend_request *self, triton_error *error) {
+    const batch_times *times = &self->member.times;
+    log_error(TRITONBACKEND_ModelInstanceReportStatistics(self->instance->handle, self->handle,
+                                                          error == NULL, times->began,
+                                                          times->gathered, times->ran, now_ns()));
     if (self->response == NULL) {
-        log_error(self->error);
+        log_error(error);
     } else {
-        log_error(TRITONBACKEND_ResponseSend(self->response, TRITON_FINAL_RESPONSE, self->error));
-        if (self->error != NULL) {
-            TRITONSERVER_ErrorDelete(self->error);
+        log_error(TRITONBACKEND_ResponseSend(self->response, TRITON_FINAL_RESPONSE, error));
+        if (error != NULL) {
+            TRITONSERVER_ErrorDelete(error);
         }
     }
     log_error(TRITONBACKEND_RequestRelease(self->handle, TRITON_RELEASE_ALL));
+    for (size_t i = 0; self->inputs != NULL && i < self->instance->form->inputs.count; i++) {
+        free((void *)self->inputs[i].pieces);
+    }
     free(self->inputs);
     free(self->wanted);
-    *self = (request){0};
+    release_results(self->member.outcome);
+    self->handle = NULL;
 }

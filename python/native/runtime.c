@@ -92,6 +92,16 @@ METHOD(runtime_memory) {
                          memory.peak, memory.budget, memory.replays);
 }
 
+METHOD(runtime_health) {
+    snug_runtime *runtime = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", to_runtime, &runtime)) {
+        return NULL;
+    }
+    snug_status status;
+    WITHOUT_GIL(status = snug_runtime_health(runtime));
+    return status == SNUG_OK ? Py_NewRef(Py_None) : raise_status(status);
+}
+
 METHOD(runtime_trim) {
     snug_runtime *runtime = NULL;
     if (!PyArg_ParseTuple(arguments, "O&", to_runtime, &runtime)) {
@@ -173,9 +183,15 @@ METHOD(parse_size) {
 }
 
 PyMethodDef runtime_methods[] = {
-    ENTRY(runtime_create),      ENTRY(runtime_device),
-    ENTRY(runtime_memory),      ENTRY(runtime_trim),
-    ENTRY(runtime_allocate),    ENTRY(runtime_copy),
-    ENTRY(runtime_synchronize), ENTRY(runtime_order),
-    ENTRY(parse_size),          {0},
+    ENTRY(runtime_create),
+    ENTRY(runtime_device),
+    ENTRY(runtime_memory),
+    ENTRY(runtime_health),
+    ENTRY(runtime_trim),
+    ENTRY(runtime_allocate),
+    ENTRY(runtime_copy),
+    ENTRY(runtime_synchronize),
+    ENTRY(runtime_order),
+    ENTRY(parse_size),
+    {0},
 };

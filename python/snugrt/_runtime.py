@@ -230,6 +230,10 @@ class Runtime:
         """The device memory held now."""
         return Memory(*_native.runtime_memory(self._handle))
 
+    def check_health(self) -> None:
+        """Raises if the device is lost for good, so that only a new process can use it again."""
+        _native.runtime_health(self._handle)
+
     def trim(self) -> None:
         """Gives idle memory back to the system. Weights stay."""
         _native.runtime_trim(self._handle)

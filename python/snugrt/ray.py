@@ -256,6 +256,10 @@ class _Replica:
         models = tuple(sorted(self._engines))
         return ReplicaReport(node, os.getpid(), self._runtime.device.name, models, memory)
 
+    async def check_health(self) -> None:
+        """Ray calls this periodically, and replaces a replica whose device is lost."""
+        await asyncio.to_thread(self._runtime.check_health)
+
     async def _run(self, work: Callable[[Engine], _Result]) -> _Result:
         name = serve.get_multiplexed_model_id()
         if not name:

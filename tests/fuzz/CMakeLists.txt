@@ -4,24 +4,18 @@ target_include_directories(snug_fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(snug_fuzz_support PUBLIC snug_static)
 add_dependencies(snug_fuzz_support snug_test)
 
-set(cli_sources cli/formats/npy.c support/failure.c support/memory.c support/tensor.c)
-list(TRANSFORM cli_sources PREPEND ${PROJECT_SOURCE_DIR}/apps/)
-
 add_executable(fuzz_onnx fuzz_onnx.c)
 add_executable(fuzz_snug fuzz_snug.c)
-add_executable(fuzz_npy fuzz_npy.c ${cli_sources})
-target_include_directories(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/apps
-                                            ${PROJECT_SOURCE_DIR}/apps/cli)
+add_executable(fuzz_npy fuzz_npy.c ${PROJECT_SOURCE_DIR}/apps/cli/formats/npy.c)
+target_include_directories(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/apps/cli)
+target_link_libraries(fuzz_npy PRIVATE snug_support_program)
 
-set(server_sources base/buffer.c base/pool.c base/problem.c base/tensors.c config/config.c
-    config/fields.c config/pbtxt.c http/compression.c models/signature.c protocol/envelope.c
-    protocol/numbers.c protocol/request.c ../support/failure.c ../support/memory.c
-    ../support/protocol.c ../support/tensor.c ../support/text.c)
+set(server_sources core/config.c core/members.c core/request.c http/decode.c http/envelope.c
+    http/numbers.c net/compression.c)
 list(TRANSFORM server_sources PREPEND ${PROJECT_SOURCE_DIR}/apps/server/)
 add_library(snug_fuzz_server STATIC ${server_sources})
-target_include_directories(snug_fuzz_server PUBLIC ${PROJECT_SOURCE_DIR}/apps/server
-                                                   ${PROJECT_SOURCE_DIR}/apps)
-target_link_libraries(snug_fuzz_server PUBLIC snug_static jansson z m)
+target_include_directories(snug_fuzz_server PUBLIC ${PROJECT_SOURCE_DIR}/apps/server)
+target_link_libraries(snug_fuzz_server PUBLIC snug_support_program snug_static jansson z)
 foreach(target fuzz_request fuzz_config)
   add_executable(${target} ${target}.c)
   target_link_libraries(${target} PRIVATE snug_fuzz_server)

@@ -2,11 +2,11 @@
  * CRLF must change neither the verdict nor its cause. */
 #include <string.h>
 
-#include "base/pool.h"
-#include "config/fields.h"
+#include "core/config.h"
 #include "exercise.h"
 #include "libfuzzer.h"
-#include "models/signature.h"
+#include "support/host_pool.h"
+#include "support/signature.h"
 
 /* y = Relu(x), where x is float32 [n, 4]. */
 static const char relu[] = "\x08\x08\x42\x02\x10\x11\x3a\x29"
@@ -24,12 +24,14 @@ static const snug_engine *fuzz_engine(void) {
 }
 
 static void judge(const char *text, size_t size, buffer *verdict) {
-    model_config config;
+    static const mismatch_wording wording = {"no %s %s", "%s is not %s", "%s is not %s"};
+    serving_config config;
     signature form = {0};
     latest_problem()->cause[0] = '\0';
-    if (read_config(text, size, &config) && make_signature(fuzz_engine(), &config, 8, &form)) {
+    if (read_config(text, size, &config) && complete_batching(fuzz_engine(), 4, &config.model) &&
+        make_signature(fuzz_engine(), &config.model, &wording, &form)) {
         buffer_print(verdict, "batch %lld", (long long)form.max_batch_size);
-        list_unused(&config.tree, verdict);
+        list_unused(&config.model.tree, verdict);
     } else {
         require(latest_problem()->cause[0] != '\0', "a cause");
         buffer_print(verdict, "%s", latest_problem()->cause);

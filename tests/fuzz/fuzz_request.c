@@ -5,13 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/pool.h"
-#include "base/tensors.h"
 #include "exercise.h"
-#include "http/compression.h"
+#include "http/decode.h"
+#include "http/numbers.h"
 #include "libfuzzer.h"
-#include "protocol/numbers.h"
-#include "protocol/request.h"
+#include "net/compression.h"
+#include "support/host_pool.h"
+#include "support/protocol.h"
 #include "support/tensor.h"
 
 #define MAX_BODY ((size_t)256 << 10)
@@ -36,7 +36,10 @@ static void check_round_trip(const snug_tensor *tensor) {
     require(read_elements((span){text.data, text.size}, &again), "written elements to be readable");
     for (size_t i = 0; i < bytes_of(tensor) / snug_dtype_size(tensor->dtype); i++) {
         size_t size = snug_dtype_size(tensor->dtype);
-        require(memcmp((char *)tensor->data + i * size, (char *)again.data + i * size, size) == 0 ||
+        bool is_true = tensor->dtype == SNUG_BOOL && get_bits(tensor, i) != 0;
+        require((is_true && get_bits(&again, i) == 1) ||
+                    memcmp((char *)tensor->data + i * size, (char *)again.data + i * size, size) ==
+                        0 ||
                     (isnan(get_element(tensor, i)) && isnan(get_element(&again, i))),
                 "the same elements back");
     }
@@ -48,21 +51,26 @@ static void exercise(const signature *form, span body, bool is_raw) {
     const char *zero = memchr(body.start, 0, body.size);
     char length[32];
     snprintf(length, sizeof length, "%td", is_raw || zero == NULL ? 0 : zero - body.start);
-    latest_problem()->status = HTTP_OK;
-    infer_request request;
-    if (read_request(form, body, is_raw || zero != NULL ? length : NULL, &request)) {
+    latest_problem()->kind = PROBLEM_NONE;
+    infer_request *request = open_request(form);
+    if (read_request(body, is_raw || zero != NULL ? length : NULL, request) &&
+        check_request(request)) {
         for (size_t i = 0; i < form->inputs.count; i++) {
             const port *input = &form->inputs.items[i];
             const snug_shape *shape = input->reshape.rank >= 0 ? &input->reshape : &input->shape;
-            require(request.inputs[i].dtype == input->dtype &&
-                        shapes_agree(&request.inputs[i].shape, shape),
+            snug_tensor tensor = {.data = request->bound[i].pieces->data,
+                                  .dtype = request->inputs[i].tensor.dtype,
+                                  .shape = request->bound[i].shape};
+            require(tensor.dtype == input->dtype && shapes_agree(&tensor.shape, shape),
                     "inputs that fit the model");
-            check_round_trip(&request.inputs[i]);
+            check_round_trip(&tensor);
         }
     } else {
-        require(latest_problem()->status / 100 == 4, "a refusal that blames the request");
+        problem_kind kind = latest_problem()->kind;
+        require(kind == PROBLEM_INVALID || kind == PROBLEM_TOO_LARGE,
+                "a refusal that blames the request");
     }
-    release_request(&request);
+    release_request(request);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -48,11 +48,12 @@ static bool report_unsupported(const options *given, const snug_survey *survey) 
         add_row(&rows, "hint",
                 "export the model without them, or use Snug as ONNX Runtime's provider, which "
                 "leaves them to ONNX Runtime");
-        record_failure(STATUS_FAILURE, "%s: unsupported operators: %s", given->operand, names);
+        record_problem(PROBLEM_INVALID, "%s: unsupported operators: %s", given->operand, names);
     }
     print_report(given, &rows,
                  json_pack("{so sb so so}", "model", text_json(given->operand), "supported", false,
-                           "reason", text_json(failure_cause()), "unsupported_operators", missing));
+                           "reason", text_json(latest_problem()->cause), "unsupported_operators",
+                           missing));
     return false;
 }
 
@@ -165,7 +166,7 @@ static bool report_supported(const options *given, const trial *setting, const f
 static bool run_and_compare(const options *given, const trial *setting, const snug_tensor *files) {
     const model *loaded = setting->loaded;
     snug_status status = snug_context_run(loaded->context);
-    TRY(succeeds(status) || (status == SNUG_INVALID_ARGUMENT && fail_with_made_up(loaded, files)));
+    TRY(accepted(status) || (status == SNUG_INVALID_ARGUMENT && fail_with_made_up(loaded, files)));
     if (loaded->info.precision == SNUG_PRECISION_FP32) {
         snug_precision wanted = given->engine.precision;
         bool lacks = wanted != SNUG_PRECISION_DEFAULT && wanted != SNUG_PRECISION_FP32;
@@ -194,7 +195,8 @@ static bool check_loaded(const options *given, trial *setting) {
     if (!check_decided(loaded, setting->asked)) {
         bool asks_only_for_support = given->engine.precision == SNUG_PRECISION_DEFAULT &&
                                      given->inputs.count + given->shapes.count == 0;
-        return asks_only_for_support && report_supported(given, setting, NULL, failure_cause());
+        return asks_only_for_support &&
+               report_supported(given, setting, NULL, latest_problem()->cause);
     }
     bindings held;
     bool done = bind_tensors(loaded, files, setting->asked, false, &held);
@@ -223,7 +225,7 @@ static bool check_surveyed(const options *given, const snug_survey *survey) {
 bool check_command(const options *given) {
     snug_survey *survey = NULL;
     snug_status status = snug_survey_model(given->operand, &survey);
-    if (!succeeds(status)) {
+    if (!accepted(status)) {
         return status == SNUG_UNSUPPORTED && report_unsupported(given, NULL);
     }
     bool done = survey->missing_count > 0 ? report_unsupported(given, survey)

@@ -75,18 +75,18 @@ static bool load_variant(search *self, model *into, bool in_fp32, size_t first, 
 static bool run_variant(search *self, model *into, bool in_fp32, size_t first, size_t end) {
     TRY(load_variant(self, into, in_fp32, first, end));
     for (size_t i = 0; i < into->info.input_count; i++) {
-        TRY(succeeds(snug_context_set_input(into->context, into->inputs[i].name,
+        TRY(accepted(snug_context_set_input(into->context, into->inputs[i].name,
                                             &self->setting->inputs[i])));
     }
-    return succeeds(snug_context_run(into->context));
+    return accepted(snug_context_run(into->context));
 }
 
 static bool compare_output(const search *self, const model *fp32, const model *other, size_t index,
                            difference *found) {
     snug_tensor expected;
     snug_tensor actual;
-    TRY(succeeds(snug_context_output(fp32->context, index, &expected)));
-    TRY(succeeds(snug_context_output(other->context, index, &actual)));
+    TRY(accepted(snug_context_output(fp32->context, index, &expected)));
+    TRY(accepted(snug_context_output(other->context, index, &actual)));
     *found = compare_tensors(&expected, &actual, self->setting->tolerance);
     return true;
 }
@@ -129,7 +129,7 @@ static bool measure_values(search *self) {
     TRY(load_variant(self, all, true, 0, count));
     for (size_t i = 0; i < count; i++) {
         snug_tensor bound = {.dtype = setting->survey->values[i].dtype};
-        TRY(succeeds(snug_engine_output_bound(all->engine, setting->asked.shapes,
+        TRY(accepted(snug_engine_output_bound(all->engine, setting->asked.shapes,
                                               all->info.input_count,
                                               find_output(all, self->names[i]), &bound.shape)));
         bool is_bounded = bound.shape.rank >= 0;

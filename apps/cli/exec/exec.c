@@ -31,12 +31,13 @@ static bool explain_plan(const model *loaded) {
     const char *extension = strrchr(loaded->path, '.');
     if (extension == NULL ||
         strcasestr(" .plan .engine .trt ", format(" %s ", extension)) == NULL ||
-        loaded->load_status != SNUG_INVALID_MODEL || strstr(failure_cause(), "TensorRT") != NULL) {
+        loaded->load_status != SNUG_INVALID_MODEL ||
+        strstr(latest_problem()->cause, "TensorRT") != NULL) {
         return false;
     }
     return fail("%s; if this is a TensorRT plan, Snug cannot read it: give --onnx the file that it "
                 "was built from",
-                failure_cause());
+                latest_problem()->cause);
 }
 
 static void warn_of_precision(const options *given, const model *loaded) {
@@ -50,7 +51,7 @@ static void warn_of_precision(const options *given, const model *loaded) {
 
 static bool print_setting(const model *loaded, const trtexec_options *theirs, const trace *result) {
     char *graph = NULL;
-    TRY(!theirs->dump_graph || succeeds(snug_engine_dump(loaded->engine, &graph)));
+    TRY(!theirs->dump_graph || accepted(snug_engine_dump(loaded->engine, &graph)));
     table summary = begin_summary(loaded);
     if (theirs->save_engine != NULL) {
         add_row(&summary, "engine", theirs->save_engine);
@@ -79,7 +80,7 @@ static bool build_and_measure(const options *given, const trtexec_options *their
     request asked;
     TRY(read_trtexec_request(loaded, theirs, &asked));
     TRY(theirs->save_engine == NULL ||
-        succeeds(snug_engine_save(loaded->engine, theirs->save_engine)));
+        accepted(snug_engine_save(loaded->engine, theirs->save_engine)));
     if (theirs->skip_inference) {
         return print_setting(loaded, theirs, NULL);
     }

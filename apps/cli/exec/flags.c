@@ -2,11 +2,13 @@
 #include "exec/flags.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "progress.h"
 #include "support/memory.h"
+#include "support/options.h"
 #include "support/table.h"
 #include "support/text.h"
 
@@ -50,7 +52,8 @@ static const trtexec_flag flags[] = {
      "raw binary inputs (default: noise)"},
     {"iterations", "=N", AMOUNT, FIELD(iterations), "fewest runs a stream (default 10)"},
     {"warmUp", "=MS", AMOUNT, FIELD(warm_up_ms), "milliseconds before measuring (default 200)"},
-    {"duration", "=S", AMOUNT, FIELD(duration), "fewest seconds to measure (default 3)"},
+    {"duration", "=S", AMOUNT, FIELD(duration),
+     "fewest seconds to measure (default 3); -1 runs until Ctrl-C"},
     {"infStreams", "=N", COUNT, FIELD(streams), "requests side by side (default 1)"},
     {"streams", "=N", COUNT, FIELD(streams), NULL},
     {"avgRuns", "=N", COUNT, FIELD(average_runs), "also print the mean of every N runs"},
@@ -103,21 +106,18 @@ static bool is_whole_number(const char *text) {
     return text != NULL && *text != '\0' && text[strspn(text, "0123456789")] == '\0';
 }
 
-static bool read_number(const char *text, double least, double most, bool whole, double *number) {
-    char *end;
-    *number = strtod(text, &end);
-    return (end > text && *end == '\0' && *number >= least && *number <= most &&
-            (!whole || *number == floor(*number))) ||
-           misuse("expected a %snumber from %.0f to %.0f, not '%s'", whole ? "whole " : "", least,
-                  most, text);
+static bool read_whole(const char *text, int64_t least, int64_t most, double *number) {
+    return (parse_number(text, (double)least, (double)most, number) && *number == floor(*number)) ||
+           reject("expected a whole number from %lld to %lld, not '%s'", (long long)least,
+                  (long long)most, text);
 }
 
 static bool read_percentiles(const char *text, trtexec_options *theirs) {
     theirs->percentiles = keep(allocate(strlen(text) + 1, sizeof(double)));
     theirs->percentile_count = 0;
     for (char *rest = format("%s", text); rest != NULL; theirs->percentile_count++) {
-        TRY(read_number(strsep(&rest, ","), 0, 100, false,
-                        &theirs->percentiles[theirs->percentile_count]));
+        TRY(parse_number(strsep(&rest, ","), 0, 100,
+                         &theirs->percentiles[theirs->percentile_count]));
     }
     return true;
 }
@@ -139,10 +139,14 @@ static bool read_flag(parser *self, const trtexec_flag *rule, const char *value)
         self->own[self->own_count++] = format("%s%s", *value == '-' ? "./" : "", value);
         return true;
     case AMOUNT:
-        return read_number(value, 0, INT32_MAX, rule->offset == FIELD(iterations), field);
+        if (rule->offset == FIELD(duration) && strtod(value, NULL) == UNTIL_INTERRUPTED) {
+            return parse_number(value, UNTIL_INTERRUPTED, INT32_MAX, field);
+        }
+        return rule->offset == FIELD(iterations) ? read_whole(value, 0, INT32_MAX, field)
+                                                 : parse_number(value, 0, INT32_MAX, field);
     case COUNT:
-        return read_number(value, 1, rule->offset == FIELD(streams) ? MOST_STREAMS : INT32_MAX,
-                           true, field);
+        return read_whole(value, 1, rule->offset == FIELD(streams) ? MOST_STREAMS : INT32_MAX,
+                          field);
     case PERCENTILES:
         return read_percentiles(value, self->theirs);
     default:
@@ -169,7 +173,8 @@ static bool read_word(parser *self, char *word) {
     bool is_ours = strcmp(name, "threads") == 0 && (value != NULL || is_whole_number(*self->next));
     for (size_t i = 0; i < COUNT_OF(flags) && !is_ours; i++) {
         if (strcmp(name, flags[i].name) == 0) {
-            return read_flag(self, &flags[i], value) || fail_in(format("--%s", name));
+            return read_flag(self, &flags[i], value) ||
+                   misuse("--%s: %s", name, latest_problem()->cause);
         }
     }
     bool takes_value;

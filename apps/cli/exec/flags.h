@@ -4,6 +4,8 @@
 
 #include "options.h"
 
+#define UNTIL_INTERRUPTED (-1)
+
 /* What has no place among Snug's own options. The text is as typed. */
 typedef struct trtexec_options {
     const char *save_engine;
@@ -17,7 +19,7 @@ typedef struct trtexec_options {
     const char *export_profile;
     double iterations;
     double warm_up_ms;
-    double duration;
+    double duration; /* seconds, or UNTIL_INTERRUPTED */
     double streams;
     double average_runs;
     double *percentiles;

@@ -131,8 +131,9 @@ static void write_times(FILE *file, const model *loaded, const trace *result) {
         const query *times = &result->queries[i];
         fputs(i > 0 ? ",\n" : "", file);
         write_and_release(
-            file, json_pack("{sf sf sf sf sf sf sf sf sf sf sI}", "startH2dMs", times->start,
-                            "endH2dMs", times->inputs_copied, "startComputeMs",
+            file, json_pack("{sf sf sf sf sf sf sf sf sf sf sf sf sI}", "startEnqMs",
+                            times->inputs_copied, "endEnqMs", times->enqueued, "startH2dMs",
+                            times->start, "endH2dMs", times->inputs_copied, "startComputeMs",
                             times->inputs_copied, "endComputeMs", times->computed, "startD2hMs",
                             times->computed, "endD2hMs", times->end, "h2dMs", upload_time(times),
                             "computeMs", compute_time(times), "d2hMs", download_time(times),

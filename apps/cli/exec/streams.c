@@ -2,7 +2,9 @@
 #include "exec/streams.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +13,12 @@
 #include "support/measure.h"
 #include "support/memory.h"
 #include "support/tensor.h"
+#include "support/text.h"
+
+/* A run without an end keeps the times of its latest queries only. */
+#define MOST_ENDLESS_QUERIES ((size_t)1 << 20)
+
+static atomic_bool interrupted;
 
 typedef struct race {
     const trtexec_options *theirs;
@@ -34,9 +42,9 @@ typedef struct stream {
 
 static bool copy_inputs(const stream *self) {
     for (size_t i = 0; i < self->own.info.input_count; i++) {
-        const device_buffer *buffer = &self->held.inputs[i];
-        TRY(succeeds(snug_runtime_copy(self->own.runtime, buffer->memory,
-                                       self->held.on_host[i].data, buffer->bytes, NULL)));
+        const device_buffer *block = &self->held.inputs[i];
+        TRY(accepted(snug_runtime_copy(self->own.runtime, block->memory, self->held.on_host[i].data,
+                                       block->bytes, NULL)));
     }
     return true;
 }
@@ -45,16 +53,27 @@ static bool copy_outputs(stream *self) {
     for (size_t i = 0; i < self->own.info.output_count; i++) {
         snug_tensor output;
         size_t bytes;
-        TRY(succeeds(snug_context_output(self->own.context, i, &output)));
+        TRY(accepted(snug_context_output(self->own.context, i, &output)));
         TRY(measure_tensor(&output, &bytes));
         if (bytes > self->landing_bytes) {
             self->landing = reallocate(self->landing, bytes, 1);
             self->landing_bytes = bytes;
         }
-        TRY(succeeds(
+        TRY(accepted(
             snug_runtime_copy(self->own.runtime, self->landing, output.data, bytes, NULL)));
     }
     return true;
+}
+
+/* The enqueue is the call that launches the work. A run is one call, which also waits for it, so
+ * the two are told apart only where a file asks for them. */
+static bool run_and_time_enqueue(const stream *self, query *times) {
+    snug_context *context = self->own.context;
+    bool is_split =
+        self->shared->theirs->export_times != NULL && self->shared->theirs->streams == 1;
+    TRY(accepted(is_split ? snug_context_enqueue(context, NULL) : snug_context_run(context)));
+    times->enqueued = now_ms() - self->shared->start;
+    return !is_split || accepted(snug_context_wait(context));
 }
 
 static bool run_query(stream *self, query *times) {
@@ -63,7 +82,7 @@ static bool run_query(stream *self, query *times) {
     *times = (query){.start = now_ms() - origin, .stream = self->index};
     TRY(!copies || copy_inputs(self));
     times->inputs_copied = copies ? now_ms() - origin : times->start;
-    TRY(succeeds(snug_context_run(self->own.context)) || explain_refusal(&self->held));
+    TRY(run_and_time_enqueue(self, times) || explain_refusal(&self->held));
     times->computed = now_ms() - origin;
     TRY(!copies || copy_outputs(self));
     times->end = copies ? now_ms() - origin : times->computed;
@@ -72,6 +91,9 @@ static bool run_query(stream *self, query *times) {
 
 static bool is_enough(const stream *self) {
     const trtexec_options *theirs = self->shared->theirs;
+    if (theirs->duration == UNTIL_INTERRUPTED) {
+        return interrupted && self->count > 0;
+    }
     return self->count > 0 && (double)self->count >= theirs->iterations &&
            self->queries[self->count - 1].end - self->queries[0].start >= 1000 * theirs->duration;
 }
@@ -79,13 +101,18 @@ static bool is_enough(const stream *self) {
 static void *run_stream(void *user) {
     stream *self = user;
     for (size_t capacity = 0; !self->shared->abandoned && !is_enough(self);) {
+        if (self->shared->theirs->duration == UNTIL_INTERRUPTED &&
+            self->count == MOST_ENDLESS_QUERIES) {
+            self->count /= 2;
+            memmove(self->queries, self->queries + self->count, self->count * sizeof(query));
+        }
         if (self->count == capacity) {
             capacity = 2 * capacity + 1;
             self->queries = reallocate(self->queries, capacity, sizeof *self->queries);
         }
         query *times = &self->queries[self->count];
         if (!run_query(self, times)) {
-            self->failure = failure_cause();
+            self->failure = format("%s", latest_problem()->cause);
             self->shared->abandoned = true;
         } else if (times->start < self->shared->theirs->warm_up_ms) {
             self->warm_up_count++;
@@ -96,7 +123,19 @@ static void *run_stream(void *user) {
     return NULL;
 }
 
+static void note_interrupt(int number) {
+    (void)number;
+    interrupted = true;
+}
+
 static bool run_all(stream *streams, size_t count) {
+    if (streams[0].shared->theirs->duration == UNTIL_INTERRUPTED) {
+        struct sigaction action = {.sa_handler = note_interrupt,
+                                   .sa_flags = SA_RESETHAND | SA_RESTART};
+        sigaction(SIGINT, &action, NULL);
+        fputs("[I] Running until Ctrl-C\n", stdout);
+        fflush(stdout);
+    }
     streams[0].shared->start = now_ms();
     size_t started = 0;
     int error = 0;
@@ -139,10 +178,10 @@ static bool fetch_outputs(const model *own, trace *result) {
     for (size_t i = 0; i < own->info.output_count; i++) {
         snug_tensor *output = &result->outputs[i];
         size_t bytes;
-        TRY(succeeds(snug_context_output(own->context, i, output)));
+        TRY(accepted(snug_context_output(own->context, i, output)));
         TRY(measure_tensor(output, &bytes));
         void *copy = keep(allocate(bytes, 1));
-        TRY(succeeds(snug_runtime_copy(own->runtime, copy, output->data, bytes, NULL)));
+        TRY(accepted(snug_runtime_copy(own->runtime, copy, output->data, bytes, NULL)));
         output->data = copy;
     }
     return true;
@@ -154,9 +193,9 @@ static bool measure_streams(stream *streams, size_t count, request asked, trace 
     snug_engine_stats stats = SNUG_INIT(snug_engine_stats);
     TRY(tune_request(first, asked) && run_all(streams, count));
     merge_queries(streams, count, result);
-    TRY(succeeds(snug_engine_statistics(first->engine, &stats)));
+    TRY(accepted(snug_engine_statistics(first->engine, &stats)));
     result->replays = stats.replays;
-    TRY(succeeds(snug_runtime_memory(first->runtime, &result->extras.memory)));
+    TRY(accepted(snug_runtime_memory(first->runtime, &result->extras.memory)));
     TRY((!theirs->dump_output && theirs->export_output == NULL) || fetch_outputs(first, result));
     return (!theirs->dump_profile && theirs->export_profile == NULL) ||
            time_kernels(first, &result->extras);
@@ -173,7 +212,7 @@ bool run_streams(const model *loaded, const trtexec_options *theirs, const snug_
     while (ready && opened < count) {
         stream *next = &streams[opened];
         *next = (stream){.shared = &shared, .index = opened, .own = *loaded};
-        ready = succeeds(snug_context_create(loaded->engine, &next->own.context));
+        ready = accepted(snug_context_create(loaded->engine, &next->own.context));
         opened += ready;
         const snug_tensor *inputs = next->index > 0 ? streams[0].held.on_host : files;
         ready = ready && bind_tensors(&next->own, inputs, asked, true, &next->held);

@@ -9,6 +9,7 @@
 typedef struct query {
     double start;
     double inputs_copied;
+    double enqueued;
     double computed;
     double end;
     size_t stream;

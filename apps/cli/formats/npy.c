@@ -25,10 +25,10 @@ static const struct {
     {"V2", SNUG_BFLOAT16},
 };
 
-typedef struct span {
+typedef struct header_text {
     const unsigned char *at;
     const unsigned char *end;
-} span;
+} header_text;
 
 typedef struct npy_header {
     snug_tensor tensor;
@@ -38,16 +38,16 @@ typedef struct npy_header {
     bool has_shape;
 } npy_header;
 
-static size_t length_of(span text) {
+static size_t length_of(header_text text) {
     return (size_t)(text.end - text.at);
 }
 
-static bool equals(span text, const char *word) {
+static bool equals(header_text text, const char *word) {
     return length_of(text) == strlen(word) && memcmp(text.at, word, strlen(word)) == 0;
 }
 
 /* Skips spaces, and then the word if it is next. */
-static bool take(span *text, const char *word) {
+static bool take(header_text *text, const char *word) {
     while (text->at < text->end && isspace(*text->at)) {
         text->at++;
     }
@@ -61,20 +61,20 @@ static bool expected(const char *what) {
     return fail("the .npy header is damaged: expected %s", what);
 }
 
-static bool take_string(span *text, span *string) {
+static bool take_string(header_text *text, header_text *string) {
     TRY(take(text, "'") || take(text, "\"") || expected("a quoted string"));
     const unsigned char *end = memchr(text->at, text->at[-1], length_of(*text));
     TRY(end != NULL || expected("a closing quote"));
-    *string = (span){text->at, end};
+    *string = (header_text){text->at, end};
     text->at = end + 1;
     return true;
 }
 
-static bool take_type(span *text, npy_header *header) {
+static bool take_type(header_text *text, npy_header *header) {
     TRY(!take(text, "[") || fail("the array holds records: expected plain numbers"));
-    span name;
+    header_text name;
     TRY(take_string(text, &name));
-    span code = name;
+    header_text code = name;
     header->is_big_endian = take(&code, ">");
     if (!header->is_big_endian && !take(&code, "<") && !take(&code, "|")) {
         take(&code, "=");
@@ -90,7 +90,7 @@ static bool take_type(span *text, npy_header *header) {
                 (const char *)name.at);
 }
 
-static bool take_extent(span *text, int64_t *extent) {
+static bool take_extent(header_text *text, int64_t *extent) {
     TRY((text->at < text->end && isdigit(*text->at)) || expected("a size in the shape"));
     for (*extent = 0; text->at < text->end && isdigit(*text->at); text->at++) {
         TRY(*extent < INT64_MAX / 10 || expected("a size below 2^63"));
@@ -100,7 +100,7 @@ static bool take_extent(span *text, int64_t *extent) {
     return true;
 }
 
-static bool take_shape(span *text, snug_shape *shape) {
+static bool take_shape(header_text *text, snug_shape *shape) {
     TRY(take(text, "(") || expected("a tuple for the shape"));
     for (shape->rank = 0; !take(text, ")");) {
         TRY(shape->rank < SNUG_MAX_RANK || fail("the array has more than %d axes", SNUG_MAX_RANK));
@@ -112,8 +112,8 @@ static bool take_shape(span *text, snug_shape *shape) {
     return true;
 }
 
-static bool take_entry(span *text, npy_header *header) {
-    span key;
+static bool take_entry(header_text *text, npy_header *header) {
+    header_text key;
     TRY(take_string(text, &key));
     TRY(take(text, ":") || expected("a colon"));
     if (equals(key, "descr")) {
@@ -129,7 +129,7 @@ static bool take_entry(span *text, npy_header *header) {
     return header->is_fortran || take(text, "False") || expected("True or False");
 }
 
-static bool parse_header(span text, npy_header *header) {
+static bool parse_header(header_text text, npy_header *header) {
     TRY(take(&text, "{") || expected("a dictionary"));
     while (!take(&text, "}")) {
         TRY(take_entry(&text, header));
@@ -142,15 +142,15 @@ static bool parse_header(span text, npy_header *header) {
            expected("all of descr, fortran_order and shape");
 }
 
-static bool cut(span *file, size_t size, span *part) {
+static bool cut(header_text *file, size_t size, header_text *part) {
     TRY(length_of(*file) >= size || fail("the file is truncated: it ends inside the .npy header"));
-    *part = (span){file->at, file->at + size};
+    *part = (header_text){file->at, file->at + size};
     file->at += size;
     return true;
 }
 
-static bool cut_header(span *file, span *header) {
-    span part;
+static bool cut_header(header_text *file, header_text *header) {
+    header_text part;
     TRY(cut(file, SIGNATURE_SIZE, &part));
     TRY(equals(part, NPY_SIGNATURE) || fail("this is not a .npy file"));
     TRY(cut(file, VERSION_SIZE, &part));
@@ -191,8 +191,8 @@ static void reverse_bytes(unsigned char *data, size_t bytes, size_t element_size
 }
 
 bool read_npy(const unsigned char *bytes, size_t size, snug_tensor *tensor) {
-    span file = {bytes, bytes + size};
-    span text;
+    header_text file = {bytes, bytes + size};
+    header_text text;
     npy_header header = {0};
     size_t needed;
     TRY(cut_header(&file, &text) && parse_header(text, &header));

@@ -5,13 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/pool.h"
-#include "http/compression.h"
-#include "http/listener.h"
-#include "http/token.h"
-#include "protocol/request.h"
-#include "protocol/routes.h"
+#include "core/log.h"
+#include "http/daemon.h"
+#include "http/decode.h"
+#include "http/routes.h"
+#include "net/compression.h"
+#include "net/token.h"
+#include "support/clock.h"
+#include "support/host_pool.h"
+#include "support/unicode.h"
 
 #define JSON_LENGTH "Inference-Header-Content-Length"
 
@@ -23,7 +25,7 @@ typedef struct exchange {
     struct MHD_Connection *connection;
     client *peer;
     int64_t start;
-    call asked;
+    http_call asked;
     coding body_coding;
     buffer body;
     size_t padding;  /* before the body, so that the tensors after its JSON are aligned */
@@ -44,11 +46,11 @@ static size_t max_body(const exchange *current) {
 
 static bool check_size(const exchange *current, size_t size) {
     return size <= max_body(current) ||
-           reject_as(HTTP_TOO_LARGE, "the body has more than the %zu bytes of --max-body",
+           reject_as(PROBLEM_TOO_LARGE, "the body has more than the %zu bytes of --max-body",
                      max_body(current));
 }
 
-static bool check_access(exchange *current, const listener *self, const char *method,
+static bool check_access(exchange *current, const http_server *self, const char *method,
                          const char *path) {
     const service *shared = current->shared;
     bool is_routed = find_route(method, path, &current->asked);
@@ -58,14 +60,8 @@ static bool check_access(exchange *current, const listener *self, const char *me
     }
     TRY(check_token(&shared->token, header(current, MHD_HTTP_HEADER_AUTHORIZATION)) && is_routed);
     TRY(!self->is_for_metrics || chosen->kind == ROUTE_METRICS ||
-        reject_as(HTTP_NOT_FOUND, "this port serves only /metrics"));
-    TRY(!shared->models.host.draining ||
-        reject_as(HTTP_UNAVAILABLE, "the server is shutting down"));
-    return !current->peer->is_surplus ||
-           reject_as(HTTP_UNAVAILABLE,
-                     "the server is overloaded: it has the %d connections of "
-                     "--max-connections",
-                     shared->peers.limit);
+        reject_as(PROBLEM_NOT_FOUND, "this port serves only /metrics"));
+    return check_admission(shared, current->peer);
 }
 
 static bool has_body(const exchange *current) {
@@ -100,13 +96,13 @@ static void note_failure(exchange *current) {
 }
 
 /* No answer can go out in the middle of a body, so after a failure the rest is dropped. */
-static void collect(exchange *current, const char *piece, size_t size) {
+static void collect(exchange *current, const char *chunk, size_t size) {
     if (current->has_failed || current->drops_body) {
         return;
     }
     size_t total = current->body.size - current->padding + size;
     if (check_size(current, total) && buffer_reserve(&current->body, size)) {
-        buffer_add(&current->body, piece, size);
+        buffer_add(&current->body, chunk, size);
         set_deadline(&current->shared->peers, current->peer, current->start, total);
     } else {
         note_failure(current);
@@ -114,11 +110,11 @@ static void collect(exchange *current, const char *piece, size_t size) {
 }
 
 static bool handle(exchange *current) {
-    call *asked = &current->asked;
-    asked->models = &current->shared->models;
+    http_call *asked = &current->asked;
+    asked->call.models = &current->shared->models;
     asked->connections = current->shared->peers.count;
     asked->from = (caller){has_hung_up, current->peer};
-    asked->is_from_page =
+    asked->call.is_from_page =
         current->shared->token.size == 0 && header(current, MHD_HTTP_HEADER_ORIGIN) != NULL;
     asked->body =
         (span){current->body.data + current->padding, current->body.size - current->padding};
@@ -131,14 +127,6 @@ static bool handle(exchange *current) {
         asked->body = (span){plain.data, plain.size};
     }
     return answer_call(asked, &current->answer);
-}
-
-static size_t reply_size(const reply *answer) {
-    size_t size = 0;
-    for (size_t i = 0; i < count_parts(answer); i++) {
-        size += reply_part(answer, i).size;
-    }
-    return size;
 }
 
 /* Compresses the answer, or joins a small one, into its text alone. */
@@ -177,8 +165,7 @@ static struct MHD_Response *lend(const reply *answer) {
 }
 
 /* `headers` has names and values in turn, then NULL. A NULL value leaves its header out. */
-static enum MHD_Result send_answer(exchange *current, http_status status,
-                                   const char *const *headers) {
+static enum MHD_Result send_answer(exchange *current, unsigned status, const char *const *headers) {
     struct MHD_Response *response = current->answer.text.failed ? NULL : lend(&current->answer);
     if (response == NULL) {
         return MHD_NO;
@@ -197,9 +184,19 @@ static enum MHD_Result send_answer(exchange *current, http_status status,
     return result;
 }
 
+static const unsigned statuses[PROBLEM_KIND_COUNT] = {
+    [PROBLEM_NONE] = 500,           [PROBLEM_INVALID] = 400,
+    [PROBLEM_USAGE] = 400,          [PROBLEM_UNAUTHENTICATED] = 401,
+    [PROBLEM_FORBIDDEN] = 403,      [PROBLEM_NOT_FOUND] = 404,
+    [PROBLEM_EXISTS] = 400,         [PROBLEM_WRONG_METHOD] = 405,
+    [PROBLEM_WRONG_ENCODING] = 415, [PROBLEM_TOO_LARGE] = 413,
+    [PROBLEM_INTERNAL] = 500,       [PROBLEM_UNAVAILABLE] = 503,
+    [PROBLEM_TIMED_OUT] = 503,      [PROBLEM_CANCELLED] = 503,
+};
+
 static enum MHD_Result send_failure(exchange *current) {
-    http_status status = current->failure.status;
-    if (status == HTTP_INTERNAL_ERROR) {
+    unsigned status = statuses[current->failure.kind];
+    if (status == MHD_HTTP_INTERNAL_SERVER_ERROR) {
         log_line("model '%s': %s", current->asked.name, current->failure.cause);
     }
     release_reply(&current->answer);
@@ -210,11 +207,12 @@ static enum MHD_Result send_failure(exchange *current) {
     const char *headers[] = {MHD_HTTP_HEADER_CONTENT_TYPE,
                              "application/json",
                              MHD_HTTP_HEADER_WWW_AUTHENTICATE,
-                             status == HTTP_UNAUTHORIZED ? "Bearer" : NULL,
+                             status == MHD_HTTP_UNAUTHORIZED ? "Bearer" : NULL,
                              MHD_HTTP_HEADER_ALLOW,
-                             status == HTTP_WRONG_METHOD ? current->asked.chosen->method : NULL,
+                             status == MHD_HTTP_METHOD_NOT_ALLOWED ? current->asked.chosen->method
+                                                                   : NULL,
                              MHD_HTTP_HEADER_RETRY_AFTER,
-                             status == HTTP_UNAVAILABLE ? "1" : NULL,
+                             status == MHD_HTTP_SERVICE_UNAVAILABLE ? "1" : NULL,
                              NULL};
     return send_answer(current, status, headers);
 }
@@ -240,10 +238,10 @@ static enum MHD_Result send_success(exchange *current) {
                              MHD_HTTP_HEADER_CONTENT_ENCODING,
                              kind != CODING_NONE ? coding_name(kind) : NULL,
                              NULL};
-    return send_answer(current, HTTP_OK, headers);
+    return send_answer(current, MHD_HTTP_OK, headers);
 }
 
-static enum MHD_Result begin(const listener *self, struct MHD_Connection *connection,
+static enum MHD_Result begin(const http_server *self, struct MHD_Connection *connection,
                              const char *path, const char *method, void **state) {
     client *peer =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
@@ -252,12 +250,14 @@ static enum MHD_Result begin(const listener *self, struct MHD_Connection *connec
         return MHD_NO;
     }
     *state = current;
-    current->shared = self->shared;
+    current->shared = self->port.shared;
     current->connection = connection;
     current->peer = peer;
     current->start = now_ns();
-    self->shared->exchanges++;
-    set_deadline(&self->shared->peers, peer, current->start, 0);
+    self->port.shared->exchanges++;
+    peer->exchanges++;
+    pool_swap_held(0);
+    set_deadline(&self->port.shared->peers, peer, current->start, 0);
     if (check_access(current, self, method, path) && prepare_body(current)) {
         return MHD_YES;
     }
@@ -268,16 +268,16 @@ static enum MHD_Result begin(const listener *self, struct MHD_Connection *connec
 }
 
 enum MHD_Result advance_exchange(void *user, struct MHD_Connection *connection, const char *path,
-                                 const char *method, const char *protocol, const char *piece,
-                                 size_t *piece_size, void **state) {
+                                 const char *method, const char *protocol, const char *chunk,
+                                 size_t *chunk_size, void **state) {
     (void)protocol;
     exchange *current = *state;
     if (current == NULL) {
         return begin(user, connection, path, method, state);
     }
-    if (*piece_size > 0) {
-        collect(current, piece, *piece_size);
-        *piece_size = 0;
+    if (*chunk_size > 0) {
+        collect(current, chunk, *chunk_size);
+        *chunk_size = 0;
         return MHD_YES;
     }
     lift_deadline(current->peer);
@@ -302,6 +302,7 @@ void end_exchange(void *user, struct MHD_Connection *connection, void **state,
     set_deadline(&current->shared->peers, current->peer, now_ns(), 0);
     buffer_release(&current->body);
     release_reply(&current->answer);
+    current->peer->exchanges--;
     current->shared->exchanges--;
     free(current);
     *state = NULL;

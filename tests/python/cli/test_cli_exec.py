@@ -2,11 +2,14 @@
 
 import json
 import re
+import signal
+import subprocess
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from program import DEVICE, PROGRAM
 from program import snug as snug
 from support import node, random
 
@@ -92,6 +95,7 @@ def test_the_summary_is_that_of_the_exported_times(snug, adder, device, transfer
     assert figure(text, r"\] Latency:.*\(75%\) =") == pytest.approx(expected, rel=1e-3)
     seconds = (times[-1]["endD2hMs"] - times[0]["startH2dMs"]) / 1000
     assert figure(text, "Throughput:") == pytest.approx(12 / seconds, rel=1e-3)
+    assert all(run["startEnqMs"] < run["endEnqMs"] <= run["endComputeMs"] for run in times)
     copies = transfers and device != "cpu"
     assert all((run["h2dMs"] > 0) == (run["d2hMs"] > 0) == copies for run in times)
 
@@ -153,3 +157,14 @@ def test_a_device_number_means_a_gpu(snug, adder):
 def test_a_tensorrt_plan_is_refused(snug, start):
     plan = snug.write("model.engine", start + bytes(range(256)))
     assert "a TensorRT plan" in snug.fails("exec", f"--loadEngine={plan}")
+
+
+def test_a_duration_of_minus_one_runs_until_interrupted(snug, adder):
+    command = [PROGRAM, "exec", adder, "--device", DEVICE, "--shapes=*:2x4", "--duration=-1"]
+    with subprocess.Popen(command, cwd=snug.folder, stdout=subprocess.PIPE, text=True) as process:
+        assert "until Ctrl-C" in process.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.4)
+        process.send_signal(signal.SIGINT)
+        assert "Throughput:" in process.stdout.read() and process.wait() == 0
+    assert "--duration" in snug.fails("exec", adder, "--duration=-2", status=2)

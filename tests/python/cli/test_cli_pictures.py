@@ -180,3 +180,24 @@ def test_damaged_pictures(snug, options):
 def test_a_small_file_cannot_claim_a_huge_picture(snug):
     file = snug.write("x.png", png((900_000, 900_000, 8, 2, 0, 0, 0), b""))
     assert "out of range" in snug.fails("run", snug.identity(np.float32, ANY_SIZE), "--input", file)
+
+
+@pytest.mark.parametrize("options", [{"lossless": True}, {"quality": 80}])
+def test_webp(snug, options):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    file = save(snug, Image.fromarray(noise()), "a.webp", exif=exif, **options)
+    assert_as_pillow(snug, file, tolerance=1)
+    model = snug.identity(np.float32, [1, 3, 8, 8])
+    cut = snug.write("cut.webp", (snug.folder / file).read_bytes()[:200])
+    assert "the WebP cannot be read" in snug.fails("run", model, "--input", cut)
+
+
+@pytest.mark.parametrize(("flags", "padding"), [((), 114), (("--pad", "0,10,20"), (0, 10, 20))])
+def test_letterbox(snug, flags, padding):
+    image = Image.fromarray(noise()).resize((60, 30))
+    file = save(snug, image, "a.png")
+    found = snug.echo(file, np.uint8, [1, 25, 20, 3], "--fit", "letterbox", *flags)[0]
+    expected = np.full((25, 20, 3), padding)
+    expected[7:17] = image.resize((20, 10), Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(found, expected, atol=1)

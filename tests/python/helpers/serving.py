@@ -111,7 +111,7 @@ class Server:
 
     expected_status = 0
 
-    def __init__(self, repository, *flags, device=DEVICE, env=None):
+    def __init__(self, repository, *flags, device=DEVICE, env=None, prepare=None):
         self.errors = tempfile.NamedTemporaryFile(prefix="snug-serve-")  # noqa: SIM115
         words = [PROGRAM, "serve", repository, "--device", device, "--port", 0, *flags]
         self.process = subprocess.Popen(
@@ -119,6 +119,7 @@ class Server:
             stdout=subprocess.PIPE,
             stderr=self.errors,
             env={**os.environ, **(env or {})},
+            preexec_fn=prepare,
         )
         spoke = select.select([self.process.stdout], [], [], PATIENCE)[0]
         self.line = self.process.stdout.readline().decode() if spoke else ""
@@ -178,6 +179,12 @@ class Server:
         lines = self.get("/metrics").body.decode().split("\n")[:-1]
         pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         return {name: float(value) for name, value in pairs}
+
+    def await_connections(self, count):
+        """The connection that asks counts too."""
+        wait_until(
+            lambda: self.get("/v2").status == 200 and self.metrics()["snug_connections"] == count
+        )
 
 
 def require_program():

@@ -345,3 +345,19 @@ def test_a_missing_library_says_how_to_get_it(monkeypatch, tmp_path):
     monkeypatch.setattr(snugrt.onnxruntime, "__file__", str(tmp_path / "onnxruntime.py"))
     with pytest.raises(snugrt.Error, match="scripts/setup.sh onnxruntime"):
         snugrt.onnxruntime.library_path()
+
+
+@pytest.mark.parametrize("hint", [[1, 4], ["side", "side"]])
+def test_stale_value_info_is_no_requirement(check, hint):
+    """The contrib operator stays with ONNX Runtime, so its result is an input of Snug's piece."""
+    nodes = [node("Gelu", "x", "between", domain="com.microsoft"), node("Neg", "between", "y")]
+    model = make_model(nodes, {"x": (np.float32, [None, None])}, "y")
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    model.graph.value_info.append(helper.make_tensor_value_info("between", TensorProto.FLOAT, hint))
+    assert check(model, {"x": random(2, 3)}, {"x": random(5, 7)}) == ["Gelu", SNUG]
+
+
+def test_the_librarys_warnings_reach_the_log(cpu, tmp_path, capfd):
+    (tmp_path / "file").touch()
+    open_session(convnet(), cache_dir=str(tmp_path / "file" / "cache"), **cpu)
+    assert re.search(r"\[W:onnxruntime.*Snug: .*cache", capfd.readouterr().err)

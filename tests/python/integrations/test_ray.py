@@ -63,3 +63,26 @@ def test_only_snugrt_ray_needs_ray():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout == "ok\n"
     assert result.stderr.endswith("pip install 'snugrt[ray]'\n")
+
+
+LOST_DEVICE = """
+import asyncio, pathlib, sys, types
+import ray, snugrt.ray
+ray.get_runtime_context = lambda: types.SimpleNamespace(get_assigned_resources=dict)
+replica = snugrt.ray._Replica(snugrt.ray.Settings(repository=sys.argv[1], device="test"))
+asyncio.run(replica.check_health())
+print("healthy")
+pathlib.Path(sys.argv[1], "ruin").touch()
+asyncio.run(replica.check_health())
+"""
+
+
+@needs_ray
+def test_a_replica_whose_device_is_lost_fails_its_health_check(open_runtime, tmp_path):
+    """No cluster starts: the replica is an object of the script's own."""
+    open_runtime("test")
+    environment = private_environment(tmp_path) | {"SNUG_TEST_RUIN_FILE": str(tmp_path / "ruin")}
+    command = [sys.executable, "-c", LOST_DEVICE, tmp_path]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.stdout == "healthy\n" and result.returncode == 1, result.stderr
+    assert "runtime_health" in result.stderr and "Error: " in result.stderr.splitlines()[-1]

@@ -1,0 +1,14 @@
+/* NVIDIA's driver, for the little that the server asks of it past the runtime. It is loaded at run
+ * time, so the program needs no part of CUDA. */
+#pragma once
+
+#include "support/problem.h"
+
+/* Sets a function pointer from a library, which may be NULL. False if it has no such function. */
+bool find_function(void *library, const char *name, void *function);
+
+/* The same, from CUDA's driver library. */
+bool find_cuda_function(const char *name, void *function);
+
+/* How many GPUs the process can see, usable or not. */
+int count_gpus(void);

@@ -1,0 +1,52 @@
+/* Has a request read, run and written, and books the time that each took. */
+#include "core/inference.h"
+
+#include "core/classes.h"
+#include "support/clock.h"
+
+static bool fetch_output(const infer_request *request, request_output *output) {
+    const port *source = output->source;
+    output->tensor.dtype = source->dtype;
+    output->bytes = member_output(&request->work.member, source->index, &output->tensor.shape);
+    TRY(source->reshape.rank < 0 ||
+        convert_shape(&source->reshape, &source->shape, &output->tensor.shape));
+    return output->classes == 0 || rank_classes(output, request->form->max_batch_size > 0);
+}
+
+static bool run_request(model_version *version, infer_request *request) {
+    TRY(check_request(request) && schedule(&version->queue, &request->work));
+    for (size_t i = 0; i < request->output_count; i++) {
+        request_output *output = &request->outputs[i];
+        TRY(fetch_output(request, output) || reject_in("output", output->source->name));
+    }
+    return true;
+}
+
+static void count_request(statistics *counters, job *work, int64_t start, bool succeeded) {
+    int64_t end = now_ns();
+    if (succeeded) {
+        work->phase_ns[PHASE_OUTPUT] = end - work->member.times.ran;
+        count_success(counters, work->counted_rows, end - start, work->phase_ns);
+    } else {
+        count_failure(counters, end - start);
+    }
+}
+
+bool serve_inference(registry *models, const char *name, const char *version,
+                     const transport *carrier, void *user, infer_request **request) {
+    served_model *served;
+    model_version *chosen;
+    *request = NULL;
+    TRY(acquire_model(models, name, version, &served, &chosen));
+    int64_t start = now_ns();
+    *request = open_request(&chosen->form);
+    bool done = *request != NULL;
+    if (done) {
+        done = carrier->read(user, *request) && run_request(chosen, *request);
+        drop_inputs(*request);
+        done = done && carrier->write(user, served->name, chosen->number, *request);
+        count_request(chosen->queue.counters, &(*request)->work, start, done);
+    }
+    release_model(served);
+    return done;
+}

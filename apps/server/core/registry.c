@@ -1,0 +1,288 @@
+/* Keeps an entry for each name that the repository has had, and swaps the models behind them. */
+#include "core/registry.h"
+#include "core/log.h"
+
+#include <malloc.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Compiling holds several copies of a model's weights. */
+#define MAX_LOADERS 8
+
+typedef struct entry {
+    model_status status; /* under the registry's lock, like the next two */
+    bool is_on_disk;
+    bool is_unclaimed;    /* waits for one of the first loaders */
+    pthread_mutex_t turn; /* held through a load or an unload */
+    statistics *counters; /* the list is under `turn` */
+    struct entry *next;
+} entry;
+
+/* Locked. Where the entry of this name is or would go. */
+static entry **link_for(registry *models, const char *name) {
+    entry **link = &models->entries;
+    while (*link != NULL && strcmp((*link)->status.name, name) < 0) {
+        link = &(*link)->next;
+    }
+    return link;
+}
+
+/* Locked. */
+static entry *entry_named(registry *models, const char *name) {
+    entry *found = *link_for(models, name);
+    return found != NULL && strcmp(found->status.name, name) == 0 ? found : NULL;
+}
+
+/* Locked. */
+static bool note_on_disk(registry *models, const char *name) {
+    entry *found = entry_named(models, name);
+    if (found == NULL) {
+        size_t size = strlen(name) + 1;
+        found = calloc(1, sizeof *found + size);
+        TRY(obtained(found));
+        found->status = (model_status){.name = memcpy(found + 1, name, size), .reason = "unloaded"};
+        pthread_mutex_init(&found->turn, NULL);
+        entry **link = link_for(models, name);
+        found->next = *link;
+        *link = found;
+    }
+    found->is_on_disk = true;
+    return true;
+}
+
+/* Release the listing even after a failure. */
+static bool scan(registry *models, listing *found) {
+    TRY(list_models(models->host.options->repository, found));
+    pthread_mutex_lock(&models->lock);
+    for (entry *item = models->entries; item != NULL; item = item->next) {
+        item->is_on_disk = false;
+    }
+    bool valid = true;
+    for (size_t i = 0; valid && i < found->count; i++) {
+        valid = note_on_disk(models, found->items[i].name);
+    }
+    pthread_mutex_unlock(&models->lock);
+    return valid;
+}
+
+static bool rescan(registry *models) {
+    listing found;
+    bool valid = scan(models, &found);
+    release_listing(&found);
+    return valid;
+}
+
+static bool reject_unknown(const char *name) {
+    return reject_as(PROBLEM_NOT_FOUND, "unknown model '%s'", name);
+}
+
+static bool find_entry(registry *models, const char *name, entry **found) {
+    pthread_mutex_lock(&models->lock);
+    *found = entry_named(models, name);
+    pthread_mutex_unlock(&models->lock);
+    return *found != NULL || reject_unknown(name);
+}
+
+static bool mark_first_loads(registry *models) {
+    const server_options *options = models->host.options;
+    bool wants_all = !options->loads_named_only && options->named_count == 0;
+    for (size_t i = 0; i < options->named_count; i++) {
+        entry *named = entry_named(models, options->named[i]);
+        if (named != NULL) {
+            named->is_unclaimed = true;
+        } else {
+            TRY(strcmp(options->named[i], "*") == 0 || reject_unknown(options->named[i]));
+            wants_all = true;
+        }
+    }
+    for (entry *item = models->entries; item != NULL; item = item->next) {
+        item->is_unclaimed |= wants_all;
+        item->status.is_loading = item->is_unclaimed;
+    }
+    return true;
+}
+
+bool open_registry(registry *models, const server_options *options) {
+    *models = (registry){.host.options = options, .lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY((rescan(models) && mark_first_loads(models)) ||
+        reject_as(PROBLEM_NOT_FOUND, "%s", latest_problem()->cause));
+    TRY(models->entries != NULL || options->allow_load ||
+        reject_as(PROBLEM_NOT_FOUND,
+                  "%s has no models: expected NAME/1/model.onnx, NAME.onnx or NAME.snug",
+                  options->repository));
+    return open_host(&models->host, options);
+}
+
+void close_registry(registry *models) {
+    while (models->entries != NULL) {
+        entry *first = models->entries;
+        models->entries = first->next;
+        release_model(first->status.served);
+        release_statistics(first->counters);
+        pthread_mutex_destroy(&first->turn);
+        free(first);
+    }
+    close_devices(&models->host.places);
+}
+
+/* Ends a load or an unload. Returns what the entry served before, if that is to go. */
+static served_model *settle(registry *models, entry *target, served_model *fresh, bool replaces,
+                            const char *reason) {
+    pthread_mutex_lock(&models->lock);
+    served_model *old = replaces ? target->status.served : NULL;
+    target->status.served = replaces ? fresh : target->status.served;
+    target->status.is_loading = false;
+    target->is_unclaimed = false; /* or the first loads would undo what a client asked for */
+    snprintf(target->status.reason, sizeof target->status.reason, "%s", reason);
+    pthread_mutex_unlock(&models->lock);
+    return old;
+}
+
+static bool load_entry(registry *models, entry *target, const char *config_text) {
+    const char *name = target->status.name;
+    pthread_mutex_lock(&target->turn);
+    pthread_mutex_lock(&models->lock);
+    target->status.is_loading = true;
+    pthread_mutex_unlock(&models->lock);
+
+    listing found;
+    const listed_model *source;
+    served_model *fresh = NULL;
+    bool loaded = list_models(models->host.options->repository, &found) &&
+                  find_listed(&found, name, &source) &&
+                  load_model(&models->host, source, config_text, &target->counters, &fresh);
+    release_listing(&found);
+    served_model *old =
+        settle(models, target, fresh, loaded, loaded ? "" : latest_problem()->cause);
+    pthread_mutex_unlock(&target->turn);
+    release_model(old);
+    if (!loaded) {
+        record_problem(latest_problem()->kind, "model '%s' failed to load: %s", name,
+                       latest_problem()->cause);
+        log_line("%s", latest_problem()->cause);
+    }
+    return loaded;
+}
+
+bool load_named(registry *models, const char *name, const char *config_text) {
+    entry *target;
+    return rescan(models) && find_entry(models, name, &target) &&
+           load_entry(models, target, config_text);
+}
+
+void unload_named(registry *models, const char *name) {
+    entry *target;
+    if (!find_entry(models, name, &target)) {
+        return;
+    }
+    pthread_mutex_lock(&target->turn);
+    served_model *old = settle(models, target, NULL, true, "unloaded");
+    pthread_mutex_unlock(&target->turn);
+    release_model(old);
+}
+
+typedef struct loaders {
+    registry *models;
+    atomic_size_t loaded;
+    atomic_size_t failed;
+} loaders;
+
+static entry *claim_next(registry *models) {
+    pthread_mutex_lock(&models->lock);
+    entry *next = models->entries;
+    while (next != NULL && !next->is_unclaimed) {
+        next = next->next;
+    }
+    if (next != NULL) {
+        next->is_unclaimed = false;
+    }
+    pthread_mutex_unlock(&models->lock);
+    return next;
+}
+
+static void *load_unclaimed(void *user) {
+    loaders *team = user;
+    registry *models = team->models;
+    for (entry *next; !models->host.draining && (next = claim_next(models)) != NULL;) {
+        atomic_fetch_add(load_entry(models, next, NULL) ? &team->loaded : &team->failed, 1);
+    }
+    return NULL;
+}
+
+void load_at_start(registry *models, size_t *loaded, size_t *failed) {
+    cpu_set_t allowed;
+    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    loaders team = {.models = models};
+    pthread_t others[MAX_LOADERS];
+    int count = 0;
+    while (count + 1 < cores && count + 1 < MAX_LOADERS &&
+           pthread_create(&others[count], NULL, load_unclaimed, &team) == 0) {
+        count++;
+    }
+    load_unclaimed(&team);
+    while (count > 0) {
+        pthread_join(others[--count], NULL);
+    }
+    malloc_trim(0);
+    *loaded = team.loaded;
+    *failed = team.failed;
+    models->started = true;
+}
+
+/* Locked. */
+static bool choose(const entry *item, const char *version, model_version **chosen) {
+    const model_status *status = &item->status;
+    served_model *served = status->served;
+    TRY(served != NULL || reject("model '%s' is not ready: %s", status->name,
+                                 status->is_loading ? "it is loading" : status->reason));
+    for (size_t i = served->version_count; i-- > 0;) {
+        *chosen = &served->versions[i];
+        if (version == NULL || (*chosen)->number == parse_version(version)) {
+            return true;
+        }
+    }
+    return reject_as(PROBLEM_NOT_FOUND, "model '%s' serves no version '%s'", status->name, version);
+}
+
+bool acquire_model(registry *models, const char *name, const char *version, served_model **found,
+                   model_version **chosen) {
+    pthread_mutex_lock(&models->lock);
+    const entry *item = entry_named(models, name);
+    bool valid = item != NULL ? choose(item, version, chosen) : reject_unknown(name);
+    if (valid) {
+        *found = item->status.served;
+        (*found)->references++;
+    }
+    pthread_mutex_unlock(&models->lock);
+    return valid;
+}
+
+bool read_states(registry *models, bool rescans, model_states *taken) {
+    *taken = (model_states){0};
+    TRY(!rescans || rescan(models));
+    pthread_mutex_lock(&models->lock);
+    size_t most = 1;
+    for (const entry *item = models->entries; item != NULL; item = item->next) {
+        most++;
+    }
+    taken->items = calloc(most, sizeof *taken->items);
+    for (entry *item = models->entries; item != NULL && taken->items != NULL; item = item->next) {
+        if (item->status.served != NULL) {
+            item->status.served->references++;
+        }
+        if (item->status.served != NULL || item->is_on_disk) {
+            taken->items[taken->count++] = item->status;
+        }
+    }
+    pthread_mutex_unlock(&models->lock);
+    return obtained(taken->items);
+}
+
+void release_states(model_states *taken) {
+    for (size_t i = 0; i < taken->count; i++) {
+        release_model(taken->items[i].served);
+    }
+    free(taken->items);
+}

@@ -1,0 +1,71 @@
+/* An inference request and its answer, whichever transport carries them.
+ *
+ * A transport opens a request, describes each input and gives it its bytes, names the outputs that
+ * it wants, and has the request checked. Once it has run (inference.h), the outputs hold the
+ * answer. */
+#pragma once
+
+#include "core/queue.h"
+#include "support/protocol.h"
+
+typedef struct request_input {
+    const port *source;
+    snug_tensor tensor; /* the type and shape; no type until the input is given */
+    piece bytes;
+    buffer owned; /* holds the bytes, unless they lie in the transport's message */
+} request_input;
+
+typedef struct request_output {
+    const port *source;
+    bool is_binary; /* for HTTP, which has a form in JSON too */
+    size_t classes; /* above 0, that many top classes go in place of the tensor */
+
+    snug_tensor tensor; /* the type and shape of the answer */
+    piece bytes;        /* as the protocol's binary form has them */
+    buffer owned;       /* holds the bytes, unless they lie in the run's results */
+} request_output;
+
+typedef struct infer_request {
+    const signature *form;
+    buffer id;
+    bool has_id;
+    request_input *inputs; /* in the signature's order */
+    batch_input *bound;    /* the same, as the scheduler takes them */
+    size_t input_count;
+    request_output *outputs;
+    size_t output_count;
+    job work; /* the transport sets `priority`, `timeout_ns`, `latest` and `from` */
+} infer_request;
+
+/* NULL with a problem. */
+infer_request *open_request(const signature *form);
+
+/* Accepts NULL. The signature may be gone by then. */
+void release_request(infer_request *request);
+
+/* Frees what only the run needed, so that a slow client holds no more than its answer. */
+void drop_inputs(infer_request *request);
+
+/* Refuses an input that has been given already. */
+bool find_request_input(infer_request *request, const char *name, request_input **input);
+
+/* An input's type comes first, then its shape, and then one of the two ways to give it bytes. */
+bool set_input_type(request_input *input, const char *datatype);
+bool set_input_shape(request_input *input, const snug_shape *shape);
+
+/* Borrows the bytes. `measure` is the transport's word for their size. */
+bool lend_input(request_input *input, span bytes, const char *measure);
+
+/* Gives the input's tensor data of its own, for the transport to fill. */
+bool reserve_input(request_input *input);
+
+/* Refuses an output that has been asked for already. */
+bool want_output(infer_request *request, const char *name, request_output **output);
+void want_all_outputs(infer_request *request);
+
+/* Checks the inputs together, and gives them the engine's shapes. */
+bool check_request(infer_request *request);
+
+/* Takes the next element off the front of a BYTES tensor, in which a length precedes each. */
+bool take_element(span *rest, span *element);
+void add_element(buffer *target, span element);

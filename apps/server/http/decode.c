@@ -1,0 +1,193 @@
+/* Turns a body of JSON, binary tensors or raw bytes into a request. */
+#include "http/decode.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/members.h"
+#include "http/numbers.h"
+#include "support/clock.h"
+
+bool parse_length(const char *text, size_t *length) {
+    TRY(text != NULL && *text >= '0' && *text <= '9');
+    char *end;
+    errno = 0;
+    *length = strtoull(text, &end, 10);
+    return errno == 0 && end[strspn(end, " \t")] == '\0';
+}
+
+static bool read_name(const json_t *item, const char *kind, const char **name) {
+    const json_t *member;
+    TRY(json_is_object(item) || reject("each %s must be an object", kind));
+    TRY(require_member(item, "name", JSON_STRING, &member) ||
+        reject("an %s's %s", kind, latest_problem()->cause));
+    *name = json_string_value(member);
+    return true;
+}
+
+static bool get_parameters(const json_t *item, const json_t **parameters) {
+    return get_member(item, "parameters", JSON_OBJECT, parameters) &&
+           (json_object_get(*parameters, "shared_memory_region") == NULL ||
+            reject("shared memory is not supported: send tensors in the body"));
+}
+
+static bool take_binary(size_t size, span *binary, request_input *input) {
+    TRY(lend_input(input, (span){binary->start, size}, "binary_data_size"));
+    TRY(size <= binary->size ||
+        reject("binary_data_size is %zu, but only %zu bytes are left after the JSON, whose length "
+               "Inference-Header-Content-Length gives",
+               size, binary->size));
+    *binary = (span){binary->start + size, binary->size - size};
+    return true;
+}
+
+static bool take_listed(span list, request_input *input) {
+    const snug_shape *shape = &input->tensor.shape;
+    size_t count;
+    TRY(count_elements(shape, &count));
+    TRY(count <= list.size || reject("the data has fewer than the %zu elements of the shape %s",
+                                     count, spell_shape(shape).text));
+    return reserve_input(input) && read_elements(list, &input->tensor);
+}
+
+static bool read_input(const envelope *json, const json_t *item, span *binary,
+                       request_input *input) {
+    const json_t *type;
+    snug_shape shape;
+    TRY(require_member(item, "datatype", JSON_STRING, &type) &&
+        set_input_type(input, json_string_value(type)) && read_shape(item, &shape) &&
+        set_input_shape(input, &shape));
+    const json_t *parameters;
+    const json_t *size;
+    const json_t *data;
+    TRY(get_parameters(item, &parameters) &&
+        get_member(parameters, "binary_data_size", JSON_INTEGER, &size) &&
+        get_member(item, "data", JSON_INTEGER, &data));
+    TRY((size != NULL) != (data != NULL) ||
+        reject("expected either \"data\" or the parameter binary_data_size"));
+    return size != NULL ? take_binary((size_t)json_integer_value(size), binary, input)
+                        : take_listed(lifted_data(json, data), input);
+}
+
+static bool read_inputs(const envelope *json, span binary, infer_request *request) {
+    const json_t *list;
+    TRY(require_member(json->root, "inputs", JSON_ARRAY, &list));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        const char *name;
+        request_input *input;
+        TRY(read_name(item, "input", &name) && find_request_input(request, name, &input));
+        TRY(read_input(json, item, &binary, input) || reject_in("input", name));
+    }
+    return binary.size == 0 ||
+           reject("the body has %zu bytes more than its inputs' binary_data_size", binary.size);
+}
+
+static void want_every_output(infer_request *request, bool is_binary) {
+    want_all_outputs(request);
+    for (size_t i = 0; i < request->output_count; i++) {
+        request->outputs[i].is_binary = is_binary;
+    }
+}
+
+static bool read_output(const json_t *item, bool is_binary, request_output *output) {
+    const json_t *parameters;
+    const json_t *binary;
+    const json_t *classes;
+    TRY(get_parameters(item, &parameters) &&
+        get_member(parameters, "binary_data", JSON_TRUE, &binary) &&
+        get_member(parameters, "classification", JSON_INTEGER, &classes));
+    output->is_binary = binary != NULL ? json_is_true(binary) : is_binary;
+    output->classes = (size_t)json_integer_value(classes);
+    return true;
+}
+
+static bool read_outputs(const json_t *list, bool is_binary, infer_request *request) {
+    if (json_array_size(list) == 0) {
+        want_every_output(request, is_binary);
+    }
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        const char *name;
+        request_output *output;
+        TRY(read_name(item, "output", &name) && want_output(request, name, &output));
+        TRY(read_output(item, is_binary, output) || reject_in("output", name));
+    }
+    return true;
+}
+
+static bool read_wishes(const json_t *root, infer_request *request) {
+    const json_t *id;
+    const json_t *parameters;
+    const json_t *binary;
+    const json_t *timeout;
+    const json_t *list;
+    TRY(get_member(root, "id", JSON_STRING, &id) && get_parameters(root, &parameters) &&
+        get_member(parameters, "binary_data_output", JSON_TRUE, &binary) &&
+        get_member(parameters, "timeout", JSON_INTEGER, &timeout) &&
+        get_member(root, "outputs", JSON_ARRAY, &list));
+    request->has_id = id != NULL;
+    buffer_add(&request->id, json_string_value(id), json_string_length(id));
+    request->work.timeout_ns = duration_ns((double)json_integer_value(timeout), NS_PER_US);
+    /* As in Triton, a priority that names no level is the default. */
+    request->work.priority = json_integer_value(json_object_get(parameters, "priority"));
+    return !request->id.failed && read_outputs(list, json_is_true(binary), request);
+}
+
+/* The body is one row of the only input, and its length decides the one size that may vary. */
+static bool read_raw(span body, infer_request *request) {
+    const signature *form = request->form;
+    TRY(form->inputs.count == 1 ||
+        reject("a raw body needs a model with one input, and this has %zu", form->inputs.count));
+    const port *input = form->inputs.items;
+    snug_tensor *tensor = &request->inputs->tensor;
+    *tensor = (snug_tensor){.dtype = input->dtype, .shape = input->shape};
+    int64_t *varying = NULL;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        int64_t *size = &tensor->shape.dims[axis];
+        if (*size < 0 && (axis > 0 || form->max_batch_size == 0)) {
+            TRY(varying == NULL || reject("a raw body cannot decide the shape %s of input '%s'",
+                                          spell_shape(&input->shape).text, input->name));
+            varying = size;
+        }
+        *size = *size < 0 ? 1 : *size;
+    }
+    size_t count;
+    TRY(count_elements(&tensor->shape, &count));
+    if (varying != NULL && count > 0) {
+        *varying = (int64_t)(body.size / bytes_of(tensor));
+    }
+    TRY((tensor->shape.rank >= 0 && bytes_of(tensor) == body.size) ||
+        reject("a raw body of %zu bytes does not fit input '%s', which is %s %s", body.size,
+               input->name, datatype_name(input->dtype), spell_shape(&input->shape).text));
+    want_every_output(request, true);
+    return lend_input(request->inputs, body, "the body's length");
+}
+
+static bool read_json(span text, bool has_length, envelope *json) {
+    static const char mark[] = "\"binary_data_size\"";
+    TRY(text.size > 0 || reject("the body is empty: expected JSON"));
+    if (read_envelope(text, json)) {
+        return true;
+    }
+    return !has_length && memmem(text.start, text.size, mark, strlen(mark)) != NULL &&
+           reject("%s; binary tensors need the header Inference-Header-Content-Length",
+                  latest_problem()->cause);
+}
+
+bool read_request(span body, const char *json_length, infer_request *request) {
+    size_t length = body.size;
+    TRY(json_length == NULL || (parse_length(json_length, &length) && length <= body.size) ||
+        reject("Inference-Header-Content-Length is '%.40s': expected 0 to %zu, the body's length",
+               json_length, body.size));
+    if (json_length != NULL && length == 0) {
+        return read_raw(body, request);
+    }
+    envelope json = {0};
+    bool valid = read_json((span){body.start, length}, json_length != NULL, &json) &&
+                 read_inputs(&json, (span){body.start + length, body.size - length}, request) &&
+                 read_wishes(json.root, request);
+    release_envelope(&json);
+    return valid;
+}

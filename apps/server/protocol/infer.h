@@ -1,6 +1,0 @@
-/* The inference route. */
-#pragma once
-
-#include "protocol/routes.h"
-
-bool infer(const call *asked, reply *answer);

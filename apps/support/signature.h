@@ -1,0 +1,61 @@
+/* A model's inputs and outputs as clients see them: the config, checked against the engine and
+ * completed from it. */
+#pragma once
+
+#include "support/buffer.h"
+#include "support/config/config.h"
+
+typedef struct port {
+    char *name;
+    const char *engine_name;
+    size_t index; /* among the engine's inputs or outputs */
+    snug_dtype dtype;
+    snug_shape shape;   /* with the batch axis; -1 for a size or a rank that varies */
+    snug_shape reshape; /* what the engine has instead, or rank -1 */
+    bool is_listed;     /* in the config */
+    bool has_reshape;   /* the config wrote it, and not just [1] for a scalar */
+    const char *format;
+    const char *label_filename;
+    char **labels;
+    size_t label_count;
+} port;
+
+typedef struct ports {
+    port *items;
+    size_t count;
+} ports;
+
+typedef struct signature {
+    ports inputs;
+    ports outputs; /* those that the config lists, or else all */
+    size_t engine_output_count;
+    int64_t max_batch_size; /* above 0, the first axis of every port is the batch */
+    bool limits_batch;      /* the config set that size, so larger requests are refused */
+    bool has_independent_rows;
+} signature;
+
+/* How a host words a config that contradicts its model. People and scripts search logs for these,
+ * so each host keeps its own. Each is a pattern for printf with two strings. */
+typedef struct mismatch_wording {
+    const char *no_port; /* "input" or "output", and the name */
+    const char *type;    /* the config's and the model's */
+    const char *shape;   /* likewise */
+} mismatch_wording;
+
+/* Completes the batching of a config that lists no inputs or no outputs, as Triton does: dims that
+ * leave out a varying first axis mean a max_batch_size of `default_batch`, and a model that takes
+ * batches gets dynamic batching. */
+bool complete_batching(const snug_engine *engine, int64_t default_batch, model_config *config);
+
+/* The result borrows from the engine and the config. Release it even after a failure. */
+bool make_signature(const snug_engine *engine, const model_config *config,
+                    const mismatch_wording *wording, signature *made);
+void release_signature(signature *made);
+
+/* Reads the outputs' label files from the model's folder. */
+bool load_labels(signature *made, const char *folder);
+
+const port *port_named(const ports *list, const char *name);
+
+/* Gives `shape`, which must fit `from`, the form of `to`. Sizes that vary keep their order. */
+bool convert_shape(const snug_shape *from, const snug_shape *to, snug_shape *shape);
