@@ -75,6 +75,8 @@ struct sn_kernel {
     size_t weights_end;       /* all that `prepare` added to the weights lies before this offset */
     bool is_deterministic;    /* from after `prepare`: plans depend on nothing that was timed */
     /* `prepare` sets the rest. */
+    void
+        *attributes; /* the node's, where the back end keeps them in a form that is quick to read */
     sn_packing packing[SN_PACKED_INPUTS]; /* for those of the first inputs that are constants */
     unsigned overwritable; /* SN_INPUT bits: output 0 may take over an input that lies just as it */
     bool strided_output;   /* output 0 may have gaps between rows: a slice of a concatenation */

@@ -22,7 +22,8 @@ static const void *copy_items(sn_arena *arena, sn_attribute_kind kind, const voi
 /* The link that leads to the attribute, or the NULL link at the end of the list. */
 static sn_attribute **find_link(sn_node *node, const char *name) {
     sn_attribute **link = &node->attributes;
-    while (*link != NULL && strcmp((*link)->name, name) != 0) {
+    /* Planning looks attributes up at every new size, and the first letter settles most. */
+    while (*link != NULL && ((*link)->name[0] != name[0] || strcmp((*link)->name, name) != 0)) {
         link = &(*link)->next;
     }
     return link;

@@ -12,6 +12,41 @@
 #include "backend/cuda/libraries/cudnn.h"
 #include "ops/elements.h"
 
+static void give_name(sn_algorithm *algorithm) {
+    static const char *const solvers[] = {"tile", "cublaslt", "cudnn", "cudnn-fallback",
+                                          "elements"};
+    static const char *const forms[] = {"", "+activation", "+epilogue"};
+    const sn_algorithm_config *config = &algorithm->config;
+    const char *solver = solvers[config->solver];
+    if (config->solver == SN_SOLVER_REFERENCE) {
+        snprintf(algorithm->name, sizeof algorithm->name, "%s", solver);
+    } else if (config->solver == SN_SOLVER_OWN_GEMM) {
+        snprintf(algorithm->name, sizeof algorithm->name, "%s:%s", solver,
+                 sn_cuda_name_gemm(config->engine).chars);
+    } else {
+        snprintf(algorithm->name, sizeof algorithm->name, "%s:%d.%d%s", solver, config->engine,
+                 config->rank, forms[config->form]);
+    }
+}
+
+static sn_algorithm own_algorithms[SN_CUDA_GEMM_CONFIGURATIONS];
+
+static void make_own_algorithms(void) {
+    for (int number = 0; number < SN_CUDA_GEMM_CONFIGURATIONS; number++) {
+        sn_algorithm *algorithm = &own_algorithms[number];
+        algorithm->is_static = true;
+        algorithm->config = (sn_algorithm_config){.solver = SN_SOLVER_OWN_GEMM, .engine = number};
+        give_name(algorithm);
+    }
+}
+
+sn_algorithm *sn_first_own_algorithm(const sn_problem *problem) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_own_algorithms);
+    int number = 0;
+    return sn_own_gemm_configurations(problem, &number, 1) == 1 ? &own_algorithms[number] : NULL;
+}
+
 snug_status sn_algorithms_add(sn_algorithms *algorithms, const sn_algorithm_config *config,
                               void *plan) {
     sn_algorithm *algorithm = sn_alloc(1, sizeof *algorithm);
@@ -23,6 +58,7 @@ snug_status sn_algorithms_add(sn_algorithms *algorithms, const sn_algorithm_conf
     atomic_init(&algorithm->references, 1);
     algorithm->config = *config;
     algorithm->plan = plan;
+    give_name(algorithm);
     return SNUG_OK;
 }
 
@@ -34,12 +70,15 @@ void sn_algorithms_release(sn_algorithms *algorithms) {
 }
 
 sn_algorithm *sn_algorithm_retain(sn_algorithm *algorithm) {
-    atomic_fetch_add(&algorithm->references, 1);
+    if (!algorithm->is_static) {
+        atomic_fetch_add(&algorithm->references, 1);
+    }
     return algorithm;
 }
 
 void sn_algorithm_release(sn_algorithm *algorithm) {
-    if (algorithm != NULL && atomic_fetch_sub(&algorithm->references, 1) == 1) {
+    if (algorithm != NULL && !algorithm->is_static &&
+        atomic_fetch_sub(&algorithm->references, 1) == 1) {
         sn_cudnn_destroy(algorithm->plan);
         sn_free(algorithm);
     }
@@ -174,24 +213,9 @@ snug_status sn_algorithm_launch(sn_cuda_device *device, const sn_problem *proble
     SN_TRY_IN(config->solver == SN_SOLVER_CUBLAS
                   ? sn_cublas_launch(device, &part, config, addresses, stream)
                   : sn_cudnn_launch(device, &part, algorithm->plan, addresses, stream),
-              "%s", sn_name_algorithm(algorithm).chars);
+              "%s", algorithm->name);
     if (config->form == SN_FORM_WHOLE) {
         return SNUG_OK;
     }
     return launch_epilogue(problem, config->form, addresses, stream);
-}
-
-sn_algorithm_name sn_name_algorithm(const sn_algorithm *algorithm) {
-    static const char *const solvers[] = {"tile", "cublaslt", "cudnn", "cudnn-fallback"};
-    static const char *const forms[] = {"", "+activation", "+epilogue"};
-    const sn_algorithm_config *config = &algorithm->config;
-    sn_algorithm_name name = {"elements"};
-    if (config->solver == SN_SOLVER_OWN_GEMM) {
-        snprintf(name.chars, sizeof name.chars, "%s:%s", solvers[config->solver],
-                 sn_cuda_name_gemm(config->engine).chars);
-    } else if (config->solver != SN_SOLVER_REFERENCE) {
-        snprintf(name.chars, sizeof name.chars, "%s:%d.%d%s", solvers[config->solver],
-                 config->engine, config->rank, forms[config->form]);
-    }
-    return name;
 }

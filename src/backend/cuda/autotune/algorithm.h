@@ -35,7 +35,10 @@ typedef struct sn_algorithm_config {
 
 typedef struct sn_algorithm {
     atomic_int references;
+    bool is_static; /* it lasts as long as the process, and its references are not counted */
     sn_algorithm_config config;
+    /* Such as "cudnn:34.2+epilogue" (the engine, its rank, and what follows) or "tile:64x32/4". */
+    char name[48];
     void *plan; /* cuDNN's */
 } sn_algorithm;
 
@@ -66,16 +69,13 @@ SNUG_MUST_CHECK snug_status sn_algorithms_add(sn_algorithms *algorithms,
                                               const sn_algorithm_config *config, void *plan);
 void sn_algorithms_release(sn_algorithms *algorithms);
 
+/* The first of our GEMM kernels for a problem, or NULL if none suits. A search would find the same,
+ * but this allocates nothing. */
+sn_algorithm *sn_first_own_algorithm(const sn_problem *problem);
+
 sn_algorithm *sn_algorithm_retain(sn_algorithm *algorithm);
 void sn_algorithm_release(sn_algorithm *algorithm);
 
 SNUG_MUST_CHECK snug_status sn_algorithm_launch(sn_cuda_device *device, const sn_problem *problem,
                                                 const sn_algorithm *algorithm,
                                                 const sn_addresses *addresses, snug_stream stream);
-
-/* Such as "cudnn:34.2+epilogue" (the engine, its rank, and what follows) or "tile:64x32/4". */
-typedef struct sn_algorithm_name {
-    char chars[48];
-} sn_algorithm_name;
-
-sn_algorithm_name sn_name_algorithm(const sn_algorithm *algorithm);

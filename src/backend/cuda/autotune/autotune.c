@@ -132,9 +132,8 @@ static void log_algorithm(const autotuner *self, const sn_algorithm *algorithm, 
     clock_gettime(CLOCK_MONOTONIC, &now);
     double spent = 1e3 * (double)(now.tv_sec - self->start.tv_sec) +
                    1e-6 * (double)(now.tv_nsec - self->start.tv_nsec);
-    fprintf(self->log, "  %-28s %9.2f us %10" PRIu64 " bytes, at %6.1f ms %s\n",
-            sn_name_algorithm(algorithm).chars, microseconds, algorithm->config.workspace_size,
-            spent, failure);
+    fprintf(self->log, "  %-28s %9.2f us %10" PRIu64 " bytes, at %6.1f ms %s\n", algorithm->name,
+            microseconds, algorithm->config.workspace_size, spent, failure);
 }
 
 static bool is_disturbed(const autotuner *self) {
@@ -165,7 +164,7 @@ static snug_status try_candidate(autotuner *self, sn_algorithm *algorithm) {
     }
     if (status != SNUG_OK) {
         SN_TRY_IN(sn_cuda_wait_stream(&self->trial->device->base, self->trial->stream), "timing %s",
-                  sn_name_algorithm(algorithm).chars);
+                  algorithm->name);
         return SNUG_OK;
     }
     if (wins) {

@@ -3,9 +3,9 @@
 
 #include "backend/cuda/autotune/autotune.h"
 #include "backend/cuda/autotune/selection.h"
+#include "backend/cuda/common/attributes.h"
 #include "base/text.h"
 #include "ops/elements.h"
-#include "ops/elementwise/pointwise.h"
 
 static bool dtype_suits(snug_dtype dtype) {
     return dtype == SNUG_FLOAT32 || sn_dtype_is_half(dtype);
@@ -37,7 +37,7 @@ snug_status sn_layer_begin(sn_step *step, snug_dtype operand_dtype, sn_layer **l
     (*layer)->problem = (sn_problem){
         .operand_dtype = operand_dtype,
         .dtype = step->outputs[0].tensor.dtype,
-        .activation = sn_node_activation(step->node),
+        .activation = sn_cuda_activation(step),
         .has_bias = sn_step_has_input(step, SN_ROLE_BIAS),
         .has_residual = sn_step_has_input(step, SN_ROLE_RESIDUAL),
         .is_strict =
@@ -109,19 +109,32 @@ snug_status sn_layer_choose(const sn_step *step) {
     return sn_select_algorithm(sn_cuda(step->kernel->device), &layer->problem, &layer->algorithm);
 }
 
+static bool has_extra_launches(const sn_layer *layer) {
+    for (sn_role role = 0; role < SN_ROLE_COUNT; role++) {
+        if (layer->feeds[role].kind == SN_FEED_COPY || layer->feeds[role].kind == SN_FEED_IMAGE) {
+            return true;
+        }
+    }
+    return false;
+}
+
 snug_status sn_layer_end(sn_step *step, const char *remark) {
     sn_layer *layer = step->state;
     if (layer->algorithm->config.form == SN_FORM_BARE) {
         step->overwritten_input = -1;
     }
     step->workspace_size = layer->feeds_size + layer->algorithm->config.workspace_size;
+    step->variant = layer->algorithm->name;
+    if (remark == NULL && !has_extra_launches(layer)) {
+        return SNUG_OK;
+    }
 
     static const char *const prefixes[] = {"", "", "copy+", "pack+"};
     sn_text variant = {0};
     for (sn_role role = 0; role < SN_ROLE_OUTPUT; role++) {
         sn_text_append(&variant, "%s", prefixes[layer->feeds[role].kind]);
     }
-    sn_text_append(&variant, "%s", sn_name_algorithm(layer->algorithm).chars);
+    sn_text_append(&variant, "%s", layer->algorithm->name);
     if (layer->feeds[SN_ROLE_OUTPUT].kind == SN_FEED_COPY) {
         sn_text_append(&variant, "+copy");
     }
@@ -141,7 +154,14 @@ void sn_layer_release_step(sn_step *step) {
     for (sn_role role = 0; role < SN_ROLE_COUNT; role++) {
         sn_free(layer->feeds[role].copy);
     }
-    sn_algorithm_release(layer->algorithm);
+    /* Only cuDNN's plans need the context, and entering it would cost more than all the rest. */
+    if (layer->algorithm != NULL && layer->algorithm->plan != NULL) {
+        sn_cuda_scope scope = sn_cuda_enter(step->kernel->device);
+        sn_algorithm_release(layer->algorithm);
+        sn_cuda_leave(scope);
+    } else {
+        sn_algorithm_release(layer->algorithm);
+    }
     sn_free(layer->variant);
     sn_free(layer);
     step->state = NULL;

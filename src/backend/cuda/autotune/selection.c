@@ -170,15 +170,8 @@ static snug_status choose_library(sn_cuda_device *device, const sn_problem *prob
 snug_status sn_select_algorithm(sn_cuda_device *device, const sn_problem *problem,
                                 sn_algorithm **algorithm) {
     *algorithm = look_up(device->libraries, problem, false);
-    if (*algorithm != NULL) {
-        return SNUG_OK;
+    if (*algorithm == NULL) {
+        *algorithm = sn_first_own_algorithm(problem);
     }
-    const sn_algorithm_search search = {.solver = SN_SOLVER_OWN_GEMM, .count = 1};
-    sn_algorithms found = {0};
-    snug_status status = sn_find_algorithms(device, problem, &search, &found);
-    if (status == SNUG_OK) {
-        *algorithm = sn_algorithm_retain(found.items[0]);
-    }
-    sn_algorithms_release(&found);
-    return status == SNUG_UNSUPPORTED ? choose_library(device, problem, algorithm) : status;
+    return *algorithm != NULL ? SNUG_OK : choose_library(device, problem, algorithm);
 }

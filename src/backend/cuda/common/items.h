@@ -22,8 +22,8 @@ SN_DIVISOR_TYPE
 /* `value` is from 1 to SN_CUDA_MAX_ITEMS. */
 static inline sn_divisor sn_divisor_of(int64_t value) {
     sn_divisor divisor = {(uint32_t)value, 0, 0};
-    while (((int64_t)1 << divisor.shift) < value) {
-        divisor.shift++;
+    if (value > 1) {
+        divisor.shift = 64 - (uint32_t)__builtin_clzll((uint64_t)value - 1);
     }
     uint64_t excess = ((uint64_t)1 << divisor.shift) - (uint64_t)value;
     divisor.multiplier = (uint32_t)((excess << 32) / (uint64_t)value + 1);

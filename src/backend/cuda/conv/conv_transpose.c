@@ -2,12 +2,11 @@
  *
  * Along an axis, the taps that are equal modulo the stride make up a phase. A phase alone reaches
  * every stride-th output, and does so as a convolution by its taps in reverse. */
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/common/operands.h"
 #include "backend/cuda/gemm/gemm.h"
 #include "ops/conv/epilogue.h"
-#include "ops/conv/window.h"
 #include "ops/element.h"
-#include "ops/elementwise/pointwise.h"
 
 /* Each phase is a launch, and a group with few channels leaves a tile almost empty. */
 #define MOST_PHASES 16
@@ -132,7 +131,7 @@ static int64_t pose(const sn_step *step, const sn_window *window, int64_t phase,
     *gemm = (sn_cuda_gemm){
         .operand_dtype = output->dtype,
         .dtype = output->dtype,
-        .activation = sn_node_activation(step->node),
+        .activation = sn_cuda_activation(step),
         .batch = input->dims[0],
         .groups = window->groups,
         .input_channels = input->dims[1],
@@ -153,8 +152,7 @@ static int64_t pose(const sn_step *step, const sn_window *window, int64_t phase,
 /* With no frame, only sees that every phase can be launched. */
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const transposed *self = step->kernel->state;
-    const sn_window window =
-        sn_node_window(step->node, &step->inputs[0].tensor, &step->inputs[1].tensor);
+    const sn_window window = sn_cuda_step_window(step);
     for (int64_t phase = 0; phase < window.strides[0] * window.strides[1]; phase++) {
         sn_cuda_gemm gemm;
         int64_t start = pose(step, &window, phase, &gemm);

@@ -1,8 +1,8 @@
 /* The kernel class of Conv and ConvTranspose. It computes in the output's dtype. */
 #include "backend/cuda/autotune/layers.h"
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/conv/packed_stem.h"
 #include "backend/cuda/libraries/cudnn.h"
-#include "ops/conv/window.h"
 
 static bool is_transposed(const sn_node *node) {
     return sn_node_is(node, "ConvTranspose");
@@ -55,8 +55,7 @@ static void settle_end_pad(sn_convolution_axis *axis, bool transposed) {
 static sn_convolution pose(const sn_step *step) {
     const sn_tensor *input = &step->inputs[SN_ROLE_INPUT].tensor;
     const sn_tensor *output = &step->outputs[0].tensor;
-    const sn_window window =
-        sn_node_window(step->node, input, &step->inputs[SN_ROLE_WEIGHTS].tensor);
+    const sn_window window = sn_cuda_step_window(step);
     sn_convolution convolution = {
         .rank = SN_MAX(window.rank, 2),
         .is_transposed = is_transposed(step->node),

@@ -1,10 +1,10 @@
 /* The kernel class of depthwise convolutions. */
 #include "backend/cuda/conv/depthwise.h"
 
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/conv/filters.h"
 #include "backend/cuda/conv/pictures.h"
 #include "ops/conv/epilogue.h"
-#include "ops/elementwise/pointwise.h"
 
 static bool depthwise_accepts(const sn_device *device, const sn_node *node) {
     (void)device;
@@ -31,12 +31,12 @@ static snug_status depthwise_prepare(sn_kernel *kernel, sn_weights *weights) {
 static bool depthwise_describe(const sn_step *step, const sn_frame *frame,
                                sn_cuda_depthwise_job *job) {
     const sn_tensor input = sn_cuda_input(step, frame, 0);
-    const sn_window window = sn_node_window(step->node, &input, &step->inputs[1].tensor);
+    const sn_window window = sn_cuda_step_window(step);
     *job = (sn_cuda_depthwise_job){
         .output = sn_cuda_as_picture(sn_cuda_output(step, frame)),
         .input = sn_cuda_as_picture(input),
         .residual = sn_cuda_as_picture(sn_cuda_input(step, frame, SN_RESIDUAL_INPUT)),
-        .activation = sn_node_activation(step->node),
+        .activation = sn_cuda_activation(step),
     };
     return sn_cuda_narrow_window(&window, &job->input, &job->output, &job->window);
 }

@@ -1,6 +1,7 @@
 /* The kernel class of MaxPool and AveragePool. */
 #include "backend/cuda/conv/pool.h"
 
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/conv/pictures.h"
 
 /* A pool's threads visit the taps in the padding too; the reference kernels do not. */
@@ -23,7 +24,7 @@ static bool pool_describe(const sn_step *step, const sn_frame *frame, sn_cuda_po
     if (!sn_cuda_is_picture(input.rank)) {
         return false;
     }
-    const sn_window window = sn_node_window(step->node, &input, NULL);
+    const sn_window window = sn_cuda_step_window(step);
     *job = (sn_cuda_pool_job){
         .output = sn_cuda_as_picture(sn_cuda_output(step, frame)),
         .input = sn_cuda_as_picture(input),

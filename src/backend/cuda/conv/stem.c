@@ -1,11 +1,11 @@
 /* The kernel class of a network's first convolution, the stem. */
 #include "backend/cuda/conv/stem.h"
 
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/conv/filters.h"
 #include "backend/cuda/conv/pictures.h"
 #include "ops/conv/epilogue.h"
 #include "ops/element.h"
-#include "ops/elementwise/pointwise.h"
 
 static bool stem_accepts(const sn_device *device, const sn_node *node) {
     (void)device;
@@ -55,9 +55,9 @@ static bool stem_describe(const sn_step *step, const sn_frame *frame, sn_cuda_st
     *job = (sn_cuda_stem_job){
         .output = sn_cuda_output(step, frame),
         .input = sn_cuda_input(step, frame, 0),
-        .activation = sn_node_activation(step->node),
+        .activation = sn_cuda_activation(step),
     };
-    const sn_window window = sn_node_window(step->node, &job->input, &step->inputs[1].tensor);
+    const sn_window window = sn_cuda_step_window(step);
     return sn_cuda_narrow_window(&window, &job->input, &job->output, &job->window) &&
            sn_tensor_count(&job->output) / job->output.dims[1] < SN_CUDA_MAX_ITEMS;
 }

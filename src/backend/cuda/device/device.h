@@ -1,8 +1,9 @@
 /* An open GPU, as the files of the CUDA back end see it. For C only.
  *
  * The device's primary context is current, and the thread's capture mode relaxed, during every call
- * of a kernel class but `accepts` and `arrange`, and during copy_tensor, launch_elements and
- * finish_kernels. Only a thread that the back end starts itself needs sn_cuda_enter. */
+ * of a kernel class but `accepts`, `arrange` and `release_step`, and during copy_tensor,
+ * launch_elements and finish_kernels. Only a thread that the back end starts itself needs
+ * sn_cuda_enter. */
 #pragma once
 
 #include <pthread.h>

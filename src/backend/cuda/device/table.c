@@ -1,5 +1,6 @@
 /* The kernel table. Each row wraps a class so that its members run in the device's context. */
 #include "backend/cuda/autotune/layers.h"
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/common/kernels.h"
 #include "backend/cuda/device/calls.h"
 #include "base/memory.h"
@@ -27,6 +28,10 @@ const sn_kernel_class *sn_cuda_class_of(const sn_kernel *kernel) {
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
+    SN_TRY(sn_cuda_keep_attributes(kernel));
+    if (sn_cuda_class_of(kernel)->prepare == NULL) {
+        return SNUG_OK;
+    }
     sn_cuda_scope scope = sn_cuda_enter(kernel->device);
     snug_status status = sn_cuda_class_of(kernel)->prepare(kernel, weights);
     sn_cuda_leave(scope);
@@ -34,9 +39,12 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
 }
 
 static void release(sn_kernel *kernel) {
-    sn_cuda_scope scope = sn_cuda_enter(kernel->device);
-    sn_cuda_class_of(kernel)->release(kernel);
-    sn_cuda_leave(scope);
+    if (sn_cuda_class_of(kernel)->release != NULL) {
+        sn_cuda_scope scope = sn_cuda_enter(kernel->device);
+        sn_cuda_class_of(kernel)->release(kernel);
+        sn_cuda_leave(scope);
+    }
+    sn_cuda_release_attributes(kernel);
 }
 
 static snug_status plan(sn_step *step) {
@@ -44,12 +52,6 @@ static snug_status plan(sn_step *step) {
     snug_status status = sn_cuda_class_of(step->kernel)->plan(step);
     sn_cuda_leave(scope);
     return status;
-}
-
-static void release_step(sn_step *step) {
-    sn_cuda_scope scope = sn_cuda_enter(step->kernel->device);
-    sn_cuda_class_of(step->kernel)->release_step(step);
-    sn_cuda_leave(scope);
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
@@ -81,10 +83,9 @@ static void fill_rows(void) {
         sn_kernel_class *wrapper = &rows[i].wrapper;
         rows[i].declared = declared;
         *wrapper = *declared;
-        wrapper->prepare = declared->prepare != NULL ? prepare : NULL;
-        wrapper->release = declared->release != NULL ? release : NULL;
+        wrapper->prepare = prepare;
+        wrapper->release = release;
         wrapper->plan = declared->plan != NULL ? plan : NULL;
-        wrapper->release_step = declared->release_step != NULL ? release_step : NULL;
         wrapper->launch = launch;
         wrapper->tune = declared->tune != NULL ? tune : NULL;
         wrapper->ready_tuning = declared->ready_tuning != NULL ? ready_tuning : NULL;

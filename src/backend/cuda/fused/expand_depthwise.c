@@ -1,6 +1,7 @@
 /* The kernel class of ExpandedDepthwise. */
 #include "backend/cuda/fused/expand_depthwise.h"
 
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/fused/steps.h"
 #include "ops/conv/epilogue.h"
 #include "ops/fused/fused.h"
@@ -16,8 +17,8 @@ static bool expand_depthwise_describe(const sn_step *step, const sn_frame *frame
         .output = sn_cuda_output(step, frame).data,
         .input = sn_cuda_input(step, frame, 0).data,
         .expansion =
-            sn_cuda_fused_layer_at(step, frame, SN_EXPANSION, sn_node_inner_activation(step->node)),
-        .depthwise = sn_cuda_fused_layer_at(step, frame, 1, sn_node_activation(step->node)),
+            sn_cuda_fused_layer_at(step, frame, SN_EXPANSION, sn_cuda_inner_activation(step)),
+        .depthwise = sn_cuda_fused_layer_at(step, frame, 1, sn_cuda_activation(step)),
         .depth = (int)step->inputs[0].tensor.dims[1],
     };
     return sn_cuda_describe_fused_shape(step, &job->shape);

@@ -1,6 +1,7 @@
 /* The kernel class of ScaledConcat. */
 #include "backend/cuda/fused/scaled_concat.h"
 
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/fused/steps.h"
 #include "ops/fused/fused.h"
 
@@ -29,7 +30,7 @@ static snug_status scaled_launch(const sn_step *step, const sn_frame *frame) {
         .shift = sn_input_address(frame, step, parts + 1),
         .pixels = sn_tensor_count(&output) / output.dims[1],
         .dtype = output.dtype,
-        .activation = sn_node_activation(step->node),
+        .activation = sn_cuda_activation(step),
         .channels = (int)output.dims[1],
     };
     for (int first = 0; first < parts; first += SN_CUDA_SCALED_PARTS) {

@@ -1,6 +1,7 @@
 /* The kernel class of SqueezeExcite. */
 #include "backend/cuda/fused/squeeze_excite.h"
 
+#include "backend/cuda/common/attributes.h"
 #include "backend/cuda/fused/steps.h"
 #include "ops/conv/epilogue.h"
 #include "ops/fused/fused.h"
@@ -17,10 +18,9 @@ static bool squeeze_excite_describe(const sn_step *step, const sn_frame *frame,
     *job = (sn_cuda_squeeze_excite_job){
         .output = sn_cuda_output(step, frame).data,
         .input = input.data,
-        .first = sn_cuda_fused_layer_at(step, frame, SN_EXCITE_FIRST,
-                                        sn_node_inner_activation(step->node)),
-        .second =
-            sn_cuda_fused_layer_at(step, frame, SN_EXCITE_SECOND, sn_node_activation(step->node)),
+        .first =
+            sn_cuda_fused_layer_at(step, frame, SN_EXCITE_FIRST, sn_cuda_inner_activation(step)),
+        .second = sn_cuda_fused_layer_at(step, frame, SN_EXCITE_SECOND, sn_cuda_activation(step)),
         .dtype = input.dtype,
         .images = (int)input.dims[0],
         .pixels = (int)pixels,

@@ -1,7 +1,7 @@
 /* Reads and checks the operands of fused steps. */
 #include "backend/cuda/fused/steps.h"
 
-#include "ops/conv/window.h"
+#include "backend/cuda/common/attributes.h"
 #include "ops/fused/fused.h"
 
 /* The elements in a row of a picture, such that those under a tile can be counted in an int. */
@@ -60,7 +60,7 @@ bool sn_cuda_fused_tensors_fit(const sn_step *step, int tensors) {
 bool sn_cuda_describe_fused_shape(const sn_step *step, sn_cuda_fused_shape *shape) {
     const sn_tensor *input = &step->inputs[0].tensor;
     const sn_tensor *output = &step->outputs[0].tensor;
-    const sn_window window = sn_node_window(step->node, input, &step->inputs[1].tensor);
+    const sn_window window = sn_cuda_step_window(step);
     *shape = (sn_cuda_fused_shape){
         .dtype = input->dtype,
         .images = (int)input->dims[0],

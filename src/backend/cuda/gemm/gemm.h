@@ -50,6 +50,9 @@ typedef struct sn_cuda_gemm_tensors {
     bool has_constant_weights; /* no earlier kernel writes them, so they may be read early */
 } sn_cuda_gemm_tensors;
 
+/* Configurations are numbered below this. */
+#define SN_CUDA_GEMM_CONFIGURATIONS 48
+
 /* Lists up to `capacity` configurations that can solve it on the current device, the most promising
  * first, and returns how many: 0 if it is declined. Numbers are stable within a release. */
 int sn_cuda_gemm_configurations(const sn_cuda_gemm *gemm, int *configurations, int capacity);

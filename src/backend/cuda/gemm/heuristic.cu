@@ -8,6 +8,7 @@
 namespace {
 
 constexpr int configuration_count = tile_shape_count * (most_split_bits + 1);
+static_assert(configuration_count == SN_CUDA_GEMM_CONFIGURATIONS);
 constexpr int64_t most_groups = 65535;
 
 /* Leaves room in an int for coordinates and offsets that overhang. */
@@ -54,74 +55,162 @@ constexpr Costs vector_costs = {2.05, 145, 0.134, 875, 350, 0.04, 335};
 constexpr Costs tma_costs = {0.844, 101, 0.143, 1000, 236, 0.091, 0};
 constexpr Costs persistent_costs = {1.01, 0, 0.111, 0, 0, 0, 1270};
 
-const Costs &costs_of(Mainloop mainloop) {
+constexpr Costs costs_of(Mainloop mainloop) {
     if (mainloop == Mainloop::persistent) {
         return persistent_costs;
     }
     return mainloop == Mainloop::tma ? tma_costs : vector_costs;
 }
 
-/* Only the order of the results matters. */
-double estimate(const sn_cuda_gemm &gemm, Configuration configuration) {
-    const GemmSize size(gemm);
-    const TileShape &shape = tile_shapes[configuration.shape];
-    const Costs &costs = costs_of(shape.mainloop);
+/* Every layer of a request at a new size is judged in all configurations. So what they have in
+ * common is found once, and the loop over tile shapes is unrolled, which makes their sizes
+ * constants. */
+struct Judge {
+    const GemmSize size;
     const Chip chip = current_chip();
-    int split = 1 << configuration.split_bits;
-    int64_t steps =
-        sn_divide_up(shape.mainloop >= Mainloop::tma ? size.tma_steps : size.steps, split);
-    int64_t blocks = sn_divide_up(size.rows, shape.rows) *
-                     sn_divide_up(size.columns, shape.columns) * gemm.groups * split;
-    /* Large clusters leave some multiprocessors over. */
-    int64_t turns =
-        sn_divide_up(blocks, chip.multiprocessors - (split > 2 ? chip.multiprocessors / 11 : 0));
-    int64_t fitting = chip.shared_bytes / int64_t(shape.shared_bytes(steps) + 1024);
-    int64_t waves = sn_divide_up(turns, std::clamp<int64_t>(fitting, 1, shape.occupancy));
-    double area = shape.rows * shape.columns;
-    double turn = double(steps) * (shape.rows + shape.columns) * costs.row_in_step +
-                  area * costs.result +
-                  (split > 1 ? costs.split_turn + area * costs.split_result : 0);
-    return double(turns) * turn +
-           double(waves) * (double(steps) * costs.step_in_wave + costs.wave) + costs.launch;
+    const int64_t groups;
+    unsigned mainloops = 0; /* a bit for each that can feed this GEMM */
+
+    explicit Judge(const sn_cuda_gemm &gemm) : size(gemm), groups(gemm.groups) {
+        if (size.rows <= 0 || size.columns <= 0 || !is_small_enough(gemm, size)) {
+            return;
+        }
+        if (!size.has_wide_operands || !size.has_wide_output) {
+            mainloops = bit(Mainloop::ragged);
+            return;
+        }
+        mainloops = bit(Mainloop::vectors);
+        if (chip.has_warpgroups && tma_can_feed(gemm)) {
+            mainloops |=
+                bit(Mainloop::tma) | (can_be_persistent(gemm) ? bit(Mainloop::persistent) : 0);
+        }
+    }
+
+    static constexpr unsigned bit(Mainloop mainloop) {
+        return 1U << int(mainloop);
+    }
+
+    static int64_t share_of(int64_t steps, int split_bits) {
+        return (steps + (1 << split_bits) - 1) >> split_bits;
+    }
+
+    bool feeds(const TileShape &shape) const {
+        return (mainloops & bit(shape.mainloop)) != 0;
+    }
+
+    bool allows(const TileShape &shape, int split_bits) const {
+        bool may_split = chip.is_hopper && shape.mainloop != Mainloop::persistent;
+        return feeds(shape) && (split_bits == 0 || may_split) && size.steps >> split_bits > 0 &&
+               shape.shared_bytes(share_of(size.steps, split_bits)) <= size_t(chip.shared_bytes);
+    }
+};
+
+/* How long a configuration is likely to take. Only the order of the results matters. */
+template <int Index> struct Estimate {
+    static constexpr TileShape shape = tile_shapes[Index];
+    static constexpr Costs costs = costs_of(shape.mainloop);
+    static constexpr double area = shape.rows * shape.columns;
+
+    const Chip &chip;
+    int split_bits;
+    int64_t steps;
+    int64_t blocks;
+    double turn;
+    double wave;
+
+    Estimate(const Judge &judge, int bits) : chip(judge.chip), split_bits(bits) {
+        const GemmSize &size = judge.size;
+        steps =
+            Judge::share_of(shape.mainloop >= Mainloop::tma ? size.tma_steps : size.steps, bits);
+        blocks = sn_divide_up(size.rows, shape.rows) * sn_divide_up(size.columns, shape.columns) *
+                     judge.groups
+                 << bits;
+        turn = double(steps) * (shape.rows + shape.columns) * costs.row_in_step +
+               area * costs.result + (bits > 0 ? costs.split_turn + area * costs.split_result : 0);
+        wave = double(steps) * costs.step_in_wave + costs.wave;
+    }
+
+    /* This and the next are lower bounds of `time` that need no division of integers. */
+    double at_full_load() const {
+        return double(blocks) * turn / chip.multiprocessors + costs.wave + costs.launch;
+    }
+
+    double in_one_turn() const {
+        return turn + wave + costs.launch;
+    }
+
+    double time() const {
+        /* Large clusters leave some multiprocessors over. */
+        int usable = chip.multiprocessors - (split_bits > 1 ? chip.multiprocessors / 11 : 0);
+        int64_t turns = sn_divide_up(blocks, usable);
+        int fitting = chip.shared_bytes / int(shape.shared_bytes(steps) + 1024);
+        int64_t waves = sn_divide_up(turns, std::clamp(fitting, 1, int(shape.occupancy)));
+        return double(turns) * turn + double(waves) * wave + costs.launch;
+    }
+};
+
+/* The fastest configurations so far, in order. Of two that tie, the one offered earlier comes
+ * first. */
+struct Ranking {
+    int *numbers;
+    int capacity;
+    int count = 0;
+    double times[configuration_count];
+
+    Ranking(int *configurations, int room) : numbers(configurations), capacity(room) {
+    }
+
+    /* What a configuration must beat to enter. */
+    double limit() const {
+        return count < capacity ? INFINITY : times[count - 1];
+    }
+
+    void offer(double time, int number) {
+        if (time >= limit()) {
+            return;
+        }
+        int place = count < capacity ? count++ : count - 1;
+        for (; place > 0 && times[place - 1] > time; place--) {
+            times[place] = times[place - 1];
+            numbers[place] = numbers[place - 1];
+        }
+        times[place] = time;
+        numbers[place] = number;
+    }
+};
+
+/* Starts with the TMA shapes, which usually win and so let the others be dismissed early. */
+template <int Turn = 0> void rank_shapes(const Judge &judge, Ranking &ranking) {
+    constexpr int index = (first_tma_shape + Turn) % tile_shape_count;
+    constexpr TileShape shape = tile_shapes[index];
+    for (int split_bits = 0; split_bits <= most_split_bits && judge.feeds(shape); split_bits++) {
+        const Estimate<index> estimate(judge, split_bits);
+        if (estimate.at_full_load() >= ranking.limit()) {
+            break; /* a wider split only adds work */
+        }
+        if (estimate.in_one_turn() < ranking.limit() && judge.allows(shape, split_bits)) {
+            ranking.offer(estimate.time(), Configuration{index, split_bits}.number());
+        }
+    }
+    if constexpr (Turn + 1 < tile_shape_count) {
+        rank_shapes<Turn + 1>(judge, ranking);
+    }
 }
 
 } // namespace
 
 bool can_solve(const sn_cuda_gemm &gemm, Configuration configuration) {
-    if (configuration.number() < 0 || configuration.shape >= tile_shape_count ||
-        !has_known_dtypes(gemm)) {
-        return false;
-    }
-    const GemmSize size(gemm);
-    const TileShape &shape = tile_shapes[configuration.shape];
-    const Chip chip = current_chip();
-    int split = 1 << configuration.split_bits;
-    if ((shape.mainloop == Mainloop::persistent && split > 1) ||
-        (shape.mainloop >= Mainloop::tma && !tma_can_feed(gemm, shape.mainloop))) {
-        return false;
-    }
-    return size.rows > 0 && size.columns > 0 && size.steps >= split &&
-           (split == 1 || chip.is_hopper) && is_small_enough(gemm, size) &&
-           (shape.mainloop == Mainloop::ragged) !=
-               (size.has_wide_operands && size.has_wide_output) &&
-           shape.shared_bytes(sn_divide_up(size.steps, split)) <= size_t(chip.shared_bytes);
+    return configuration.number() >= 0 && configuration.shape < tile_shape_count &&
+           has_known_dtypes(gemm) &&
+           Judge(gemm).allows(tile_shapes[configuration.shape], configuration.split_bits);
 }
 
 int sn_cuda_gemm_configurations(const sn_cuda_gemm *gemm, int *configurations, int capacity) {
-    std::pair<double, int> ranked[configuration_count];
-    int count = 0;
-    for (int number = 0; number < configuration_count; number++) {
-        const Configuration configuration = Configuration::from_number(number);
-        if (can_solve(*gemm, configuration)) {
-            ranked[count++] = {estimate(*gemm, configuration), number};
-        }
+    Ranking ranking(configurations, capacity);
+    if (capacity > 0 && has_known_dtypes(*gemm)) {
+        rank_shapes(Judge(*gemm), ranking);
     }
-    std::sort(ranked, ranked + count);
-    count = SN_MIN(count, capacity);
-    for (int i = 0; i < count; i++) {
-        configurations[i] = ranked[i].second;
-    }
-    return count;
+    return ranking.count;
 }
 
 sn_cuda_gemm_name sn_cuda_name_gemm(int number) {

@@ -46,13 +46,17 @@ static bool pose(const sn_problem *problem, sn_cuda_gemm *posed) {
     return convolution->rank == 2 && !convolution->is_transposed;
 }
 
+int sn_own_gemm_configurations(const sn_problem *problem, int *configurations, int capacity) {
+    sn_cuda_gemm posed;
+    return pose(problem, &posed) ? sn_cuda_gemm_configurations(&posed, configurations, capacity)
+                                 : 0;
+}
+
 snug_status sn_own_gemm_find(const sn_problem *problem, const sn_algorithm_search *search,
                              sn_algorithms *algorithms) {
     int configurations[SN_MOST_GEMM_CANDIDATES];
     int wanted = (int)SN_MIN((size_t)search->first_rank + search->count, SN_MOST_GEMM_CANDIDATES);
-    sn_cuda_gemm posed;
-    int count =
-        pose(problem, &posed) ? sn_cuda_gemm_configurations(&posed, configurations, wanted) : 0;
+    int count = sn_own_gemm_configurations(problem, configurations, wanted);
     if (count <= search->first_rank) {
         return sn_fail(SNUG_UNSUPPORTED, "none of our tiles suits this layer");
     }

@@ -96,15 +96,16 @@ bool is_within_reach(const sn_cuda_gemm_axis &axis) {
 
 } // namespace
 
-bool tma_can_feed(const sn_cuda_gemm &gemm, Mainloop mainloop) {
-    const sn_code codes[] = {PERSISTENT_ACTIVATIONS};
-    bool suits_persistent = gemm.dtype == gemm.operand_dtype &&
-                            (gemm.output_gaps[0] | gemm.output_gaps[1]) == 0 &&
-                            std::count(codes, codes + SN_COUNT_OF(codes), gemm.activation.code) > 0;
-    return current_chip().has_warpgroups && sn_dtype_is_half(gemm.operand_dtype) &&
-           gemm.groups == 1 && (mainloop == Mainloop::tma || suits_persistent) &&
+bool tma_can_feed(const sn_cuda_gemm &gemm) {
+    return sn_dtype_is_half(gemm.operand_dtype) && gemm.groups == 1 &&
            is_within_reach(gemm.axes[0]) && is_within_reach(gemm.axes[1]) &&
            encoders().matrix != nullptr && encoders().picture != nullptr;
+}
+
+bool can_be_persistent(const sn_cuda_gemm &gemm) {
+    const sn_code codes[] = {PERSISTENT_ACTIVATIONS};
+    return gemm.dtype == gemm.operand_dtype && (gemm.output_gaps[0] | gemm.output_gaps[1]) == 0 &&
+           std::count(codes, codes + SN_COUNT_OF(codes), gemm.activation.code) > 0;
 }
 
 snug_status describe_tma_gemm(const sn_cuda_gemm &gemm, const TileShape &shape, TmaGemm &job) {

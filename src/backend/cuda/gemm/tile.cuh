@@ -80,28 +80,31 @@ struct GemmSize {
 
     explicit GemmSize(const sn_cuda_gemm &gemm) {
         const sn_cuda_gemm_axis *axes = gemm.axes;
-        auto vector_size = int64_t(16 / snug_dtype_size(gemm.operand_dtype));
+        int vector_bits = gemm.operand_dtype == SNUG_FLOAT32 ? 2 : 3; /* 16 bytes of elements */
+        int64_t vector_mask = (1 << vector_bits) - 1;
+        auto steps_for = [&](int64_t elements) {
+            return sn_divide_up((elements + vector_mask) >> vector_bits, step_vectors);
+        };
         int64_t residual_pitch = gemm.has_residual ? gemm.residual_pitch : 0;
+        int64_t gaps = gemm.output_gaps[0] | gemm.output_gaps[1];
         rows = gemm.batch * axes[0].output * axes[1].output;
         columns = gemm.output_channels / gemm.groups;
         channels = gemm.input_channels / gemm.groups;
         depth = channels * axes[0].kernel * axes[1].kernel;
-        steps = sn_divide_up(depth, vector_size * step_vectors);
-        tma_steps =
-            sn_divide_up(channels, vector_size * step_vectors) * axes[0].kernel * axes[1].kernel;
-        has_wide_operands = (channels | gemm.input_pitch) % vector_size == 0;
-        has_wide_output = (columns | gemm.output_pitch | residual_pitch | gemm.output_gaps[0] |
-                           gemm.output_gaps[1]) %
-                              vector_size ==
-                          0;
+        steps = steps_for(depth);
+        tma_steps = steps_for(channels) * axes[0].kernel * axes[1].kernel;
+        has_wide_operands = ((channels | gemm.input_pitch) & vector_mask) == 0;
+        has_wide_output =
+            ((columns | gemm.output_pitch | residual_pitch | gaps) & vector_mask) == 0;
     }
 };
 
 /* False if the configuration does not exist, or cannot solve this on the current device. */
 bool can_solve(const sn_cuda_gemm &gemm, Configuration configuration);
 
-/* The part of that which concerns the TMA unit. */
-bool tma_can_feed(const sn_cuda_gemm &gemm, Mainloop mainloop);
+/* The parts of that which concern the TMA unit, on a GPU that has one, and persistent blocks. */
+bool tma_can_feed(const sn_cuda_gemm &gemm);
+bool can_be_persistent(const sn_cuda_gemm &gemm);
 
 /* What the kernel is given. Offsets in the input and the weights fit in an int. */
 struct Gemm {
