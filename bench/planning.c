@@ -17,6 +17,7 @@
 
 typedef struct planned_model {
     sn_program *program;
+    sn_planner *planner;
     bool *staged; /* true for each port */
 } planned_model;
 
@@ -59,6 +60,7 @@ static planned_model load(const char *path, const char *device) {
     require(sn_program_create(opened.device, model, &options, &loaded.program));
     require(sn_program_optimise(loaded.program, &options));
     require(sn_program_lower(loaded.program, NULL, NULL));
+    require(sn_planner_create(loaded.program, &loaded.planner));
     loaded.staged = allocate(1 + graph->outputs.count, sizeof(bool));
     memset(loaded.staged, true, 1 + graph->outputs.count);
     return loaded;
@@ -67,7 +69,7 @@ static planned_model load(const char *path, const char *device) {
 static sn_plan *plan_first(const planned_model *model, const snug_shape *shape) {
     const sn_request request = {shape, model->staged, model->staged + 1, SN_EFFORT_QUICK};
     sn_plan *plan = NULL;
-    require(sn_plan_first(model->program, &request, &plan));
+    require(sn_plan_first(model->planner, &request, &plan));
     return plan;
 }
 

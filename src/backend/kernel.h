@@ -80,6 +80,9 @@ struct sn_kernel {
     sn_packing packing[SN_PACKED_INPUTS]; /* for those of the first inputs that are constants */
     unsigned overwritable; /* SN_INPUT bits: output 0 may take over an input that lies just as it */
     bool strided_output;   /* output 0 may have gaps between rows: a slice of a concatenation */
+
+    /* Nodes whose kernels have no state are planned once if they have equal attributes and their
+     * operands lie alike. Their steps then share one state, which is released once. */
     void *state;
 };
 
@@ -101,9 +104,9 @@ typedef struct sn_kernel_class {
     snug_status (*prepare)(sn_kernel *kernel, sn_weights *weights);
     void (*release)(sn_kernel *kernel);
 
-    /* May be NULL. Sees the inputs as they lie, and the outputs' dims. Asks for a dense layout,
-     * aligned to 16 bytes, where it needs one, and the planner copies inputs that differ. An
-     * output left at SN_LAYOUT_ANY is dense in an order of the planner's choosing. */
+    /* May be NULL. Sees the inputs' dims and strides, and the outputs' dims. Asks for a dense
+     * layout, aligned to 16 bytes, where it needs one, and the planner copies inputs that differ.
+     * An output left at SN_LAYOUT_ANY is dense in an order of the planner's choosing. */
     void (*arrange)(const sn_step *step, sn_layout *inputs, sn_layout *outputs);
 
     /* May be NULL. Sets the step's workspace size, variant and state. No tensor is empty. Touches
@@ -111,6 +114,10 @@ typedef struct sn_kernel_class {
      * kernel, provided that no input is private. `release_step` is called even on failure. */
     snug_status (*plan)(sn_step *step);
     void (*release_step)(sn_step *step);
+
+    /* If not 0, `plan` finds this many zero bytes at step->state, which last as long as the step.
+     */
+    size_t step_state_size;
 
     /* Queues the work. It must not allocate or wait, so that it can be part of a CUDA graph. */
     snug_status (*launch)(const sn_step *step, const sn_frame *frame);

@@ -13,6 +13,10 @@ typedef struct sn_arena {
 void *sn_arena_alloc(sn_arena *arena, size_t count, size_t item_size);
 void *sn_arena_copy(sn_arena *arena, const void *items, size_t count, size_t item_size);
 
+/* The same for the items of an SN_VECTOR. */
+#define sn_arena_copy_vector(arena, vector)                                                        \
+    sn_arena_copy((arena), (vector)->items, (vector)->count, sizeof(*(vector)->items))
+
 /* A terminated copy of `length` bytes, or NULL. */
 char *sn_arena_string(sn_arena *arena, const char *text, size_t length);
 

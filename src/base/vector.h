@@ -15,7 +15,10 @@ SNUG_MUST_CHECK snug_status sn_vector_grow(void *items, size_t *capacity, size_t
                                            size_t item_size);
 
 #define sn_vector_reserve(vector, needed)                                                          \
-    sn_vector_grow(&(vector)->items, &(vector)->capacity, (needed), sizeof(*(vector)->items))
+    ((size_t)(needed) <= (vector)->capacity                                                        \
+         ? SNUG_OK                                                                                 \
+         : sn_vector_grow(&(vector)->items, &(vector)->capacity, (needed),                         \
+                          sizeof(*(vector)->items)))
 
 /* Evaluates to a status. The item must not point into the vector. */
 #define sn_vector_push(vector, ...)                                                                \

@@ -1,6 +1,6 @@
 /* Estimates a step's time by the roofline model: a launch, plus the longer of its arithmetic and
  * its memory traffic. The figures only have to tell small requests from large ones. */
-#include "plan/tracer.h"
+#include "plan/template.h"
 
 typedef struct device_rates {
     double launch_seconds;

@@ -1,5 +1,6 @@
 /* Branches and loops. The planner takes the branch and unrolls the loop, so a body costs a wait
- * only where it needs a value from the device. */
+ * only where it needs a value from the device. A segment that runs a loop's body is traced anew for
+ * each request, since its steps hardly ever come out the same twice. */
 #include <inttypes.h>
 
 #include "ops/control/control.h"
@@ -11,56 +12,55 @@
 #define MOST_TRACED_BYTES ((size_t)4 << 20)
 
 /* Forgets the values of an earlier walk, which a cut would otherwise take to be alive. */
-static void rewind_cursor(sn_tracer *tracer, sn_graph_cursor *cursor) {
+static snug_status rewind_cursor(sn_tracer *tracer, sn_graph_cursor *cursor) {
     cursor->next = cursor->graph->first;
     for (const sn_node *node = cursor->next; node != NULL; node = node->next) {
         for (int i = 0; i < node->output_count; i++) {
-            tracer->slots[node->outputs[i]->id] = NULL;
+            SN_TRY(sn_bind_value(tracer, node->outputs[i], NULL));
         }
     }
-}
-
-static snug_status begin_iteration(sn_tracer *tracer, sn_graph_cursor *cursor) {
-    if (tracer->segment->iterations++ >= tracer->program->loop_limit) {
-        return sn_reject("the request has reached the loop limit of %" PRIu64
-                         " iterations; raise loop_limit if it needs more",
-                         tracer->program->loop_limit);
-    }
-    const sn_value *number = cursor->graph->inputs.items[SN_LOOP_TRIPS];
-    sn_slot **slot = &tracer->slots[number->id];
-    SN_TRY(sn_add_host_slot(tracer, number->name, &number->type, slot));
-    *(int64_t *)(*slot)->host = cursor->iteration;
     return SNUG_OK;
 }
 
-static void give_results(sn_tracer *tracer, const sn_node *node, sn_slot *const *results) {
-    for (int i = 0; i < node->output_count; i++) {
-        tracer->slots[node->outputs[i]->id] = results[i];
+static snug_status begin_iteration(sn_tracer *tracer, sn_graph_cursor *cursor) {
+    if (tracer->iterations++ >= tracer->planner->program->loop_limit) {
+        return sn_reject("the request has reached the loop limit of %" PRIu64
+                         " iterations; raise loop_limit if it needs more",
+                         tracer->planner->program->loop_limit);
     }
+    return sn_bind_number(tracer, cursor->graph->inputs.items[SN_LOOP_TRIPS], cursor->iteration);
+}
+
+static snug_status bind_all(sn_tracer *tracer, sn_value *const *values, sn_slot *const *slots,
+                            size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        SN_TRY(sn_bind_value(tracer, values[i], slots[i]));
+    }
+    return SNUG_OK;
 }
 
 snug_status sn_enter_body(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs) {
     bool loops = node->op == &sn_loop_op;
     sn_graph_cursor cursor = {.owner = node};
     int64_t holds = 0;
-    SN_TRY(sn_slot_number(inputs[loops ? SN_LOOP_CONDITION : 0], "condition", &holds));
-    SN_TRY(loops ? sn_slot_number(inputs[SN_LOOP_TRIPS], "trip count", &cursor.trips) : SNUG_OK);
+    SN_TRY(sn_slot_number(tracer, inputs[loops ? SN_LOOP_CONDITION : 0], "condition", &holds));
+    SN_TRY(loops ? sn_slot_number(tracer, inputs[SN_LOOP_TRIPS], "trip count", &cursor.trips)
+                 : SNUG_OK);
     if (loops && (holds == 0 || cursor.trips <= 0)) {
-        give_results(tracer, node, inputs + SN_LOOP_FIRST_CARRIED);
-        return SNUG_OK;
+        return bind_all(tracer, node->outputs, inputs + SN_LOOP_FIRST_CARRIED,
+                        (size_t)node->output_count);
     }
     cursor.graph = sn_body(node, holds == 0);
-    for (size_t i = 0; i < cursor.graph->inputs.count; i++) {
-        tracer->slots[cursor.graph->inputs.items[i]->id] = inputs[i + !loops];
-    }
-    rewind_cursor(tracer, &cursor);
+    SN_TRY(
+        bind_all(tracer, cursor.graph->inputs.items, inputs + !loops, cursor.graph->inputs.count));
+    SN_TRY(rewind_cursor(tracer, &cursor));
     SN_TRY(loops ? begin_iteration(tracer, &cursor) : SNUG_OK);
     return sn_vector_push(&tracer->cursors, cursor);
 }
 
 static bool is_full(const sn_tracer *tracer) {
     return tracer->drafts.count > MOST_STEPS ||
-           tracer->arena.bytes - tracer->restored_bytes > MOST_TRACED_BYTES;
+           sn_traced_bytes(tracer) - tracer->restored_bytes > MOST_TRACED_BYTES;
 }
 
 static snug_status end_body(sn_tracer *tracer, sn_graph_cursor *cursor, bool *cuts) {
@@ -69,12 +69,12 @@ static snug_status end_body(sn_tracer *tracer, sn_graph_cursor *cursor, bool *cu
     int64_t repeats = 0;
     if (cursor->iteration + 1 < cursor->trips) {
         sn_slot *condition = NULL;
-        SN_TRY(sn_find_slot(tracer, body->outputs.items[0], NULL, &condition));
-        *cuts = (condition->host == NULL && sn_slot_bytes(condition) == 1) || is_full(tracer);
+        SN_TRY(sn_find_slot(tracer, body->outputs.items[0], &condition));
+        *cuts = (condition->host == NULL && condition->meta->bytes == 1) || is_full(tracer);
         if (*cuts) {
             return SNUG_OK;
         }
-        SN_TRY(sn_slot_number(condition, "body's condition", &repeats));
+        SN_TRY(sn_slot_number(tracer, condition, "body's condition", &repeats));
     }
     /* One carried value may become another, so all are found before any is set. */
     sn_slot **results =
@@ -84,18 +84,16 @@ static snug_status end_body(sn_tracer *tracer, sn_graph_cursor *cursor, bool *cu
     }
     sn_value *const *outputs = body->outputs.items + (node->op == &sn_loop_op);
     for (int i = 0; i < node->output_count; i++) {
-        SN_TRY(sn_find_slot(tracer, outputs[i], NULL, &results[i]));
+        SN_TRY(sn_find_slot(tracer, outputs[i], &results[i]));
     }
     if (repeats == 0) {
-        give_results(tracer, node, results);
         tracer->cursors.count--;
-        return SNUG_OK;
+        return bind_all(tracer, node->outputs, results, (size_t)node->output_count);
     }
-    for (int i = 0; i < node->output_count; i++) {
-        tracer->slots[body->inputs.items[SN_LOOP_FIRST_CARRIED + i]->id] = results[i];
-    }
+    SN_TRY(bind_all(tracer, body->inputs.items + SN_LOOP_FIRST_CARRIED, results,
+                    (size_t)node->output_count));
     cursor->iteration++;
-    rewind_cursor(tracer, cursor);
+    SN_TRY(rewind_cursor(tracer, cursor));
     return begin_iteration(tracer, cursor);
 }
 

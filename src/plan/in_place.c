@@ -3,13 +3,6 @@
 #include "ops/rules.h"
 #include "plan/tracer.h"
 
-void sn_merge_buffers(sn_buffer *inner, sn_buffer *outer, size_t offset) {
-    inner->parent = outer;
-    inner->offset = offset;
-    outer->first_step = SN_MIN(outer->first_step, inner->first_step);
-    outer->last_step = SN_MAX(outer->last_step, inner->last_step);
-}
-
 /* True if each element of `a` lies where the same coordinates of `b` would. */
 static bool same_strides(const sn_tensor *a, const sn_tensor *b) {
     for (int axis = 0; axis < a->rank; axis++) {
@@ -21,113 +14,215 @@ static bool same_strides(const sn_tensor *a, const sn_tensor *b) {
 }
 
 static bool lie_alike(const sn_tensor *a, const sn_tensor *b) {
-    const sn_type a_type = sn_tensor_type(a);
-    const sn_type b_type = sn_tensor_type(b);
-    return a->dtype == b->dtype && sn_type_same_shape(&a_type, &b_type) && same_strides(a, b);
+    return a->dtype == b->dtype && a->rank == b->rank &&
+           memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(int64_t)) == 0 && same_strides(a, b);
+}
+
+/* ---- An output over an input ---- */
+
+/* Decides whether input 0 starts its buffer and lies as input 1 does. */
+static snug_status alike_rule(sn_rule_call *call) {
+    const sn_meta *input = call->inputs[0];
+    call->decision = input->offset == 0 && lie_alike(&input->tensor, &call->inputs[1]->tensor);
+    return SNUG_OK;
+}
+
+static snug_status same_size_rule(sn_rule_call *call) {
+    call->decision = call->inputs[0]->bytes == call->inputs[1]->bytes;
+    return SNUG_OK;
+}
+
+static snug_status at_start_rule(sn_rule_call *call) {
+    call->decision = call->inputs[0]->offset == 0;
+    return SNUG_OK;
+}
+
+static bool starts_root(sn_tracer *tracer, const sn_buffer *buffer) {
+    while (buffer->parent != NULL &&
+           sn_decide(tracer->recorder, at_start_rule, 0, buffer->window, NULL)) {
+        buffer = buffer->parent;
+    }
+    return buffer->parent == NULL;
 }
 
 /* True if every input that lies in `root` is all of it, laid out as the output is. */
-static bool only_read_alike(const sn_draft *draft, const sn_buffer *root) {
+static bool only_read_alike(sn_tracer *tracer, const sn_draft *draft, sn_buffer *const *roots,
+                            const sn_buffer *root) {
+    const sn_evaluation *evaluation = tracer->recorder->evaluation;
+    const sn_template_operand *operands = &tracer->operands.items[draft->first_operand];
+    const sn_meta *output = sn_meta_at(evaluation, operands[draft->step.input_count].meta);
     for (int i = 0; i < draft->step.input_count; i++) {
-        size_t offset = draft->step.inputs[i].offset;
-        if (draft->buffers[i] == NULL || sn_root_buffer(draft->buffers[i], &offset) != root) {
+        if (operands[i].buffer == SN_NO_INDEX || roots[operands[i].buffer] != root) {
             continue;
         }
-        bool allowed = i < 32 && (draft->step.kernel->overwritable & SN_INPUT(i));
-        if (!allowed || offset != 0 ||
-            !lie_alike(&draft->step.inputs[i].tensor, &draft->step.outputs[0].tensor)) {
+        const sn_meta *input = sn_meta_at(evaluation, operands[i].meta);
+        if (!sn_inputs_include(draft->step.kernel->overwritable, i) ||
+            !sn_decide(tracer->recorder, alike_rule, 0, input, output) ||
+            !starts_root(tracer, tracer->buffers.items[operands[i].buffer])) {
             return false;
         }
     }
     return true;
 }
 
-int sn_overwritable_input(const sn_draft *draft, int32_t step) {
-    const sn_buffer *output = draft->buffers[draft->step.input_count];
-    if (draft->step.kernel->overwritable == 0 || output->parent != NULL ||
-        output->space != SN_SPACE_SCRATCH) {
-        return -1;
+static int32_t overwritable_input(sn_tracer *tracer, int32_t step, sn_buffer *const *roots) {
+    const sn_draft *draft = &tracer->drafts.items[step];
+    const sn_template_operand *operands = &tracer->operands.items[draft->first_operand];
+    const sn_buffer *output = tracer->buffers.items[operands[draft->step.input_count].buffer];
+    if (output->parent != NULL || output->space != SN_SPACE_SCRATCH) {
+        return SN_NO_INDEX;
     }
     for (int i = 0; i < draft->step.input_count; i++) {
-        size_t offset = 0;
-        const sn_buffer *root =
-            draft->buffers[i] ? sn_root_buffer(draft->buffers[i], &offset) : NULL;
-        if (root != NULL && root->space == SN_SPACE_SCRATCH && root->last_step == step &&
-            root->size == output->size && only_read_alike(draft, root)) {
+        if (!sn_inputs_include(draft->step.kernel->overwritable, i) ||
+            operands[i].buffer == SN_NO_INDEX) {
+            continue;
+        }
+        const sn_buffer *root = roots[operands[i].buffer];
+        if (root->space == SN_SPACE_SCRATCH && root->last_step == step &&
+            (root->extent == output->extent ||
+             sn_decide(tracer->recorder, same_size_rule, 0, root->extent, output->extent)) &&
+            only_read_alike(tracer, draft, roots, root)) {
             return i;
         }
     }
-    return -1;
+    return SN_NO_INDEX;
 }
 
-bool sn_move_into_place(sn_slot *part, const sn_slot *place) {
-    if (!sn_slot_owns_buffer(part) || part->buffer->exposed ||
-        place->offset % SN_PORT_ALIGNMENT != 0 || !lie_alike(&part->tensor, &place->tensor)) {
+snug_status sn_find_overwritable_inputs(sn_tracer *tracer) {
+    sn_buffer **roots = sn_arena_alloc(&tracer->arena, tracer->buffers.count, sizeof(sn_buffer *));
+    if (roots == NULL) {
+        return sn_fail_host_memory();
+    }
+    for (size_t i = tracer->buffers.count; i-- > 0;) {
+        sn_buffer *buffer = tracer->buffers.items[i];
+        roots[i] = buffer->parent != NULL ? roots[buffer->parent->index] : buffer;
+    }
+    for (size_t i = 0; i < tracer->drafts.count; i++) {
+        tracer->drafts.items[i].step.overwritable_input =
+            overwritable_input(tracer, (int32_t)i, roots);
+    }
+    return SNUG_OK;
+}
+
+/* ---- Parts inside a whole ---- */
+
+static void move_inside(sn_buffer *inner, sn_buffer *outer, const sn_meta *window) {
+    inner->parent = outer;
+    inner->window = window;
+    outer->first_step = SN_MIN(outer->first_step, inner->first_step);
+    outer->last_step = SN_MAX(outer->last_step, inner->last_step);
+}
+
+bool sn_move_into_place(sn_tracer *tracer, sn_slot *part, const sn_slot *place) {
+    sn_tape_stop(tracer->recorder);
+    if (!sn_slot_owns_buffer(tracer, part) || part->buffer->exposed ||
+        place->meta->offset % SN_PORT_ALIGNMENT != 0 ||
+        !lie_alike(&part->meta->tensor, &place->meta->tensor)) {
         return false;
     }
-    sn_merge_buffers(part->buffer, place->buffer, place->offset);
+    move_inside(part->buffer, place->buffer, place->meta);
     return true;
+}
+
+typedef enum part_fit {
+    PART_NEEDS_COPY,
+    PART_FITS,
+    PART_FITS_WITH_GAPS, /* its axes are in the whole's order, but other parts lie between them */
+} part_fit;
+
+/* Inputs: the whole, a part, and the previous part's window, if any. Gives the part's window in the
+ * whole and the same at offset 0, and decides its part_fit. `argument` is the axis. */
+static snug_status part_rule(sn_rule_call *call) {
+    const sn_tensor *whole = &call->inputs[0]->tensor;
+    const sn_tensor *part = &call->inputs[1]->tensor;
+    sn_meta *window = &call->outputs[0];
+    window->tensor = *whole;
+    window->tensor.dims[call->argument] = part->dims[call->argument];
+    call->outputs[1].tensor = window->tensor;
+    if (call->input_count > 2) {
+        const sn_meta *previous = call->inputs[2];
+        int64_t elements = previous->tensor.dims[call->argument] * whole->strides[call->argument];
+        window->offset = previous->offset + (size_t)elements * snug_dtype_size(whole->dtype);
+    }
+    if (window->offset % SN_PORT_ALIGNMENT != 0) {
+        call->decision = PART_NEEDS_COPY;
+    } else if (same_strides(part, whole)) {
+        call->decision = PART_FITS;
+    } else {
+        const sn_type type = sn_tensor_type(part);
+        const sn_tensor in_same_order = sn_tensor_dense_like(&type, whole, NULL);
+        call->decision = same_strides(part, &in_same_order) ? PART_FITS_WITH_GAPS : PART_NEEDS_COPY;
+    }
+    return SNUG_OK;
 }
 
 /* The operand through which a part's writer could be told to leave gaps, or NULL. */
-static sn_operand *restridable_output(sn_tracer *tracer, const sn_value *value, const sn_slot *part,
-                                      const sn_tensor *whole) {
-    const sn_buffer *buffer = part->buffer;
+static sn_template_operand *restridable_output(sn_tracer *tracer, const sn_value *value,
+                                               const sn_buffer *buffer) {
     if (buffer->writer < 0 || buffer->references != 1 || sn_value_sole_user(value) == NULL) {
         return NULL;
     }
-    sn_step *writer = &tracer->drafts.items[buffer->writer].step;
-    const sn_type type = sn_tensor_type(&part->tensor);
-    const sn_tensor in_same_order = sn_tensor_dense_like(&type, whole, NULL);
-    bool able = writer->node != NULL && writer->node->outputs[0] == value &&
-                writer->kernel->strided_output && same_strides(&part->tensor, &in_same_order);
-    return able ? &writer->outputs[0] : NULL;
+    const sn_draft *writer = &tracer->drafts.items[buffer->writer];
+    const sn_template_step *step = &writer->step;
+    bool able =
+        step->node != NULL && step->node->outputs[0] == value && step->kernel->strided_output;
+    return able ? &tracer->operands.items[writer->first_operand + (size_t)step->input_count] : NULL;
 }
 
-static bool parts_are_distinct(sn_slot *const *parts, int count) {
-    for (int i = 0; i < count; i++) {
-        for (int j = 0; j < i; j++) {
-            if (parts[i]->buffer == parts[j]->buffer) {
-                return false;
-            }
+/* Whether each part has a movable buffer to itself. A part's parent marks it as seen meanwhile. */
+static bool parts_can_move(sn_tracer *tracer, sn_slot *const *parts, int count,
+                           const sn_slot *whole) {
+    int seen = 0;
+    for (; seen < count; seen++) {
+        const sn_slot *part = parts[seen];
+        if (!sn_slot_owns_buffer(tracer, part) || part->buffer->exposed ||
+            part->buffer->in_sequence || part->meta->tensor.dtype != whole->meta->tensor.dtype) {
+            break;
         }
+        part->buffer->parent = whole->buffer;
     }
-    return true;
+    for (int i = 0; i < seen; i++) {
+        parts[i]->buffer->parent = NULL;
+    }
+    return seen == count;
 }
 
-bool sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
-                             const sn_slot *output) {
-    if (!sn_node_is(node, "Concat")) {
-        return false;
+typedef struct placed_part {
+    const sn_meta *windows;       /* the two outputs of part_rule */
+    sn_template_operand *written; /* NULL unless it needs gaps */
+} placed_part;
+
+snug_status sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
+                                    const sn_slot *output, bool *is_done) {
+    if (!parts_can_move(tracer, inputs, node->input_count, output)) {
+        return SNUG_OK;
     }
-    const sn_tensor *whole = &output->tensor;
-    int axis = sn_node_axis(node, 0, whole->rank);
-    size_t stride = (size_t)whole->strides[axis] * snug_dtype_size(whole->dtype);
-    size_t offset = 0;
+    placed_part *parts = sn_arena_alloc(&tracer->arena, (size_t)node->input_count, sizeof *parts);
+    if (parts == NULL) {
+        return sn_fail_host_memory();
+    }
     for (int i = 0; i < node->input_count; i++) {
-        const sn_slot *part = inputs[i];
-        if (!sn_slot_owns_buffer(part) || part->buffer->exposed ||
-            part->tensor.dtype != whole->dtype || offset % SN_PORT_ALIGNMENT != 0 ||
-            !(same_strides(&part->tensor, whole) ||
-              restridable_output(tracer, node->inputs[i], part, whole) != NULL)) {
-            return false;
+        const sn_meta *previous = i > 0 ? parts[i - 1].windows : NULL;
+        sn_rule_call call = {.rule = part_rule,
+                             .argument = sn_node_axis(node, 0, output->meta->tensor.rank),
+                             .inputs = (const sn_meta *[]){output->meta, inputs[i]->meta, previous},
+                             .input_count = i > 0 ? 3 : 2,
+                             .output_count = 2};
+        SN_TRY(sn_derive(tracer->recorder, &call));
+        parts[i].windows = call.outputs;
+        if (call.decision == PART_FITS_WITH_GAPS) {
+            parts[i].written = restridable_output(tracer, node->inputs[i], inputs[i]->buffer);
         }
-        offset += (size_t)part->tensor.dims[axis] * stride;
+        if (call.decision != PART_FITS && parts[i].written == NULL) {
+            return SNUG_OK;
+        }
     }
-    if (!parts_are_distinct(inputs, node->input_count)) {
-        return false;
-    }
-    offset = 0;
     for (int i = 0; i < node->input_count; i++) {
-        sn_slot *part = inputs[i];
-        if (!same_strides(&part->tensor, whole)) {
-            sn_operand *written = restridable_output(tracer, node->inputs[i], part, whole);
-            for (int each = 0; each < whole->rank; each++) {
-                written->tensor.strides[each] = whole->strides[each];
-            }
+        if (parts[i].written != NULL) {
+            parts[i].written->meta = parts[i].windows[1].id;
         }
-        sn_merge_buffers(part->buffer, output->buffer, offset);
-        offset += (size_t)part->tensor.dims[axis] * stride;
+        move_inside(inputs[i]->buffer, output->buffer, parts[i].windows);
     }
-    return true;
+    *is_done = true;
+    return SNUG_OK;
 }

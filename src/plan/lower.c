@@ -1,105 +1,78 @@
 /* Turns a device node into a view where strides allow, and otherwise into a step. */
-#include "ops/rules.h"
 #include "plan/tracer.h"
 
-static snug_status add_view(sn_tracer *tracer, const sn_value *value, const sn_slot *source,
-                            const sn_tensor *view, int64_t elements_on) {
-    int64_t distance = elements_on * (int64_t)snug_dtype_size(view->dtype);
-    const sn_slot slot = {
-        .tensor = *view,
-        .buffer = source->buffer,
-        .offset = source->offset + (size_t)distance,
-        .name = value->name,
-    };
-    return sn_add_slot(tracer, &slot, &tracer->slots[value->id]);
-}
+/* A decision holds the layouts of this many operands. */
+#define LAYOUT_BITS 4
+#define LAYOUTS_PER_DECISION 15
 
-static snug_status add_output(sn_tracer *tracer, const sn_value *value, const sn_tensor *tensor) {
-    return sn_add_scratch(tracer, value->name, tensor, &tracer->slots[value->id]);
-}
-
-/* Where a reshape must copy, a picture whose channels are innermost keeps them there. */
-static sn_layout layout_after_reshape(const sn_value *value, const sn_tensor *source, int rank) {
-    if (value->layout != SN_LAYOUT_ANY) {
-        return value->layout;
-    }
-    bool rows_inner = source->rank == 0 || source->strides[source->rank - 1] == 1;
-    bool is_picture = rank == 4 && source->rank > 4 && !rows_inner;
-    return is_picture ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_ROW_MAJOR;
-}
-
-static snug_status lower_reshape(sn_tracer *tracer, const sn_value *value, sn_slot *source,
-                                 const sn_type *type) {
-    sn_tensor view;
-    for (const sn_slot *slot = source; slot != NULL; slot = slot->copy) {
-        if (sn_tensor_reshape(&slot->tensor, type, &view)) {
-            return add_view(tracer, value, slot, &view, 0);
-        }
-    }
-    /* Copy into the result as seen in the source's shape. A row-major result always can be. */
-    const sn_type source_type = sn_tensor_type(&source->tensor);
-    sn_layout layout = layout_after_reshape(value, &source->tensor, type->rank);
-    sn_tensor result = sn_tensor_dense(type, layout, NULL);
-    if (!sn_tensor_reshape(&result, &source_type, &view)) {
-        result = sn_tensor_dense(type, SN_LAYOUT_ROW_MAJOR, NULL);
-        view = sn_tensor_dense(&source_type, SN_LAYOUT_ROW_MAJOR, NULL);
-    }
-    SN_TRY(add_output(tracer, value, &result));
-    sn_slot target = *tracer->slots[value->id];
-    target.tensor = view;
-    return sn_draft_copy(tracer, &target, source);
-}
-
-static snug_status lower_views(sn_tracer *tracer, const sn_node *node, sn_slot *const *slots,
-                               const sn_type *types) {
-    size_t count = (size_t)node->input_count + (size_t)node->output_count;
-    sn_tensor *tensors = sn_arena_alloc(&tracer->arena, count, sizeof *tensors);
-    if (tensors == NULL) {
-        return sn_fail_host_memory();
-    }
-    sn_tensor *outputs = tensors + node->input_count;
+snug_status sn_list_operands(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
+                             const sn_meta *shapes) {
+    SN_TRY(sn_vector_reserve(&tracer->arguments, (size_t)node->input_count + node->output_count));
+    const sn_meta **metas = tracer->arguments.items;
     for (int i = 0; i < node->input_count; i++) {
-        tensors[i] = slots[i] != NULL ? sn_slot_operand(slots[i]).tensor : tensors[i];
+        *metas++ = inputs[i] != NULL ? inputs[i]->meta : sn_absent_meta(tracer->planner);
     }
     for (int i = 0; i < node->output_count; i++) {
-        outputs[i] = sn_tensor_dense(&types[i], SN_LAYOUT_ROW_MAJOR, NULL);
-    }
-    const sn_call call = {.node = node, .inputs = tensors, .outputs = outputs};
-    for (int i = 0; i < node->output_count; i++) {
-        sn_tensor view = outputs[i];
-        int64_t offset = 0;
-        if (sn_tensor_count(&view) == 0) {
-            SN_TRY(add_output(tracer, node->outputs[i], &view));
-            continue;
-        }
-        node->op->view(&call, i, &view, &offset);
-        SN_TRY(add_view(tracer, node->outputs[i], slots[0], &view, offset));
+        *metas++ = &shapes[i];
     }
     return SNUG_OK;
 }
 
-/* A Gather of one position that the planner knows, such as a loop's row, is a window. */
-static bool picks_window(const sn_node *node, sn_slot *const *slots, const sn_type *type,
-                         sn_tensor *view, int64_t *offset) {
-    int64_t position = 0;
-    if (!sn_node_is(node, "Gather") || slots[0]->buffer == NULL || slots[1]->host == NULL ||
-        slots[1]->tensor.rank != 0 || slots[1]->buffer != NULL || sn_type_count(type) == 0 ||
-        node->inputs[0]->is_constant || slots[0]->tensor.dtype != type->dtype ||
-        sn_slot_number(slots[1], "index", &position) != SNUG_OK) {
-        return false;
+/* Asks the kernel for its operands' layouts, and decides those from operand `argument` on. */
+static snug_status arrange_rule(sn_rule_call *call) {
+    const sn_node *node = call->node;
+    size_t count = (size_t)call->input_count;
+    sn_operand *operands = sn_rule_memory(call, count * (sizeof(sn_operand) + sizeof(sn_layout)));
+    if (operands == NULL) {
+        return sn_fail_host_memory();
     }
-    const sn_tensor *whole = &slots[0]->tensor;
-    int axis = sn_node_axis(node, 0, whole->rank);
-    position += position < 0 ? whole->dims[axis] : 0;
-    if (position < 0 || position >= whole->dims[axis]) {
-        return false;
+    sn_layout *layouts = (sn_layout *)(operands + count);
+    for (int i = 0; i < call->input_count; i++) {
+        int output = i - node->input_count;
+        bool is_absent = output > 0 && !sn_value_used(node->outputs[output]);
+        const sn_meta *meta =
+            is_absent ? sn_absent_meta(call->evaluation->planner) : call->inputs[i];
+        /* Any buffer may yet move into a port or a concatenation. */
+        size_t bits = meta->offset | SN_PORT_ALIGNMENT;
+        operands[i].tensor = meta->tensor;
+        operands[i].space = sn_op_reads_on_host(node->op, i) ? SN_SPACE_HOST : SN_SPACE_SCRATCH;
+        operands[i].alignment = (int32_t)(bits & -bits);
+        operands[i].offset = meta->offset;
+        layouts[i] = SN_LAYOUT_ANY;
     }
-    *offset = position * whole->strides[axis];
-    *view = sn_tensor_dense(type, SN_LAYOUT_ROW_MAJOR, NULL);
-    for (int each = 0; each < type->rank; each++) {
-        view->strides[each] = whole->strides[each + (each >= axis)];
+    const sn_step step = {
+        .kernel = call->evaluation->planner->program->kernels[node->id],
+        .node = node,
+        .inputs = operands,
+        .outputs = operands + node->input_count,
+        .input_count = node->input_count,
+        .output_count = node->output_count,
+        .overwritten_input = -1,
+    };
+    step.kernel->kind->arrange(&step, layouts, layouts + node->input_count);
+    for (int64_t i = 0; i < LAYOUTS_PER_DECISION && call->argument + i < call->input_count; i++) {
+        call->decision |= (int64_t)layouts[call->argument + i] << (LAYOUT_BITS * i);
     }
-    return true;
+    return SNUG_OK;
+}
+
+static snug_status ask_layouts(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
+                               const sn_meta *shapes, sn_layout *layouts) {
+    SN_TRY(sn_list_operands(tracer, node, inputs, shapes));
+    int count = node->input_count + node->output_count;
+    for (int first = 0; first < count; first += LAYOUTS_PER_DECISION) {
+        sn_rule_call call = {.rule = arrange_rule,
+                             .node = node,
+                             .reads_kernel = true,
+                             .argument = first,
+                             .inputs = tracer->arguments.items,
+                             .input_count = count};
+        SN_TRY(sn_derive(tracer->recorder, &call));
+        for (int i = 0; i < LAYOUTS_PER_DECISION && first + i < count; i++) {
+            layouts[first + i] = (call.decision >> (LAYOUT_BITS * i)) & ((1 << LAYOUT_BITS) - 1);
+        }
+    }
+    return SNUG_OK;
 }
 
 static bool repeats_elements(const sn_tensor *tensor) {
@@ -111,96 +84,116 @@ static bool repeats_elements(const sn_tensor *tensor) {
     return false;
 }
 
-/* An output that neither its kernel nor its consumers have a wish for follows its largest input. */
-static sn_tensor lay_out(const sn_node *node, sn_slot *const *inputs, const sn_type *type,
-                         sn_layout layout) {
-    const sn_slot *model = NULL;
-    for (int i = 0; i < node->input_count && layout == SN_LAYOUT_ANY; i++) {
-        const sn_slot *input = inputs[i];
-        if (input != NULL && input->buffer != NULL && input->buffer->space != SN_SPACE_WEIGHTS &&
-            input->tensor.rank == type->rank && !repeats_elements(&input->tensor) &&
-            (model == NULL || sn_tensor_count(&input->tensor) > sn_tensor_count(&model->tensor))) {
+/* Lays input 0 out as the largest of the others lies, or else in the layout `argument`. */
+static snug_status lay_out_rule(sn_rule_call *call) {
+    const sn_tensor *model = NULL;
+    for (int i = 1; i < call->input_count; i++) {
+        const sn_tensor *input = &call->inputs[i]->tensor;
+        if (!repeats_elements(input) &&
+            (model == NULL || sn_tensor_count(input) > sn_tensor_count(model))) {
             model = input;
         }
     }
-    return model != NULL ? sn_tensor_dense_like(type, &model->tensor, NULL)
-                         : sn_tensor_dense(type, layout, NULL);
+    const sn_type type = sn_tensor_type(&call->inputs[0]->tensor);
+    call->outputs[0].tensor = model != NULL
+                                  ? sn_tensor_dense_like(&type, model, NULL)
+                                  : sn_tensor_dense(&type, (sn_layout)call->argument, NULL);
+    return SNUG_OK;
 }
 
-/* Asks the kernel for a layout per input and output. */
-static snug_status ask_layouts(sn_tracer *tracer, sn_step step, sn_slot *const *slots,
-                               const sn_type *types, sn_layout *layouts) {
-    if (step.kernel->kind->arrange == NULL) {
-        return SNUG_OK;
-    }
-    size_t count = (size_t)step.input_count + (size_t)step.output_count;
-    step.inputs = sn_arena_alloc(&tracer->arena, count, sizeof(sn_operand));
-    if (step.inputs == NULL) {
-        return sn_fail_host_memory();
-    }
-    step.outputs = step.inputs + step.input_count;
-    for (int i = 0; i < step.input_count; i++) {
-        step.inputs[i] = slots[i] != NULL ? sn_slot_operand(slots[i]) : step.inputs[i];
-    }
-    for (int i = 0; i < step.output_count; i++) {
-        if (i == 0 || sn_value_used(step.node->outputs[i])) {
-            step.outputs[i].tensor = sn_tensor_dense(&types[i], SN_LAYOUT_ROW_MAJOR, NULL);
+/* An output for which neither its kernel nor its consumers want a layout follows its inputs. */
+static snug_status lay_out(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
+                           sn_layout layout, const sn_meta **meta) {
+    SN_TRY(sn_vector_reserve(&tracer->arguments, (size_t)node->input_count + 1));
+    sn_rule_call call = {.rule = lay_out_rule,
+                         .argument = layout,
+                         .inputs = tracer->arguments.items,
+                         .output_count = 1};
+    tracer->arguments.items[call.input_count++] = *meta;
+    for (int i = 0; i < node->input_count && layout == SN_LAYOUT_ANY; i++) {
+        const sn_slot *input = inputs[i];
+        if (input != NULL && input->buffer != NULL && input->buffer->space != SN_SPACE_WEIGHTS &&
+            input->meta->tensor.rank == (*meta)->tensor.rank) {
+            tracer->arguments.items[call.input_count++] = input->meta;
         }
     }
-    step.kernel->kind->arrange(&step, layouts, layouts + step.input_count);
+    bool is_row_major = layout == SN_LAYOUT_ANY || layout == SN_LAYOUT_ROW_MAJOR;
+    if ((*meta)->tensor.rank > 1 && (call.input_count > 1 || !is_row_major)) {
+        SN_TRY(sn_derive(tracer->recorder, &call));
+        *meta = call.outputs;
+    }
     return SNUG_OK;
 }
 
 /* Fast kernels never see an empty tensor. */
-static bool any_empty(const sn_node *node, sn_slot *const *slots, const sn_type *types) {
+static bool any_empty(const sn_node *node, sn_slot *const *inputs, const sn_meta *shapes) {
     bool empty = false;
     for (int i = 0; i < node->input_count; i++) {
-        empty |= slots[i] != NULL && slots[i]->buffer != NULL && sn_slot_bytes(slots[i]) == 0;
+        empty |= inputs[i] != NULL && inputs[i]->buffer != NULL && sn_slot_is_empty(inputs[i]);
     }
     for (int i = 0; i < node->output_count; i++) {
-        empty |= sn_type_count(&types[i]) == 0;
+        empty |= shapes[i].bytes == 0;
     }
     return empty;
 }
 
+static snug_status arrange_inputs(sn_tracer *tracer, const sn_node *node, sn_slot **inputs,
+                                  const sn_layout *layouts) {
+    const sn_kernel *kernel = tracer->planner->program->kernels[node->id];
+    for (int i = 0; i < node->input_count; i++) {
+        bool is_private = kernel != NULL && i < SN_PACKED_INPUTS && kernel->packing[i].is_private;
+        if (inputs[i] != NULL && inputs[i]->buffer != NULL &&
+            !(is_private && node->inputs[i]->is_constant)) {
+            SN_TRY(sn_need_layout(tracer, layouts[i], &inputs[i]));
+        }
+    }
+    return SNUG_OK;
+}
+
+/* Sets *has_elements if the step has anything to write. */
+static snug_status add_outputs(sn_tracer *tracer, const sn_node *node, sn_slot **slots,
+                               const sn_meta *shapes, const sn_layout *layouts,
+                               bool *has_elements) {
+    for (int i = 0; i < node->output_count; i++) {
+        const sn_value *value = node->outputs[i];
+        const sn_meta *meta = &shapes[i];
+        sn_layout layout = layouts[i] != SN_LAYOUT_ANY ? layouts[i] : value->layout;
+        SN_TRY(lay_out(tracer, node, slots, layout, &meta));
+        sn_slot *slot = NULL;
+        SN_TRY(sn_add_scratch(tracer, value->name, sn_unify(tracer->recorder, value, meta), &slot));
+        SN_TRY(sn_bind_value(tracer, value, slot));
+        bool is_written = i == 0 || sn_value_used(value);
+        slots[node->input_count + i] = is_written ? slot : NULL;
+        *has_elements |= is_written && !sn_slot_is_empty(slot);
+    }
+    return SNUG_OK;
+}
+
 static snug_status lower_step(sn_tracer *tracer, const sn_node *node, sn_slot **slots,
-                              const sn_type *types) {
-    const sn_kernel *kernel = tracer->program->kernels[node->id];
-    const sn_step step = {
-        .kernel = kernel == NULL || any_empty(node, slots, types) ? &sn_reference_kernel : kernel,
+                              const sn_meta *shapes) {
+    const sn_kernel *kernel = tracer->planner->program->kernels[node->id];
+    const sn_template_step step = {
+        .kernel = kernel == NULL || any_empty(node, slots, shapes) ? &sn_reference_kernel : kernel,
         .node = node,
         .input_count = node->input_count,
         .output_count = node->output_count,
-        .overwritten_input = -1,
     };
     size_t count = (size_t)node->input_count + (size_t)node->output_count;
     sn_layout *layouts = sn_arena_alloc(&tracer->arena, count, sizeof *layouts);
     if (layouts == NULL) {
         return sn_fail_host_memory();
     }
-    SN_TRY(ask_layouts(tracer, step, slots, types, layouts));
-    for (int i = 0; i < node->input_count; i++) {
-        bool is_private = kernel != NULL && i < SN_PACKED_INPUTS && kernel->packing[i].is_private;
-        if (slots[i] != NULL && slots[i]->buffer != NULL &&
-            !(is_private && node->inputs[i]->is_constant)) {
-            SN_TRY(sn_need_layout(tracer, layouts[i], &slots[i]));
-        }
+    if (step.kernel->kind->arrange != NULL) {
+        SN_TRY(ask_layouts(tracer, node, slots, shapes, layouts));
     }
-    sn_slot **outputs = slots + node->input_count;
+    SN_TRY(arrange_inputs(tracer, node, slots, layouts));
     bool has_elements = false;
-    for (int i = 0; i < node->output_count; i++) {
-        const sn_value *value = node->outputs[i];
-        sn_layout wish = layouts[node->input_count + i];
-        const sn_tensor tensor =
-            lay_out(node, slots, &types[i], wish != SN_LAYOUT_ANY ? wish : value->layout);
-        SN_TRY(add_output(tracer, value, &tensor));
-        outputs[i] = i == 0 || sn_value_used(value) ? tracer->slots[value->id] : NULL;
-        has_elements |= outputs[i] != NULL && sn_slot_bytes(outputs[i]) > 0;
+    bool is_done = false;
+    SN_TRY(add_outputs(tracer, node, slots, shapes, layouts + node->input_count, &has_elements));
+    if (has_elements && sn_node_is(node, "Concat")) {
+        SN_TRY(sn_concatenate_in_place(tracer, node, slots, slots[node->input_count], &is_done));
     }
-    if (!has_elements || sn_concatenate_in_place(tracer, node, slots, outputs[0])) {
-        return SNUG_OK;
-    }
-    return sn_draft_step(tracer, &step, slots);
+    return has_elements && !is_done ? sn_draft_step(tracer, &step, slots) : SNUG_OK;
 }
 
 /* Leaves each input in the one place where the operator reads it. */
@@ -212,11 +205,7 @@ static snug_status settle_inputs(sn_tracer *tracer, const sn_node *node, sn_slot
         if (!sn_op_reads_on_host(node->op, i)) {
             SN_TRY(sn_need_on_device(tracer, slots[i]));
         } else if (slots[i]->buffer != NULL) {
-            const sn_type type = sn_tensor_type(&slots[i]->tensor);
-            const sn_slot on_host = {
-                .tensor = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, NULL),
-                .host = slots[i]->host,
-            };
+            const sn_slot on_host = {.meta = slots[i]->host, .host = slots[i]->host};
             SN_TRY(sn_add_slot(tracer, &on_host, &slots[i]));
         }
     }
@@ -224,18 +213,18 @@ static snug_status settle_inputs(sn_tracer *tracer, const sn_node *node, sn_slot
 }
 
 snug_status sn_lower_node(sn_tracer *tracer, const sn_node *node, sn_slot **slots,
-                          const sn_type *types) {
-    sn_tensor window;
-    int64_t offset = 0;
-    if (picks_window(node, slots, &types[0], &window, &offset)) {
-        return add_view(tracer, node->outputs[0], slots[0], &window, offset);
+                          const sn_meta *shapes) {
+    bool is_done = false;
+    SN_TRY(sn_try_gather_view(tracer, node, slots, shapes, &is_done));
+    if (is_done) {
+        return SNUG_OK;
     }
     SN_TRY(settle_inputs(tracer, node, slots));
     if (slots[0] != NULL && (node->op->flags & SN_OP_RESHAPES)) {
-        return lower_reshape(tracer, node->outputs[0], slots[0], &types[0]);
+        return sn_lower_reshape(tracer, node, slots[0], &shapes[0]);
     }
     if (slots[0] != NULL && node->op->view != NULL) {
-        return lower_views(tracer, node, slots, types);
+        return sn_lower_views(tracer, node, slots, shapes);
     }
-    return lower_step(tracer, node, slots, types);
+    return lower_step(tracer, node, slots, shapes);
 }

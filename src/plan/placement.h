@@ -18,8 +18,12 @@ SNUG_MUST_CHECK snug_status sn_blocks_live(const sn_block *blocks, size_t count,
 /* The end of the highest block. */
 size_t sn_blocks_extent(const sn_block *blocks, size_t count);
 
-/* Largest first, each into the tightest gap. Takes microseconds. */
+/* Greedy: largest first, each into the tightest gap. Takes microseconds. */
 SNUG_MUST_CHECK snug_status sn_place_quickly(sn_block *blocks, size_t count);
+
+/* As an allocator would, in the order of time. This is looser, and is what sn_place_quickly does
+ * where so many blocks are alive together that the greedy placement would take quadratic time. */
+SNUG_MUST_CHECK snug_status sn_place_in_time(sn_block *blocks, size_t count);
 
 /* Work for sn_place_tightly, which does this much within about a second. */
 #define SN_WORK_PER_SECOND ((uint64_t)500000000)

@@ -1,148 +1,105 @@
-/* Making a segment's plan: bind the inputs or resume, walk the graph, bind the outputs or cut. */
+/* Making a plan: find a template whose guards hold or else trace one, and instantiate it. */
 #include "plan/tracer.h"
 
-static snug_status start_tracer(sn_tracer *tracer, const sn_program *program, const int64_t *sizes,
-                                const bool *staged_outputs) {
-    const sn_model *model = program->model;
-    sn_segment *segment = sn_alloc(1, sizeof *segment);
-    *tracer = (sn_tracer){.program = program, .segment = segment};
-    if (segment == NULL) {
-        return sn_fail_host_memory();
-    }
-    segment->program = program;
-    segment->sizes =
-        sn_arena_copy(&segment->arena, sizes, sn_dims_count(model->dims), sizeof *sizes);
-    segment->staged_outputs =
-        sn_arena_copy(&segment->arena, staged_outputs, model->main->outputs.count, sizeof(bool));
-    tracer->slots = sn_arena_alloc(&tracer->arena, model->values.count, sizeof(sn_slot *));
-    if (segment->sizes == NULL || segment->staged_outputs == NULL || tracer->slots == NULL) {
-        return sn_fail_host_memory();
-    }
-    return sn_add_buffer(tracer, &(sn_buffer){.space = SN_SPACE_WEIGHTS}, &tracer->weights);
+/* The content of a segment's `request`. A flag for each input and output follows the sizes. */
+typedef struct shared_request {
+    sn_digest staging; /* of those flags */
+    size_t size_count;
+    int64_t sizes[]; /* the symbolic dimensions' values */
+} shared_request;
+
+static bool *staging_flags(shared_request *shared) {
+    return (bool *)(shared->sizes + shared->size_count);
 }
 
-static snug_status bind_inputs(sn_tracer *tracer, const sn_request *request) {
-    const sn_graph *graph = tracer->program->model->main;
-    sn_plan_tensor *regions =
-        sn_arena_alloc(&tracer->segment->arena, graph->inputs.count, sizeof *regions);
-    if (regions == NULL) {
-        return sn_fail_host_memory();
+static snug_status share_request(const sn_planner *planner, const sn_request *request,
+                                 sn_blob **blob) {
+    const sn_model *model = planner->program->model;
+    size_t inputs = model->main->inputs.count;
+    size_t ports = inputs + model->main->outputs.count;
+    size_t size_count = planner->reads_sizes ? sn_dims_count(model->dims) : 0;
+    SN_TRY(sn_blob_create(sizeof(shared_request) + size_count * sizeof(int64_t) + ports, blob));
+    shared_request *shared = (*blob)->data;
+    shared->size_count = size_count;
+    if (size_count > 0) {
+        sn_dims_evaluate(model->dims, request->inputs, shared->sizes);
     }
-    tracer->segment->plan.inputs = regions;
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        const sn_value *value = graph->inputs.items[i];
-        const sn_type type = sn_type_from_shape(value->type.dtype, &request->inputs[i]);
-        size_t bytes = 0;
-        SN_TRY_IN(sn_type_bytes(&type, &bytes), "input \"%s\"", value->name);
-        const sn_tensor tensor = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, NULL);
-        sn_slot **slot = &tracer->slots[value->id];
-        SN_TRY(sn_add_scratch(tracer, value->name, &tensor, slot));
-        (*slot)->buffer->first_step = 0;
-        if (!request->staged_inputs[i]) {
-            (*slot)->buffer->space = SN_SPACE_FIRST_PORT + (int32_t)i;
-        }
-        SN_TRY(sn_expose(tracer, *slot, &regions[i]));
+    bool *staged = staging_flags(shared);
+    for (size_t i = 0; i < ports; i++) {
+        staged[i] = i < inputs ? request->staged_inputs[i] : request->staged_outputs[i - inputs];
     }
-    return sn_vector_push(&tracer->cursors,
-                          (sn_graph_cursor){.graph = graph, .next = graph->first});
+    shared->staging = sn_digest_of(staged, ports);
+    return SNUG_OK;
 }
 
-/* Makes *slot a row-major tensor in `space`: as it lies, by moving its buffer, or by a copy. */
-static snug_status deliver(sn_tracer *tracer, int32_t space, sn_slot **slot) {
-    sn_slot *source = *slot;
-    if (source->buffer != NULL && sn_tensor_has_layout(&source->tensor, SN_LAYOUT_ROW_MAJOR)) {
-        size_t offset = 0;
-        if (sn_root_buffer(source->buffer, &offset)->space == space) {
-            return SNUG_OK;
-        }
-        if (sn_slot_owns_buffer(source) && !source->buffer->exposed) {
-            source->buffer->space = space;
-            return SNUG_OK;
-        }
+/* `saved` is NULL for a first segment. */
+static snug_status find_or_trace(sn_segment *segment, const sn_saved_state *saved,
+                                 sn_evaluation *evaluation) {
+    shared_request *shared = segment->request->data;
+    sn_digest key = saved != NULL ? saved->key : shared->staging;
+    evaluation->planner = segment->planner;
+    evaluation->sizes = shared->sizes;
+    segment->template = sn_find_template(segment->planner, key, evaluation);
+    if (segment->template != NULL) {
+        return SNUG_OK;
     }
-    const sn_type type = sn_tensor_type(&source->tensor);
-    const sn_tensor dense = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, NULL);
-    SN_TRY(sn_add_scratch(tracer, source->name, &dense, slot));
-    (*slot)->buffer->space = space;
-    return sn_draft_copy(tracer, *slot, source);
-}
-
-static snug_status bind_outputs(sn_tracer *tracer) {
-    sn_segment *segment = tracer->segment;
-    const sn_graph *graph = tracer->program->model->main;
-    size_t first_exposure = tracer->exposures.count;
-    sn_plan_tensor *regions =
-        sn_arena_alloc(&segment->arena, graph->outputs.count, sizeof *regions);
-    if (regions == NULL) {
+    sn_template *template = segment->template = sn_alloc(1, sizeof *template);
+    if (template == NULL) {
         return sn_fail_host_memory();
     }
-    segment->plan.outputs = regions;
-    for (size_t i = 0; i < graph->outputs.count; i++) {
-        int32_t port = SN_SPACE_FIRST_PORT + (int32_t)(graph->inputs.count + i);
-        sn_slot *slot = NULL;
-        SN_TRY(sn_find_slot(tracer, graph->outputs.items[i], NULL, &slot));
-        SN_TRY(deliver(tracer, segment->staged_outputs[i] ? SN_SPACE_SCRATCH : port, &slot));
-        SN_TRY(sn_expose(tracer, slot, &regions[i]));
-    }
-    for (size_t i = first_exposure; i < tracer->exposures.count; i++) {
-        sn_keep_alive(tracer, tracer->exposures.items[i].slot->buffer);
+    atomic_init(&template->references, 1);
+    template->key = key;
+    atomic_fetch_add(&segment->planner->traces, 1);
+    SN_TRY(sn_trace_segment(evaluation, staging_flags(shared), shared->staging, saved, template));
+    if (template->is_reusable) {
+        sn_keep_template(segment->planner, template);
     }
     return SNUG_OK;
 }
 
-static snug_status make_segment(sn_tracer *tracer, sn_effort effort) {
-    SN_TRY(sn_trace(tracer));
-    if (tracer->cursors.count == 0) {
-        SN_TRY(bind_outputs(tracer));
-        return sn_finish_steps(tracer, effort);
+/* Takes over `request`. */
+static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_saved_state *saved,
+                             sn_evaluation *evaluation, sn_effort effort, sn_plan **plan) {
+    sn_segment *segment = sn_alloc(1, sizeof *segment);
+    if (segment == NULL) {
+        sn_blob_release(request);
+        return sn_fail_host_memory();
     }
-    SN_TRY(sn_request_reads(tracer));
-    SN_TRY(sn_finish_steps(tracer, effort));
-    return sn_save_state(tracer);
-}
-
-/* Makes the plan unless `status` is a failure already, and releases the tracer. */
-static snug_status conclude(sn_tracer *tracer, snug_status status, sn_effort effort,
-                            sn_plan **plan) {
-    status = status == SNUG_OK ? make_segment(tracer, effort) : status;
-    sn_vector_release(&tracer->buffers);
-    sn_vector_release(&tracer->drafts);
-    sn_vector_release(&tracer->cursors);
-    sn_vector_release(&tracer->exposures);
-    sn_vector_release(&tracer->survivors);
-    sn_arena_release(&tracer->arena);
-    *plan = (sn_plan *)tracer->segment;
+    segment->planner = planner;
+    segment->request = request;
+    snug_status status = find_or_trace(segment, saved, evaluation);
+    if (status == SNUG_OK) {
+        status = sn_instantiate(segment->template, evaluation, effort, segment);
+    }
+    sn_evaluation_clear(evaluation);
     if (status != SNUG_OK) {
-        sn_plan_release(*plan);
-        *plan = NULL;
+        sn_plan_release(&segment->plan);
         return status;
     }
-    (*plan)->host_bytes = sizeof(sn_segment) + tracer->segment->arena.bytes;
+    segment->plan.host_bytes = sizeof *segment + segment->arena.bytes;
+    if (segment->plan.read_count == 0) {
+        sn_template_release(segment->template);
+        segment->template = NULL;
+    } else {
+        segment->plan.host_bytes += segment->template->arena.bytes;
+    }
+    *plan = &segment->plan;
     return SNUG_OK;
 }
 
-snug_status sn_plan_first(const sn_program *program, const sn_request *request, sn_plan **plan) {
-    const sn_dims *dims = program->model->dims;
-    int64_t *sizes = sn_alloc(sn_dims_count(dims), sizeof *sizes);
-    if (sizes == NULL) {
-        return sn_fail_host_memory();
-    }
-    sn_dims_evaluate(dims, request->inputs, sizes);
-    sn_tracer tracer;
-    snug_status status = start_tracer(&tracer, program, sizes, request->staged_outputs);
-    sn_free(sizes);
-    status = status == SNUG_OK ? bind_inputs(&tracer, request) : status;
-    return conclude(&tracer, status, request->effort, plan);
+snug_status sn_plan_first(sn_planner *planner, const sn_request *request, sn_plan **plan) {
+    sn_blob *shared = NULL;
+    SN_TRY(share_request(planner, request, &shared));
+    sn_evaluation evaluation = {.inputs = request->inputs};
+    return make_plan(planner, shared, NULL, &evaluation, request->effort, plan);
 }
 
 snug_status sn_plan_next(const sn_plan *previous, const void *reads, sn_effort effort,
                          sn_plan **plan) {
     const sn_segment *before = (const sn_segment *)previous;
-    sn_tracer tracer;
-    snug_status status =
-        start_tracer(&tracer, before->program, before->sizes, before->staged_outputs);
-    status = status == SNUG_OK ? sn_restore_state(&tracer, before, reads) : status;
-    return conclude(&tracer, status, effort, plan);
+    sn_evaluation evaluation = {.resumed = before->saved_metas, .reads = reads};
+    return make_plan(before->planner, sn_blob_retain(before->request), &before->template->saved,
+                     &evaluation, effort, plan);
 }
 
 void sn_plan_release(sn_plan *plan) {
@@ -150,11 +107,13 @@ void sn_plan_release(sn_plan *plan) {
     if (segment == NULL) {
         return;
     }
-    for (size_t i = 0; i < segment->planned_steps; i++) {
-        if (plan->steps[i].kernel->kind->release_step != NULL) {
+    for (size_t i = 0; i < plan->step_count; i++) {
+        if (segment->owns_state[i] && plan->steps[i].kernel->kind->release_step != NULL) {
             plan->steps[i].kernel->kind->release_step(&plan->steps[i]);
         }
     }
+    sn_template_release(segment->template);
+    sn_blob_release(segment->request);
     sn_arena_release(&segment->arena);
     sn_free(segment);
 }

@@ -6,10 +6,15 @@
  * segments: run one, fetch its `reads`, and plan the next from them. Most models have just one.
  * All segments of a request use one scratch range, and values that cross a cut keep their place.
  *
+ * A walk is recorded as a template (template.h), from which other sizes are planned in
+ * microseconds. A plan never depends on which templates the planner happens to have.
+ *
  * Plans are immutable, hold no device memory, and may be made and run from many threads. */
 #pragma once
 
 #include "compile/program.h"
+
+typedef struct sn_planner sn_planner;
 
 typedef enum sn_effort {
     SN_EFFORT_QUICK,    /* for a first sight */
@@ -48,6 +53,8 @@ typedef struct sn_plan {
      * sizes. The kernels' variants and the buffers' offsets may still differ. */
     uint64_t structure;
 
+    bool can_fault; /* some step may write to the frame's `fault` */
+
     const sn_plan_tensor *inputs;  /* first segment only */
     const sn_plan_tensor *outputs; /* last segment only, else NULL */
     const sn_plan_tensor *reads;   /* to fetch after the steps; none in the last segment */
@@ -59,8 +66,15 @@ typedef struct sn_plan {
     size_t host_bytes; /* roughly what the plan occupies, for bounding a cache */
 } sn_plan;
 
+/* A planner borrows a lowered program. Its plans must be released before it is. */
+SNUG_MUST_CHECK snug_status sn_planner_create(const sn_program *program, sn_planner **planner);
+void sn_planner_release(sn_planner *planner);
+
+/* How many segments it has had to trace, for want of a template that held at their sizes. */
+uint64_t sn_planner_traces(const sn_planner *planner);
+
 /* A shape that the model cannot take is SNUG_INVALID_ARGUMENT, and the message names the node. */
-SNUG_MUST_CHECK snug_status sn_plan_first(const sn_program *program, const sn_request *request,
+SNUG_MUST_CHECK snug_status sn_plan_first(sn_planner *planner, const sn_request *request,
                                           sn_plan **plan);
 
 /* `reads` holds the bytes of previous->reads, end to end. The result depends on nothing else, and
@@ -68,7 +82,6 @@ SNUG_MUST_CHECK snug_status sn_plan_first(const sn_program *program, const sn_re
 SNUG_MUST_CHECK snug_status sn_plan_next(const sn_plan *previous, const void *reads,
                                          sn_effort effort, sn_plan **plan);
 
-/* Plans go before their program. */
 void sn_plan_release(sn_plan *plan);
 
 SNUG_MUST_CHECK snug_status sn_step_launch(const sn_step *step, const sn_frame *frame);

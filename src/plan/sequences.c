@@ -1,4 +1,5 @@
-/* Sequences, which are lists of slots. Only joining one into a tensor may take any steps. */
+/* Sequences, which are lists of slots. Making one stops the tape, so this file reads sizes freely.
+ */
 #include <inttypes.h>
 
 #include "ops/control/control.h"
@@ -12,14 +13,15 @@
 /* Every segment pays for each element that is alive, so parts are joined on reaching this many. */
 #define MOST_LOOSE_PARTS 128
 
-snug_status sn_make_sequence(sn_arena *arena, size_t length, size_t capacity, sn_slot *sequence) {
-    sn_slot_list *list = sn_arena_alloc(arena, 1, sizeof *list);
-    sn_slot **items = sn_arena_alloc(arena, capacity, sizeof(sn_slot *));
+snug_status sn_make_sequence(sn_tracer *tracer, size_t length, size_t capacity, sn_slot *sequence) {
+    sn_tape_stop(tracer->recorder);
+    sn_slot_list *list = sn_arena_alloc(&tracer->arena, 1, sizeof *list);
+    sn_slot **items = sn_arena_alloc(&tracer->arena, capacity, sizeof(sn_slot *));
     if (list == NULL || items == NULL) {
         return sn_fail_host_memory();
     }
     *list = (sn_slot_list){items, length, capacity};
-    *sequence = (sn_slot){.list = list, .length = length};
+    *sequence = (sn_slot){.meta = sn_absent_meta(tracer->planner), .list = list, .length = length};
     return SNUG_OK;
 }
 
@@ -28,9 +30,10 @@ static sn_slot *optional_input(const sn_node *node, sn_slot *const *inputs, int 
 }
 
 /* Resolves a position among `places`; without one, gives the last. */
-static snug_status find_position(const sn_slot *given, size_t length, size_t places, size_t *at) {
+static snug_status find_position(sn_tracer *tracer, const sn_slot *given, size_t length,
+                                 size_t places, size_t *at) {
     int64_t position = (int64_t)places - 1;
-    SN_TRY(given != NULL ? sn_slot_number(given, "position", &position) : SNUG_OK);
+    SN_TRY(given != NULL ? sn_slot_number(tracer, given, "position", &position) : SNUG_OK);
     int64_t resolved = position < 0 ? position + (int64_t)length : position;
     if (resolved < 0 || resolved >= (int64_t)places) {
         return sn_reject("position %" PRId64 " is outside a sequence of %zu", position, length);
@@ -39,17 +42,35 @@ static snug_status find_position(const sn_slot *given, size_t length, size_t pla
     return SNUG_OK;
 }
 
+/* A sequence may outlive many iterations of a loop, so a view must not keep the rest of a larger
+ * buffer alive with it. The copy usually moves into the joined result, and so costs no extra step.
+ */
+static snug_status detach(sn_tracer *tracer, sn_slot **element) {
+    sn_slot *view = *element;
+    if (view->buffer == NULL) {
+        return SNUG_OK;
+    }
+    const sn_buffer *root = sn_root_buffer(view->buffer);
+    if (root->space == SN_SPACE_SCRATCH && root->extent->bytes > view->meta->bytes) {
+        SN_TRY(sn_add_scratch_like(tracer, view, SN_LAYOUT_ROW_MAJOR, element));
+        SN_TRY(sn_draft_copy(tracer, *element, view));
+    }
+    (*element)->buffer->in_sequence = true;
+    return SNUG_OK;
+}
+
 static snug_status insert(sn_tracer *tracer, const sn_slot *from, sn_slot *element,
                           const sn_slot *position, sn_slot *result) {
     sn_slot_list *list = from->list;
     size_t at = 0;
-    SN_TRY(find_position(position, from->length, from->length + 1, &at));
+    SN_TRY(find_position(tracer, position, from->length, from->length + 1, &at));
+    SN_TRY(detach(tracer, &element));
     if (at == list->count && list->count < list->capacity) {
         list->items[list->count++] = element;
-        *result = (sn_slot){.list = list, .length = list->count};
+        *result = (sn_slot){.meta = from->meta, .list = list, .length = list->count};
         return SNUG_OK;
     }
-    SN_TRY(sn_make_sequence(&tracer->arena, from->length + 1, 2 * from->length + 1, result));
+    SN_TRY(sn_make_sequence(tracer, from->length + 1, 2 * from->length + 1, result));
     for (size_t i = 0; i < result->length; i++) {
         result->list->items[i] = i == at ? element : list->items[i - (i > at)];
     }
@@ -59,8 +80,8 @@ static snug_status insert(sn_tracer *tracer, const sn_slot *from, sn_slot *eleme
 static snug_status erase(sn_tracer *tracer, const sn_slot *from, const sn_slot *position,
                          sn_slot *result) {
     size_t at = 0;
-    SN_TRY(find_position(position, from->length, from->length, &at));
-    SN_TRY(sn_make_sequence(&tracer->arena, from->length - 1, from->length, result));
+    SN_TRY(find_position(tracer, position, from->length, from->length, &at));
+    SN_TRY(sn_make_sequence(tracer, from->length - 1, from->length, result));
     for (size_t i = 0; i < result->length; i++) {
         result->list->items[i] = from->list->items[i + (i >= at)];
     }
@@ -68,25 +89,30 @@ static snug_status erase(sn_tracer *tracer, const sn_slot *from, const sn_slot *
 }
 
 /* `size` positions of an axis from `start` on; if `drops`, just one, without the axis. */
-static sn_slot window(const sn_slot *whole, int axis, int64_t start, int64_t size, bool drops) {
-    sn_slot part = {.tensor = whole->tensor, .buffer = whole->buffer, .name = whole->name};
-    sn_tensor *tensor = &part.tensor;
-    tensor->dims[axis] = size;
-    int64_t distance = sn_tensor_count(tensor) > 0 ? start * tensor->strides[axis] : 0;
-    part.offset = whole->offset + (size_t)(distance * (int64_t)snug_dtype_size(tensor->dtype));
-    tensor->rank -= drops;
-    for (int later = axis; drops && later < tensor->rank; later++) {
-        tensor->dims[later] = tensor->dims[later + 1];
-        tensor->strides[later] = tensor->strides[later + 1];
+static snug_status add_window(sn_tracer *tracer, const sn_slot *whole, int axis, int64_t start,
+                              int64_t size, bool drops, sn_slot **window) {
+    sn_tensor tensor = whole->meta->tensor;
+    tensor.data = NULL;
+    tensor.dims[axis] = size;
+    int64_t distance = sn_tensor_count(&tensor) > 0 ? start * tensor.strides[axis] : 0;
+    size_t offset =
+        whole->meta->offset + (size_t)(distance * (int64_t)snug_dtype_size(tensor.dtype));
+    tensor.rank -= drops;
+    for (int later = axis; drops && later < tensor.rank; later++) {
+        tensor.dims[later] = tensor.dims[later + 1];
+        tensor.strides[later] = tensor.strides[later + 1];
     }
-    return part;
+    sn_slot part = {.buffer = whole->buffer, .base = whole->base, .name = whole->name};
+    SN_TRY(sn_add_meta(tracer->recorder, &tensor, offset, &part.meta));
+    return sn_add_slot(tracer, &part, window);
 }
 
-static snug_status count_parts(const sn_slot *sizes, int64_t total, int64_t *each, int64_t *count) {
-    if (sizes != NULL && sizes->tensor.rank > 0) {
-        *count = sn_tensor_count(&sizes->tensor);
+static snug_status count_parts(sn_tracer *tracer, const sn_slot *sizes, int64_t total,
+                               int64_t *each, int64_t *count) {
+    if (sizes != NULL && sizes->meta->tensor.rank > 0) {
+        *count = sn_tensor_count(&sizes->meta->tensor);
     } else {
-        SN_TRY(sizes != NULL ? sn_slot_number(sizes, "split", each) : SNUG_OK);
+        SN_TRY(sizes != NULL ? sn_slot_number(tracer, sizes, "split", each) : SNUG_OK);
         if (*each < 1) {
             return sn_reject("its split is %" PRId64 ", expected at least 1", *each);
         }
@@ -102,27 +128,25 @@ static snug_status count_parts(const sn_slot *sizes, int64_t total, int64_t *eac
 static snug_status split(sn_tracer *tracer, const sn_node *node, sn_slot *whole,
                          const sn_slot *sizes, sn_slot *result) {
     int axis = 0;
-    SN_TRY(sn_resolve_axis(sn_node_int(node, "axis", 0), whole->tensor.rank, &axis));
+    SN_TRY(sn_resolve_axis(sn_node_int(node, "axis", 0), whole->meta->tensor.rank, &axis));
     SN_TRY(sn_need_on_device(tracer, whole));
-    int64_t total = whole->tensor.dims[axis];
+    int64_t total = whole->meta->tensor.dims[axis];
     int64_t each = 1;
     int64_t count = 0;
-    SN_TRY(count_parts(sizes, total, &each, &count));
-    SN_TRY(sn_make_sequence(&tracer->arena, (size_t)count, (size_t)count, result));
+    SN_TRY(count_parts(tracer, sizes, total, &each, &count));
+    SN_TRY(sn_make_sequence(tracer, (size_t)count, (size_t)count, result));
     bool drops = sizes == NULL && sn_node_int(node, "keepdims", 1) == 0;
     int64_t start = 0;
     for (int64_t i = 0; i < count; i++) {
         int64_t size = SN_MIN(each, total - start);
-        if (sizes != NULL && sizes->tensor.rank > 0) {
-            const sn_tensor list = {.data = (void *)sizes->host, .dtype = sizes->tensor.dtype};
-            size = sn_load_int(&list, i);
+        if (sizes != NULL && sizes->meta->tensor.rank > 0) {
+            size = sn_load_int(&sizes->host->tensor, i);
         }
         if (size < 0 || size > total - start) {
             start = -1;
             break;
         }
-        const sn_slot part = window(whole, axis, start, size, drops);
-        SN_TRY(sn_add_slot(tracer, &part, &result->list->items[i]));
+        SN_TRY(add_window(tracer, whole, axis, start, size, drops, &result->list->items[i]));
         start += size;
     }
     return start == total ? SNUG_OK
@@ -137,8 +161,9 @@ static sn_type type_of_nothing(const sn_tracer *tracer, const sn_value *value) {
         return (sn_type){.dtype = type.dtype, .rank = 1};
     }
     for (int axis = 0; axis < type.rank; axis++) {
-        bool computable = sn_dim_computable(tracer->program->model->dims, type.dims[axis]);
-        int64_t size = computable ? sn_dim_value(type.dims[axis], tracer->segment->sizes) : 0;
+        bool computable = sn_dim_computable(tracer->planner->program->model->dims, type.dims[axis]);
+        int64_t size =
+            computable ? sn_dim_value(type.dims[axis], tracer->recorder->evaluation->sizes) : 0;
         type.dims[axis] = SN_MAX(size, 0);
     }
     return type;
@@ -146,14 +171,14 @@ static sn_type type_of_nothing(const sn_tracer *tracer, const sn_value *value) {
 
 static snug_status joined_type(const sn_node *node, const sn_slot *sequence, bool stacks, int *axis,
                                sn_type *type) {
-    const sn_tensor *first = &sequence->list->items[0]->tensor;
+    const sn_tensor *first = &sequence->list->items[0]->meta->tensor;
     if (first->rank + stacks > SN_MAX_RANK) {
         return sn_fail(SNUG_UNSUPPORTED, "its rank is above the limit of %d", SN_MAX_RANK);
     }
     SN_TRY(sn_resolve_axis(sn_node_int(node, "axis", 0), first->rank + stacks, axis));
     int64_t total = 0;
     for (size_t i = 0; i < sequence->length; i++) {
-        const sn_tensor *part = &sequence->list->items[i]->tensor;
+        const sn_tensor *part = &sequence->list->items[i]->meta->tensor;
         bool fits = part->rank == first->rank;
         for (int each = 0; fits && each < part->rank; each++) {
             fits = part->dims[each] == first->dims[each] || (!stacks && each == *axis);
@@ -180,15 +205,18 @@ static snug_status join(sn_tracer *tracer, const sn_node *node, const sn_slot *s
     size_t bytes = 0;
     SN_TRY(sn_type_bytes(&type, &bytes));
     const sn_tensor whole = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, NULL);
-    SN_TRY(sn_add_scratch(tracer, node->outputs[0]->name, &whole, result));
+    const sn_meta *meta = NULL;
+    SN_TRY(sn_add_meta(tracer->recorder, &whole, 0, &meta));
+    SN_TRY(sn_add_scratch(tracer, node->outputs[0]->name, meta, result));
     int64_t start = 0;
     for (size_t i = 0; i < sequence->length && bytes > 0; i++) {
         sn_slot *part = sequence->list->items[i];
-        int64_t size = stacks ? 1 : part->tensor.dims[axis];
-        sn_slot place = window(*result, axis, start, size, stacks);
+        int64_t size = stacks ? 1 : part->meta->tensor.dims[axis];
+        sn_slot *place = NULL;
+        SN_TRY(add_window(tracer, *result, axis, start, size, stacks, &place));
         SN_TRY(sn_need_on_device(tracer, part));
-        if (size > 0 && !sn_move_into_place(part, &place)) {
-            SN_TRY(sn_draft_copy(tracer, &place, part));
+        if (size > 0 && !sn_move_into_place(tracer, part, place)) {
+            SN_TRY(sn_draft_copy(tracer, place, part));
         }
         start += size;
     }
@@ -201,7 +229,7 @@ static snug_status shorten(sn_tracer *tracer, const sn_node *node, sn_slot *part
     sn_slot **items = parts->list->items;
     size_t kept = parts->length;
     for (size_t bytes = 0; kept > 0; kept--) {
-        size_t size = sn_slot_bytes(items[kept - 1]);
+        size_t size = items[kept - 1]->meta->bytes;
         if (kept <= parts->length / 2 && size > bytes) {
             break;
         }
@@ -209,7 +237,7 @@ static snug_status shorten(sn_tracer *tracer, const sn_node *node, sn_slot *part
     }
     sn_slot_list list = {.items = items + kept};
     const sn_slot latest = {.list = &list, .length = parts->length - kept};
-    SN_TRY(sn_make_sequence(&tracer->arena, kept + 1, MOST_LOOSE_PARTS, parts));
+    SN_TRY(sn_make_sequence(tracer, kept + 1, MOST_LOOSE_PARTS, parts));
     for (size_t i = 0; i < kept; i++) {
         parts->list->items[i] = items[i];
     }
@@ -232,7 +260,7 @@ static snug_status make_sequence(sn_tracer *tracer, const sn_node *node, sn_slot
         return split(tracer, node, inputs[0], optional_input(node, inputs, 1), result);
     }
     size_t count = (size_t)node->input_count;
-    SN_TRY(sn_make_sequence(&tracer->arena, count, count, result));
+    SN_TRY(sn_make_sequence(tracer, count, count, result));
     for (size_t i = 0; i < count; i++) {
         result->list->items[i] = inputs[i];
     }
@@ -241,22 +269,20 @@ static snug_status make_sequence(sn_tracer *tracer, const sn_node *node, sn_slot
 
 snug_status sn_trace_sequence(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs) {
     const sn_value *output = node->outputs[0];
-    sn_slot **result = &tracer->slots[output->id];
-    if (node->op == &sn_concat_from_sequence_op) {
-        return join(tracer, node, inputs[0], result);
-    }
     if (node->op == &sn_sequence_length_op) {
-        SN_TRY(sn_add_host_slot(tracer, output->name, &output->type, result));
-        *(int64_t *)(*result)->host = (int64_t)inputs[0]->length;
-        return SNUG_OK;
+        return sn_bind_number(tracer, output, (int64_t)inputs[0]->length);
     }
-    if (node->op == &sn_sequence_at_op) {
+    sn_slot *result = NULL;
+    if (node->op == &sn_concat_from_sequence_op) {
+        SN_TRY(join(tracer, node, inputs[0], &result));
+    } else if (node->op == &sn_sequence_at_op) {
         size_t at = 0;
-        SN_TRY(find_position(inputs[1], inputs[0]->length, inputs[0]->length, &at));
-        *result = inputs[0]->list->items[at];
-        return SNUG_OK;
+        SN_TRY(find_position(tracer, inputs[1], inputs[0]->length, inputs[0]->length, &at));
+        result = inputs[0]->list->items[at];
+    } else {
+        sn_slot sequence = {0};
+        SN_TRY(make_sequence(tracer, node, inputs, &sequence));
+        SN_TRY(sn_add_slot(tracer, &sequence, &result));
     }
-    sn_slot sequence = {0};
-    SN_TRY(make_sequence(tracer, node, inputs, &sequence));
-    return sn_add_slot(tracer, &sequence, result);
+    return sn_bind_value(tracer, output, result);
 }

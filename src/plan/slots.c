@@ -1,92 +1,149 @@
 /* Making slots and buffers, and drafting the steps that move values between them. */
 #include "plan/tracer.h"
 
-snug_status sn_add_buffer(sn_tracer *tracer, const sn_buffer *model, sn_buffer **buffer) {
+snug_status sn_add_buffer(sn_tracer *tracer, const char *name, int32_t space, const sn_meta *extent,
+                          sn_buffer **buffer) {
     *buffer = sn_arena_alloc(&tracer->arena, 1, sizeof **buffer);
     if (*buffer == NULL) {
         return sn_fail_host_memory();
     }
     **buffer = (sn_buffer){
-        .name = model->name,
-        .space = model->space,
-        .size = model->size,
-        .offset = model->offset,
-        .carried = model->carried,
+        .name = name,
+        .index = (int32_t)tracer->buffers.count,
+        .space = space,
+        .extent = extent,
         .first_step = INT32_MAX,
         .last_step = -1,
         .writer = -1,
+        .saved = SN_NO_INDEX,
     };
     return sn_vector_push(&tracer->buffers, *buffer);
 }
 
 snug_status sn_add_slot(sn_tracer *tracer, const sn_slot *model, sn_slot **slot) {
-    *slot = sn_arena_copy(&tracer->arena, model, 1, sizeof *model);
-    return *slot != NULL ? SNUG_OK : sn_fail_host_memory();
-}
-
-size_t sn_slot_bytes(const sn_slot *slot) {
-    return (size_t)sn_tensor_count(&slot->tensor) * snug_dtype_size(slot->tensor.dtype);
+    *slot = sn_arena_alloc(&tracer->arena, 1, sizeof *model);
+    if (*slot == NULL) {
+        return sn_fail_host_memory();
+    }
+    **slot = *model;
+    return SNUG_OK;
 }
 
 static snug_status give_scratch(sn_tracer *tracer, sn_slot *slot) {
-    const sn_buffer buffer = {
-        .name = slot->name,
-        .space = SN_SPACE_SCRATCH,
-        .size = sn_slot_bytes(slot),
-    };
-    return sn_add_buffer(tracer, &buffer, &slot->buffer);
+    return sn_add_buffer(tracer, slot->name, SN_SPACE_SCRATCH, slot->meta, &slot->buffer);
 }
 
-snug_status sn_add_scratch(sn_tracer *tracer, const char *name, const sn_tensor *tensor,
+snug_status sn_add_scratch(sn_tracer *tracer, const char *name, const sn_meta *meta,
                            sn_slot **slot) {
-    SN_TRY(sn_add_slot(tracer, &(sn_slot){.tensor = *tensor, .name = name}, slot));
+    SN_TRY(sn_add_slot(tracer, &(sn_slot){.meta = meta, .name = name}, slot));
     return give_scratch(tracer, *slot);
 }
 
-snug_status sn_find_slot(sn_tracer *tracer, const sn_value *value, const sn_operand *packed,
-                         sn_slot **slot) {
-    if (!value->is_constant) {
-        *slot = tracer->slots[value->id];
-        return *slot != NULL ? SNUG_OK
-                             : sn_fail(SNUG_INTERNAL_ERROR, "\"%s\" has no value", value->name);
+static snug_status dense_rule(sn_rule_call *call) {
+    const sn_type type = sn_tensor_type(&call->inputs[0]->tensor);
+    call->outputs[0].tensor = sn_tensor_dense(&type, (sn_layout)call->argument, NULL);
+    return SNUG_OK;
+}
+
+snug_status sn_add_scratch_like(sn_tracer *tracer, const sn_slot *source, sn_layout layout,
+                                sn_slot **slot) {
+    sn_rule_call call = {.rule = dense_rule,
+                         .argument = layout,
+                         .inputs = &source->meta,
+                         .input_count = 1,
+                         .output_count = 1};
+    SN_TRY(sn_derive(tracer->recorder, &call));
+    return sn_add_scratch(tracer, source->name, call.outputs, slot);
+}
+
+snug_status sn_bind_value(sn_tracer *tracer, const sn_value *value, sn_slot *slot) {
+    sn_bound_value *bound = sn_table_get(&tracer->bound, value->id);
+    if (bound != NULL) {
+        bound->slot = slot;
     }
-    sn_slot constant = {.name = value->name, .host = value->data ? value->data->data : NULL};
-    packed = packed != NULL ? packed : tracer->program->originals[value->id];
-    if (packed != NULL) {
-        constant.tensor = packed->tensor;
-        constant.buffer = tracer->weights;
-        constant.offset = packed->offset;
-    } else {
-        constant.tensor = sn_tensor_dense(&value->type, SN_LAYOUT_ROW_MAJOR, NULL);
+    if (bound != NULL || slot == NULL) {
+        return SNUG_OK;
     }
+    bound = sn_arena_alloc(&tracer->arena, 1, sizeof *bound);
+    if (bound == NULL) {
+        return sn_fail_host_memory();
+    }
+    *bound = (sn_bound_value){.value = value, .slot = slot};
+    *(tracer->last_bound != NULL ? &tracer->last_bound->next : &tracer->first_bound) = bound;
+    tracer->last_bound = bound;
+    return sn_table_put(&tracer->bound, value->id, bound);
+}
+
+/* `in_weights` is NULL for a constant that only the host has. */
+static snug_status add_constant(sn_tracer *tracer, const sn_value *value, const sn_meta *meta,
+                                const sn_operand *in_weights, sn_slot **slot) {
+    const sn_slot constant = {
+        .meta = meta,
+        .host = tracer->planner->values[value->id].host,
+        .buffer = in_weights != NULL ? tracer->weights : NULL,
+        .base = in_weights != NULL ? in_weights->offset : 0,
+        .name = value->name,
+    };
     return sn_add_slot(tracer, &constant, slot);
 }
 
-sn_buffer *sn_root_buffer(sn_buffer *buffer, size_t *offset) {
-    for (; buffer->parent != NULL; buffer = buffer->parent) {
-        *offset += buffer->offset;
+snug_status sn_find_slot(sn_tracer *tracer, const sn_value *value, sn_slot **slot) {
+    const sn_planner *planner = tracer->planner;
+    if (value->is_constant) {
+        return add_constant(tracer, value, planner->values[value->id].plain,
+                            planner->program->originals[value->id], slot);
+    }
+    const sn_bound_value *bound = sn_table_get(&tracer->bound, value->id);
+    *slot = bound != NULL ? bound->slot : NULL;
+    return *slot != NULL ? SNUG_OK
+                         : sn_fail(SNUG_INTERNAL_ERROR, "\"%s\" has no value", value->name);
+}
+
+snug_status sn_find_input_slot(sn_tracer *tracer, const sn_node *node, int input, sn_slot **slot) {
+    const sn_planner *planner = tracer->planner;
+    const sn_meta *packed = planner->nodes[node->id].packed[input];
+    if (packed != NULL) {
+        return add_constant(tracer, node->inputs[input], packed,
+                            planner->program->constants[node->id][input], slot);
+    }
+    *slot = NULL;
+    return node->inputs[input] != NULL ? sn_find_slot(tracer, node->inputs[input], slot) : SNUG_OK;
+}
+
+sn_buffer *sn_root_buffer(sn_buffer *buffer) {
+    while (buffer->parent != NULL) {
+        buffer = buffer->parent;
     }
     return buffer;
 }
 
-bool sn_slot_owns_buffer(const sn_slot *slot) {
-    const sn_buffer *buffer = slot->buffer;
-    return buffer != NULL && buffer->space == SN_SPACE_SCRATCH && buffer->parent == NULL &&
-           !buffer->carried && buffer->size == sn_slot_bytes(slot) &&
-           sn_tensor_is_dense(&slot->tensor);
+static snug_status fills_rule(sn_rule_call *call) {
+    const sn_meta *meta = call->inputs[0];
+    call->decision = meta->bytes == call->inputs[1]->bytes && sn_tensor_is_dense(&meta->tensor);
+    return SNUG_OK;
 }
 
-sn_operand sn_slot_operand(const sn_slot *slot) {
-    sn_operand operand = {.tensor = slot->tensor, .space = SN_SPACE_HOST, .offset = slot->offset};
-    if (slot->buffer == NULL) {
-        operand.tensor.data = (void *)slot->host;
-        return operand;
+bool sn_slot_owns_buffer(sn_tracer *tracer, const sn_slot *slot) {
+    const sn_buffer *buffer = slot->buffer;
+    if (buffer == NULL || buffer->space != SN_SPACE_SCRATCH || buffer->parent != NULL ||
+        buffer->carried) {
+        return false;
     }
-    /* Until the end, any buffer may yet move into a port or a concatenation. */
-    size_t bits = slot->offset | SN_PORT_ALIGNMENT;
-    operand.space = slot->buffer->space;
-    operand.alignment = (int32_t)(bits & -bits);
-    return operand;
+    return slot->meta == buffer->extent ||
+           sn_decide(tracer->recorder, fills_rule, 0, slot->meta, buffer->extent);
+}
+
+static snug_status layout_rule(sn_rule_call *call) {
+    call->decision = sn_tensor_has_layout(&call->inputs[0]->tensor, (sn_layout)call->argument);
+    return SNUG_OK;
+}
+
+bool sn_slot_has_layout(sn_tracer *tracer, const sn_slot *slot, sn_layout layout) {
+    return sn_decide(tracer->recorder, layout_rule, layout, slot->meta, NULL);
+}
+
+static snug_status aligned_layout_rule(sn_rule_call *call) {
+    return call->inputs[0]->offset % SN_PORT_ALIGNMENT == 0 ? layout_rule(call) : SNUG_OK;
 }
 
 static void use_in_step(sn_buffer *buffer, int32_t step) {
@@ -101,46 +158,39 @@ void sn_keep_alive(sn_tracer *tracer, sn_buffer *buffer) {
     use_in_step(buffer, (int32_t)tracer->drafts.count);
 }
 
-snug_status sn_draft_step(sn_tracer *tracer, const sn_step *step, sn_slot *const *slots) {
-    size_t count = (size_t)step->input_count + (size_t)step->output_count;
+static sn_template_operand operand_of(const sn_slot *slot) {
+    if (slot == NULL || slot->buffer == NULL) {
+        return (sn_template_operand){slot != NULL ? slot->meta->id : SN_ABSENT_META, SN_NO_INDEX,
+                                     0};
+    }
+    return (sn_template_operand){slot->meta->id, slot->buffer->index, slot->base};
+}
+
+snug_status sn_draft_step(sn_tracer *tracer, const sn_template_step *step, sn_slot *const *slots) {
     int32_t index = (int32_t)tracer->drafts.count;
-    sn_arena *lasting = &tracer->segment->arena;
-    sn_operand *operands = sn_arena_alloc(lasting, count, sizeof *operands);
-    sn_buffer **buffers = sn_arena_alloc(&tracer->arena, count, sizeof(sn_buffer *));
-    if (operands == NULL || buffers == NULL) {
-        return sn_fail_host_memory();
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (slots[i] == NULL) {
-            continue;
+    sn_draft draft = {.step = *step, .first_operand = tracer->operands.count};
+    draft.step.overwritable_input = SN_NO_INDEX;
+    draft.step.twin = index;
+    for (int i = 0; i < step->input_count + step->output_count; i++) {
+        SN_TRY(sn_vector_push(&tracer->operands, operand_of(slots[i])));
+        sn_buffer *buffer = slots[i] != NULL ? slots[i]->buffer : NULL;
+        if (buffer != NULL) {
+            use_in_step(buffer, index);
+            buffer->writer = i < step->input_count ? buffer->writer : index;
         }
-        operands[i] = sn_slot_operand(slots[i]);
-        buffers[i] = slots[i]->buffer;
-        if (buffers[i] == NULL) {
-            operands[i].tensor.data =
-                sn_arena_copy(lasting, slots[i]->host, sn_slot_bytes(slots[i]), 1);
-            SN_TRY(operands[i].tensor.data != NULL ? SNUG_OK : sn_fail_host_memory());
-            continue;
-        }
-        use_in_step(buffers[i], index);
-        buffers[i]->writer = i < (size_t)step->input_count ? buffers[i]->writer : index;
     }
-    sn_draft draft = {.step = *step, .buffers = buffers};
-    draft.step.inputs = operands;
-    draft.step.outputs = operands + step->input_count;
-    draft.step.overwritten_input = -1;
     return sn_vector_push(&tracer->drafts, draft);
 }
 
 snug_status sn_draft_copy(sn_tracer *tracer, sn_slot *to, sn_slot *from) {
-    if (sn_slot_bytes(to) == 0) {
+    if (sn_slot_is_empty(to)) {
         return SNUG_OK;
     }
-    const sn_step step = {
+    const sn_template_step step = {
         .kernel = from->buffer != NULL ? &sn_copy_kernel : &sn_literal_kernel,
+        .name = to->name,
         .input_count = 1,
         .output_count = 1,
-        .state = (void *)to->name,
     };
     return sn_draft_step(tracer, &step, (sn_slot *[]){from, to});
 }
@@ -159,22 +209,18 @@ snug_status sn_need_layout(sn_tracer *tracer, sn_layout layout, sn_slot **slot) 
     SN_TRY(sn_need_on_device(tracer, original));
     sn_slot **link = slot;
     for (; *link != NULL; link = &(*link)->copy) {
-        if (layout == SN_LAYOUT_ANY || (sn_tensor_has_layout(&(*link)->tensor, layout) &&
-                                        (*link)->offset % SN_PORT_ALIGNMENT == 0)) {
+        if (layout == SN_LAYOUT_ANY ||
+            sn_decide(tracer->recorder, aligned_layout_rule, layout, (*link)->meta, NULL)) {
             *slot = *link;
             return SNUG_OK;
         }
     }
-    const sn_type type = sn_tensor_type(&original->tensor);
-    const sn_tensor dense = sn_tensor_dense(&type, layout, NULL);
-    SN_TRY(sn_add_scratch(tracer, original->name, &dense, link));
+    SN_TRY(sn_add_scratch_like(tracer, original, layout, link));
     *slot = *link;
     return sn_draft_copy(tracer, *slot, original);
 }
 
-snug_status sn_expose(sn_tracer *tracer, sn_slot *slot, sn_plan_tensor *region) {
-    size_t offset = 0;
-    sn_root_buffer(slot->buffer, &offset)->exposed = true;
-    *region = (sn_plan_tensor){.type = sn_tensor_type(&slot->tensor), .size = sn_slot_bytes(slot)};
-    return sn_vector_push(&tracer->exposures, (sn_exposure){region, slot});
+snug_status sn_expose(sn_tracer *tracer, sn_slot *slot) {
+    sn_root_buffer(slot->buffer)->exposed = true;
+    return sn_vector_push(&tracer->tensors, operand_of(slot));
 }

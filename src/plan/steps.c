@@ -1,7 +1,7 @@
 /* Launching steps, and the three kernels that every device has. */
 #include "ops/elements.h"
 #include "ops/evaluate.h"
-#include "plan/tracer.h"
+#include "plan/template.h"
 
 /* A call with more tensors than this, which only a long concatenation has, takes heap memory. */
 #define STACK_TENSORS 16
@@ -91,6 +91,37 @@ static const sn_kernel_class literal_class = {.name = "literal", .launch = launc
 const sn_kernel sn_reference_kernel = {.kind = &reference_class};
 const sn_kernel sn_copy_kernel = {.kind = &copy_class};
 const sn_kernel sn_literal_kernel = {.kind = &literal_class};
+
+static bool has_private_input(const sn_program *program, const sn_node *node) {
+    const sn_kernel *kernel = program->kernels[node->id];
+    for (int i = 0; kernel != NULL && i < SN_MIN(node->input_count, SN_PACKED_INPUTS); i++) {
+        if (kernel->packing[i].is_private && node->inputs[i] && node->inputs[i]->is_constant) {
+            return true;
+        }
+    }
+    return false;
+}
+
+snug_status sn_plan_kernel(const sn_program *program, sn_step *step, sn_arena *arena) {
+    const sn_kernel_class *kind = step->kernel->kind;
+    if (kind->step_state_size > 0) {
+        step->state = sn_arena_alloc(arena, 1, kind->step_state_size);
+        SN_TRY(step->state != NULL ? SNUG_OK : sn_fail_host_memory());
+    }
+    snug_status status = kind->plan != NULL ? kind->plan(step) : SNUG_OK;
+    if (status != SNUG_UNSUPPORTED || has_private_input(program, step->node)) {
+        return status;
+    }
+    if (kind->release_step != NULL) {
+        kind->release_step(step);
+    }
+    step->kernel = &sn_reference_kernel;
+    step->overwritten_input = -1;
+    step->workspace_size = 0;
+    step->variant = NULL;
+    step->state = NULL;
+    return plan_reference(step);
+}
 
 snug_status sn_step_launch(const sn_step *step, const sn_frame *frame) {
     SN_TRY_IN(step->kernel->kind->launch(step, frame), "%s node \"%s\"", sn_step_op_name(step),

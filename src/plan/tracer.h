@@ -1,26 +1,28 @@
-/* The planner's working state while it makes one segment.
+/* The tracer walks the graph at one request's sizes, and drafts a template of one segment.
  *
  * A slot says where a value is: in a buffer on the device, in host memory, or both. Views share
- * a buffer. Steps are drafted against buffers, which get their addresses only at the end, so a
- * buffer can still move into the caller's output, or inside another buffer, after the step that
- * writes it has been drafted. */
+ * a buffer. Steps are drafted against buffers, which have no addresses yet, so a buffer can still
+ * move into the caller's output, or inside another buffer, after the step that writes it has been
+ * drafted. Sizes are metas, about which the tracer may only ask through the tape (tape.h). */
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/template.h"
 
 typedef struct sn_buffer {
     const char *name;
+    int32_t index; /* among the tracer's buffers */
     int32_t space;
-    size_t size;
-    size_t offset;            /* within its parent, or else its space */
+    const sn_meta *extent;    /* has its size, and its offset if it is carried */
     struct sn_buffer *parent; /* the buffer that it lies inside, or NULL */
+    const sn_meta *window;    /* has its offset in the parent */
     int32_t first_step;
     int32_t last_step; /* -1 until something uses it */
     int32_t writer;    /* the step that fills it, or -1 */
     int32_t references;
-    bool exposed;            /* one of the plan's regions lies in it, so it stays in its space */
-    bool carried;            /* an earlier segment placed it */
-    struct sn_buffer *saved; /* its twin in the state handed to the next segment */
+    int32_t saved;    /* its index among the buffers of the next segment, or SN_NO_INDEX */
+    bool exposed;     /* it holds one of the plan's tensors, so it stays in its space */
+    bool carried;     /* an earlier segment placed it */
+    bool in_sequence; /* a sequence keeps it, and would keep any parent too */
 } sn_buffer;
 
 typedef struct sn_slot sn_slot;
@@ -33,102 +35,91 @@ typedef struct sn_slot_list {
 } sn_slot_list;
 
 struct sn_slot {
-    sn_tensor tensor;
-    sn_buffer *buffer; /* NULL if it is not on the device */
-    size_t offset;     /* of its first element, in bytes */
-    const void *host;  /* row-major elements, or NULL */
+    const sn_meta *meta;
+    const sn_meta *host; /* NULL unless its elements are on the host */
+    sn_buffer *buffer;   /* NULL unless they are on the device */
+    size_t base;         /* added to the meta's offset: where a constant lies in the weights */
     const char *name;
     struct sn_slot *copy; /* the same value in another layout */
-    bool to_read;
-    size_t read_at;     /* where its bytes will be among the plan's reads */
-    sn_slot_list *list; /* for a sequence, which has no tensor, and this many of these */
+    size_t read_number;   /* its place among the plan's reads, from 1; or 0 */
+    sn_slot_list *list;   /* for a sequence, which has no tensor, and `length` of these */
     size_t length;
 };
 
+/* A value and its slot. Those of one segment form a list, in the order in which it met them. */
+typedef struct sn_bound_value {
+    const sn_value *value;
+    sn_slot *slot;
+    struct sn_bound_value *next;
+} sn_bound_value;
+
 typedef struct sn_draft {
-    sn_step step;        /* its inputs and outputs are one array, inputs first */
-    sn_buffer **buffers; /* one per operand; NULL if it is absent or on the host */
-    sn_buffer *workspace;
+    sn_template_step step;
+    size_t first_operand;
 } sn_draft;
 
-/* A graph being walked. Every cursor but the first is inside a body of a node. */
-typedef struct sn_graph_cursor {
-    const sn_graph *graph;
-    const sn_node *next;
-    const sn_node *owner;
-    int64_t iteration; /* of a loop, which has at most `trips` */
-    int64_t trips;
-} sn_graph_cursor;
-
-/* A slot that is to appear as one of the plan's regions. */
-typedef struct sn_exposure {
-    sn_plan_tensor *region;
-    const sn_slot *slot;
-} sn_exposure;
-
-typedef struct sn_saved_slot {
-    uint32_t value;
-    sn_slot slot;
-} sn_saved_slot;
-
-/* A plan, with what it owns and what the next segment starts from. */
-typedef struct sn_segment {
-    sn_plan plan;
-    sn_arena arena;
-    size_t planned_steps; /* those whose kernels may hold state */
-    const sn_program *program;
-    const int64_t *sizes; /* the symbolic dimensions' values */
-    const bool *staged_outputs;
-    const sn_graph_cursor *cursors;
-    size_t cursor_count;
-    const sn_saved_slot *saved;
-    size_t saved_count;
-    size_t saved_buffer_count;
-    uint64_t iterations; /* of all loops so far in the request */
-} sn_segment;
-
 typedef struct sn_tracer {
-    const sn_program *program;
-    sn_segment *segment;
-    sn_arena arena;  /* gone when the plan is made */
-    sn_slot **slots; /* by value id */
+    const sn_planner *planner;
+    sn_recorder *recorder;
+    sn_arena arena; /* gone when the template is made */
+    sn_table bound; /* by value id */
+    sn_bound_value *first_bound;
+    sn_bound_value *last_bound;
     sn_buffer *weights;
     SN_VECTOR(sn_buffer *) buffers;
     SN_VECTOR(sn_draft) drafts;
+    SN_VECTOR(sn_template_operand) operands; /* of the drafts */
+    SN_VECTOR(sn_template_operand) tensors;  /* the plan's inputs, then its outputs or reads */
     SN_VECTOR(sn_graph_cursor) cursors;
-    SN_VECTOR(sn_exposure) exposures;
-    SN_VECTOR(uint32_t) survivors; /* ids of the values that the next segment needs */
-    size_t restored_bytes;         /* of the arena, before the walk */
+    SN_VECTOR(const sn_meta *) arguments; /* of the rule that is about to be called */
+    uint64_t iterations;                  /* of all loops so far in the request */
+    size_t restored_bytes;                /* what sn_traced_bytes gave before the walk */
 } sn_tracer;
+
+static inline bool sn_slot_is_empty(const sn_slot *slot) {
+    return slot->meta->bytes == 0;
+}
+
+static inline size_t sn_traced_bytes(const sn_tracer *tracer) {
+    return tracer->arena.bytes + tracer->recorder->evaluation->arena.bytes;
+}
 
 /* slots.c: making slots, and drafting the steps that move them. */
 
-SNUG_MUST_CHECK snug_status sn_add_buffer(sn_tracer *tracer, const sn_buffer *model,
-                                          sn_buffer **buffer);
+SNUG_MUST_CHECK snug_status sn_add_buffer(sn_tracer *tracer, const char *name, int32_t space,
+                                          const sn_meta *extent, sn_buffer **buffer);
 
 /* A copy of `model` that belongs to the tracer. */
 SNUG_MUST_CHECK snug_status sn_add_slot(sn_tracer *tracer, const sn_slot *model, sn_slot **slot);
 
 /* A slot with a new scratch buffer for a dense tensor. */
-SNUG_MUST_CHECK snug_status sn_add_scratch(sn_tracer *tracer, const char *name,
-                                           const sn_tensor *tensor, sn_slot **slot);
+SNUG_MUST_CHECK snug_status sn_add_scratch(sn_tracer *tracer, const char *name, const sn_meta *meta,
+                                           sn_slot **slot);
 
-/* The slot of a value, made on demand for a constant. `packed` may say where that lies. */
-SNUG_MUST_CHECK snug_status sn_find_slot(sn_tracer *tracer, const sn_value *value,
-                                         const sn_operand *packed, sn_slot **slot);
+/* The same for the shape of `source` in a layout. */
+SNUG_MUST_CHECK snug_status sn_add_scratch_like(sn_tracer *tracer, const sn_slot *source,
+                                                sn_layout layout, sn_slot **slot);
 
-/* The outermost buffer around `buffer`, adding to *offset the distance from its start. */
-sn_buffer *sn_root_buffer(sn_buffer *buffer, size_t *offset);
+/* With NULL, forgets the value. */
+SNUG_MUST_CHECK snug_status sn_bind_value(sn_tracer *tracer, const sn_value *value, sn_slot *slot);
 
-size_t sn_slot_bytes(const sn_slot *slot);
+/* The slot of a value, made on demand for a constant. */
+SNUG_MUST_CHECK snug_status sn_find_slot(sn_tracer *tracer, const sn_value *value, sn_slot **slot);
+
+/* The same for a node's input, which its kernel may have packed. NULL if it is omitted. */
+SNUG_MUST_CHECK snug_status sn_find_input_slot(sn_tracer *tracer, const sn_node *node, int input,
+                                               sn_slot **slot);
+
+/* The outermost buffer around `buffer`. */
+sn_buffer *sn_root_buffer(sn_buffer *buffer);
 
 /* True if the slot is dense and is all of a buffer of this segment's own. */
-bool sn_slot_owns_buffer(const sn_slot *slot);
+bool sn_slot_owns_buffer(sn_tracer *tracer, const sn_slot *slot);
 
-sn_operand sn_slot_operand(const sn_slot *slot);
+bool sn_slot_has_layout(sn_tracer *tracer, const sn_slot *slot, sn_layout layout);
 
 /* Appends a step. The slots are its inputs, then its outputs; NULL is an absent one. */
-SNUG_MUST_CHECK snug_status sn_draft_step(sn_tracer *tracer, const sn_step *step,
+SNUG_MUST_CHECK snug_status sn_draft_step(sn_tracer *tracer, const sn_template_step *step,
                                           sn_slot *const *slots);
 SNUG_MUST_CHECK snug_status sn_draft_copy(sn_tracer *tracer, sn_slot *to, sn_slot *from);
 
@@ -138,8 +129,8 @@ SNUG_MUST_CHECK snug_status sn_need_on_device(sn_tracer *tracer, sn_slot *slot);
 /* The same, then replaces *slot by a copy unless it has the layout and is aligned. */
 SNUG_MUST_CHECK snug_status sn_need_layout(sn_tracer *tracer, sn_layout layout, sn_slot **slot);
 
-/* Has the region follow the slot's place. */
-SNUG_MUST_CHECK snug_status sn_expose(sn_tracer *tracer, sn_slot *slot, sn_plan_tensor *region);
+/* Makes the slot the next of the plan's tensors. */
+SNUG_MUST_CHECK snug_status sn_expose(sn_tracer *tracer, sn_slot *slot);
 
 /* Keeps a buffer until after the steps drafted so far. */
 void sn_keep_alive(sn_tracer *tracer, sn_buffer *buffer);
@@ -147,12 +138,28 @@ void sn_keep_alive(sn_tracer *tracer, sn_buffer *buffer);
 /* trace.c: walks on until the model ends, with no cursor left, or the device must be read. */
 SNUG_MUST_CHECK snug_status sn_trace(sn_tracer *tracer);
 
-/* A dense slot whose elements the caller writes on the host. */
-SNUG_MUST_CHECK snug_status sn_add_host_slot(sn_tracer *tracer, const char *name,
-                                             const sn_type *type, sn_slot **slot);
+/* host_values.c: shapes, and the values that the planner computes itself. */
+
+/* Sets *shapes to a row-major meta for each of the node's outputs. */
+SNUG_MUST_CHECK snug_status sn_infer_shapes(sn_tracer *tracer, const sn_node *node,
+                                            sn_slot *const *inputs, const sn_meta **shapes);
+
+/* True if the inputs are on the host, and the node is so small that it should be evaluated there.
+ */
+bool sn_suits_host(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
+                   const sn_meta *shapes);
+
+/* Infers, evaluates and binds the node's outputs. */
+SNUG_MUST_CHECK snug_status sn_evaluate_on_host(sn_tracer *tracer, const sn_node *node,
+                                                sn_slot *const *inputs);
+
+/* Binds an int64 scalar on the host. This stops the tape. */
+SNUG_MUST_CHECK snug_status sn_bind_number(sn_tracer *tracer, const sn_value *value,
+                                           int64_t number);
 
 /* The one integer or truth value that a slot holds on the host. `role` names it in a refusal. */
-SNUG_MUST_CHECK snug_status sn_slot_number(const sn_slot *slot, const char *role, int64_t *number);
+SNUG_MUST_CHECK snug_status sn_slot_number(sn_tracer *tracer, const sn_slot *slot, const char *role,
+                                           int64_t *number);
 
 /* flow.c: going into the body of an If or a Loop, and on from the end of the innermost graph.
  * The latter sets *cuts, and does nothing, if the segment has to end first. */
@@ -165,39 +172,48 @@ SNUG_MUST_CHECK snug_status sn_trace_sequence(sn_tracer *tracer, const sn_node *
                                               sn_slot *const *inputs);
 
 /* A sequence of `length` elements that the caller sets, with room for `capacity`. */
-SNUG_MUST_CHECK snug_status sn_make_sequence(sn_arena *arena, size_t length, size_t capacity,
+SNUG_MUST_CHECK snug_status sn_make_sequence(sn_tracer *tracer, size_t length, size_t capacity,
                                              sn_slot *sequence);
 
-/* lower.c: a node that computes on the device, given its inputs' slots and outputs' types. */
+/* lower.c: a node that computes on the device. `slots` has its inputs, and room for its outputs. */
 SNUG_MUST_CHECK snug_status sn_lower_node(sn_tracer *tracer, const sn_node *node, sn_slot **slots,
-                                          const sn_type *types);
+                                          const sn_meta *shapes);
+
+/* Sets the tracer's `arguments` to the metas of the node's inputs, and then `shapes`. */
+SNUG_MUST_CHECK snug_status sn_list_operands(sn_tracer *tracer, const sn_node *node,
+                                             sn_slot *const *inputs, const sn_meta *shapes);
+
+/* views.c: sets *is_done unless the node needs a step of its own. A reshape may draft a copy. */
+SNUG_MUST_CHECK snug_status sn_try_gather_view(sn_tracer *tracer, const sn_node *node,
+                                               sn_slot *const *inputs, const sn_meta *shapes,
+                                               bool *is_done);
+SNUG_MUST_CHECK snug_status sn_lower_reshape(sn_tracer *tracer, const sn_node *node,
+                                             sn_slot *source, const sn_meta *shape);
+SNUG_MUST_CHECK snug_status sn_lower_views(sn_tracer *tracer, const sn_node *node,
+                                           sn_slot *const *inputs, const sn_meta *shapes);
 
 /* in_place.c */
 
-/* Moves a Concat's inputs inside its output and returns true, if all of them can be. */
-bool sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
-                             const sn_slot *output);
+/* Moves a Concat's inputs inside its output and sets *is_done, if all of them can be. */
+SNUG_MUST_CHECK snug_status sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node,
+                                                    sn_slot *const *inputs, const sn_slot *output,
+                                                    bool *is_done);
 
 /* Has `part` lie in `place`, a window of a new buffer, if that needs no copy. */
-bool sn_move_into_place(sn_slot *part, const sn_slot *place);
+bool sn_move_into_place(sn_tracer *tracer, sn_slot *part, const sn_slot *place);
 
-/* The input whose buffer a step's output may take over, or -1. */
-int sn_overwritable_input(const sn_draft *draft, int32_t step);
-void sn_merge_buffers(sn_buffer *inner, sn_buffer *outer, size_t offset);
+/* Once all steps are drafted: finds the inputs whose buffers their outputs may take over. */
+SNUG_MUST_CHECK snug_status sn_find_overwritable_inputs(sn_tracer *tracer);
 
 /* cut.c: ending a segment early, and going on from there. */
-SNUG_MUST_CHECK snug_status sn_request_reads(sn_tracer *tracer);
-SNUG_MUST_CHECK snug_status sn_save_state(sn_tracer *tracer);
-SNUG_MUST_CHECK snug_status sn_restore_state(sn_tracer *tracer, const sn_segment *previous,
-                                             const void *reads);
+SNUG_MUST_CHECK snug_status sn_cut(sn_tracer *tracer, sn_digest staging, sn_template *template);
+SNUG_MUST_CHECK snug_status sn_resume(sn_tracer *tracer, const sn_saved_state *saved);
 
-/* finish.c: plans the kernels, places the buffers, and turns the drafts into the plan's steps. */
-SNUG_MUST_CHECK snug_status sn_finish_steps(sn_tracer *tracer, sn_effort effort);
+/* template.c: moves the drafts, the buffers and the tape into the template. */
+SNUG_MUST_CHECK snug_status sn_finish_template(sn_tracer *tracer, sn_template *template);
 
-/* cost.c: the estimated seconds that a planned step takes on the device. */
-double sn_step_cost(const sn_step *step, const sn_device *device);
-
-/* steps.c: the kernels that every device has. */
-extern const sn_kernel sn_reference_kernel;
-extern const sn_kernel sn_copy_kernel;
-extern const sn_kernel sn_literal_kernel; /* its input is on the host */
+/* segment.c: traces a first segment, or with `saved` a later one. `staged` has a flag for each
+ * input and then each output, and `staging` is their digest. */
+SNUG_MUST_CHECK snug_status sn_trace_segment(sn_evaluation *evaluation, const bool *staged,
+                                             sn_digest staging, const sn_saved_state *saved,
+                                             sn_template *template);

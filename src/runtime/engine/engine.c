@@ -33,6 +33,7 @@ void snug_engine_release(snug_engine *engine) {
     sn_background_withdraw(runtime, engine);
     sn_weights_release(engine->pool, engine->weights);
     sn_plan_cache_clear(engine);
+    sn_planner_release(engine->planner);
     if (engine->program != NULL) {
         sn_program_release(engine->program);
     }

@@ -26,6 +26,7 @@ struct snug_engine {
     pthread_mutex_t building;
     atomic_bool built; /* until then, `building` guards the next three */
     sn_program *program;
+    sn_planner *planner;
     sn_residency *weights;
     bool was_cached;
     snug_engine_options options; /* the profiles are in the arena, and share the ports' names */

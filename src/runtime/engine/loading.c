@@ -81,11 +81,14 @@ static snug_status assemble(snug_engine *engine, sn_progress *progress) {
     SN_TRY(sn_budget_relieve(engine->pool, status) ? sn_build_program(&build) : status);
     sn_program *program = build.program;
     status = engine->options.deferred ? SNUG_OK : describe(engine, program->model);
+    sn_planner *planner = NULL;
+    status = status == SNUG_OK ? sn_planner_create(program, &planner) : status;
     if (status == SNUG_OK) {
         status =
             sn_weights_create(engine->pool, program->image, program->image_size, &engine->weights);
     }
     if (status != SNUG_OK) {
+        sn_planner_release(planner);
         sn_program_release(program);
         return status;
     }
@@ -96,6 +99,7 @@ static snug_status assemble(snug_engine *engine, sn_progress *progress) {
         }
     }
     engine->program = program;
+    engine->planner = planner;
     engine->was_cached = build.was_cached;
     return SNUG_OK;
 }

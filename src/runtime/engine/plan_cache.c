@@ -1,7 +1,6 @@
 /* Builds, finds and evicts plans. Planning happens outside the cache's lock. */
 #include <string.h>
 
-#include "ops/elementwise/pointwise.h"
 #include "runtime/engine/engine.h"
 
 #define MAX_ENTRIES 256
@@ -37,40 +36,6 @@ bool *sn_key_staging(const snug_engine *engine, const sn_key *key) {
     return (bool *)(key->bytes + staging_offset(engine));
 }
 
-static bool has_integers(const sn_operand *operands, int count) {
-    for (int i = 0; i < count; i++) {
-        if (operands[i].space != SN_SPACE_HOST && sn_dtype_is_integer(operands[i].tensor.dtype)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool formula_has_integers(const sn_node *node) {
-    sn_formula formula;
-    if (node == NULL || node->op->emit == NULL || sn_node_formula(node, &formula) != SNUG_OK) {
-        return false;
-    }
-    for (int i = 0; i < formula.count; i++) {
-        if (sn_dtype_is_integer(formula.instructions[i].dtype)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Every sn_fault is about an integer: an index or a divisor. */
-static bool may_fault(const sn_plan *plan) {
-    for (size_t i = 0; i < plan->step_count; i++) {
-        const sn_step *step = &plan->steps[i];
-        if (has_integers(step->inputs, step->input_count) ||
-            has_integers(step->outputs, step->output_count) || formula_has_integers(step->node)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static sn_plan_version *retain_version(sn_plan_version *version) {
     if (version != NULL) {
         atomic_fetch_add(&version->references, 1);
@@ -99,7 +64,7 @@ static snug_status make_plan(const snug_engine *engine, const sn_plan_entry *ent
                           .staged_inputs = staging,
                           .staged_outputs = staging + engine->input_count,
                           .effort = effort};
-    return sn_plan_first(engine->program, &request, plan);
+    return sn_plan_first(engine->planner, &request, plan);
 }
 
 static snug_status make_version(snug_engine *engine, const sn_plan_entry *entry, sn_effort effort,
@@ -116,7 +81,7 @@ static snug_status make_version(snug_engine *engine, const sn_plan_entry *entry,
     version->id = atomic_fetch_add(&engine->plans.built, 1) + 1;
     version->plan = plan;
     version->effort = effort;
-    version->may_fault = may_fault(plan);
+    version->may_fault = plan->can_fault;
     *result = version;
     return SNUG_OK;
 }
