@@ -99,6 +99,42 @@ static void live_blocks_never_overlap(void **state) {
     assert_true(improved[0] > 50 && improved[1] > 50);
 }
 
+static void placing_in_time_is_sound_and_reuses_memory(void **state) {
+    (void)state;
+    size_t extents = 0;
+    size_t bounds = 0;
+    for (uint64_t seed = 1; seed <= 600; seed++) {
+        const problem posed = random_problem(seed, seed % 2 * (1 + seed % 5));
+        problem placed = posed;
+        assert_ok(sn_place_in_time(placed.blocks, placed.count));
+        expect_sound(&placed, &posed, seed);
+        size_t live = 0;
+        assert_ok(sn_blocks_live(placed.blocks, placed.count, &live));
+        extents += extent(&placed);
+        bounds += live;
+    }
+    assert_in_range(extents, bounds, bounds + bounds / 2);
+}
+
+/* Comparing every two of these blocks would take hours. */
+static void very_many_blocks_may_be_alive_at_once(void **state) {
+    (void)state;
+    const int32_t count = 200000;
+    sn_block *blocks = sn_alloc(2 * (size_t)count, sizeof *blocks);
+    assert_non_null(blocks);
+    for (int32_t i = 0; i < count; i++) {
+        blocks[i] = (sn_block){.size = ALIGNMENT, .first = i, .last = count};
+        blocks[count + i] =
+            (sn_block){.size = ALIGNMENT, .first = count + 1, .last = count + 1 + i};
+    }
+    assert_ok(sn_place_quickly(blocks, 2 * (size_t)count));
+    assert_ok(sn_blocks_check(blocks, 2 * (size_t)count));
+    assert_int_equal(sn_blocks_extent(blocks, 2 * (size_t)count), (size_t)count * ALIGNMENT);
+    blocks[count / 2].offset = blocks[7].offset;
+    assert_fails(sn_blocks_check(blocks, 2 * (size_t)count), SNUG_INTERNAL_ERROR, "overlap");
+    sn_free(blocks);
+}
+
 static void results_repeat(void **state) {
     (void)state;
     for (uint64_t seed = 1; seed <= 50; seed++) {
@@ -161,6 +197,8 @@ static void live_bytes_count_both_ends_of_a_life(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(live_blocks_never_overlap),
+        cmocka_unit_test(placing_in_time_is_sound_and_reuses_memory),
+        cmocka_unit_test(very_many_blocks_may_be_alive_at_once),
         cmocka_unit_test(results_repeat),
         cmocka_unit_test(the_search_solves_jigsaws_and_stops_at_the_bound),
         cmocka_unit_test(the_checker_agrees_with_comparing_every_pair),

@@ -414,3 +414,24 @@ def test_random_loops(runtime, seed):
     requests = [{"n": trips(n), "x": random(size)} for n, size in [(4, 70), (1, 5), (3, 9)]]
     model = make_model(nodes, requests[0], "y z size", constants, dynamic=True)
     check_model(runtime, model, *requests)
+
+
+@pytest.mark.parametrize(
+    "emit",
+    [
+        [node("Gather", "t zero", "row")],
+        [node("Slice", "t start end", "row")],
+        [node("Transpose", "t", "u"), node("Gather", "u zero", "row")],
+    ],
+    ids=["gather", "slice", "column"],
+)
+def test_a_loop_that_emits_a_view_keeps_only_the_view(runtime, emit):
+    nodes = [keep_going(), node("Softmax", "s", "t"), *emit]
+    inputs = {"n": trips(40), "x": random(256, 256)}
+    constants = {"zero": np.int64(0), "start": ints(1), "end": ints(3)}
+    looped = loop(["n", "", "x"], "y rows", nodes, "s", "again t row")
+    model = make_model([looped], inputs, "y rows", constants, dynamic=True)
+    check_model(runtime, model, inputs)
+    engine = load(runtime, model)
+    engine.run(inputs)
+    assert engine.stats().peak_scratch < 5 * inputs["x"].nbytes
