@@ -371,7 +371,9 @@ const char *sn_onnx_op_name(size_t index) {
 }
 
 static bool is_internal_attribute(const sn_node *node, const char *name) {
-    bool has_epilogue = sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose");
+    bool has_epilogue = sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose") ||
+                        sn_node_is(node, "GroupNormalization") ||
+                        sn_node_is(node, "InstanceNormalization");
     return strcmp(name, "flatten_from_axis") == 0 || strcmp(name, "result_dtype") == 0 ||
            strcmp(name, "margin_value") == 0 ||
            (has_epilogue && strncmp(name, "activation", strlen("activation")) == 0);

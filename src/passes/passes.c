@@ -23,6 +23,7 @@ static const pass pipeline[] = {
     {.name = "fold again", .run = sn_fold_constants},
     {.name = "simplify again", .run = sn_simplify},
     {.name = "fuse patterns", .run = sn_fuse_patterns, .fuses = true},
+    {.name = "merge pattern views", .run = sn_merge_views, .fuses = true},
     {.name = "fuse layers", .run = sn_fuse_layers, .fuses = true},
     {.name = "fold new views", .run = sn_fold_constants, .fuses = true},
     {.name = "simplify new views", .run = sn_simplify, .fuses = true},

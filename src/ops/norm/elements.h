@@ -1,6 +1,7 @@
 /* Reference kernels of the norm operators. */
 #pragma once
 
+#include "ops/elementwise/activation.h"
 #include "ops/reduce/row_reduction.h"
 
 typedef enum sn_norm_kind {
@@ -86,6 +87,7 @@ typedef struct {
     sn_tensor tensors[SN_NORM_TENSORS];
     const sn_statistics *statistics;
     sn_norm_kind kind;
+    sn_activation activation;
 } sn_normalize_args;
 
 SN_ELEMENT double sn_load_real_at(const sn_tensor *tensor, const int64_t *coordinates) {
@@ -118,7 +120,7 @@ SN_ELEMENT void sn_normalize_element(const sn_normalize_args *args, int64_t inde
     if (args->tensors[SN_NORM_BIAS].dtype != SNUG_DTYPE_NONE) {
         value += sn_load_real_at(&args->tensors[SN_NORM_BIAS], at);
     }
-    sn_store_real(output, sn_locate(output, at), value);
+    sn_store_real(output, sn_locate(output, at), sn_activate(args->activation, value));
 }
 
 typedef struct {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "ops/elements.h"
+#include "ops/elementwise/pointwise.h"
 #include "ops/norm/rows.h"
 #include "ops/registry.h"
 #include "ops/rules.h"
@@ -204,10 +205,10 @@ const sn_op *const sn_norm_ops[] = {
     &batch_normalization,
     &layer_normalization,
     &local_response_normalization,
-    ROW_NORM("GroupNormalization", "epsilon:f num_groups:i stash_type:i", 3, group_shapes,
-             .precision = SN_PRECISION_NORM, .layout = SN_PREFERS_OUTPUT_LAYOUT,
+    ROW_NORM("GroupNormalization", "epsilon:f num_groups:i stash_type:i " SN_ACTIVATION_ATTRIBUTES,
+             3, group_shapes, .precision = SN_PRECISION_NORM, .layout = SN_PREFERS_OUTPUT_LAYOUT,
              .rows = sn_rows_per_sample),
-    ROW_NORM("InstanceNormalization", "epsilon:f", 3, channel_shapes,
+    ROW_NORM("InstanceNormalization", "epsilon:f " SN_ACTIVATION_ATTRIBUTES, 3, channel_shapes,
              .precision = SN_PRECISION_NORM, .layout = SN_PREFERS_OUTPUT_LAYOUT,
              .rows = sn_rows_per_sample),
     ROW_NORM("LpNormalization", "axis:i p:i", 1, lp_shapes, .precision = SN_PRECISION_UNIT,

@@ -2,6 +2,7 @@
 #include "ops/norm/rows.h"
 
 #include "ops/elements.h"
+#include "ops/elementwise/pointwise.h"
 #include "ops/expect.h"
 #include "ops/norm/norm.h"
 
@@ -177,7 +178,8 @@ static snug_status measure_rows(const sn_call *call, const norm_operands *operan
 snug_status sn_norm_run(const sn_call *call) {
     norm_operands operands;
     SN_TRY(gather_operands(call, &operands));
-    sn_normalize_args args = {.kind = operands.variant->kind};
+    sn_normalize_args args = {.kind = operands.variant->kind,
+                              .activation = sn_node_activation(call->node)};
     SN_TRY(measure_rows(call, &operands, &args.statistics));
 
     int64_t count = sn_tensor_count(&call->outputs[0]);

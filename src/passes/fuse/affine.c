@@ -1,5 +1,6 @@
 /* Folds a scale and a shift per channel into the weights and the bias of the layer before them:
- * BatchNormalization, and arithmetic with a constant. Views may lie between. */
+ * BatchNormalization, and arithmetic with a constant. Views may lie between. A group or instance
+ * norm counts as a layer here: its scale and bias are its inputs 1 and 2 as well. */
 #include <math.h>
 
 #include "ops/conv/epilogue.h"
@@ -171,8 +172,8 @@ static bool find_layer(folding *fold) {
     const sn_type *output = &fold->layer->outputs[0]->type;
     const sn_value *bias = sn_node_input(fold->layer, SN_BIAS_INPUT);
     fold->channels = output->dims[sn_node_is(fold->layer, "Linear") ? output->rank - 1 : 1];
-    return sn_type_known(&fold->layer->inputs[1]->type) && (bias == NULL || bias->is_constant) &&
-           is_per_channel(fold);
+    return sn_dim_known(fold->channels) && sn_type_known(&fold->layer->inputs[1]->type) &&
+           (bias == NULL || bias->is_constant) && is_per_channel(fold);
 }
 
 snug_status sn_fold_affine(sn_node *node) {

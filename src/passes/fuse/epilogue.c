@@ -9,13 +9,17 @@
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
 
+static bool is_channel_norm(const sn_node *node) {
+    return sn_node_is(node, "GroupNormalization") || sn_node_is(node, "InstanceNormalization");
+}
+
 sn_node *sn_open_layer_behind(const sn_value *value) {
     for (int step = 0;
          step < SN_LONGEST_MATCH && sn_fusable(value) && sn_value_sole_user(value) != NULL;
          step++) {
         sn_node *node = value->producer;
         if (sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose") ||
-            sn_node_is(node, "Linear")) {
+            sn_node_is(node, "Linear") || is_channel_norm(node)) {
             return sn_node_activation(node).code == SN_CODE_NONE ? node : NULL;
         }
         bool is_view = sn_node_is(node, "Transpose") || sn_made_by_reshape(value) != NULL;
@@ -84,7 +88,8 @@ snug_status sn_fuse_residual(sn_node *node) {
     for (int input = 0; sn_node_is(node, "Add") && input < 2; input++) {
         const sn_value *value = node->inputs[input];
         sn_node *layer = sn_open_layer_behind(value);
-        if (layer == NULL || sn_node_input(layer, SN_RESIDUAL_INPUT) != NULL ||
+        if (layer == NULL || is_channel_norm(layer) ||
+            sn_node_input(layer, SN_RESIDUAL_INPUT) != NULL ||
             !fits(node, value, node->inputs[1 - input])) {
             continue;
         }

@@ -33,7 +33,8 @@ static snug_status simplify_positions(sn_node *node, void *user) {
 
 snug_status sn_fuse_patterns(sn_model *model) {
     SN_TRY(SWEEP(model, sn_fuse_clip, sn_fuse_gate, sn_fuse_hard_sigmoid, sn_fuse_layer_norm,
-                 sn_fuse_padding, sn_fuse_shuffle, sn_split_before_transposing));
+                 sn_fuse_group_norm, sn_fuse_padding, sn_fuse_shuffle,
+                 sn_split_before_transposing));
     SN_TRY(SWEEP(model, sn_fuse_attention_operator, sn_fuse_attention));
     SN_TRY(sn_visit_nodes(model, simplify_positions, NULL));
     sn_remove_dead(model);

@@ -1,4 +1,5 @@
-/* LayerNormalization that was written out, over the last axes or over any single one. */
+/* Normalisations that were written out. Over the last axes or any single one, the result is a
+ * LayerNormalization. Over all but the batch and one more axis, it is a GroupNormalization. */
 #include "ops/reduce/reduce.h"
 #include "passes/fuse/build.h"
 #include "passes/fuse/match.h"
@@ -7,6 +8,7 @@
 typedef struct norm {
     sn_value *x;
     unsigned axes;
+    bool per_channel; /* the parameters vary along the channels, not the normalised axes */
     double epsilon;
     sn_value *scale; /* these two may be NULL */
     sn_value *bias;
@@ -92,8 +94,33 @@ static sn_value *beside(const sn_node *node, const sn_value *input) {
     return node->inputs[node->inputs[0] == input];
 }
 
+/* The one axis besides the batch that is not normalised, if at least two are; else 0. */
+static int group_axis(const norm *found) {
+    unsigned kept = ~found->axes & ((1u << found->x->type.rank) - 1);
+    bool fits = (kept & 1) != 0 && __builtin_popcount(kept) == 2 && found->x->type.rank >= 4;
+    return fits ? __builtin_ctz(kept - 1) : 0;
+}
+
+/* 2 if the axis after the groups holds each group's channels, as in [N, G, C / G, H, W] and
+ * [N, H, W, G, C / G]; else 1, with a channel for each group. */
+static int channel_axis_count(const norm *found) {
+    const sn_type *type = &found->x->type;
+    int axis = group_axis(found);
+    bool follows =
+        axis == 1 ? type->rank > 4 && sn_made_by_reshape(found->x) != NULL : axis == type->rank - 2;
+    return follows && sn_dim_known(type->dims[axis + 1]) ? 2 : 1;
+}
+
 static bool is_parameter(const norm *found, const sn_value *value) {
-    return sn_varies_only_along(value, &found->x->type, found->axes);
+    const sn_type *type = &found->x->type;
+    if (!found->per_channel) {
+        return sn_varies_only_along(value, type, found->axes);
+    }
+    /* Its elements must be in the channels' order: one for all, for each group, or for each. */
+    unsigned groups = 1u << group_axis(found);
+    return sn_varies_only_along(value, type, groups) ||
+           (channel_axis_count(found) == 2 && sn_varies_only_along(value, type, 3 * groups) &&
+            (type->dims[group_axis(found)] == 1 || !sn_varies_only_along(value, type, 2 * groups)));
 }
 
 /* 1 / sqrt(variance), perhaps times the scale. */
@@ -200,12 +227,63 @@ static snug_status replace(const norm *found, bool is_trailing) {
     return sn_value_forward(found->result, result);
 }
 
-snug_status sn_fuse_layer_norm(sn_node *node) {
-    norm found = {.result = node->outputs[0]};
-    if (!read_quotient(&found, node) && !read_sum(&found, node)) {
-        return SNUG_OK;
+/* The shape of x with its channels along one axis. */
+static sn_type with_whole_channels(const norm *found) {
+    sn_type shape = found->x->type;
+    int axis = group_axis(found);
+    if (channel_axis_count(found) == 2) {
+        shape.dims[axis] = sn_dim_product(found->x->graph->model->dims, shape.dims + axis, 2);
+        sn_type_drop_axis(&shape, axis + 1);
     }
-    unsigned lowest = found.axes & -found.axes;
-    bool is_trailing = found.axes + lowest == 1u << found.x->type.rank;
-    return is_trailing || found.axes == lowest ? replace(&found, is_trailing) : SNUG_OK;
+    return shape;
+}
+
+static bool is_group_norm(const norm *found) {
+    const sn_type *type = &found->x->type;
+    return group_axis(found) > 0 && type->rank < SN_MAX_RANK &&
+           sn_suits_channel_vector(with_whole_channels(found).dims[group_axis(found)]) &&
+           sn_shape_computable(found->result->producer, type);
+}
+
+static snug_status replace_by_group_norm(const norm *found) {
+    sn_node *last = found->result->producer;
+    const sn_type shape = with_whole_channels(found);
+    int axis = group_axis(found);
+    int64_t order[SN_MAX_RANK];
+    sn_value *inputs[] = {found->x, NULL, NULL};
+    SN_TRY(sn_view_reshaped(last, &shape, &inputs[0]));
+    sn_moving_order(shape.rank, axis, 1, order);
+    SN_TRY(sn_view_transposed(last, order, &inputs[0]));
+    SN_TRY(sn_channel_vector(last->graph, found->scale, 1, shape.dims[axis], &inputs[1]));
+    SN_TRY(sn_channel_vector(last->graph, found->bias, 0, shape.dims[axis], &inputs[2]));
+
+    sn_node *fused = NULL;
+    SN_TRY(sn_insert_node(last, "GroupNormalization", inputs, 3, &fused));
+    SN_TRY(sn_node_set_int(fused, "num_groups", found->x->type.dims[axis]));
+    SN_TRY(sn_node_set_float(fused, "epsilon", (float)found->epsilon));
+    SN_TRY(sn_node_infer(fused));
+    sn_value *result = fused->outputs[0];
+    sn_moving_order(shape.rank, 1, axis, order);
+    SN_TRY(sn_view_transposed(last, order, &result));
+    SN_TRY(sn_view_reshaped(last, &found->x->type, &result));
+    return sn_value_forward(found->result, result);
+}
+
+static bool read_norm(norm *found, const sn_node *node) {
+    return read_quotient(found, node) || read_sum(found, node);
+}
+
+snug_status sn_fuse_layer_norm(sn_node *node) {
+    norm layer = {.result = node->outputs[0]};
+    norm groups = {.result = node->outputs[0], .per_channel = true};
+    bool is_layer_norm = read_norm(&layer, node);
+    bool has_layer_parameters = is_layer_norm && (layer.scale != NULL || layer.bias != NULL);
+    unsigned lowest = layer.axes & -layer.axes;
+    bool is_trailing = is_layer_norm && layer.axes + lowest == 1u << layer.x->type.rank;
+    if (!(has_layer_parameters && is_trailing) && read_norm(&groups, node) &&
+        is_group_norm(&groups)) {
+        return replace_by_group_norm(&groups);
+    }
+    return is_trailing || (is_layer_norm && layer.axes == lowest) ? replace(&layer, is_trailing)
+                                                                  : SNUG_OK;
 }

@@ -12,6 +12,15 @@ SNUG_MUST_CHECK snug_status sn_fuse_hard_sigmoid(sn_node *node);
 /* layer_norm.c */
 SNUG_MUST_CHECK snug_status sn_fuse_layer_norm(sn_node *node);
 
+/* group_norm.c */
+SNUG_MUST_CHECK snug_status sn_fuse_group_norm(sn_node *node);
+
+/* A constant with an element for each channel, among which the parameter's elements are shared out
+ * in order. For a parameter that is NULL, each is `fallback`. */
+SNUG_MUST_CHECK snug_status sn_channel_vector(sn_graph *graph, const sn_value *parameter,
+                                              double fallback, int64_t channels, sn_value **vector);
+bool sn_suits_channel_vector(sn_dim channels);
+
 /* attention.c */
 SNUG_MUST_CHECK snug_status sn_fuse_attention(sn_node *node);
 
@@ -63,6 +72,7 @@ SNUG_MUST_CHECK snug_status sn_join_siblings(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_fuse_residual(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_fuse_activation(sn_node *node);
 
-/* The Conv, ConvTranspose or Linear, with no activation yet, whose output reaches `value` through
- * nothing but transposes and reshapes, with a single use at each stage; or NULL. */
+/* The Conv, ConvTranspose, Linear, or group or instance norm, with no activation yet, whose output
+ * reaches `value` through nothing but transposes and reshapes, with a single use at each stage; or
+ * NULL. */
 sn_node *sn_open_layer_behind(const sn_value *value);

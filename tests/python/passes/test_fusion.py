@@ -217,6 +217,77 @@ def test_other_statistics_are_no_layer_norm(net, compiled, axes, variance_axes):
     assert "LayerNormalization" not in compiled(y)
 
 
+def standardized(net, x, axes):
+    centred = net.add("Sub", x, net.add("ReduceMean", x, ints(*axes)))
+    variance = net.add("ReduceMean", net.add("Mul", centred, centred), ints(*axes))
+    return net.add("Div", centred, chain(net, variance, ("Add", 1e-5), ("Sqrt",)))
+
+
+def in_groups(net, x, shape, normalize):
+    return net.add("Reshape", normalize(net.add("Reshape", x, shape)), net.add("Shape", x))
+
+
+def split_axis(net, x, axis):
+    before, after = net.add("Shape", x, end=axis), net.add("Shape", x, start=axis + 1)
+    return net.add("Concat", before, ints(2, 4), after, axis=0)
+
+
+def group_norm_of_keras(net, x):
+    def normalize(y):
+        return chain(net, standardized(net, y, (1, 2, 4)), ("Mul", net.noise(2, 4)))
+
+    x = net.add("Transpose", x, perm=[0, 2, 3, 1])
+    y = in_groups(net, x, split_axis(net, x, 3), normalize)
+    return net.add("Transpose", y, perm=[0, 3, 1, 2])
+
+
+def instance_norm_of_tensorflow(net, x):
+    x = net.add("Transpose", x, perm=[0, 2, 3, 1])
+    mean = net.add("ReduceMean", x, ints(1, 2))
+    variance = chain(net, x, ("Sub", mean), ("Pow", 2), ("ReduceMean", ints(1, 2)))
+    factor = chain(net, variance, ("Add", 1e-3), ("Sqrt",), ("Reciprocal",), ("Mul", net.noise(8)))
+    offset = net.add("Sub", net.noise(8), net.add("Mul", mean, factor))
+    return net.add(
+        "Transpose", net.add("Add", net.add("Mul", x, factor), offset), perm=[0, 3, 1, 2]
+    )
+
+
+CHANNEL_NORMS = {
+    "operator": lambda net, x: net.add(
+        "GroupNormalization", x, net.noise(8), net.noise(8), num_groups=2
+    ),
+    "pytorch": lambda net, x: in_groups(
+        net,
+        x,
+        ints(0, 2, -1),
+        lambda y: net.add("InstanceNormalization", y, net.noise(2), net.noise(2)),
+    ),
+    "rows": lambda net, x: in_groups(net, x, ints(0, 2, -1), lambda y: standardized(net, y, [2])),
+    "five_axes": lambda net, x: in_groups(
+        net, x, split_axis(net, x, 1), lambda y: standardized(net, y, (2, 3, 4))
+    ),
+    "keras": group_norm_of_keras,
+    "instance": lambda net, x: standardized(net, x, (2, 3)),
+    "instance_of_tensorflow": instance_norm_of_tensorflow,
+}
+
+
+@table("norm", CHANNEL_NORMS)
+def test_a_group_norm_takes_its_scale_and_activation(net, compiled, norm):
+    x = norm(net, conv(net, net.input("n", 4, "h", "w")))
+    x = chain(net, x, ("Mul", net.noise(8, 1, 1)), ("Add", net.noise(8, 1, 1)))
+    y = conv(net, ACTIVATIONS["silu"](net, x), inputs=8)
+    assert compiled(y) == {"Conv": 2, "GroupNormalization": 1}
+
+
+def test_groups_that_cut_through_channels_stay_as_written(net, compiled):
+    def normalize(y):
+        return net.add("InstanceNormalization", y, net.noise(3), net.noise(3))
+
+    y = in_groups(net, net.input("n", 4, "h", 6), ints(0, 3, -1), normalize)
+    assert compiled(y) == {"InstanceNormalization": 1}
+
+
 # ---- Attention ----
 
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backend/cpu/kernels.h"
+#include "ops/elementwise/pointwise.h"
 #include "ops/norm/norm.h"
 
 static bool accepts(const sn_device *device, const sn_node *node) {
@@ -35,6 +36,7 @@ static void normalize_groups(const void *context, int64_t begin, int64_t end, in
     const float *bias = sn_input_address(job->frame, job->step, 2);
     float *output = sn_address(job->frame, &job->step->outputs[0]);
     int64_t pixels = sn_dims_product(shape->dims + 2, shape->rank - 2);
+    const sn_activation activation = sn_node_activation(job->step->node);
     for (int64_t group = begin; group < end; group++) {
         int64_t start = group * norm->length;
         sn_moments moments = routines->moments(input + start, norm->length, true);
@@ -43,6 +45,9 @@ static void normalize_groups(const void *context, int64_t begin, int64_t end, in
             int64_t channel = at / pixels % shape->dims[1];
             routines->normalize(output + at, input + at, pixels, moments.mean,
                                 factor * scale[channel], bias[channel], NULL, NULL);
+            if (activation.code != SN_CODE_NONE) {
+                routines->activate(&activation, output + at, pixels);
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 
 #include "backend/cuda/common/operands.h"
 #include "backend/cuda/reduce/rows.h"
+#include "ops/elementwise/pointwise.h"
 #include "ops/norm/norm.h"
 
 static bool group_accepts(const sn_device *device, const sn_node *node) {
@@ -36,6 +37,7 @@ static bool group_describe(const sn_step *step, const sn_frame *frame,
         .groups = (int)(norm.outer / input.dims[0]),
         .parts = sn_cuda_row_parts(step, planes, count / planes),
         .epsilon = norm.epsilon,
+        .activation = sn_node_activation(step->node),
     };
     return sn_cuda_find_parameter(step, frame, 1, job->channels, &job->scale) &&
            sn_cuda_find_parameter(step, frame, 2, job->channels, &job->bias);

@@ -3,6 +3,7 @@
  *
  * The workspace has planes of images x channels floats: the means, the factors, then a mean and a
  * spread for each part. */
+#include "backend/cuda/common/activation.cuh"
 #include "backend/cuda/common/block_reduce.cuh"
 #include "backend/cuda/norm/group_norm.h"
 
@@ -116,6 +117,7 @@ __global__ void __launch_bounds__(block_threads)
         values[element] =
             (values[element] - mean[element]) * factor[element] * scale[element] + bias[element];
     }
+    activate<T>(values, job.activation);
     store(static_cast<T *>(job.output) + int64_t(thread_item()) * N, values);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cuda/norm/norm.h"
+#include "ops/elementwise/scalar.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,6 +21,7 @@ typedef struct sn_cuda_group_norm_job {
     sn_cuda_parameter scale;
     sn_cuda_parameter bias;
     float epsilon;
+    sn_activation activation;
     float *workspace; /* 2 x (parts + 1) x images x channels */
 } sn_cuda_group_norm_job;
 
