@@ -28,7 +28,24 @@ FLEET = ANY_SIZE + FIXED_SIZE + SEGMENTERS + DETECTORS
 
 # Not of the fleet: the speed benchmark's one text model.
 BERT = "bert_base"
-MODELS = [*FLEET, BERT]
+
+# Nor are these, of zoo.py: each one's usual height and width, and those for which they are fixed.
+ZOO = {
+    "yolo_s": (640, 640),
+    "unet": (1024, 1024),
+    "esrgan": (256, 256),
+    "latent_decoder": (64, 64),
+    "hrnet_w32": (384, 288),
+    "segformer_b2": (512, 512),
+    "depth_anything_s": (518, 518),
+    "rt_detr_r50": (640, 640),
+    "dinov2_b": (518, 518),
+    "clip_l14": (224, 224),
+    "sam_b": (1024, 1024),
+    "swin_b": (384, 384),
+}
+FIXED_SIZE_ZOO = "depth_anything_s rt_detr_r50 dinov2_b clip_l14 sam_b swin_b".split()
+MODELS = [*FLEET, BERT, *ZOO]
 
 # Detectors scale pictures up, and a narrow one stays cheap.
 BLIND_SHAPE = (1, 3, 64, 640)
@@ -37,6 +54,8 @@ BLIND_SHAPE = (1, 3, 64, 640)
 def usual_shape(name: str) -> Shape:
     if name == BERT:
         return (1, 128)
+    if name in ZOO:
+        return (1, 3, *ZOO[name])
     if name in DETECTORS:
         return (1, 3, 480, 640)
     return (1, 3, 512, 512) if name in SEGMENTERS else (1, 3, 224, 224)
@@ -55,6 +74,8 @@ def checked_shapes(name: str) -> list[Shape]:
     """The shapes at which answers are compared: the usual one, batch 3 and odd sizes."""
     if name == BERT:
         return [usual_shape(name), (3, 37), (2, 130)]
+    if name in ZOO:
+        return [usual_shape(name)] + ([] if name in FIXED_SIZE_ZOO else [(3, 3, 64, 96)])
     if name in FIXED_SIZE:
         return [usual_shape(name), (3, 3, 224, 224), (2, 3, 224, 224)]
     if name in DETECTORS:

@@ -26,7 +26,8 @@ def interface(name: str, model: Any) -> tuple[dict[str, Any], Axes, dict[str, Ax
         with torch.no_grad():
             outputs = {key: {0: "detections"} for key in model(image[:1])[0]}
         return {"image": image[:1]}, {2: "height", 3: "width"}, outputs
-    axes = {0: "batch"} if name in cases.FIXED_SIZE else {0: "batch", 2: "height", 3: "width"}
+    is_fixed = name in cases.FIXED_SIZE + cases.FIXED_SIZE_ZOO
+    axes = {0: "batch"} if is_fixed else {0: "batch", 2: "height", 3: "width"}
     return {"image": image}, axes, {"logits": axes if name in cases.SEGMENTERS else {0: "batch"}}
 
 

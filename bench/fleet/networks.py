@@ -9,7 +9,8 @@ from typing import Any
 import torch
 import torchvision
 
-from bench.fleet.cases import BERT, DETECTORS, SEGMENTERS
+from bench.fleet import zoo
+from bench.fleet.cases import BERT, DETECTORS, SEGMENTERS, ZOO
 
 
 class Bert(torch.nn.Module):  # type: ignore[misc]
@@ -29,6 +30,8 @@ def skeleton(name: str) -> Any:
     """The model with its library's own initial weights."""
     if name == BERT:
         return Bert().eval()
+    if name in ZOO:
+        return zoo.BUILDERS[name]().eval()
     options: dict[str, object] = {}
     if name in SEGMENTERS + DETECTORS:
         options["weights_backbone"] = None
@@ -62,7 +65,7 @@ def build(name: str) -> Any:
     torch.manual_seed(0)
     model = skeleton(name)
     for key, parameter in model.named_parameters():
-        if key.endswith("layer_scale"):
+        if key.endswith(("layer_scale", "gamma")):
             parameter.data.fill_(0.1)
         elif not parameter.data.any():
             parameter.data.normal_(0, 0.02)
@@ -76,8 +79,9 @@ def build(name: str) -> Any:
         norm.momentum = 1.0
         norm.train()
     if norms:
+        count = 2 if name in DETECTORS or name in ZOO else 8
         with torch.no_grad():
-            model(calibration_pictures(2 if name in DETECTORS else 8, 224, 224))
+            model(calibration_pictures(count, *ZOO.get(name, (224, 224))))
         for norm in norms:
             norm.running_var.clamp_(min=0.1 * norm.running_var.mean().item())
     model.eval()
