@@ -46,6 +46,7 @@ typedef enum snug_status {
     SNUG_BUFFER_TOO_SMALL = 9,
     SNUG_INTERNAL_ERROR = 10,
     SNUG_CANCELLED = 11,
+    SNUG_DEADLINE_EXCEEDED = 12,
 } snug_status;
 
 /* The cause of this thread's latest failure: one line, valid until its next call into Snug. */
@@ -140,7 +141,7 @@ typedef struct snug_runtime_options {
     uint64_t cache_limit; /* bytes; the least recently used files go beyond it; default: 16 GiB */
     /* Told of what went wrong without failing a call, such as a cache folder that is full, a GPU
      * that "auto" cannot use, or a missing library that makes Snug slower. It is called on the
-     * thread that creates the runtime, loads or builds, and the message is one line. */
+     * thread that creates the runtime, loads, builds or runs, and the message is one line. */
     void (*warn)(void *user, const char *message);
     void *warn_user;
 } snug_runtime_options;
@@ -186,7 +187,9 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_health(snug_runtime *runtime);
 SNUG_API void snug_runtime_trim(snug_runtime *runtime);
 
 /* Device memory for callers' own tensors, counted against the budget. The memory is ready for
- * work on `stream`, and is reused only after the work that `stream` holds when it is freed. */
+ * work on `stream`, and is reused only after the work that `stream` holds when it is freed.
+ * A stream that is being captured cannot allocate, and what it frees stays until the runtime goes.
+ */
 SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_allocate(snug_runtime *runtime, size_t bytes,
                                                            snug_stream stream, void **memory);
 SNUG_API void snug_runtime_free(snug_runtime *runtime, void *memory, snug_stream stream);
@@ -451,7 +454,8 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_engine_tune(snug_engine *engine,
  * memory or to a trim or an eviction, resumes only after more runs. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_wait_tuned(snug_engine *engine);
 
-/* Gives the weights' device memory back once no request uses it. The next request restores it. */
+/* Gives the weights' device memory back once no request uses it. The next request restores it.
+ * Fails while a context that was captured into the caller's CUDA graph holds them. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_evict(snug_engine *engine);
 
 typedef struct snug_engine_stats {
@@ -459,7 +463,7 @@ typedef struct snug_engine_stats {
     uint64_t runs;
     uint64_t failures;
     uint64_t plans_built;
-    uint64_t replays;      /* runs that used a captured graph */
+    uint64_t replays;      /* runs that used a CUDA graph */
     uint64_t evictions;    /* times the weights left the device */
     uint64_t splits;       /* runs whose batch was split to fit the budget */
     uint64_t memory_waits; /* runs that waited for other requests' memory */
@@ -557,12 +561,46 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_scratch(snug_context *cont
 /* The need of the request as now bound, staging included. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_memory(snug_context *context, snug_need *need);
 
+/* A small request does not wait out a large one. Snug estimates each request's cost, and lets one
+ * that is much cheaper overtake: in the wait for a lane or memory, and on a GPU. The large ones
+ * still get about half of the time or more. A higher priority goes first whatever the costs, and
+ * can starve a lower one. The default is 0. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_priority(snug_context *context,
+                                                               int32_t priority);
+
+/* Each later run, enqueue or submit fails with SNUG_DEADLINE_EXCEEDED if, this long after the
+ * call, it is still waiting (for a thread, another thread's build, a lane, memory or weights) or
+ * has a segment left to launch. What has been launched runs to its end. 0, the default, is none. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_timeout(snug_context *context,
+                                                              double seconds);
+
+/* From any thread. The request in progress, if there is one, stops with SNUG_CANCELLED where a
+ * timeout would stop it. True if it had launched nothing, and so will never write its outputs. */
+SNUG_API bool snug_context_cancel(snug_context *context);
+
+/* Asked on the request's thread, about every 20 ms while the request waits there or passes from one
+ * segment to the next. Returning true cancels the request. NULL, the default, asks nothing. */
+typedef bool (*snug_cancel_check)(void *user);
+SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_cancel_check(snug_context *context,
+                                                                   snug_cancel_check check,
+                                                                   void *user);
+
+/* The seconds that the latest request spent in those waits. Ask once it has ended. */
+SNUG_API double snug_context_waited(const snug_context *context);
+
 /* Runs, and returns with the results in place. Device inputs must be complete beforehand. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_run(snug_context *context);
 
 /* Runs after the work on `stream`. Pageable inputs have been read when it returns; device and
  * pinned tensors are read and written in stream order. It waits for the device only where a size
- * depends on data, or to fill an output in pageable host memory. */
+ * depends on data, or to fill an output in pageable host memory. Like a run, it may first wait for
+ * a lane or for room in the budget, and so for earlier requests to end.
+ *
+ * If the caller is capturing `stream` into a CUDA graph, the context needs scratch of its own,
+ * every tensor bound to device or pinned memory, and a model whose sizes do not depend on data.
+ * Otherwise the call fails with SNUG_UNSUPPORTED before it touches the stream. The weights then
+ * stay on the device until the context is released, which must be after the graph's last launch has
+ * ended. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_enqueue(snug_context *context,
                                                           snug_stream stream);
 
@@ -571,18 +609,19 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_context_enqueue(snug_context *context,
 typedef void (*snug_completion)(void *user, snug_status status);
 
 /* Returns at once, and has a thread of the runtime's do snug_context_run, output allocator
- * included. Requests start in order of submission. Until the end, the tensors must stay as they
- * are, and the context takes only snug_context_wait, _done, _inputs_consumed and _release, which
- * waits. `completion` may be NULL, and is not called if this call fails. */
+ * included. Requests of equal rank start in order of submission. Until the end, the tensors must
+ * stay as they are, and the context takes only snug_context_wait, _done, _inputs_consumed, _cancel
+ * and _release, which waits. `completion` may be NULL, and is not called if this call fails. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_submit(snug_context *context,
                                                          snug_completion completion, void *user);
 
 /* Waits for the latest enqueue and reports a fault that its kernels found, such as a bad index; or
- * waits for the latest submit, its completion included, and reports how it ended. */
+ * waits for the latest submit, its completion included, and reports how it ended. It does not
+ * wait for launches of the caller's own graph, but reports a fault that they have left. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_wait(snug_context *context);
 
-/* True once the latest enqueue or submit has ended, so that its tensors may be reused. Never waits.
- */
+/* True once the latest enqueue or submit has ended, its completion included, so that its tensors
+ * and the context may be reused. Never waits. */
 SNUG_API bool snug_context_done(snug_context *context);
 
 /* An event tells when the latest enqueue has read its inputs, so that they may be written again.

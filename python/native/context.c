@@ -1,6 +1,8 @@
 /* The calls on a context. Unbound outputs get fresh memory at each run, without the GIL. */
 #include "native.h"
 
+#include <unistd.h>
+
 #define CONTEXT_HANDLE "snugrt.context"
 
 typedef struct session {
@@ -15,7 +17,8 @@ typedef struct session {
     snug_stream stream;
     snug_status allocation_status;
     char *allocation_message;
-    PyObject *submission; /* the arguments of context_submit, until the request has ended */
+    PyObject *interruption; /* what a signal handler raised during the run */
+    PyObject *submission;   /* the arguments of context_submit, until the request has ended */
 
     size_t output_count;
     allocation outputs[];
@@ -65,6 +68,36 @@ static bool allocate_output(void *user, size_t index, size_t bytes, snug_tensor 
     return memory->data != NULL;
 }
 
+/* The exception that is set, as an object. */
+static PyObject *take_exception(void) {
+    PyObject *type = NULL;
+    PyObject *value = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback != NULL) {
+        PyException_SetTraceback(value, traceback);
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value;
+}
+
+/* Lets Python's signal handlers run, which they do only on the main thread, so that Ctrl-C stops a
+ * request that waits or loops. */
+static bool is_interrupted(void *user) {
+    if (gettid() != getpid()) {
+        return false;
+    }
+    session *self = user;
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (PyErr_CheckSignals() != 0) {
+        self->interruption = take_exception();
+    }
+    PyGILState_Release(state);
+    return self->interruption != NULL;
+}
+
 static void free_outputs(session *self) {
     for (size_t i = 0; i < self->output_count; i++) {
         free_allocation(&self->outputs[i]);
@@ -105,6 +138,9 @@ METHOD(context_create) {
     self->runtime = PyCapsule_GetPointer(self->runtime_handle, RUNTIME_HANDLE);
     WITHOUT_GIL(status = snug_context_create(engine, &self->context));
     snug_context_set_output_allocator(self->context, allocate_output, self);
+    if (status == SNUG_OK) {
+        status = snug_context_set_cancel_check(self->context, is_interrupted, self);
+    }
     PyObject *handle = status == SNUG_OK
                            ? handle_object(self, CONTEXT_HANDLE, destroy_session, engine_handle)
                            : raise_status(status);
@@ -156,6 +192,39 @@ METHOD(context_set_profile) {
     return none_or_raise(snug_context_set_profile(self->context, profile));
 }
 
+METHOD(context_set_priority) {
+    session *self = NULL;
+    int priority = 0;
+    if (!PyArg_ParseTuple(arguments, "O&i", to_session, &self, &priority)) {
+        return NULL;
+    }
+    return none_or_raise(snug_context_set_priority(self->context, priority));
+}
+
+METHOD(context_set_timeout) {
+    session *self = NULL;
+    double seconds = 0;
+    if (!PyArg_ParseTuple(arguments, "O&d", to_session, &self, &seconds)) {
+        return NULL;
+    }
+    return none_or_raise(snug_context_set_timeout(self->context, seconds));
+}
+
+/* The one call that is for a context in use. */
+METHOD(context_cancel) {
+    PyObject *handle = NULL;
+    if (!PyArg_ParseTuple(arguments, "O", &handle)) {
+        return NULL;
+    }
+    session *self = PyCapsule_GetPointer(handle, CONTEXT_HANDLE);
+    if (self == NULL) {
+        return NULL;
+    }
+    bool is_in_time;
+    WITHOUT_GIL(is_in_time = snug_context_cancel(self->context));
+    return PyBool_FromLong(is_in_time);
+}
+
 METHOD(context_set_scratch) {
     session *self = NULL;
     void *memory = NULL;
@@ -191,7 +260,12 @@ static PyObject *result_object(const void *source, size_t index) {
     return Py_BuildValue("NN", block, shape_object(&tensor.shape));
 }
 
-static PyObject *raise_run_failure(const session *self, snug_status status) {
+static PyObject *raise_run_failure(session *self, snug_status status) {
+    if (self->interruption != NULL) {
+        PyErr_SetObject((PyObject *)Py_TYPE(self->interruption), self->interruption);
+        Py_CLEAR(self->interruption);
+        return NULL;
+    }
     if (self->allocation_message != NULL) {
         return raise_error(self->allocation_status, "%s", self->allocation_message);
     }
@@ -199,8 +273,9 @@ static PyObject *raise_run_failure(const session *self, snug_status status) {
 }
 
 static PyObject *finish_run(session *self, snug_status status) {
-    PyObject *results = status == SNUG_OK ? tuple_of(self->output_count, self, result_object)
-                                          : raise_run_failure(self, status);
+    PyObject *results = status == SNUG_OK && self->interruption == NULL
+                            ? tuple_of(self->output_count, self, result_object)
+                            : raise_run_failure(self, status);
     if (results == NULL) {
         WITHOUT_GIL(free_outputs(self));
     }
@@ -237,18 +312,6 @@ METHOD(context_run) {
     self->busy = true;
     WITHOUT_GIL(status = execute(self, uses_device));
     return finish_run(self, status);
-}
-
-/* The exception that is set, as an object. */
-static PyObject *take_exception(void) {
-    PyObject *type = NULL;
-    PyObject *value = NULL;
-    PyObject *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return value;
 }
 
 static void complete(void *user, snug_status status) {
@@ -343,7 +406,7 @@ METHOD(context_time_kernels) {
     self->busy = true;
     WITHOUT_GIL(status = snug_context_time_kernels(self->context, &times, &count));
     PyObject *results =
-        status == SNUG_OK ? tuple_of(count, times, time_object) : raise_status(status);
+        status == SNUG_OK ? tuple_of(count, times, time_object) : raise_run_failure(self, status);
     WITHOUT_GIL(free_outputs(self));
     self->busy = false;
     return results;
@@ -354,6 +417,9 @@ PyMethodDef context_methods[] = {
     ENTRY(context_set_input),
     ENTRY(context_set_output),
     ENTRY(context_set_profile),
+    ENTRY(context_set_priority),
+    ENTRY(context_set_timeout),
+    ENTRY(context_cancel),
     ENTRY(context_set_scratch),
     ENTRY(context_memory),
     ENTRY(context_run),

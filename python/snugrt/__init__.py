@@ -6,7 +6,7 @@ Runtime().load("model.onnx").run({"image": array}) gives a dict of the model's o
 from . import _nvidia, backend, onnxruntime
 from ._context import Context
 from ._engine import Engine
-from ._errors import Error, OutOfMemory
+from ._errors import DeadlineExceeded, Error, OutOfMemory
 from ._native import VERSION
 from ._reports import (
     CacheEntry,
@@ -29,6 +29,7 @@ _nvidia.announce_packages()
 __all__ = [
     "CacheEntry",
     "Context",
+    "DeadlineExceeded",
     "Device",
     "DeviceArray",
     "Engine",

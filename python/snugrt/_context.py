@@ -1,17 +1,19 @@
 """A request's bindings, kept from run to run."""
 
-import atexit
 import math
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from . import _dtypes, _native
 from ._errors import Error
+from ._futures import Outputs as Outputs
+from ._futures import Submission
 from ._reports import KernelTime, Need, Port, Shape
 from ._tensors import (
     DLPACK_CPU,
@@ -27,19 +29,8 @@ from ._tensors import (
 
 Location: TypeAlias = Literal["host", "device"] | None
 
-# NumPy arrays, DeviceArrays and the caller's own tensors, by name in the graph's order.
-Outputs: TypeAlias = dict[str, Any]
-
 # A context that is rebound faster than its runs finish waits once it holds this many old tensors.
 _MOST_RETIRED = 64
-
-_submitted: set[Future[Outputs]] = set()
-
-
-@atexit.register
-def _finish_submitted() -> None:
-    """A request that is still running needs the interpreter for its completion."""
-    wait(_submitted.copy())
 
 
 @dataclass(frozen=True)
@@ -97,6 +88,29 @@ class Context:
     def set_profile(self, profile: int | None) -> None:
         """Accepts only shapes within this profile; None accepts those within any."""
         _native.context_set_profile(self._handle, profile_index(profile))
+
+    def set_priority(self, priority: int) -> None:
+        """A higher priority goes first. Among equals, and so by default, smaller requests do."""
+        if not hasattr(priority, "__index__") or not -(2**31) <= priority < 2**31:
+            raise Error(f"the priority is {priority!r}: expected an integer of 32 bits")
+        _native.context_set_priority(self._handle, priority)
+
+    def set_timeout(self, seconds: float | None) -> None:
+        """Has each later run raise DeadlineExceeded if it still waits after this long.
+
+        It covers the waits for a thread, a lane, memory and weights, and is checked between a
+        model's segments. What has been launched runs to its end.
+        """
+        if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
+            raise Error(f"the timeout is {seconds!r}: expected a positive number of seconds")
+        _native.context_set_timeout(self._handle, seconds or 0)
+
+    def cancel(self) -> bool:
+        """From any thread: stops the run in progress where a timeout would, with an Error.
+
+        True if it had launched nothing, and so will never write its outputs.
+        """
+        return _native.context_cancel(self._handle)
 
     def set_scratch(self, buffer: Tensor | None) -> None:
         """Runs in this dense device tensor instead of the runtime's pool; None returns to the pool.
@@ -237,27 +251,27 @@ class Context:
     def _submit(self, location: Location) -> Future[Outputs]:
         """The context is not used again."""
         on_device = self._outputs_on_device(location)
-        future: Future[Outputs] = Future()
-        future.set_running_or_notify_cancel()
+        future = Submission(self.cancel)
 
         def complete(outcome: Any) -> None:
-            try:
-                if isinstance(outcome, BaseException):
-                    raise outcome
-                outputs = self._wrap(outcome, None, on_device)
-            except BaseException as error:
-                future.set_exception(error)
-            else:
-                future.set_result(outputs)
-            _submitted.discard(future)
+            if not isinstance(outcome, BaseException):
+                try:
+                    outcome = self._wrap(outcome, None, on_device)
+                except BaseException as error:
+                    outcome = error
+            future.end(outcome)
 
-        _submitted.add(future)
         try:
             _native.context_submit(self._handle, on_device, complete)
-        except Error:
-            _submitted.discard(future)
+        except Error as error:
+            future.end(error)
             raise
         return future
+
+    def _configure(self, profile: int | None, priority: int, timeout: float | None) -> None:
+        self.set_profile(profile)
+        self.set_priority(priority)
+        self.set_timeout(timeout)
 
     def _execute(self, stream: Stream, location: Location) -> Outputs:
         on_device = self._outputs_on_device(location)

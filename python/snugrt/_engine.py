@@ -95,22 +95,26 @@ class Engine:
         stream: Stream = None,
         profile: int | None = None,
         location: Location = None,
+        priority: int = 0,
+        timeout: float | None = None,
     ) -> Outputs:
         """Runs the model, and gives its outputs by name in the graph's order.
 
         Results go into the tensors of `outputs`. The rest are DeviceArrays if an input is on the
         device, and else NumPy arrays; `location` chooses otherwise. With a `stream` the call only
         enqueues, and holds the tensors until a later `run` or `wait` finds them used.
+        `priority` and `timeout` are as in `Context.set_priority` and `Context.set_timeout`.
         """
         self._check_named(inputs)
         context = self._take_context(len(inputs))
         # A failure drops the context, so nothing that it has bound reaches another request.
         context._bind(inputs, outputs or {}, 0 if stream is None else stream_handle(stream))
-        if profile is not None:
-            context.set_profile(profile)
+        has_settings = profile is not None or priority != 0 or timeout is not None
+        if has_settings:
+            context._configure(profile, priority, timeout)
         results = context._execute(stream, location)
-        if profile is not None:
-            context.set_profile(None)
+        if has_settings:
+            context._configure(None, 0, None)
         if context._in_flight:
             self._in_flight.append(context)
         else:
@@ -125,10 +129,16 @@ class Engine:
         outputs: Mapping[str, Tensor] | None = None,
         profile: int | None = None,
         location: Location = None,
+        priority: int = 0,
+        timeout: float | None = None,
     ) -> Future[Outputs]:
-        """Has a thread of the runtime's do `run`. The tensors must stay as they are until then."""
+        """Has a thread of the runtime's do `run`. The tensors must stay as they are until then.
+
+        The future can be cancelled while the request waits, and between a model's segments.
+        """
         self._check_named(inputs)
-        return self.context(inputs, outputs, profile=profile)._submit(location)
+        context = self.context(inputs, outputs, profile=profile, priority=priority, timeout=timeout)
+        return context._submit(location)
 
     def wait(self) -> None:
         """Waits for the runs that `run` has enqueued, and raises the first fault that they met."""
@@ -146,10 +156,12 @@ class Engine:
         *,
         profile: int | None = None,
         scratch: Tensor | None = None,
+        priority: int = 0,
+        timeout: float | None = None,
     ) -> Context:
         """A new context with these bindings, for running the same tensors many times."""
         context = Context(self._model).bind(inputs, outputs)
-        context.set_profile(profile)
+        context._configure(profile, priority, timeout)
         context.set_scratch(scratch)
         return context
 

@@ -15,6 +15,7 @@ _STATUSES = {
     9: "buffer_too_small",
     10: "internal_error",
     11: "cancelled",
+    12: "deadline_exceeded",
 }
 
 # Its `failure` is what a scratch allocator raised at its latest call on this thread.
@@ -39,12 +40,21 @@ class OutOfMemory(Error, MemoryError):
         super().__init__(message, status)
 
 
+class DeadlineExceeded(Error, TimeoutError):
+    """A request's timeout ran out while it waited, or between two of its segments."""
+
+    def __init__(self, message: str, status: str = "deadline_exceeded") -> None:
+        super().__init__(message, status)
+
+
 def from_status(status: int, message: str) -> BaseException:
     """The exception for a snug_status; the extension calls this."""
     name = _STATUSES[status]
     raised: BaseException | None = vars(progress_state).pop("failure", None)
     if name == "cancelled" and raised is not None:
         return raised
+    if name == "deadline_exceeded":
+        return DeadlineExceeded(message)
     if name != "out_of_memory":
         return Error(message, name)
     error = OutOfMemory(message)

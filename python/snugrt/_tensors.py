@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -195,6 +196,15 @@ def _capsule(tensor: SupportsDLPack, stream: int | None) -> object:
         raise Error(f"cannot be lent through DLPack ({error})") from error
 
 
+def _device_capsule(tensor: SupportsDLPack, ordinal: int, stream: int) -> object:
+    """PyTorch lends only the tensors of its current GPU, so that is changed for the moment."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(tensor, torch.Tensor) and torch.cuda.current_device() != ordinal:
+        with torch.cuda.device(ordinal):
+            return _capsule(tensor, stream)
+    return _capsule(tensor, stream)
+
+
 def source_of(tensor: Any, place: Place, stream: int, writable: bool) -> Source:
     """Prepares a tensor for work on `stream`. An error's message continues the tensor's name."""
     if isinstance(tensor, np.ndarray):
@@ -213,7 +223,7 @@ def source_of(tensor: Any, place: Place, stream: int, writable: bool) -> Source:
     if kind in (DLPACK_CPU, DLPACK_PINNED):
         return _capsule(tensor, None), 0, False
     if kind in (DLPACK_CUDA, DLPACK_MANAGED) and (DLPACK_CUDA, ordinal) == place.dlpack_device:
-        return _capsule(tensor, stream or DLPACK_DEFAULT_STREAM), 0, True
+        return _device_capsule(tensor, ordinal, stream or DLPACK_DEFAULT_STREAM), 0, True
     where = f"cuda:{ordinal}" if kind == DLPACK_CUDA else f"a device of DLPack type {int(kind)}"
     raise Error(f"is on {where}, but the runtime is on {place.device.name}")
 

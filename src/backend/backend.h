@@ -1,4 +1,4 @@
-/* What a back end gives the core: memory, streams, capture, and a table of kernels.
+/* What a back end gives the core: memory, streams, graphs, and a table of kernels.
  *
  * A back end is a module, libsnug_<name>.so, that exports snug_backend_entry. Every call may come
  * from any thread, and leaves that thread's own device state (its CUDA context) as it was. */
@@ -9,8 +9,8 @@
 typedef struct sn_backend sn_backend;
 typedef struct sn_pages sn_pages; /* physical memory with no address of its own */
 typedef struct sn_event sn_event;
-typedef struct sn_replay sn_replay; /* captured launches */
-typedef struct sn_point sn_point;   /* a place in a capture, valid until that ends */
+typedef struct sn_graph_exec sn_graph_exec; /* launches that can be repeated as one: a CUDA graph */
+typedef struct sn_graph_point sn_graph_point; /* a place in a graph, valid until end_graph */
 
 /* A back end's own device struct begins with this. */
 struct sn_device {
@@ -43,6 +43,14 @@ typedef enum sn_place {
     SN_PLACE_OTHER_DEVICE,
 } sn_place;
 
+/* How a stream shares the device with others. */
+typedef enum sn_stream_kind {
+    SN_STREAM_PLAIN,
+    SN_STREAM_URGENT,   /* its work starts before that of other kinds */
+    SN_STREAM_CONFINED, /* its work leaves part of the device free; it takes no graph */
+    SN_STREAM_KIND_COUNT,
+} sn_stream_kind;
+
 struct sn_backend {
     const char *build; /* SNUG_VERSION: the core refuses a module from another release */
 
@@ -54,7 +62,7 @@ struct sn_backend {
     void (*close)(sn_device *device);
 
     /* Addresses are reserved apart from the pages behind them, so that pages can come and go
-     * under captured launches. A mapping covers a whole sn_pages, and its content starts
+     * under a graph. A mapping covers a whole sn_pages, and its content starts
      * undefined. The caller waits for the work that uses a mapping before it unmaps.
      * Exhaustion is SNUG_OUT_OF_MEMORY. */
     snug_status (*reserve)(sn_device *device, size_t size, void **address);
@@ -73,6 +81,13 @@ struct sn_backend {
     snug_status (*create_stream)(sn_device *device, snug_stream *stream);
     void (*destroy_stream)(sn_device *device, snug_stream stream);
     snug_status (*wait_stream)(sn_device *device, snug_stream stream);
+
+    /* NULL where all streams are plain. Gives a plain stream if this device lacks the kind. */
+    snug_status (*create_stream_of_kind)(sn_device *device, sn_stream_kind kind,
+                                         snug_stream *stream);
+
+    /* May be NULL. True if the caller is capturing this stream into a graph of its own. */
+    bool (*is_captured)(sn_device *device, snug_stream stream);
 
     /* An event that was never recorded counts as done. */
     snug_status (*create_event)(sn_device *device, bool timed, sn_event **event);
@@ -96,20 +111,30 @@ struct sn_backend {
     snug_status (*launch_elements)(sn_device *device, snug_stream stream, int element,
                                    const void *arguments, size_t size, int64_t count);
 
-    /* NULL where there is no replay. Between begin and end, launches on a created stream are
-     * recorded and not run; end is called even if one failed. A replay runs on any stream, but
-     * from one thread at a time, and may be destroyed while it is still running. */
-    snug_status (*begin_capture)(sn_device *device, snug_stream stream);
-    snug_status (*end_capture)(sn_device *device, snug_stream stream, sn_replay **replay);
-    snug_status (*replay)(sn_device *device, sn_replay *replay, snug_stream stream);
-    void (*destroy_replay)(sn_device *device, sn_replay *replay);
+    /* May be NULL. Bracket many calls from one thread, such as a plan's launches, so that the
+     * thread's device state is set only once. They do not nest. */
+    void (*begin_calls)(sn_device *device);
+    void (*end_calls)(sn_device *device);
 
-    /* NULL where a replay is one chain. `capture_point` gives the place behind the latest launch.
-     * After `capture_after`, the next launch follows these places and no others. The capture must
+    /* May be NULL. A named span of this thread's calls, for profilers. Ranges nest. */
+    void (*begin_range)(sn_device *device, const char *name);
+    void (*end_range)(sn_device *device);
+
+    /* NULL where there are no graphs. Between begin and end, this thread's launches on the given
+     * stream, a created one, join the graph and do not run; end is called even if one failed. A
+     * graph runs on any stream that is not confined, but from one thread at a time, and may be
+     * destroyed while it is still running. */
+    snug_status (*begin_graph)(sn_device *device, snug_stream stream);
+    snug_status (*end_graph)(sn_device *device, snug_stream stream, sn_graph_exec **graph);
+    snug_status (*launch_graph)(sn_device *device, sn_graph_exec *graph, snug_stream stream);
+    void (*destroy_graph)(sn_device *device, sn_graph_exec *graph);
+
+    /* NULL where a graph is one chain. `graph_point` gives the place behind the latest launch.
+     * After `graph_after`, the next launch follows these places and no others. The graph must
      * end behind all of its launches. */
-    snug_status (*capture_point)(sn_device *device, snug_stream stream, sn_point **point);
-    snug_status (*capture_after)(sn_device *device, snug_stream stream, sn_point **points,
-                                 size_t count);
+    snug_status (*graph_point)(sn_device *device, snug_stream stream, sn_graph_point **point);
+    snug_status (*graph_after)(sn_device *device, snug_stream stream, sn_graph_point **points,
+                               size_t count);
 
     /* Ends with NULL. A node gets the first kernel that accepts it, else its element functions. */
     const sn_kernel_class *const *kernels;
@@ -117,6 +142,30 @@ struct sn_backend {
     /* May be NULL. Called once after all of an engine's kernels are prepared: compile here. */
     snug_status (*finish_kernels)(sn_device *device, sn_kernel *const *kernels, size_t count);
 };
+
+static inline void sn_begin_calls(sn_device *device) {
+    if (device->backend->begin_calls != NULL) {
+        device->backend->begin_calls(device);
+    }
+}
+
+static inline void sn_end_calls(sn_device *device) {
+    if (device->backend->end_calls != NULL) {
+        device->backend->end_calls(device);
+    }
+}
+
+static inline void sn_begin_range(sn_device *device, const char *name) {
+    if (device->backend->begin_range != NULL) {
+        device->backend->begin_range(device, name);
+    }
+}
+
+static inline void sn_end_range(sn_device *device) {
+    if (device->backend->end_range != NULL) {
+        device->backend->end_range(device);
+    }
+}
 
 /* The entry adopts `messages` (base/status.h) and returns its table. */
 typedef const sn_backend *(*sn_backend_entry)(sn_message_source messages);

@@ -52,6 +52,7 @@ struct sn_step {
     int input_count;
     int output_count;
     int overwritten_input; /* the input whose memory output 0 takes over, or -1 */
+    bool calls_library;    /* set by `plan`: its launches cannot join a graph */
     size_t workspace_size;
     size_t workspace_offset; /* in scratch */
     const char *variant;     /* for reports: what `plan` chose; lives as long as the step */

@@ -104,6 +104,7 @@ static snug_status plan_or_share(instance *self, size_t index) {
     if (twin != step && lie_in_like_places(twin, step)) {
         step->kernel = twin->kernel == &sn_reference_kernel ? twin->kernel : step->kernel;
         step->overwritten_input = twin->overwritten_input;
+        step->calls_library = twin->calls_library;
         step->workspace_size = twin->workspace_size;
         step->variant = twin->variant;
         step->state = twin->state;

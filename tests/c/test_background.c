@@ -138,11 +138,25 @@ static void a_deterministic_engine_is_replayed_but_never_tuned(void **state) {
     end_scene(&self);
 }
 
+static void it_evicts_no_other_engine(void **state) {
+    scene self = {.runtime = open_runtime(state, (snug_runtime_options){.budget = 22 * PAGE})};
+    hooks_of(self.runtime)->offer_tuning(device_of(self.runtime), 0);
+    self.model = load_ladder(self.runtime, 16, 1, NULL);
+    ladder other = load_ladder(self.runtime, 4, 2, NULL);
+    self.one = request_create(&self.model, 3, 1);
+    request_run(&self.one, 5);
+    assert_int_equal(counts_of(self.runtime).tunings, TUNABLE_STEPS);
+    assert_int_equal(stats_of(other.engine).evictions, 0);
+    snug_engine_release(other.engine);
+    end_scene(&self);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_TEST_DEVICE(requests_replay_while_their_shape_is_tuned),
         ON_TEST_DEVICE(it_gives_its_lane_to_a_request),
         ON_TEST_DEVICE(it_gives_its_memory_to_a_request),
+        ON_TEST_DEVICE(it_evicts_no_other_engine),
         ON_TEST_DEVICE(a_trim_stops_it),
         ON_TEST_DEVICE(an_eviction_stops_it),
         ON_TEST_DEVICE(unloading_stops_it_and_waits_for_no_other_engine),

@@ -305,16 +305,16 @@ static void each_refusal_of_pages_is_survived(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ON_BOTH_DEVICES(idle_scratch_goes_before_weights),
-        ON_BOTH_DEVICES(the_least_recently_used_weights_leave_and_return),
+        ON_ALL_DEVICES(idle_scratch_goes_before_weights),
+        ON_ALL_DEVICES(the_least_recently_used_weights_leave_and_return),
         ON_BOTH_DEVICES(a_budget_too_small_for_a_model_gives_the_figures),
         ON_BOTH_DEVICES(buffers_count_against_the_budget),
-        ON_BOTH_DEVICES(a_batch_that_cannot_fit_is_split),
+        ON_ALL_DEVICES(a_batch_that_cannot_fit_is_split),
         ON_BOTH_DEVICES(a_split_batch_may_live_on_the_device),
         ON_BOTH_DEVICES(a_size_that_comes_from_data_may_be_refused),
         ON_TEST_DEVICE(a_large_request_waits_and_small_ones_do_not_pass_it),
-        ON_BOTH_DEVICES(requests_that_grow_midway_do_not_deadlock),
-        ON_TEST_DEVICE(weights_never_leave_under_a_request),
+        ON_ALL_DEVICES(requests_that_grow_midway_do_not_deadlock),
+        ON_GPUS(weights_never_leave_under_a_request),
         ON_TEST_DEVICE(a_full_device_takes_the_same_route),
         ON_TEST_DEVICE(idle_weights_make_way_for_the_drivers_own_needs),
         ON_TEST_DEVICE(each_refusal_of_pages_is_survived),

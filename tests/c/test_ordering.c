@@ -172,9 +172,9 @@ static void staged_inputs_are_consumed_before_the_run_ends(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ON_TEST_DEVICE(a_copy_enqueued_next_needs_no_synchronisation),
-        ON_BOTH_DEVICES(a_small_buffer_learns_the_size_and_the_bound_is_enough),
-        ON_TEST_DEVICE(inputs_may_be_overwritten_once_they_are_consumed),
+        ON_GPUS(a_copy_enqueued_next_needs_no_synchronisation),
+        ON_ALL_DEVICES(a_small_buffer_learns_the_size_and_the_bound_is_enough),
+        ON_GPUS(inputs_may_be_overwritten_once_they_are_consumed),
         ON_TEST_DEVICE(staged_inputs_are_consumed_before_the_run_ends),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -213,7 +213,7 @@ static void scratch_in_host_memory_is_refused(void **state) {
     snug_runtime *runtime = open_runtime(state, (snug_runtime_options){0});
     ladder model = load_ladder(runtime, 2, 1, NULL);
     request one = request_create(&model, 1, 1);
-    _Alignas(SNUG_SCRATCH_ALIGNMENT) static char host[PAGE];
+    _Alignas(SNUG_SCRATCH_ALIGNMENT) static char host[TEST_PAGE];
     assert_fails(snug_context_set_scratch(one.context, host, sizeof host), SNUG_INVALID_ARGUMENT,
                  "is in host memory");
     request_run(&one, 1);

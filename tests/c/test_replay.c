@@ -1,4 +1,6 @@
 /* Warm requests: replays, tuning, and weights that return behind a running request. */
+#include <string.h>
+
 #include "runtime/engine/runtime.h"
 #include "support/rig.h"
 
@@ -254,24 +256,62 @@ static void kernels_can_be_timed_apart(void **state) {
     end_scene(&self);
 }
 
+static void a_librarys_kernels_are_launched_outside_graphs(void **state) {
+    scene self = set_scene(state, 0, 0, (snug_engine_options){0});
+    hooks_of(self.runtime)->tune_to_library(device_of(self.runtime));
+    request_run(&self.one, WARM);
+    sn_test_counts run = count_run(&self);
+    assert_true(run.launches > 0);
+    end_scene(&self);
+}
+
+static void count_warning(void *count, const char *message) {
+    assert_non_null(strstr(message, "cannot build a CUDA graph"));
+    ++*(int *)count;
+}
+
+static void a_graph_that_cannot_be_built_is_warned_of_once(void **state) {
+    int count = 0;
+    snug_runtime *runtime =
+        open_runtime(state, (snug_runtime_options){.warn = count_warning, .warn_user = &count});
+    hooks_of(runtime)->fail_captures(device_of(runtime), true);
+    ladder model = load_ladder(runtime, 2, 1, NULL);
+    for (int turn = 0; turn < 4 * WARM; turn++) {
+        run_ladder(&model, 1 + turn % 2);
+    }
+    assert_int_equal(count, 1);
+    snug_engine_release(model.engine);
+    close_runtime(runtime);
+}
+
+static void profilers_get_a_range_for_the_request_and_each_layer(void **state) {
+    scene self = set_scene(state, 0, 0, (snug_engine_options){0});
+    request_run(&self.one, 1);
+    assert_int_equal(counts_of(self.runtime).ranges, 1 + 9);
+    end_scene(&self);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ON_TEST_DEVICE(a_warm_run_is_one_replay_and_one_wait),
+        ON_GPUS(a_warm_run_is_one_replay_and_one_wait),
         ON_TEST_DEVICE(every_run_executes_once),
-        ON_TEST_DEVICE(tensors_that_move_cost_one_more_capture),
-        ON_TEST_DEVICE(scratch_that_moves_is_not_replayed_at_its_old_place),
-        ON_TEST_DEVICE(replays_stay_valid_as_pages_come_and_go),
+        ON_GPUS(tensors_that_move_cost_one_more_capture),
+        ON_GPUS(scratch_that_moves_is_not_replayed_at_its_old_place),
+        ON_GPUS(replays_stay_valid_as_pages_come_and_go),
         ON_TEST_DEVICE(a_request_starts_before_its_weights_are_back),
-        ON_TEST_DEVICE(a_failed_capture_only_costs_speed),
-        ON_TEST_DEVICE(replay_can_be_turned_off),
+        ON_GPUS(a_failed_capture_only_costs_speed),
+        ON_GPUS(replay_can_be_turned_off),
         ON_TEST_DEVICE(replays_keep_within_the_budget_and_give_way),
         ON_TEST_DEVICE(tuning_never_touches_the_callers_tensors),
         ON_TEST_DEVICE(tuning_ahead_spares_the_requests),
         ON_TEST_DEVICE(tuning_grows_rarer_as_shapes_multiply),
-        ON_TEST_DEVICE(passing_shapes_do_not_flush_out_a_tuned_plan),
+        ON_GPUS(passing_shapes_do_not_flush_out_a_tuned_plan),
         ON_TEST_DEVICE(a_tuned_plan_that_outgrows_the_budget_is_passed_over),
         ON_TEST_DEVICE(scratch_as_large_as_quoted_stays_enough),
         ON_TEST_DEVICE(kernels_can_be_timed_apart),
+        ON_TEST_DEVICE(a_librarys_kernels_are_launched_outside_graphs),
+        ON_TEST_DEVICE(a_graph_that_cannot_be_built_is_warned_of_once),
+        ON_TEST_DEVICE(profilers_get_a_range_for_the_request_and_each_layer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,6 +19,7 @@ typedef struct sn_test_device {
     int pages_until_failure;
     bool captures_fail;
     bool offers_tuning;
+    bool tunes_to_library;
     sn_layout wanted_layout;
     atomic_bool holds_tuning;
     size_t tuned_workspace;
@@ -72,7 +73,7 @@ typedef struct sn_test_work {
     _Alignas(16) char arguments[];
 } sn_test_work;
 
-struct sn_replay {
+struct sn_graph_exec {
     SN_VECTOR(sn_test_work *) work;
 };
 
@@ -85,7 +86,8 @@ struct sn_test_stream {
     sn_test_work *last;
     uint64_t submitted;
     uint64_t finished;
-    sn_replay *capture;
+    sn_graph_exec *capture;
+    sn_stream_kind kind;
     bool held;
     bool closing;
 };

@@ -21,8 +21,11 @@ typedef struct sn_test_counts {
     size_t launches; /* element functions submitted one by one */
     size_t plays;    /* calls of replay */
     size_t executed; /* element functions that have run, replayed ones included */
-    size_t tunings;  /* steps */
-    size_t waits;    /* calls of wait_stream and wait_event */
+    size_t executed_by_kind[SN_STREAM_KIND_COUNT];
+    size_t open_ranges; /* for profilers */
+    size_t ranges;
+    size_t tunings; /* steps */
+    size_t waits;   /* calls of wait_stream and wait_event */
 } sn_test_counts;
 
 typedef struct sn_test_backend {
@@ -44,6 +47,9 @@ typedef struct sn_test_backend {
     /* Engines loaded from now on get a kernel for LogSoftmax whose tuning overwrites its input and
      * output. Once any step has been tuned, new plans ask for this much more workspace. */
     void (*offer_tuning)(sn_device *device, size_t workspace);
+
+    /* Once that kernel has been tuned, it is a library's, which must stay out of graphs. */
+    void (*tune_to_library)(sn_device *device);
 
     /* Engines loaded from now on want the constants of two-input Pointwise nodes in this layout. */
     void (*want_layout)(sn_device *device, sn_layout layout);

@@ -5,6 +5,8 @@
 #include "backend/test/device.h"
 #include "ops/evaluate.h"
 
+static const char library_variant[] = "library";
+
 static bool accepts(const sn_device *device, const sn_node *node) {
     pthread_mutex_lock(&sn_test_lock);
     bool offered = ((const sn_test_device *)device)->offers_tuning;
@@ -20,7 +22,8 @@ static snug_status plan(sn_step *step) {
     pthread_mutex_lock(&sn_test_lock);
     if (device->counts.tunings > 0) {
         step->workspace_size += device->tuned_workspace;
-        step->variant = "tuned";
+        step->variant = device->tunes_to_library ? library_variant : "tuned";
+        step->calls_library = device->tunes_to_library;
     }
     pthread_mutex_unlock(&sn_test_lock);
     return SNUG_OK;
@@ -34,6 +37,12 @@ static snug_status launch_on_frame(const sn_call *call, int element, const void 
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    pthread_mutex_lock(&sn_test_lock);
+    if (step->variant == library_variant &&
+        sn_test_stream_of(frame->device, frame->stream)->capture != NULL) {
+        sn_test_ruin(sn_test_device_of(frame->device), "a library's kernel joined a graph");
+    }
+    pthread_mutex_unlock(&sn_test_lock);
     const sn_tensor inputs[] = {sn_bind(frame, &step->inputs[0]),
                                 sn_bind(frame, &step->inputs[step->input_count - 1])};
     const sn_tensor output = sn_bind(frame, &step->outputs[0]);
@@ -107,6 +116,12 @@ static void offer_tuning(sn_device *device, size_t workspace) {
     pthread_mutex_unlock(&sn_test_lock);
 }
 
+static void tune_to_library(sn_device *device) {
+    pthread_mutex_lock(&sn_test_lock);
+    sn_test_device_of(device)->tunes_to_library = true;
+    pthread_mutex_unlock(&sn_test_lock);
+}
+
 static void hold_tuning(sn_device *device, bool held) {
     sn_test_device_of(device)->holds_tuning = held;
 }
@@ -121,5 +136,6 @@ void sn_test_add_kernels(sn_test_backend *table) {
     table->backend.kernels = kernels;
     table->backend.finish_kernels = finish_kernels;
     table->offer_tuning = offer_tuning;
+    table->tune_to_library = tune_to_library;
     table->hold_tuning = hold_tuning;
 }

@@ -52,6 +52,7 @@ static void finish_first(sn_test_stream *stream) {
         work->regions.items[i]->queued--;
     }
     stream->device->counts.executed += work->is_kernel;
+    stream->device->counts.executed_by_kind[stream->kind] += work->is_kernel;
     stream->first = work->next;
     stream->finished++;
     sn_vector_release(&work->regions);
@@ -89,12 +90,14 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-static snug_status create_stream(sn_device *device, snug_stream *result) {
+static snug_status create_stream_of_kind(sn_device *device, sn_stream_kind kind,
+                                         snug_stream *result) {
     sn_test_stream *stream = sn_alloc(1, sizeof *stream);
     if (stream == NULL) {
         return sn_fail_host_memory();
     }
     stream->device = sn_test_device_of(device);
+    stream->kind = kind;
     pthread_cond_init(&stream->wake, NULL);
     if (pthread_create(&stream->worker, NULL, serve, stream) != 0) {
         pthread_cond_destroy(&stream->wake);
@@ -107,6 +110,18 @@ static snug_status create_stream(sn_device *device, snug_stream *result) {
     pthread_mutex_unlock(&sn_test_lock);
     *result = stream;
     return SNUG_OK;
+}
+
+static snug_status create_stream(sn_device *device, snug_stream *result) {
+    return create_stream_of_kind(device, SN_STREAM_PLAIN, result);
+}
+
+/* A test stands in for the caller by building a graph on a stream of its own. */
+static bool is_captured(sn_device *device, snug_stream handle) {
+    pthread_mutex_lock(&sn_test_lock);
+    bool captured = sn_test_stream_of(device, handle)->capture != NULL;
+    pthread_mutex_unlock(&sn_test_lock);
+    return captured;
 }
 
 static void destroy_stream(sn_device *device, snug_stream handle) {
@@ -239,6 +254,8 @@ static snug_status elapsed(sn_device *device, sn_event *start, sn_event *end,
 
 void sn_test_add_streams(sn_test_backend *table) {
     table->backend.create_stream = create_stream;
+    table->backend.create_stream_of_kind = create_stream_of_kind;
+    table->backend.is_captured = is_captured;
     table->backend.destroy_stream = destroy_stream;
     table->backend.wait_stream = wait_stream;
     table->backend.create_event = create_event;

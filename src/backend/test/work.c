@@ -115,13 +115,13 @@ static snug_status copy_tensor(sn_device *base, snug_stream stream, const sn_ten
                            sn_tensor_count(to));
 }
 
-static snug_status begin_capture(sn_device *device, snug_stream handle) {
+static snug_status begin_graph(sn_device *device, snug_stream handle) {
     sn_test_stream *stream = sn_test_stream_of(device, handle);
     pthread_mutex_lock(&sn_test_lock);
     snug_status status = SNUG_OK;
     if (handle == NULL || stream->capture != NULL) {
         status = sn_test_ruin(stream->device, "a capture began on a stream that cannot take one");
-    } else if ((stream->capture = sn_alloc(1, sizeof(sn_replay))) == NULL) {
+    } else if ((stream->capture = sn_alloc(1, sizeof(sn_graph_exec))) == NULL) {
         status = sn_fail_host_memory();
     } else {
         stream->device->counts.replays++;
@@ -131,42 +131,58 @@ static snug_status begin_capture(sn_device *device, snug_stream handle) {
     return status;
 }
 
-static void destroy_replay(sn_device *device, sn_replay *replay) {
-    for (size_t i = 0; i < replay->work.count; i++) {
-        sn_free(replay->work.items[i]);
+static void destroy_graph(sn_device *device, sn_graph_exec *graph) {
+    for (size_t i = 0; i < graph->work.count; i++) {
+        sn_free(graph->work.items[i]);
     }
-    sn_vector_release(&replay->work);
-    sn_free(replay);
+    sn_vector_release(&graph->work);
+    sn_free(graph);
     pthread_mutex_lock(&sn_test_lock);
     sn_test_device_of(device)->counts.replays--;
     pthread_mutex_unlock(&sn_test_lock);
 }
 
-static snug_status end_capture(sn_device *device, snug_stream handle, sn_replay **result) {
+static snug_status end_graph(sn_device *device, snug_stream handle, sn_graph_exec **result) {
     sn_test_stream *stream = sn_test_stream_of(device, handle);
     pthread_mutex_lock(&sn_test_lock);
-    sn_replay *captured = stream->capture;
+    sn_graph_exec *captured = stream->capture;
     stream->capture = NULL;
     bool fails = stream->device->captures_fail;
     pthread_mutex_unlock(&sn_test_lock);
     if (fails) {
-        destroy_replay(device, captured);
+        destroy_graph(device, captured);
         return sn_fail(SNUG_DEVICE_ERROR, "the capture failed");
     }
     *result = captured;
     return SNUG_OK;
 }
 
-static snug_status replay(sn_device *device, sn_replay *captured, snug_stream stream) {
+static snug_status launch_graph(sn_device *device, sn_graph_exec *captured, snug_stream stream) {
     snug_status status = SNUG_OK;
     pthread_mutex_lock(&sn_test_lock);
     sn_test_device_of(device)->counts.plays++;
+    if (sn_test_stream_of(device, stream)->kind == SN_STREAM_CONFINED) {
+        status = sn_test_ruin(sn_test_device_of(device), "a graph was given to a confined stream");
+    }
     for (size_t i = 0; i < captured->work.count && status == SNUG_OK; i++) {
         const sn_test_work *work = captured->work.items[i];
         status = queue(sn_test_stream_of(device, stream), work, work->arguments);
     }
     pthread_mutex_unlock(&sn_test_lock);
     return status;
+}
+
+static void begin_range(sn_device *device, const char *name) {
+    pthread_mutex_lock(&sn_test_lock);
+    sn_test_device_of(device)->counts.open_ranges++;
+    sn_test_device_of(device)->counts.ranges += name[0] != '\0';
+    pthread_mutex_unlock(&sn_test_lock);
+}
+
+static void end_range(sn_device *device) {
+    pthread_mutex_lock(&sn_test_lock);
+    sn_test_device_of(device)->counts.open_ranges--;
+    pthread_mutex_unlock(&sn_test_lock);
 }
 
 static void fail_captures(sn_device *device, bool fail) {
@@ -179,9 +195,11 @@ void sn_test_add_work(sn_test_backend *table) {
     table->backend.copy = copy;
     table->backend.copy_tensor = copy_tensor;
     table->backend.launch_elements = launch_elements;
-    table->backend.begin_capture = begin_capture;
-    table->backend.end_capture = end_capture;
-    table->backend.replay = replay;
-    table->backend.destroy_replay = destroy_replay;
+    table->backend.begin_graph = begin_graph;
+    table->backend.end_graph = end_graph;
+    table->backend.launch_graph = launch_graph;
+    table->backend.destroy_graph = destroy_graph;
+    table->backend.begin_range = begin_range;
+    table->backend.end_range = end_range;
     table->fail_captures = fail_captures;
 }

@@ -38,6 +38,8 @@ void snug_engine_release(snug_engine *engine) {
         sn_program_release(engine->program);
     }
     sn_source_release(engine->source);
+    sn_map_release(&engine->inputs_by_name, NULL);
+    sn_map_release(&engine->outputs_by_name, NULL);
     sn_arena_release(&engine->arena);
     pthread_mutex_destroy(&engine->plans.lock);
     pthread_mutex_destroy(&engine->building);
@@ -72,7 +74,7 @@ snug_status snug_engine_describe(const snug_engine *engine, snug_engine_info *in
 snug_status snug_engine_dump(const snug_engine *engine, char **text) {
     SN_REQUIRE(engine);
     SN_REQUIRE(text);
-    SN_TRY(sn_ensure_built((snug_engine *)engine, false));
+    SN_TRY(sn_ensure_built((snug_engine *)engine, NULL));
     sn_text dump = {0};
     sn_graph_dump(engine->program->model->main, &dump);
     return sn_text_finish(&dump, text);

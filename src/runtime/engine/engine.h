@@ -31,17 +31,21 @@ struct snug_engine {
     bool was_cached;
     snug_engine_options options; /* the profiles are in the arena, and share the ports' names */
     snug_port *ports;            /* inputs, then outputs */
+    sn_map inputs_by_name;       /* to elements of `ports` */
+    sn_map outputs_by_name;
     size_t input_count;
     size_t port_count;
     sn_arena arena;
     sn_plan_cache plans;
     sn_counters counters;
+    atomic_bool has_graph_warning;
 };
 
 /* ---- loading.c ---- */
 
-/* Builds a deferred engine. One built `for_a_run` leaves all tuning to its requests. */
-SNUG_MUST_CHECK snug_status sn_ensure_built(snug_engine *engine, bool for_a_run);
+/* Builds a deferred engine. A request gives its ticket, which may end its wait for another
+ * thread's build, and then all tuning is left to the requests. Other callers give NULL. */
+SNUG_MUST_CHECK snug_status sn_ensure_built(snug_engine *engine, sn_ticket *ticket);
 
 /* ---- ports.c ---- */
 

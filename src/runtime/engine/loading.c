@@ -1,9 +1,12 @@
 /* Loads engines, and builds them at once or when they are first needed. */
 #include <string.h>
+#include <time.h>
 
 #include "base/extras.h"
 #include "passes/pipeline.h"
 #include "runtime/engine/engine.h"
+
+#define BUILDER_POLL_NANOSECONDS 2000000
 
 static snug_status check_names(const char *const *names, size_t count, const char *field) {
     for (size_t i = 0; i < count; i++) {
@@ -128,12 +131,28 @@ static snug_status build(snug_engine *engine, bool for_a_run) {
     return SNUG_OK;
 }
 
-snug_status sn_ensure_built(snug_engine *engine, bool for_a_run) {
+/* Takes the engine's `building` lock, unless the ticket stops the request first. */
+static snug_status await_builder(snug_engine *engine, sn_ticket *ticket) {
+    if (ticket == NULL) {
+        pthread_mutex_lock(&engine->building);
+        return SNUG_OK;
+    }
+    while (pthread_mutex_trylock(&engine->building) != 0) {
+        int64_t start = sn_now_microseconds();
+        nanosleep(&(struct timespec){.tv_nsec = BUILDER_POLL_NANOSECONDS}, NULL);
+        ticket->waited += sn_now_microseconds() - start;
+        sn_ticket_poll(ticket);
+        SN_TRY(sn_ticket_check(ticket, "while it waited for the engine to be built"));
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_ensure_built(snug_engine *engine, sn_ticket *ticket) {
     if (engine->built) {
         return SNUG_OK;
     }
-    pthread_mutex_lock(&engine->building);
-    snug_status status = engine->built ? SNUG_OK : build(engine, for_a_run);
+    SN_TRY(await_builder(engine, ticket));
+    snug_status status = engine->built ? SNUG_OK : build(engine, ticket != NULL);
     pthread_mutex_unlock(&engine->building);
     if (status != SNUG_OK && sn_source_path(engine->source) != NULL) {
         sn_prefix_message("%s", sn_source_path(engine->source));
@@ -143,7 +162,7 @@ snug_status sn_ensure_built(snug_engine *engine, bool for_a_run) {
 
 snug_status snug_engine_build(snug_engine *engine) {
     SN_REQUIRE(engine);
-    return sn_ensure_built(engine, false);
+    return sn_ensure_built(engine, NULL);
 }
 
 static snug_status start(snug_engine *engine) {

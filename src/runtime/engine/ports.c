@@ -33,6 +33,17 @@ static snug_status describe(snug_engine *engine, const char *name, const sn_valu
     return SNUG_OK;
 }
 
+/* Where a model lists one name twice, the first port keeps it. */
+static snug_status index_names(snug_engine *engine) {
+    for (size_t i = engine->port_count; i-- > 0;) {
+        snug_port *port = &engine->ports[i];
+        sn_map *names =
+            i < engine->input_count ? &engine->inputs_by_name : &engine->outputs_by_name;
+        SN_TRY(sn_map_put(names, port->name, strlen(port->name), port));
+    }
+    return SNUG_OK;
+}
+
 snug_status sn_describe_ports(snug_engine *engine, const sn_model *model) {
     const sn_graph *graph = model->main;
     engine->input_count = graph->inputs.count;
@@ -49,7 +60,7 @@ snug_status sn_describe_ports(snug_engine *engine, const sn_model *model) {
     for (size_t i = 0; i < graph->outputs.count; i++) {
         SN_TRY(describe(engine, graph->output_names.items[i], graph->outputs.items[i], port++));
     }
-    return SNUG_OK;
+    return index_names(engine);
 }
 
 static snug_status write_port(const snug_port *ports, size_t count, const char *kind, size_t index,
@@ -74,13 +85,17 @@ snug_status snug_engine_output(const snug_engine *engine, size_t index, snug_por
                       "output", index, port);
 }
 
-static snug_status find_port(const snug_engine *engine, size_t first, size_t end, const char *kind,
-                             const char *name, size_t *port) {
-    for (*port = first; *port < end && name != NULL; (*port)++) {
-        if (strcmp(engine->ports[*port].name, name) == 0) {
-            return SNUG_OK;
-        }
+static snug_status find_port(const snug_engine *engine, bool is_input, const char *name,
+                             size_t *port) {
+    const sn_map *index = is_input ? &engine->inputs_by_name : &engine->outputs_by_name;
+    const snug_port *found = name != NULL ? sn_map_get(index, name, strlen(name)) : NULL;
+    if (found != NULL) {
+        *port = (size_t)(found - engine->ports);
+        return SNUG_OK;
     }
+    const char *kind = is_input ? "input" : "output";
+    size_t first = is_input ? 0 : engine->input_count;
+    size_t end = is_input ? engine->input_count : engine->port_count;
     sn_text names = {0};
     for (size_t i = first; i < end; i++) {
         sn_text_append(&names, "%s'%s'", i > first ? ", " : "", engine->ports[i].name);
@@ -92,11 +107,11 @@ static snug_status find_port(const snug_engine *engine, size_t first, size_t end
 }
 
 snug_status sn_find_input(const snug_engine *engine, const char *name, size_t *port) {
-    return find_port(engine, 0, engine->input_count, "input", name, port);
+    return find_port(engine, true, name, port);
 }
 
 snug_status sn_find_output(const snug_engine *engine, const char *name, size_t *port) {
-    return find_port(engine, engine->input_count, engine->port_count, "output", name, port);
+    return find_port(engine, false, name, port);
 }
 
 snug_status sn_refuse_input(const snug_port *input, const char *problem) {

@@ -14,7 +14,9 @@ static sn_shape_string text_of(const snug_shape *shape) {
     return sn_shape_text(shape->rank, shape->dims);
 }
 
-static snug_status adopt_range(const snug_engine *engine, snug_profile_range *range) {
+/* `is_named` has a flag for each input that an earlier range of the profile named. */
+static snug_status adopt_range(const snug_engine *engine, snug_profile_range *range,
+                               bool *is_named) {
     size_t index;
     SN_TRY(sn_find_input(engine, range->input, &index));
     const snug_port *input = &engine->ports[index];
@@ -29,6 +31,10 @@ static snug_status adopt_range(const snug_engine *engine, snug_profile_range *ra
                        input->name, text_of(&range->min).chars, text_of(&range->opt).chars,
                        text_of(&range->max).chars);
     }
+    if (is_named[index]) {
+        return sn_fail(SNUG_INVALID_ARGUMENT, "input '%s' is named twice", input->name);
+    }
+    is_named[index] = true;
     return SNUG_OK;
 }
 
@@ -39,17 +45,13 @@ static snug_status adopt_profile(snug_engine *engine, snug_profile *profile) {
     }
     snug_profile_range *ranges =
         sn_arena_copy(&engine->arena, profile->ranges, profile->range_count, sizeof *ranges);
-    if (ranges == NULL) {
+    bool *is_named = sn_arena_alloc(&engine->arena, engine->input_count, sizeof *is_named);
+    if (ranges == NULL || is_named == NULL) {
         return sn_fail_host_memory();
     }
     profile->ranges = ranges;
     for (size_t i = 0; i < profile->range_count; i++) {
-        SN_TRY(adopt_range(engine, &ranges[i]));
-        for (size_t earlier = 0; earlier < i; earlier++) {
-            if (ranges[earlier].input == ranges[i].input) {
-                return sn_fail(SNUG_INVALID_ARGUMENT, "input '%s' is named twice", ranges[i].input);
-            }
-        }
+        SN_TRY(adopt_range(engine, &ranges[i], is_named));
     }
     return SNUG_OK;
 }
@@ -101,10 +103,8 @@ static const snug_profile_range *find_breach(const snug_engine *engine, const sn
                                              const snug_shape *shapes, size_t *input) {
     for (size_t i = 0; i < profile->range_count; i++) {
         const snug_profile_range *range = &profile->ranges[i];
-        for (*input = 0; engine->ports[*input].name != range->input;) {
-            (*input)++;
-        }
-        if (!is_between(&shapes[*input], &range->min, &range->max)) {
+        if (sn_find_input(engine, range->input, input) == SNUG_OK &&
+            !is_between(&shapes[*input], &range->min, &range->max)) {
             return range;
         }
     }

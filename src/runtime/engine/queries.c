@@ -20,40 +20,50 @@ static bool is_fixed(const snug_shape *shape) {
     return fixed;
 }
 
-/* NULL if neither the question nor the model decides it. */
-static const snug_shape *shape_of(const question *asked, const snug_port *input) {
-    for (size_t i = asked->count; i-- > 0;) {
-        if (strcmp(asked->shapes[i].input, input->name) == 0) {
-            return &asked->shapes[i].shape;
-        }
-    }
-    for (size_t i = 0; asked->profile != NULL && i < asked->profile->range_count; i++) {
-        const snug_profile_range *range = &asked->profile->ranges[i];
-        if (range->input == input->name) {
-            return asked->at_optimum ? &range->opt : &range->max;
-        }
-    }
-    return is_fixed(&input->shape) ? &input->shape : NULL;
-}
-
-static snug_status fill_key(const snug_engine *engine, const question *asked, const sn_key *key) {
+/* Gives each input its shape from the question or else the model, or NULL where neither has one. */
+static snug_status gather_shapes(const snug_engine *engine, const question *asked,
+                                 const snug_shape **shapes) {
     if (asked->count > 0 && asked->shapes == NULL) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "count is %zu, but shapes is NULL", asked->count);
     }
-    for (size_t i = 0; i < asked->count; i++) {
-        size_t port;
-        SN_TRY(sn_find_input(engine, asked->shapes[i].input, &port));
+    size_t port;
+    for (port = 0; port < engine->input_count; port++) {
+        shapes[port] = is_fixed(&engine->ports[port].shape) ? &engine->ports[port].shape : NULL;
     }
+    for (size_t i = 0; asked->profile != NULL && i < asked->profile->range_count; i++) {
+        const snug_profile_range *range = &asked->profile->ranges[i];
+        SN_TRY(sn_find_input(engine, range->input, &port));
+        shapes[port] = asked->at_optimum ? &range->opt : &range->max;
+    }
+    for (size_t i = 0; i < asked->count; i++) {
+        SN_TRY(sn_find_input(engine, asked->shapes[i].input, &port));
+        shapes[port] = &asked->shapes[i].shape;
+    }
+    return SNUG_OK;
+}
+
+static snug_status set_shapes(const snug_engine *engine, const snug_shape *const *shapes,
+                              const sn_key *key) {
     for (size_t i = 0; i < engine->input_count; i++) {
-        const snug_shape *shape = shape_of(asked, &engine->ports[i]);
-        if (shape == NULL) {
+        if (shapes[i] == NULL) {
             return sn_refuse_input(&engine->ports[i],
                                    "varies in size: expected a shape or a profile for it");
         }
-        SN_TRY(sn_check_input_shape(&engine->ports[i], shape));
-        sn_key_set_shape(key, i, shape->rank, shape->dims);
+        SN_TRY(sn_check_input_shape(&engine->ports[i], shapes[i]));
+        sn_key_set_shape(key, i, shapes[i]->rank, shapes[i]->dims);
     }
     return sn_check_profiles(engine, sn_key_shapes(key), -1);
+}
+
+static snug_status fill_key(const snug_engine *engine, const question *asked, const sn_key *key) {
+    const snug_shape **shapes = sn_alloc(engine->input_count, sizeof(const snug_shape *));
+    snug_status status =
+        shapes != NULL ? gather_shapes(engine, asked, shapes) : sn_fail_host_memory();
+    if (status == SNUG_OK) {
+        status = set_shapes(engine, shapes, key);
+    }
+    sn_free(shapes);
+    return status;
 }
 
 static snug_status answer(snug_engine *engine, const question *asked, sn_effort effort,
@@ -78,7 +88,7 @@ snug_status sn_write_need(const snug_engine *engine, const sn_plan *plan, size_t
 }
 
 static snug_status measure(snug_engine *engine, const question *asked, snug_need *need) {
-    SN_TRY(sn_ensure_built(engine, false));
+    SN_TRY(sn_ensure_built(engine, NULL));
     sn_plan_ref ref = {0};
     snug_status status = answer(engine, asked, SN_EFFORT_THOROUGH, &ref);
     if (status == SNUG_OK) {
@@ -115,7 +125,7 @@ snug_status snug_engine_memory(snug_engine *engine, snug_need *need) {
     if (engine->options.profile_count == 0) {
         return measure(engine, &(question){0}, need);
     }
-    SN_TRY(sn_ensure_built(engine, false));
+    SN_TRY(sn_ensure_built(engine, NULL));
     snug_need largest = {.weights = engine->weights->image_size, .complete = true};
     for (size_t i = 0; i < engine->options.profile_count; i++) {
         snug_need one = SNUG_INIT(snug_need);
@@ -133,7 +143,7 @@ snug_status snug_engine_output_bound(snug_engine *engine, const snug_named_shape
     SN_REQUIRE(bound);
     snug_port port = SNUG_INIT(snug_port);
     SN_TRY(snug_engine_output(engine, output, &port));
-    SN_TRY(sn_ensure_built(engine, false));
+    SN_TRY(sn_ensure_built(engine, NULL));
     sn_plan_ref ref = {0};
     snug_status status =
         answer(engine, &(question){.shapes = shapes, .count = count}, SN_EFFORT_QUICK, &ref);
@@ -163,17 +173,22 @@ static snug_status tune(snug_engine *engine, const question *asked, sn_patience 
 
 snug_status snug_engine_tune(snug_engine *engine, const snug_named_shape *shapes, size_t count) {
     SN_REQUIRE(engine);
-    SN_TRY(sn_ensure_built(engine, false));
+    SN_TRY(sn_ensure_built(engine, NULL));
     return tune(engine, &(question){.shapes = shapes, .count = count}, SN_WAITS, NULL);
 }
 
-static bool decides_every_input(const snug_engine *engine, const question *asked) {
-    for (size_t i = 0; i < engine->input_count; i++) {
-        if (shape_of(asked, &engine->ports[i]) == NULL) {
-            return false;
-        }
+/* A profile names no input twice, so counting tells. */
+static bool decides_every_input(const snug_engine *engine, const snug_profile *profile) {
+    size_t undecided = 0;
+    size_t port;
+    for (port = 0; port < engine->input_count; port++) {
+        undecided += !is_fixed(&engine->ports[port].shape);
     }
-    return true;
+    for (size_t i = 0; i < profile->range_count; i++) {
+        undecided -= sn_find_input(engine, profile->ranges[i].input, &port) == SNUG_OK &&
+                     !is_fixed(&engine->ports[port].shape);
+    }
+    return undecided == 0;
 }
 
 /* Has the first request at these shapes tune them. */
@@ -196,8 +211,9 @@ snug_status sn_tune_profiles(snug_engine *engine, bool tunes_now, sn_progress *p
     for (size_t i = 0; i < engine->options.profile_count; i++) {
         question asked = {.profile = &profiles[i], .at_optimum = true};
         size_t scratch = SIZE_MAX;
-        snug_status status =
-            decides_every_input(engine, &asked) ? announce(engine, &asked, &scratch) : SNUG_OK;
+        snug_status status = decides_every_input(engine, &profiles[i])
+                                 ? announce(engine, &asked, &scratch)
+                                 : SNUG_OK;
         SN_TRY_IN(status == SNUG_OUT_OF_MEMORY ? SNUG_OK : status, "profile %zu: opt", i);
         if (scratch < least) {
             least = scratch;
@@ -262,7 +278,7 @@ snug_status snug_engine_plan_report(snug_engine *engine, const snug_named_shape 
     SN_REQUIRE(engine);
     SN_REQUIRE(report);
     *report = NULL;
-    SN_TRY(sn_ensure_built(engine, false));
+    SN_TRY(sn_ensure_built(engine, NULL));
     sn_plan_ref ref = {0};
     snug_status status =
         answer(engine, &(question){.shapes = shapes, .count = count}, SN_EFFORT_THOROUGH, &ref);

@@ -30,7 +30,6 @@ static snug_status start(snug_runtime *runtime, const snug_runtime_options *opti
     SN_TRY(sn_cache_open(&runtime->cache, options));
     snug_runtime_options complete = *options;
     complete.cache_dir = runtime->cache.folder;
-    complete.lanes = options->lanes > 0 ? options->lanes : DEFAULT_LANES;
     complete.idle_timeout_ms =
         options->idle_timeout_ms != 0 ? options->idle_timeout_ms : DEFAULT_IDLE_TIMEOUT_MS;
     SN_TRY(sn_open_device(&complete, &runtime->opened));
@@ -53,7 +52,8 @@ snug_status snug_runtime_create(const snug_runtime_options *given, snug_runtime 
     }
     atomic_init(&runtime->references, 1);
     sn_background_open(&runtime->background);
-    sn_workers_open(&runtime->workers);
+    options.lanes = options.lanes > 0 ? options.lanes : DEFAULT_LANES;
+    sn_workers_open(&runtime->workers, (size_t)options.lanes);
     snug_status status = start(runtime, &options);
     if (status != SNUG_OK) {
         snug_runtime_release(runtime);
@@ -160,6 +160,10 @@ snug_status snug_runtime_order(snug_runtime *runtime, snug_stream producer, snug
     sn_device *device = runtime->device;
     if (device->is_host || producer == waiter) {
         return SNUG_OK;
+    }
+    /* A capture cannot depend on an event from outside it. */
+    if (sn_is_captured(device, waiter) && !sn_is_captured(device, producer)) {
+        return sn_wait_stream(device, producer);
     }
     sn_event *event = NULL;
     SN_TRY(device->backend->create_event(device, false, &event));

@@ -27,31 +27,28 @@ static bool has_tunable_step(const sn_plan *plan) {
     return false;
 }
 
-static size_t reach_into(int32_t space, const sn_operand *operands, int count, size_t reach) {
+static void note_reach(const sn_operand *operands, int count, size_t *reaches) {
     for (int i = 0; i < count; i++) {
-        if (operands[i].space == space) {
-            reach = SN_MAX(reach, sn_operand_end(&operands[i]));
+        if (operands[i].space >= SN_SPACE_FIRST_PORT) {
+            size_t *reach = &reaches[operands[i].space - SN_SPACE_FIRST_PORT];
+            *reach = SN_MAX(*reach, sn_operand_end(&operands[i]));
         }
     }
-    return reach;
 }
 
-/* Lays the ports out behind the plan's scratch, in `bases` unless that is NULL. Returns the end. */
-static size_t lay_out(const snug_engine *engine, const sn_plan *plan, char **bases) {
+/* Lays the ports out behind the plan's scratch. `offsets` starts as zeros. Returns the end. */
+static size_t lay_out(const snug_engine *engine, const sn_plan *plan, size_t *offsets) {
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const sn_step *step = &plan->steps[i];
+        if (is_tunable(step)) {
+            note_reach(step->inputs, step->input_count, offsets);
+            note_reach(step->outputs, step->output_count, offsets);
+        }
+    }
     size_t end = sn_round_up(plan->scratch_size, SN_BUFFER_ALIGNMENT);
     for (size_t port = 0; port < engine->port_count; port++) {
-        int32_t space = SN_SPACE_FIRST_PORT + (int32_t)port;
-        size_t size = 0;
-        for (size_t i = 0; i < plan->step_count; i++) {
-            const sn_step *step = &plan->steps[i];
-            if (is_tunable(step)) {
-                size = reach_into(space, step->inputs, step->input_count, size);
-                size = reach_into(space, step->outputs, step->output_count, size);
-            }
-        }
-        if (bases != NULL) {
-            bases[space] = bases[SN_SPACE_SCRATCH] + end;
-        }
+        size_t size = offsets[port];
+        offsets[port] = end;
         end += sn_round_up(size, SN_BUFFER_ALIGNMENT);
     }
     return end;
@@ -74,10 +71,9 @@ typedef struct attempt {
 } attempt;
 
 static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn_lease *lease,
-                              char **bases, attempt *self) {
+                              char **bases, size_t used, attempt *self) {
     bases[SN_SPACE_WEIGHTS] = engine->weights->range.base;
     bases[SN_SPACE_SCRATCH] = lease->scratch;
-    size_t used = lay_out(engine, plan, bases);
     sn_frame frame = {engine->runtime->device, lease->stream, bases, lease->lane->fault};
     SN_TRY(sn_residency_await(engine->pool, engine->weights, frame.stream));
     for (size_t i = 0; i < plan->step_count && !self->postponed; i++) {
@@ -103,21 +99,28 @@ static snug_status tune_plan(snug_engine *engine, const sn_plan *plan, attempt *
         return SNUG_OK;
     }
     char **bases = sn_alloc(SN_SPACE_FIRST_PORT + engine->port_count, sizeof *bases);
-    if (bases == NULL) {
+    size_t *offsets = sn_alloc(engine->port_count, sizeof *offsets);
+    if (bases == NULL || offsets == NULL) {
+        sn_free(bases);
+        sn_free(offsets);
         return sn_fail_host_memory();
     }
     sn_lease lease = {.pool = engine->pool,
                       .weights = engine->weights,
                       .patience = self->patience,
+                      .rank = {.cost = plan->cost},
                       .gives_back = true};
-    size_t used = lay_out(engine, plan, NULL);
+    size_t used = lay_out(engine, plan, offsets);
     snug_status status = sn_lease_fit(&lease, used + workspace_size(engine, used));
-    if (status == SNUG_OUT_OF_MEMORY) {
+    if (status == SNUG_OUT_OF_MEMORY || (status == SNUG_OK && lease.lane == NULL)) {
         status = sn_lease_fit(&lease, used);
     }
     self->postponed = status == SNUG_OK && lease.lane == NULL;
     if (status == SNUG_OK && !self->postponed) {
-        status = tune_steps(engine, plan, &lease, bases, self);
+        for (size_t port = 0; port < engine->port_count; port++) {
+            bases[SN_SPACE_FIRST_PORT + port] = lease.scratch + offsets[port];
+        }
+        status = tune_steps(engine, plan, &lease, bases, used, self);
     }
     /* Requests that came meanwhile have moved to another lane, and this one would stay idle. */
     if (self->must_yield != NULL && sn_pool_claim_count(engine->pool) > claims + 1) {
@@ -126,6 +129,7 @@ static snug_status tune_plan(snug_engine *engine, const sn_plan *plan, attempt *
     /* Faults mean nothing here: the data was arbitrary. */
     sn_lease_abandon(&lease);
     sn_free(bases);
+    sn_free(offsets);
     return status;
 }
 

@@ -1,8 +1,6 @@
 /* Creates contexts and binds tensors to them. */
 #include "runtime/exec/context.h"
 
-#include "ops/evaluate.h"
-
 snug_status sn_check_idle(const snug_context *context) {
     if (context->job.pending) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "the context is busy with a submitted request");
@@ -16,10 +14,12 @@ static snug_status allocate_bindings(snug_context *context) {
     context->views = sn_alloc(count, sizeof *context->views);
     context->row_views = sn_alloc(count, sizeof *context->row_views);
     context->bases = sn_alloc(SN_SPACE_FIRST_PORT + count, sizeof *context->bases);
-    if (context->bindings == NULL || context->views == NULL || context->row_views == NULL ||
-        context->bases == NULL) {
+    context->input_extents.items = sn_alloc(count, sizeof(sn_port_extent));
+    if (context->input_extents.items == NULL || context->bindings == NULL ||
+        context->views == NULL || context->row_views == NULL || context->bases == NULL) {
         return sn_fail_host_memory();
     }
+    context->output_extents.items = context->input_extents.items + context->engine->input_count;
     SN_TRY(sn_vector_push(&context->segments, (sn_plan_ref){0}));
     return sn_key_create(context->engine, &context->key);
 }
@@ -66,6 +66,7 @@ void snug_context_release(snug_context *context) {
     snug_engine *engine = context->engine;
     sn_job_forget(&engine->runtime->workers, &context->job);
     release_device_state(context);
+    sn_captures_release(engine, &context->captures);
     for (size_t i = 0; i < context->segments.count; i++) {
         sn_plan_ref_release(engine, &context->segments.items[i]);
     }
@@ -76,6 +77,7 @@ void snug_context_release(snug_context *context) {
     sn_vector_release(&context->segments);
     sn_vector_release(&context->later_key);
     sn_free(context->key.bytes);
+    sn_free(context->input_extents.items);
     sn_free(context->bases);
     sn_free(context->row_views);
     sn_free(context->views);
@@ -189,6 +191,7 @@ snug_status sn_find_first_plan(snug_context *context, sn_effort effort) {
             return sn_refuse_input(&engine->ports[port], "is missing");
         }
     }
+    sn_extents_list(&context->input_extents, context->views, 0, engine->input_count, NULL);
     bool *staging = sn_key_staging(engine, &context->key);
     for (size_t port = engine->input_count; port < engine->port_count; port++) {
         staging[port] = sn_output_is_staged(context, port);
@@ -202,7 +205,7 @@ snug_status snug_context_memory(snug_context *context, snug_need *need) {
     SN_REQUIRE(need);
     SN_TRY(sn_check_idle(context));
     snug_engine *engine = context->engine;
-    SN_TRY(sn_ensure_built(engine, false));
+    SN_TRY(sn_ensure_built(engine, NULL));
     SN_TRY(sn_find_first_plan(context, SN_EFFORT_THOROUGH));
     sn_plan_ref_quote(engine, &context->segments.items[0]);
     const sn_plan *plan = context->segments.items[0].version->plan;
@@ -216,57 +219,6 @@ snug_status snug_context_memory(snug_context *context, snug_need *need) {
         }
     }
     return sn_write_need(engine, plan, scratch, need);
-}
-
-snug_status snug_context_run(snug_context *context) {
-    SN_REQUIRE(context);
-    SN_TRY(sn_check_idle(context));
-    context->job.is_latest = false;
-    return sn_context_execute(context, false, NULL, false);
-}
-
-snug_status snug_context_enqueue(snug_context *context, snug_stream stream) {
-    SN_REQUIRE(context);
-    SN_TRY(sn_check_idle(context));
-    context->job.is_latest = false;
-    return sn_context_execute(context, !context->engine->runtime->device->is_host, stream, false);
-}
-
-static snug_status run_submitted(void *context) {
-    return sn_context_execute(context, false, NULL, false);
-}
-
-snug_status snug_context_submit(snug_context *context, snug_completion completion, void *user) {
-    SN_REQUIRE(context);
-    SN_TRY(sn_check_idle(context));
-    snug_runtime *runtime = context->engine->runtime;
-    const sn_task task = {run_submitted, context, completion, user};
-    return sn_job_submit(&runtime->workers, runtime->pool.lane_count, &context->job, task);
-}
-
-snug_status snug_context_wait(snug_context *context) {
-    SN_REQUIRE(context);
-    snug_runtime *runtime = context->engine->runtime;
-    if (context->job.is_latest) {
-        return sn_job_wait(&runtime->workers, &context->job);
-    }
-    if (context->done == NULL) {
-        return SNUG_OK;
-    }
-    SN_TRY(runtime->device->backend->wait_event(runtime->device, context->done));
-    sn_pool_return_loans(&runtime->pool);
-    return context->fault_is_ours ? sn_fault_status(*context->fault) : SNUG_OK;
-}
-
-bool snug_context_done(snug_context *context) {
-    if (context != NULL && context->job.is_latest) {
-        return !context->job.pending;
-    }
-    if (context == NULL || context->done == NULL) {
-        return true;
-    }
-    sn_device *device = context->engine->runtime->device;
-    return device->backend->event_done(device, context->done);
 }
 
 snug_status snug_context_output(const snug_context *context, size_t index, snug_tensor *tensor) {
@@ -290,18 +242,5 @@ snug_status snug_context_output(const snug_context *context, size_t index, snug_
                             .location = context->bindings[port].location,
                             .shape = sn_type_shape(&type),
                             .strides = view->dense ? NULL : view->tensor.strides};
-    return SNUG_OK;
-}
-
-snug_status snug_context_time_kernels(snug_context *context, const snug_kernel_time **times,
-                                      size_t *count) {
-    SN_REQUIRE(context);
-    SN_REQUIRE(times);
-    SN_REQUIRE(count);
-    SN_TRY(sn_check_idle(context));
-    sn_kernel_times_release(&context->timing);
-    SN_TRY(sn_context_execute(context, false, NULL, true));
-    *times = context->timing.times.items;
-    *count = context->timing.times.count;
     return SNUG_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/engine/engine.h"
 #include "runtime/exec/graphs.h"
+#include "runtime/exec/overlap.h"
 #include "runtime/memory/transfer.h"
 
 typedef struct sn_port_binding {
@@ -23,12 +24,21 @@ typedef struct sn_kernel_times {
     sn_arena names;
 } sn_kernel_times;
 
+/* What a context keeps for the CUDA graphs into which the caller has captured it. */
+typedef struct sn_captures {
+    SN_VECTOR(sn_plan_ref) plans;
+    int32_t *fault; /* pinned */
+    bool holds_weights;
+} sn_captures;
+
 struct snug_context {
     snug_engine *engine;
     sn_port_binding *bindings; /* these three by port */
     sn_view *views;            /* the bound inputs, and the latest run's results */
     sn_view *row_views;        /* the part of those that a split batch is at */
     char **bases;
+    sn_extents input_extents; /* as of the latest sn_find_first_plan */
+    sn_extents output_extents;
     snug_output_allocator allocator;
     void *allocator_user;
     int32_t profile;
@@ -45,6 +55,8 @@ struct snug_context {
     bool fault_is_ours;      /* the latest enqueue writes it */
     sn_event *consumed;      /* once the caller has asked about it */
     bool consumed_is_marked; /* by the latest enqueue; else `done` stands in for it */
+    sn_captures captures;
+    sn_ticket ticket;
     sn_job job;
     sn_kernel_times timing;
 };
@@ -56,12 +68,18 @@ typedef struct sn_run {
     sn_lease lease;
     size_t segment_count;
     bool timed;
-    bool replayed;
+    bool is_captured; /* into the caller's graph; the lease then holds no lane */
+    sn_graph_use graphs;
     bool may_fault;
     bool drained; /* filling a pageable output has waited for the device already */
     bool marks_inputs;
     size_t staged_bytes;
 } sn_run;
+
+/* ---- capture.c ---- */
+
+SNUG_MUST_CHECK snug_status sn_run_captured(sn_run *run);
+void sn_captures_release(snug_engine *engine, sn_captures *captures);
 
 /* ---- context.c ---- */
 
@@ -82,7 +100,7 @@ SNUG_MUST_CHECK snug_status sn_mark_inputs(sn_run *run, const sn_plan *plan, sn_
 /* Launches a version's steps, after the weights that they read. */
 SNUG_MUST_CHECK snug_status sn_launch(snug_engine *engine, sn_plan_version *version,
                                       const sn_lease *lease, const sn_frame *frame,
-                                      const sn_mark *mark, bool *replayed);
+                                      const sn_mark *mark, sn_graph_use *use);
 
 /* ---- outputs.c ---- */
 
@@ -91,8 +109,6 @@ bool sn_output_is_staged(const snug_context *context, size_t port);
 
 /* Gives every output its final shape and its memory, calling the allocator. */
 SNUG_MUST_CHECK snug_status sn_resolve_outputs(sn_run *run, const sn_plan *plan);
-
-bool sn_overlaps_an_input(const snug_engine *engine, const sn_view *views, const sn_view *output);
 
 /* Decides where the last segment writes: the caller's memory, or behind its scratch where that
  * turned out unsuitable. Sets the ports' `bases` unless that is NULL. Returns the scratch needed.
@@ -103,6 +119,7 @@ SNUG_MUST_CHECK snug_status sn_deliver_outputs(sn_run *run, const sn_plan *plan)
 
 /* ---- run.c ---- */
 
+/* The context's ticket has begun, and this ends it. */
 SNUG_MUST_CHECK snug_status sn_context_execute(snug_context *context, bool enqueued,
                                                snug_stream stream, bool timed);
 

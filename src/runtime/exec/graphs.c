@@ -1,4 +1,4 @@
-/* Captures and replays a plan's steps as CUDA graphs. */
+/* Builds and launches a plan's steps as CUDA graphs. */
 #include "runtime/exec/graphs.h"
 
 /* Fewer steps cost less to launch than to replay. */
@@ -7,10 +7,17 @@
 #define FIRST_PROBATION 16
 #define PROBATION_FACTOR 4
 
+snug_status sn_launch_step(const sn_step *step, const sn_frame *frame) {
+    sn_begin_range(frame->device, sn_step_node_name(step));
+    snug_status status = sn_step_launch(step, frame);
+    sn_end_range(frame->device);
+    return status;
+}
+
 snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end, const sn_frame *frame,
                             const sn_mark *mark) {
     for (size_t i = first; i < end; i++) {
-        SN_TRY(sn_step_launch(&plan->steps[i], frame));
+        SN_TRY(sn_launch_step(&plan->steps[i], frame));
         if (mark != NULL && mark->step == i) {
             SN_TRY(frame->device->backend->record_event(frame->device, mark->event, frame->stream));
         }
@@ -18,59 +25,60 @@ snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end, const
     return SNUG_OK;
 }
 
-static snug_status capture(const sn_plan *plan, const sn_frame *frame, sn_captured_range *range) {
+static snug_status build_graph(const sn_plan *plan, const sn_frame *frame,
+                               sn_captured_range *range) {
     const sn_backend *backend = frame->device->backend;
-    SN_TRY(backend->begin_capture(frame->device, frame->stream));
-    snug_status status = backend->capture_point != NULL
-                             ? sn_capture_branches(plan, range->first, range->end, frame)
+    SN_TRY(backend->begin_graph(frame->device, frame->stream));
+    snug_status status = backend->graph_point != NULL
+                             ? sn_add_branches(plan, range->first, range->end, frame)
                              : sn_launch_steps(plan, range->first, range->end, frame, NULL);
-    SN_TRY(backend->end_capture(frame->device, frame->stream, &range->graph));
+    SN_TRY(backend->end_graph(frame->device, frame->stream, &range->graph));
     if (status != SNUG_OK) {
-        backend->destroy_replay(frame->device, range->graph);
+        backend->destroy_graph(frame->device, range->graph);
     }
     return status;
 }
 
-/* A failure only means that those steps will be launched. */
-static void capture_ranges(sn_graph_set *set, const sn_plan *plan, const sn_frame *frame) {
+/* After a failure the remaining steps are launched one by one. */
+static snug_status build_graphs(sn_graph_set *set, const sn_plan *plan, const sn_frame *frame) {
     bool covers_all = set->coverage == SN_COVERS_ALL_STEPS;
     for (size_t first = 0; first < plan->step_count;) {
         sn_captured_range range = {.first = first, .end = first};
-        while (range.end < plan->step_count &&
+        while (range.end < plan->step_count && !plan->steps[range.end].calls_library &&
                (covers_all || !sn_step_touches_ports(&plan->steps[range.end]))) {
             range.end++;
         }
-        if (range.end - first >= SHORTEST_RANGE &&
-            sn_vector_reserve(&set->ranges, set->ranges.count + 1) == SNUG_OK &&
-            capture(plan, frame, &range) == SNUG_OK) {
+        if (range.end - first >= SHORTEST_RANGE) {
+            SN_TRY(sn_vector_reserve(&set->ranges, set->ranges.count + 1));
+            SN_TRY(build_graph(plan, frame, &range));
             set->ranges.items[set->ranges.count++] = range;
         }
         first = range.end + 1;
     }
+    return SNUG_OK;
 }
 
-static void record(sn_pool *pool, sn_graph_cache *cache, sn_coverage coverage, const sn_plan *plan,
-                   const sn_frame *frame) {
-    if (sn_graph_cache_renew(pool, cache, coverage != SN_COVERS_NOTHING ? plan->step_count : 0)) {
-        cache->set.coverage = coverage;
-        capture_ranges(&cache->set, plan, frame);
+static snug_status rebuild(sn_pool *pool, sn_graph_cache *cache, sn_coverage coverage,
+                           const sn_plan *plan, const sn_frame *frame) {
+    if (!sn_graph_cache_renew(pool, cache, coverage != SN_COVERS_NOTHING ? plan->step_count : 0)) {
+        return SNUG_OK;
     }
+    cache->set.coverage = coverage;
+    return build_graphs(&cache->set, plan, frame);
 }
 
 static snug_status add_ports(sn_graph_cache *cache, const sn_operand *operands, int count) {
     for (int i = 0; i < count; i++) {
-        bool is_new = operands[i].space >= SN_SPACE_FIRST_PORT;
-        for (size_t known = 0; known < cache->ports.count && is_new; known++) {
-            is_new = cache->ports.items[known].space != operands[i].space;
-        }
-        if (is_new) {
+        if (operands[i].space >= SN_SPACE_FIRST_PORT) {
             SN_TRY(sn_vector_push(&cache->ports, (sn_port_address){.space = operands[i].space}));
         }
     }
     return SNUG_OK;
 }
 
+/* A port is listed once for each operand that lies in it. */
 static snug_status find_ports(sn_graph_cache *cache, const sn_plan *plan) {
+    cache->ports.count = 0;
     for (size_t i = 0; i < plan->step_count; i++) {
         SN_TRY(add_ports(cache, plan->steps[i].inputs, plan->steps[i].input_count));
         SN_TRY(add_ports(cache, plan->steps[i].outputs, plan->steps[i].output_count));
@@ -78,8 +86,8 @@ static snug_status find_ports(sn_graph_cache *cache, const sn_plan *plan) {
     return SNUG_OK;
 }
 
-static bool is_stable(sn_stability *stability, bool moved, bool was_captured) {
-    if (moved && was_captured) {
+static bool is_stable(sn_stability *stability, bool moved, bool was_in_graph) {
+    if (moved && was_in_graph) {
         stability->probation = SN_MAX(FIRST_PROBATION, stability->probation * PROBATION_FACTOR);
     }
     stability->runs = moved ? 1 : stability->runs + 1;
@@ -108,13 +116,13 @@ static sn_coverage choose_coverage(sn_graph_cache *cache, const sn_frame *frame,
     return ports_are_stable && !is_marked ? SN_COVERS_ALL_STEPS : SN_COVERS_INNER_STEPS;
 }
 
-static snug_status play(const sn_graph_set *set, const sn_plan *plan, const sn_frame *frame,
-                        const sn_mark *mark) {
+static snug_status launch_set(const sn_graph_set *set, const sn_plan *plan, const sn_frame *frame,
+                              const sn_mark *mark) {
     size_t next = 0;
     for (size_t i = 0; i < set->ranges.count; i++) {
         const sn_captured_range *range = &set->ranges.items[i];
         SN_TRY(sn_launch_steps(plan, next, range->first, frame, mark));
-        SN_TRY(frame->device->backend->replay(frame->device, range->graph, frame->stream));
+        SN_TRY(frame->device->backend->launch_graph(frame->device, range->graph, frame->stream));
         next = range->end;
     }
     return sn_launch_steps(plan, next, plan->step_count, frame, mark);
@@ -122,7 +130,7 @@ static snug_status play(const sn_graph_set *set, const sn_plan *plan, const sn_f
 
 snug_status sn_launch_with_graphs(sn_pool *pool, sn_graph_cache *cache, const sn_plan *plan,
                                   const sn_frame *frame, snug_stream lane_stream,
-                                  const sn_mark *mark, bool *replayed) {
+                                  const sn_mark *mark, sn_graph_use *use) {
     if (plan->step_count < SHORTEST_RANGE) {
         return sn_launch_steps(plan, 0, plan->step_count, frame, mark);
     }
@@ -133,10 +141,10 @@ snug_status sn_launch_with_graphs(sn_pool *pool, sn_graph_cache *cache, const sn
         if (coverage != cache->set.coverage) {
             sn_frame on_lane = *frame;
             on_lane.stream = lane_stream;
-            record(pool, cache, coverage, plan, &on_lane);
+            use->has_failed |= rebuild(pool, cache, coverage, plan, &on_lane) != SNUG_OK;
         }
-        *replayed |= cache->set.ranges.count > 0;
-        status = play(&cache->set, plan, frame, mark);
+        use->has_replayed |= cache->set.ranges.count > 0;
+        status = launch_set(&cache->set, plan, frame, mark);
     }
     sn_graph_cache_yield(cache);
     return status;

@@ -2,7 +2,7 @@
  *
  * A graph holds addresses. While the caller's tensors stay where they are, all the steps make one
  * graph. Once they move, the steps that touch them are launched one by one and the rest replayed.
- * Each move that costs a capture lengthens the wait for the next, so no caller captures for ever.
+ * Each move that costs a new graph lengthens the wait for the next, so no caller builds for ever.
  */
 #pragma once
 
@@ -15,16 +15,24 @@ typedef struct sn_mark {
     size_t step;
 } sn_mark;
 
-/* Launches the plan, replaying what it can, which it first captures on `lane_stream` if need be. */
+typedef struct sn_graph_use {
+    bool has_replayed;
+    bool has_failed; /* to build a graph; the thread's message says why */
+} sn_graph_use;
+
+/* Launches the plan, replaying what it can, for which it first builds graphs on `lane_stream`. */
 SNUG_MUST_CHECK snug_status sn_launch_with_graphs(sn_pool *pool, sn_graph_cache *cache,
                                                   const sn_plan *plan, const sn_frame *frame,
                                                   snug_stream lane_stream, const sn_mark *mark,
-                                                  bool *replayed);
+                                                  sn_graph_use *use);
+
+/* Within a profiler's range that has the node's name. */
+SNUG_MUST_CHECK snug_status sn_launch_step(const sn_step *step, const sn_frame *frame);
 
 /* `mark` may be NULL, here and above. */
 SNUG_MUST_CHECK snug_status sn_launch_steps(const sn_plan *plan, size_t first, size_t end,
                                             const sn_frame *frame, const sn_mark *mark);
 
-/* The same within a capture, on a back end that has capture points. */
-SNUG_MUST_CHECK snug_status sn_capture_branches(const sn_plan *plan, size_t first, size_t end,
-                                                const sn_frame *frame);
+/* The same while a graph is built, on a back end whose graphs can branch. */
+SNUG_MUST_CHECK snug_status sn_add_branches(const sn_plan *plan, size_t first, size_t end,
+                                            const sn_frame *frame);

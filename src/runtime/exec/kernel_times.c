@@ -28,7 +28,7 @@ static snug_status time_steps(sn_kernel_times *timing, const sn_plan *plan, cons
     }
     SN_TRY(backend->record_event(device, events[0], frame->stream));
     for (size_t i = 0; i < plan->step_count; i++) {
-        SN_TRY(sn_step_launch(&plan->steps[i], frame));
+        SN_TRY(sn_launch_step(&plan->steps[i], frame));
         SN_TRY(backend->record_event(device, events[i + 1], frame->stream));
     }
     SN_TRY(backend->wait_event(device, events[plan->step_count]));

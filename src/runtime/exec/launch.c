@@ -29,12 +29,13 @@ static snug_status launch_behind_weights(const sn_residency *weights, const sn_p
     return sn_residency_order(frame->device, weights, frame->stream, SIZE_MAX, &arrived);
 }
 
-snug_status sn_launch(snug_engine *engine, sn_plan_version *version, const sn_lease *lease,
-                      const sn_frame *frame, const sn_mark *mark, bool *replayed) {
+static snug_status launch_plan(snug_engine *engine, sn_plan_version *version, const sn_lease *lease,
+                               const sn_frame *frame, const sn_mark *mark, sn_graph_use *use) {
     snug_runtime *runtime = engine->runtime;
     const sn_plan *plan = version->plan;
     bool replays = version->allows_graphs && version->launched && !engine->options.no_replay &&
-                   frame->device->backend->begin_capture != NULL;
+                   lease->stream_kind != SN_STREAM_CONFINED &&
+                   frame->device->backend->begin_graph != NULL;
     bool is_heavy = engine->weights->image_size > plan->step_count * BYTES_PER_LAUNCH;
     bool in_flight = false;
     SN_TRY(sn_residency_send(engine->pool, engine->weights, &in_flight));
@@ -47,8 +48,24 @@ snug_status sn_launch(snug_engine *engine, sn_plan_version *version, const sn_le
                          : SNUG_OK);
         sn_lane *lane = lease->lane;
         return sn_launch_with_graphs(engine->pool, &version->graphs[lane - runtime->pool.lanes],
-                                     plan, frame, lane->stream, mark, replayed);
+                                     plan, frame, lane->streams[SN_STREAM_PLAIN], mark, use);
     }
     version->launched = true;
     return SNUG_OK;
+}
+
+snug_status sn_launch(snug_engine *engine, sn_plan_version *version, const sn_lease *lease,
+                      const sn_frame *frame, const sn_mark *mark, sn_graph_use *use) {
+    sn_frame branch = *frame;
+    SN_TRY(sn_lease_branch(lease, &branch.stream));
+    sn_begin_calls(frame->device);
+    snug_status status = launch_plan(engine, version, lease, &branch, mark, use);
+    sn_end_calls(frame->device);
+    if (status == SNUG_OK && use->has_failed &&
+        !atomic_exchange(&engine->has_graph_warning, true)) {
+        sn_prefix_message("cannot build a CUDA graph, so kernels are launched one by one");
+        sn_cache_warn(&engine->runtime->cache);
+    }
+    SN_TRY(sn_lease_join(lease, branch.stream));
+    return status;
 }

@@ -6,23 +6,14 @@
 /* Context-owned memory above this size shrinks when a result needs less than half. */
 #define SMALL_RESULT ((size_t)1 << 20)
 
-bool sn_overlaps_an_input(const snug_engine *engine, const sn_view *views, const sn_view *output) {
-    for (size_t port = 0; port < engine->input_count; port++) {
-        if (sn_views_overlap(&views[port], output)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool is_writable(const snug_engine *engine, const sn_view *views, const sn_view *output) {
-    return sn_view_usable(output) && !sn_overlaps_an_input(engine, views, output);
+static bool is_writable(const snug_context *context, const sn_view *output) {
+    return sn_view_usable(output) && !sn_extents_overlap(&context->input_extents, output);
 }
 
 bool sn_output_is_staged(const snug_context *context, size_t port) {
     const sn_port_binding *binding = &context->bindings[port];
     if (binding->is_bound) {
-        return !is_writable(context->engine, context->views, &binding->view);
+        return !is_writable(context, &binding->view);
     }
     return context->allocator == NULL && !context->engine->runtime->device->is_host;
 }
@@ -68,6 +59,7 @@ static snug_status use_allocator(sn_run *run, size_t port, sn_view *result) {
                                     result->size, &tensor);
     sn_lease_in_callback = outer;
     if (!given || (tensor.data == NULL && result->size > 0)) {
+        SN_TRY(sn_ticket_check(&context->ticket, "while its output was allocated"));
         return sn_fail(SNUG_OUT_OF_MEMORY, "the output allocator gave no memory for %zu bytes",
                        result->size);
     }
@@ -98,15 +90,14 @@ static snug_status use_own_memory(const sn_device *device, sn_port_binding *bind
     return SNUG_OK;
 }
 
-static snug_status check_disjoint(const snug_engine *engine, const sn_view *views) {
-    for (size_t port = engine->input_count; port < engine->port_count; port++) {
-        for (size_t other = engine->input_count; other < port; other++) {
-            if (sn_views_overlap(&views[port], &views[other])) {
-                return sn_fail(SNUG_INVALID_ARGUMENT,
-                               "outputs '%s' and '%s' overlap: expected memory of its own for each",
-                               engine->ports[other].name, engine->ports[port].name);
-            }
-        }
+static snug_status check_disjoint(snug_context *context) {
+    const snug_engine *engine = context->engine;
+    size_t pair[2];
+    if (sn_extents_list(&context->output_extents, context->views, engine->input_count,
+                        engine->port_count, pair)) {
+        return sn_fail(SNUG_INVALID_ARGUMENT,
+                       "outputs '%s' and '%s' overlap: expected memory of its own for each",
+                       engine->ports[pair[0]].name, engine->ports[pair[1]].name);
     }
     return SNUG_OK;
 }
@@ -136,7 +127,7 @@ snug_status sn_resolve_outputs(sn_run *run, const sn_plan *plan) {
                       "output '%s'", engine->ports[port].name);
         }
     }
-    return check_disjoint(engine, context->views);
+    return check_disjoint(context);
 }
 
 size_t sn_place_outputs(const sn_run *run, const sn_plan *plan, char **bases) {
@@ -146,7 +137,7 @@ size_t sn_place_outputs(const sn_run *run, const sn_plan *plan, char **bases) {
         const sn_plan_tensor *region = &plan->outputs[port - engine->input_count];
         int32_t space = SN_SPACE_FIRST_PORT + (int32_t)port;
         bool goes_behind = region->space == space && region->size > 0 &&
-                           !is_writable(engine, run->views, &run->views[port]);
+                           !is_writable(run->context, &run->views[port]);
         size_t offset = sn_round_up(end, SN_BUFFER_ALIGNMENT);
         if (bases != NULL) {
             bases[space] = goes_behind ? run->lease.scratch + offset : run->views[port].tensor.data;

@@ -47,13 +47,17 @@ static snug_status launch_segment(sn_run *run, sn_plan_version *version, const s
     if (plan->read_count == 0) {
         sn_place_outputs(run, plan, bases);
     }
-    sn_frame frame = {engine->runtime->device, run->lease.stream, bases, run->lease.lane->fault};
+    int32_t *fault = run->is_captured ? run->context->captures.fault : run->lease.lane->fault;
+    sn_frame frame = {engine->runtime->device, run->lease.stream, bases, fault};
+    if (run->is_captured) {
+        return sn_launch_steps(plan, 0, plan->step_count, &frame, NULL);
+    }
     run->may_fault |= version->may_fault;
     if (run->timed) {
         SN_TRY(sn_residency_await(engine->pool, engine->weights, frame.stream));
         return sn_launch_timed(&run->context->timing, plan, &frame);
     }
-    return sn_launch(engine, version, &run->lease, &frame, mark, &run->replayed);
+    return sn_launch(engine, version, &run->lease, &frame, mark, &run->graphs);
 }
 
 static snug_status end_segment(sn_run *run, const sn_plan *plan) {
@@ -61,6 +65,7 @@ static snug_status end_segment(sn_run *run, const sn_plan *plan) {
 }
 
 snug_status sn_run_first_segment(sn_run *run, sn_plan_version *version) {
+    SN_TRY(sn_ticket_launch(&run->context->ticket));
     snug_status status;
     /* No step writes to an input, so starting again is not seen. */
     do {
@@ -83,6 +88,8 @@ static sn_plan_ref *latest_segment(const sn_run *run) {
 static snug_status prepare_segment(sn_run *run, bool *splits) {
     sn_plan_ref *ref = latest_segment(run);
     bool is_last = ref->version->plan->read_count == 0;
+    /* Later segments are mostly short, and must not make a large request look small. */
+    run->lease.rank.cost = SN_MAX(run->lease.rank.cost, ref->version->plan->cost);
     if (is_last) {
         SN_TRY(sn_resolve_outputs(run, ref->version->plan));
     }
@@ -106,6 +113,7 @@ static snug_status run_segments(sn_run *run) {
     while (latest_segment(run)->version->plan->read_count > 0) {
         SN_TRY(sn_find_next_plan(run));
         SN_TRY(prepare_segment(run, &splits));
+        SN_TRY(sn_ticket_launch(&run->context->ticket));
         snug_status status = launch_segment(run, latest_segment(run)->version, NULL);
         /* It may have overwritten what the last segment left, so only the next request gains. */
         (void)sn_budget_relieve(run->engine->pool, status);
@@ -175,7 +183,7 @@ static void count_run(const sn_run *run, snug_status status) {
     sn_counters *counters = &run->engine->counters;
     add(&counters->runs, 1);
     add(&counters->failures, status != SNUG_OK);
-    add(&counters->replays, run->replayed);
+    add(&counters->replays, run->graphs.has_replayed);
     add(&counters->memory_waits, run->lease.waited);
     add(&counters->staged_bytes, run->staged_bytes);
     uint_fast64_t peak = counters->peak_scratch;
@@ -205,7 +213,7 @@ static snug_status build_for_run(snug_context *context) {
     if (context->engine->built) {
         return SNUG_OK;
     }
-    SN_TRY(sn_ensure_built(context->engine, true));
+    SN_TRY(sn_ensure_built(context->engine, &context->ticket));
     if (sn_find_first_plan(context, SN_EFFORT_QUICK) == SNUG_OK) {
         sn_plan_entry *entry = context->segments.items[0].entry;
         uint_fast64_t usual = SN_RUNS_BEFORE_TUNING;
@@ -215,10 +223,10 @@ static snug_status build_for_run(snug_context *context) {
     return SNUG_OK;
 }
 
-snug_status sn_context_execute(snug_context *context, bool enqueued, snug_stream stream,
-                               bool timed) {
+static snug_status execute(snug_context *context, bool enqueued, snug_stream stream, bool timed) {
     snug_engine *engine = context->engine;
     forget_results(context);
+    SN_TRY(sn_ticket_check(&context->ticket, "before it started"));
     SN_TRY(build_for_run(context));
     sn_run run = {.context = context,
                   .engine = engine,
@@ -226,12 +234,15 @@ snug_status sn_context_execute(snug_context *context, bool enqueued, snug_stream
                   .timed = timed,
                   .lease = {.pool = engine->pool,
                             .weights = engine->weights,
+                            .ticket = &context->ticket,
+                            .rank.priority = context->ticket.rank.priority,
                             .enqueued = enqueued,
                             .stream = stream,
                             .given = context->scratch,
                             .given_size = context->scratch_size}};
-    snug_status status = run_segments(&run);
-    if (status == SNUG_OK) {
+    bool is_captured = enqueued && sn_is_captured(engine->runtime->device, stream);
+    snug_status status = is_captured ? sn_run_captured(&run) : run_segments(&run);
+    if (status == SNUG_OK && !is_captured) {
         status = finish(&run);
     }
     if (status != SNUG_OK) {
@@ -242,6 +253,20 @@ snug_status sn_context_execute(snug_context *context, bool enqueued, snug_stream
     /* Tuning needs a lease of its own, so it waits until the run's is over. */
     for (size_t i = 0; i < run.segment_count && status == SNUG_OK; i++) {
         sn_note_run(engine, &context->segments.items[i]);
+    }
+    return status;
+}
+
+snug_status sn_context_execute(snug_context *context, bool enqueued, snug_stream stream,
+                               bool timed) {
+    sn_device *device = context->engine->runtime->device;
+    const char *path = sn_source_path(context->engine->source);
+    sn_begin_range(device, path != NULL ? path : "request");
+    snug_status status = execute(context, enqueued, stream, timed);
+    sn_end_range(device);
+    sn_ticket_end(&context->ticket);
+    if (status == SNUG_CANCELLED || status == SNUG_DEADLINE_EXCEEDED) {
+        forget_results(context);
     }
     return status;
 }

@@ -19,8 +19,9 @@ bool sn_can_split(const sn_run *run) {
     for (size_t port = 0; port < engine->port_count && can; port++) {
         const sn_view *view = &run->views[port];
         /* An early part's results must not overwrite a later part's inputs. */
-        can = rows_of(view) == rows_of(run->views) &&
-              (port < engine->input_count || !sn_overlaps_an_input(engine, run->views, view));
+        can =
+            rows_of(view) == rows_of(run->views) &&
+            (port < engine->input_count || !sn_extents_overlap(&run->context->input_extents, view));
     }
     return can;
 }

@@ -10,6 +10,11 @@ static snug_status claim_block(sn_pool *pool, const sn_lease *holder, size_t siz
                           SN_MAX(sn_whole_pages(pool, size), sn_buffers_shared_chunk_size(pool)),
                       .loose_account = SN_ACCOUNT_BUFFERS,
                       .ceiling = pool->limit};
+    /* An output allocator waits on behalf of its request. */
+    if (sn_lease_in_callback != NULL && sn_lease_in_callback->pool == pool) {
+        claim.ticket = sn_lease_in_callback->ticket;
+        claim.rank = sn_lease_in_callback->rank;
+    }
     if (holder != NULL) {
         sn_lease_describe(holder, &claim);
     }
@@ -50,6 +55,10 @@ snug_status sn_allocate(sn_pool *pool, size_t bytes, snug_stream stream, void **
         return sn_fail(SNUG_OUT_OF_MEMORY, "out of memory: no device has %zu bytes", bytes);
     }
     sn_device *device = pool->device;
+    if (sn_is_captured(device, stream)) {
+        return sn_fail(SNUG_UNSUPPORTED,
+                       "the stream is being captured: allocate before the capture");
+    }
     size_t size = sn_round_up(SN_MAX(bytes, 1), SNUG_SCRATCH_ALIGNMENT);
     bool draining = false;
     sn_heap_block *block = sn_buffers_reuse_block(pool, size, stream, &draining);

@@ -22,8 +22,26 @@ static bool fits_better(const sn_lane *lane, const sn_lane *best, size_t size) {
     return lane->counted >= size && lane->counted < best->counted;
 }
 
-/* The best fit among the lanes on which the claim starts at once, else among the others. */
+static bool has_two_idle_lanes(sn_pool *pool) {
+    size_t count = 0;
+    for (size_t i = 0; i < pool->lane_count && count < 2; i++) {
+        count += sn_lane_idle(pool, &pool->lanes[i]);
+    }
+    return count == 2;
+}
+
+/* An enqueued claim may queue its work behind a lane's, unless it outranks that work. Any other
+ * waits here instead, where it can be overtaken or stopped. */
+static bool may_follow(const sn_pool *pool, const sn_claim *claim, const sn_lane *lane) {
+    return claim->enqueued && claim->patience == SN_WAITS &&
+           (pool->lane_count == 1 || !sn_outranks(claim->rank, lane->rank));
+}
+
+/* The best fit among the lanes on which the claim starts at once, else among the others. A large
+ * request leaves the last idle lane to the small ones. */
 static sn_lane *choose_lane(sn_pool *pool, const sn_claim *claim) {
+    bool takes_idle = pool->lane_count == 1 || !sn_schedule_must_leave_room(pool, claim->rank) ||
+                      has_two_idle_lanes(pool);
     sn_lane *ready = NULL;
     sn_lane *busy = NULL;
     for (size_t i = 0; i < pool->lane_count; i++) {
@@ -31,9 +49,11 @@ static sn_lane *choose_lane(sn_pool *pool, const sn_claim *claim) {
         if (lane->owned || !fits_better(lane, ready, claim->scratch)) {
             continue;
         }
-        if ((claim->enqueued && lane->last_stream == claim->stream) || sn_lane_idle(pool, lane)) {
+        if (claim->enqueued && lane->last_stream == claim->stream) {
             ready = lane;
-        } else if (claim->patience == SN_WAITS && fits_better(lane, busy, claim->scratch)) {
+        } else if (sn_lane_idle(pool, lane)) {
+            ready = takes_idle ? lane : ready;
+        } else if (may_follow(pool, claim, lane) && fits_better(lane, busy, claim->scratch)) {
             busy = lane;
         }
     }
@@ -54,7 +74,7 @@ static size_t bytes_to_add(const sn_claim *claim, const sn_lane *lane) {
 
 static void grant_lane(sn_pool *pool, sn_claim *claim, sn_lane *lane) {
     size_t more = growth(claim, lane);
-    if (more > 0 && lane->range.extents.count >= MANY_HANDLES) {
+    if (more > 0 && lane->range.extents.count >= MANY_HANDLES && !pool->conserves_addresses) {
         size_t generous = SN_MAX(more, sn_whole_pages(pool, lane->counted / 8));
         more = sn_committed(pool) + generous <= claim->ceiling ? generous : more;
     }
@@ -62,6 +82,9 @@ static void grant_lane(sn_pool *pool, sn_claim *claim, sn_lane *lane) {
     claim->lane_busy =
         more > 0 ? !sn_lane_reached(pool, lane, lane->submitted) : lane->finished < lane->submitted;
     lane->owned = true;
+    if (claim->needs_lane) {
+        claim->stream_kind = sn_schedule_start(pool, lane, claim->rank);
+    }
     lane->counted += more;
     lane->age = claim->scratch > lane->counted / 2 ? 0 : lane->age;
     sn_charge(pool, SN_ACCOUNT_SCRATCH, more);
@@ -99,14 +122,23 @@ static bool has_room(const sn_pool *pool, const sn_claim *claim, const sn_lane *
     return more == 0 || sn_committed(pool) + more <= claim->ceiling;
 }
 
+/* The first claim in the queue that is not held up by its own weights' coming or going. */
+static const sn_claim *first_in_line(const sn_pool *pool) {
+    const sn_claim *claim = pool->queue;
+    while (claim != NULL && claim->weights != NULL && sn_residency_moving(claim->weights)) {
+        claim = claim->next;
+    }
+    return claim;
+}
+
 /* A claim that adds nothing may pass those that are only busy making room. */
 static bool grant_at_once(sn_pool *pool, sn_claim *claim) {
     sn_lane *lane;
     if (!find_place(pool, claim, &lane) || !has_room(pool, claim, lane)) {
         return false;
     }
-    if (pool->queue != NULL && !claim->is_holder &&
-        (pool->queue->waited || bytes_to_add(claim, lane) > 0)) {
+    const sn_claim *first = first_in_line(pool);
+    if (first != NULL && !claim->is_holder && (first->waited || bytes_to_add(claim, lane) > 0)) {
         return false;
     }
     grant(pool, claim, lane);
@@ -116,8 +148,9 @@ static bool grant_at_once(sn_pool *pool, sn_claim *claim) {
 /* The least that the pool could hold with the claim granted. */
 static size_t bare_need(const sn_pool *pool, const sn_claim *claim) {
     size_t scratch = SN_MAX(claim->scratch, claim->lane != NULL ? claim->lane->counted : 0);
-    return pool->buffers.in_use + scratch + claim->loose + claim->holding +
-           (claim->weights != NULL ? claim->weights->size : 0);
+    bool adds_weights = claim->weights != NULL && claim->weights->holds == 0;
+    return pool->buffers.in_use + pool->held_weights + scratch + claim->loose + claim->holding +
+           (adds_weights ? claim->weights->size : 0);
 }
 
 static snug_status refuse(const sn_pool *pool, const sn_claim *claim) {
@@ -129,6 +162,11 @@ static snug_status refuse(const sn_pool *pool, const sn_claim *claim) {
         sn_set_message("the budget is %s", limit.chars);
     } else {
         sn_set_message("the device has %s", limit.chars);
+    }
+    if (pool->held_weights > 0) {
+        sn_set_message(
+            "%s, of which contexts that were captured into CUDA graphs hold %zu in weights",
+            snug_last_error(), pool->held_weights);
     }
     return sn_fail(SNUG_OUT_OF_MEMORY,
                    "out of memory: %s are needed (weights %zu, scratch %zu, buffers %zu), but %s",
@@ -163,7 +201,7 @@ static slack find_slack(sn_pool *pool, const sn_claim *claim, const sn_lane *cho
             found.lane = &pool->lanes[i];
         }
     }
-    for (size_t i = 0; i < pool->residencies.count; i++) {
+    for (size_t i = 0; i < pool->residencies.count && claim->patience == SN_WAITS; i++) {
         sn_residency *weights = pool->residencies.items[i];
         if (weights != claim->weights && sn_residency_idle(pool, weights)) {
             found.bytes += weights->size;
@@ -249,15 +287,42 @@ static bool device_has_work(const sn_pool *pool) {
     return sn_buffers_draining(pool);
 }
 
+/* Relocks. Sleeps until the pool changes, or for `longest` microseconds, or until the ticket needs
+ * attention. Fails if the request is to stop. */
+static snug_status wait_once(sn_pool *pool, sn_ticket *ticket, int64_t longest, const char *when) {
+    if (ticket != NULL) {
+        SN_TRY(sn_ticket_check(ticket, when));
+        int64_t limit = sn_ticket_sleep_limit(ticket);
+        longest = SN_MIN(longest, limit);
+    }
+    int64_t start = sn_now_microseconds();
+    if (longest == INT64_MAX) {
+        sn_await_change(pool);
+    } else {
+        sn_condition_wait_for(&pool->changed, &pool->lock, longest);
+    }
+    if (ticket == NULL) {
+        return SNUG_OK;
+    }
+    if (sn_ticket_sleep_limit(ticket) == 0) {
+        sn_unlock(pool);
+        sn_ticket_poll(ticket);
+        sn_lock(pool);
+    }
+    ticket->waited += sn_now_microseconds() - start;
+    return sn_ticket_check(ticket, when);
+}
+
 static snug_status take_turns(sn_pool *pool, sn_claim *claim) {
     while (!claim->granted) {
         if (bare_need(pool, claim) > claim->ceiling) {
             return claim->is_holder ? SNUG_OK : refuse(pool, claim);
         }
+        bool is_first = first_in_line(pool) == claim;
         /* Read first: work that is seen to end during the turn must not be slept through. */
-        bool polls = pool->queue == claim && device_has_work(pool);
+        bool polls = is_first && device_has_work(pool);
         bool stuck = true;
-        if (pool->queue == claim) {
+        if (is_first) {
             SN_TRY(advance(pool, claim, &stuck));
         }
         if (!stuck) {
@@ -267,27 +332,24 @@ static snug_status take_turns(sn_pool *pool, sn_claim *claim) {
             return SNUG_OK;
         }
         claim->waited = true;
-        if (polls) {
-            sn_condition_wait_for(&pool->changed, &pool->lock, POLL_MICROSECONDS);
-        } else {
-            sn_await_change(pool);
-        }
+        SN_TRY(wait_once(pool, claim->ticket, polls ? POLL_MICROSECONDS : INT64_MAX,
+                         "while it waited for a lane or for memory"));
     }
     return SNUG_OK;
 }
 
 static snug_status queue_up(sn_pool *pool, sn_claim *claim) {
-    sn_claim **link = &pool->queue;
-    if (claim->is_holder && *link != NULL && (*link)->is_holder) {
+    if (!claim->is_holder) {
+        sn_schedule_enqueue(pool, claim);
+    } else if (pool->queue != NULL && pool->queue->is_holder) {
         return SNUG_OK;
+    } else {
+        claim->next = pool->queue;
+        pool->queue = claim;
     }
-    while (*link != NULL && !claim->is_holder) {
-        link = &(*link)->next;
-    }
-    claim->next = *link;
-    *link = claim;
     snug_status status = take_turns(pool, claim);
-    for (link = &pool->queue; *link != claim;) {
+    sn_claim **link = &pool->queue;
+    while (*link != claim) {
         link = &(*link)->next;
     }
     *link = claim->next;
@@ -298,11 +360,13 @@ static snug_status queue_up(sn_pool *pool, sn_claim *claim) {
 snug_status sn_budget_claim(sn_pool *pool, sn_claim *claim) {
     snug_status status = SNUG_OK;
     sn_lock(pool);
-    /* Outside the queue, so that requests for other engines need not wait too. */
-    while (claim->weights != NULL && claim->weights->state == SN_COMING) {
-        sn_await_change(pool);
+    if (claim->needs_lane && claim->ticket != NULL) {
+        sn_schedule_note(pool, claim->rank);
     }
-    if (!grant_at_once(pool, claim) && claim->patience != SN_TAKES_FREE) {
+    while (claim->weights != NULL && claim->weights->state == SN_COMING && status == SNUG_OK) {
+        status = wait_once(pool, claim->ticket, INT64_MAX, "while it waited for its weights");
+    }
+    if (status == SNUG_OK && !grant_at_once(pool, claim) && claim->patience != SN_TAKES_FREE) {
         status = queue_up(pool, claim);
     }
     sn_unlock(pool);

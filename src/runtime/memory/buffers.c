@@ -227,7 +227,8 @@ void sn_buffers_free(sn_pool *pool, void *memory, snug_stream stream) {
     sn_heap_block *block = sn_map_get(&heap->blocks, &memory, sizeof memory);
     bool live = block != NULL && block->live;
     sn_unlock(pool);
-    if (!live) {
+    /* The caller's graph may use the block at any later time. */
+    if (!live || sn_is_captured(pool->device, stream)) {
         return;
     }
     bool draining = mark_end_of_use(pool->device, block, stream);

@@ -26,7 +26,7 @@ static void erase(sn_pool *pool, sn_graph_cache *cache) {
     }
     sn_unlock(pool);
     for (size_t i = 0; i < set.ranges.count; i++) {
-        pool->device->backend->destroy_replay(pool->device, set.ranges.items[i].graph);
+        pool->device->backend->destroy_graph(pool->device, set.ranges.items[i].graph);
     }
     sn_vector_release(&set.ranges);
     sn_lock(pool);

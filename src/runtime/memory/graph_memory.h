@@ -7,7 +7,7 @@
 typedef struct sn_captured_range {
     size_t first; /* steps */
     size_t end;
-    sn_replay *graph;
+    sn_graph_exec *graph;
 } sn_captured_range;
 
 typedef enum sn_coverage {

@@ -1,21 +1,33 @@
 /* Opens lanes, follows their work and takes their pages back. */
 #include "runtime/memory/accounts.h"
 
-snug_status sn_lane_open(sn_pool *pool, sn_lane *lane) {
-    sn_device *device = pool->device;
-    if (lane->fault != NULL) {
+/* A lane normally reserves addresses for the whole limit, so that its scratch never moves. */
+static snug_status reserve(sn_pool *pool, sn_lane *lane) {
+    size_t size = pool->conserves_addresses ? lane->counted : sn_whole_pages(pool, pool->limit);
+    if (lane->range.reserved >= size) {
         return SNUG_OK;
     }
-    if (lane->range.base == NULL) {
-        SN_TRY(sn_range_open(device, &lane->range, sn_whole_pages(pool, pool->limit)));
-    }
-    if (lane->stream == NULL) {
-        SN_TRY(device->backend->create_stream(device, &lane->stream));
+    sn_range_close(pool->device, &lane->range);
+    return sn_range_open(pool->device, &lane->range, size);
+}
+
+snug_status sn_lane_open(sn_pool *pool, sn_lane *lane, sn_stream_kind kind) {
+    sn_device *device = pool->device;
+    const sn_backend *backend = device->backend;
+    SN_TRY(reserve(pool, lane));
+    if (lane->streams[SN_STREAM_PLAIN] == NULL) {
+        SN_TRY(backend->create_stream(device, &lane->streams[SN_STREAM_PLAIN]));
     }
     if (lane->event == NULL) {
-        SN_TRY(device->backend->create_event(device, false, &lane->event));
+        SN_TRY(backend->create_event(device, false, &lane->event));
     }
-    return sn_pinned_take_word(&pool->pinned, &lane->fault);
+    if (kind != SN_STREAM_PLAIN && lane->streams[kind] == NULL) {
+        SN_TRY(backend->create_stream_of_kind(device, kind, &lane->streams[kind]));
+    }
+    if (kind != SN_STREAM_PLAIN && lane->handover == NULL) {
+        SN_TRY(backend->create_event(device, false, &lane->handover));
+    }
+    return lane->fault == NULL ? sn_pinned_take_word(&pool->pinned, &lane->fault) : SNUG_OK;
 }
 
 void sn_lane_close(sn_pool *pool, sn_lane *lane) {
@@ -24,8 +36,13 @@ void sn_lane_close(sn_pool *pool, sn_lane *lane) {
     if (lane->event != NULL) {
         device->backend->destroy_event(device, lane->event);
     }
-    if (lane->stream != NULL) {
-        device->backend->destroy_stream(device, lane->stream);
+    if (lane->handover != NULL) {
+        device->backend->destroy_event(device, lane->handover);
+    }
+    for (size_t kind = 0; kind < SN_STREAM_KIND_COUNT; kind++) {
+        if (lane->streams[kind] != NULL) {
+            device->backend->destroy_stream(device, lane->streams[kind]);
+        }
     }
 }
 
@@ -66,6 +83,9 @@ void sn_lane_shrink(sn_pool *pool, sn_lane *lane, size_t size) {
     lane->owned = true;
     sn_unlock(pool);
     sn_range_shrink(pool->device, &lane->range, size);
+    if (pool->conserves_addresses && lane->range.mapped == 0) {
+        sn_range_close(pool->device, &lane->range);
+    }
     sn_lock(pool);
     sn_lane_recount(pool, lane);
     lane->owned = false;

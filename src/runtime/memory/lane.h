@@ -5,6 +5,7 @@
  * form one chain, numbered by serials. */
 #pragma once
 
+#include "base/ticket.h"
 #include "runtime/memory/range.h"
 
 typedef struct sn_pool sn_pool;
@@ -16,17 +17,21 @@ typedef struct sn_lane {
     uint64_t submitted;
     uint64_t finished; /* as far as is known */
     snug_stream last_stream;
+    sn_rank rank; /* of its latest request */
+    int64_t started_at;
     int age; /* since a request needed more than half of it */
 
     /* Only the owner touches these. All are made on first use and then keep their addresses. */
     sn_range range;
-    snug_stream stream;
+    snug_stream streams[SN_STREAM_KIND_COUNT];
     sn_event *event;
-    int32_t *fault; /* pinned; the lane's and not a context's, since graphs hold its address */
+    sn_event *handover; /* between a caller's stream and one of those */
+    int32_t *fault;     /* pinned; the lane's and not a context's, since graphs hold its address */
 } sn_lane;
 
-/* For the owner. Does nothing the second time. */
-SNUG_MUST_CHECK snug_status sn_lane_open(sn_pool *pool, sn_lane *lane);
+/* For the owner, who has nothing in its scratch yet. Makes what the lane lacks: addresses for its
+ * counted bytes, its event, its plain stream and a stream of this kind. */
+SNUG_MUST_CHECK snug_status sn_lane_open(sn_pool *pool, sn_lane *lane, sn_stream_kind kind);
 void sn_lane_close(sn_pool *pool, sn_lane *lane);
 
 /* Locked. True if the work with this serial is known to be done; asks without waiting. */

@@ -59,8 +59,10 @@ static snug_status enter_lane(sn_lease *lease, const sn_claim *claim) {
     if (claim->restores) {
         SN_TRY(sn_residency_restore(pool, lease->weights, NULL));
     }
-    SN_TRY(sn_lane_open(pool, lane));
-    lease->stream = lease->enqueued ? lease->stream : lane->stream;
+    bool has_kinds = lease->ticket != NULL && device->backend->create_stream_of_kind != NULL;
+    lease->stream_kind = has_kinds ? claim->stream_kind : SN_STREAM_PLAIN;
+    SN_TRY(sn_lane_open(pool, lane, lease->stream_kind));
+    lease->stream = lease->enqueued ? lease->stream : lane->streams[lease->stream_kind];
     if (claim->lane_busy) {
         /* Even on the same stream: equal handles, such as CUDA's per-thread one, can differ. */
         return device->backend->order_after(device, lease->stream, lane->event);
@@ -126,7 +128,7 @@ static void let_go(sn_lease *lease) {
 void sn_lease_describe(const sn_lease *lease, sn_claim *claim) {
     claim->is_holder = true;
     claim->lane = lease->lane;
-    claim->holding = lease->weights->size + lease->borrowed;
+    claim->holding = (lease->weights->holds == 0 ? lease->weights->size : 0) + lease->borrowed;
 }
 
 static sn_claim claim_for(const sn_lease *lease, size_t size) {
@@ -138,6 +140,8 @@ static sn_claim claim_for(const sn_lease *lease, size_t size) {
         .loose = borrows(lease) ? size : 0,
         .loose_account = SN_ACCOUNT_SCRATCH,
         .patience = lease->patience,
+        .ticket = lease->ticket,
+        .rank = lease->rank,
         .ceiling = lease->pool->limit,
     };
     if (lease->lane != NULL) {
@@ -192,11 +196,19 @@ static snug_status unpark(sn_lease *lease) {
     return status;
 }
 
+snug_status sn_refuse_scratch(size_t given, size_t needed) {
+    return sn_fail(SNUG_BUFFER_TOO_SMALL,
+                   "the scratch buffer has %zu bytes, but the request needs %zu", given, needed);
+}
+
+static bool can_grow_in_place(const sn_lease *lease, size_t size) {
+    return !lease->pool->conserves_addresses || lease->given != NULL || borrows(lease) ||
+           size <= lease->lane->range.reserved;
+}
+
 snug_status sn_lease_fit(sn_lease *lease, size_t size) {
     if (lease->given != NULL && size > lease->given_size) {
-        return sn_fail(SNUG_BUFFER_TOO_SMALL,
-                       "the scratch buffer has %zu bytes, but the request needs %zu",
-                       lease->given_size, size);
+        return sn_refuse_scratch(lease->given_size, size);
     }
     size = SN_MAX(size, lease->size);
     if (borrows(lease)) {
@@ -206,7 +218,7 @@ snug_status sn_lease_fit(sn_lease *lease, size_t size) {
     }
     bool granted = lease->lane != NULL && size == lease->size;
     if (!granted && lease->lane != NULL) {
-        SN_TRY(obtain(lease, size, &granted));
+        SN_TRY(can_grow_in_place(lease, size) ? obtain(lease, size, &granted) : SNUG_OK);
         SN_TRY(granted ? SNUG_OK : sn_lease_park(lease));
     }
     if (!granted) {
@@ -217,6 +229,25 @@ snug_status sn_lease_fit(sn_lease *lease, size_t size) {
     }
     lease->size = granted ? size : lease->size;
     return SNUG_OK;
+}
+
+static snug_status hand_over(const sn_lease *lease, snug_stream from, snug_stream to) {
+    sn_device *device = lease->pool->device;
+    if (from == to) {
+        return SNUG_OK;
+    }
+    SN_TRY(device->backend->record_event(device, lease->lane->handover, from));
+    return device->backend->order_after(device, to, lease->lane->handover);
+}
+
+snug_status sn_lease_branch(const sn_lease *lease, snug_stream *stream) {
+    bool is_plain = lease->stream_kind == SN_STREAM_PLAIN;
+    *stream = is_plain ? lease->stream : lease->lane->streams[lease->stream_kind];
+    return hand_over(lease, lease->stream, *stream);
+}
+
+snug_status sn_lease_join(const sn_lease *lease, snug_stream stream) {
+    return hand_over(lease, stream, lease->stream);
 }
 
 /* Returns the fault that the work left, and clears it for the lane's next owner. */

@@ -8,6 +8,8 @@ typedef struct sn_lease {
     sn_pool *pool;
     sn_residency *weights;
     sn_patience patience;
+    sn_ticket *ticket; /* NULL for tuning, which always runs on a plain stream */
+    sn_rank rank;
     bool enqueued;
     snug_stream stream; /* the caller's if enqueued; else it becomes the lane's */
     char *given;        /* the caller's scratch, or NULL */
@@ -15,6 +17,7 @@ typedef struct sn_lease {
     bool gives_back; /* the lane is to end no larger than it began */
 
     sn_lane *lane; /* NULL while nothing is held */
+    sn_stream_kind stream_kind;
     char *scratch;
     size_t size;     /* in use */
     size_t borrowed; /* from the runtime's scratch allocator */
@@ -26,6 +29,16 @@ typedef struct sn_lease {
 /* Takes a lane with `size` bytes of scratch, or grows to that size, keeping the content; the lane,
  * stream and address may change. A lease that may not wait can succeed and hold no lane. */
 SNUG_MUST_CHECK snug_status sn_lease_fit(sn_lease *lease, size_t size);
+
+/* SNUG_BUFFER_TOO_SMALL, for the caller's scratch. */
+snug_status sn_refuse_scratch(size_t given, size_t needed);
+
+/* The stream for a segment's kernels, which follows the work on the lease's stream. The two differ
+ * when an enqueued request is urgent or confined, since the caller's stream is neither. */
+SNUG_MUST_CHECK snug_status sn_lease_branch(const sn_lease *lease, snug_stream *stream);
+
+/* Makes the lease's stream follow that one again. Call it even if a launch failed. */
+SNUG_MUST_CHECK snug_status sn_lease_join(const sn_lease *lease, snug_stream stream);
 
 /* Makes `claim` that of the lease's holder. */
 void sn_lease_describe(const sn_lease *lease, sn_claim *claim);

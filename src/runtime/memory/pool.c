@@ -1,5 +1,13 @@
 /* Opens and closes the pool, and answers questions about it. */
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include "runtime/memory/accounts.h"
+
+static bool has_limited_addresses(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
 
 snug_status sn_pool_open(sn_pool *pool, sn_device *device, const snug_runtime_options *options) {
     pthread_mutex_init(&pool->lock, NULL);
@@ -7,6 +15,8 @@ snug_status sn_pool_open(sn_pool *pool, sn_device *device, const snug_runtime_op
     sn_condition_init(&pool->changed);
     pool->device = device;
     pool->pinned.device = device;
+    pool->process = getpid();
+    pool->conserves_addresses = device->is_host && has_limited_addresses();
     pool->budget = options->budget;
     pool->limit = SN_MIN(device->capacity, options->budget > 0 ? options->budget : SN_MAX_BYTES);
     pool->allocator = options->scratch_allocator;
@@ -63,6 +73,12 @@ bool sn_pool_has_waiters(sn_pool *pool) {
     bool has_waiters = pool->queue != NULL;
     sn_unlock(pool);
     return has_waiters;
+}
+
+void sn_pool_wake(sn_pool *pool) {
+    sn_lock(pool);
+    sn_announce(pool);
+    sn_unlock(pool);
 }
 
 uint64_t sn_pool_claim_count(sn_pool *pool) {

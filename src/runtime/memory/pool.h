@@ -5,7 +5,7 @@
  * (allocate.h), and never sees the lock. Within this folder, calls run one way:
  *
  *   pool > housekeeping > allocate > lease, weights > budget
- *        > residency, buffers, loans, graph_memory > lane > accounts
+ *        > residency, buffers, loans, graph_memory, schedule > lane > accounts
  *
  * and any of them may use range, pinned, view and transfer, which know nothing of the pool. */
 #pragma once
@@ -20,6 +20,7 @@
 #include "runtime/memory/loans.h"
 #include "runtime/memory/pinned.h"
 #include "runtime/memory/residency.h"
+#include "runtime/memory/schedule.h"
 
 typedef enum sn_account {
     SN_ACCOUNT_WEIGHTS,
@@ -37,6 +38,8 @@ struct sn_pool {
     snug_allocator allocator;
     const char *cache_folder; /* or NULL; one of the places for evicted weights on the host */
     snug_stream weight_stream;
+    pid_t process;            /* that opened it; a forked child lacks its other threads */
+    bool conserves_addresses; /* a lane reserves only what it needs, as under `ulimit -v` */
     sn_lane *lanes;
     size_t lane_count;
 
@@ -45,7 +48,9 @@ struct sn_pool {
     pthread_cond_t changed;
     size_t held[SN_ACCOUNT_COUNT];
     size_t peak;
+    size_t held_weights; /* bytes that cannot be evicted (sn_weights_hold) */
     struct sn_claim *queue;
+    sn_recent_ranks schedule;
     uint64_t clock; /* counts claims, to order uses */
     SN_VECTOR(sn_residency *) residencies;
     SN_VECTOR(sn_loan) loans;
@@ -66,6 +71,9 @@ snug_memory sn_pool_usage(sn_pool *pool);
 /* True if a request is waiting for memory or a lane. */
 bool sn_pool_has_waiters(sn_pool *pool);
 
+/* Has the waiting requests look at their tickets. */
+void sn_pool_wake(sn_pool *pool);
+
 /* How many claims have used weights so far. */
 uint64_t sn_pool_claim_count(sn_pool *pool);
 
@@ -79,4 +87,9 @@ static inline size_t sn_whole_pages(const sn_pool *pool, size_t size) {
 /* Waits for the work on a stream. A host device has none. */
 static inline snug_status sn_wait_stream(sn_device *device, snug_stream stream) {
     return device->is_host ? SNUG_OK : device->backend->wait_stream(device, stream);
+}
+
+/* True if the caller is capturing the stream into a CUDA graph. */
+static inline bool sn_is_captured(sn_device *device, snug_stream stream) {
+    return device->backend->is_captured != NULL && device->backend->is_captured(device, stream);
 }

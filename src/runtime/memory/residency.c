@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "runtime/memory/accounts.h"
@@ -21,10 +22,9 @@ static int open_unlinked(const char *folder) {
     return file;
 }
 
-static bool transfer_file(int file, char *memory, size_t size, bool writing) {
+static bool write_all(int file, const char *memory, size_t size) {
     for (size_t done = 0; done < size;) {
-        ssize_t count = writing ? pwrite(file, memory + done, size - done, (off_t)done)
-                                : pread(file, memory + done, size - done, (off_t)done);
+        ssize_t count = write(file, memory + done, size - done);
         if (count == 0 || (count < 0 && errno != EINTR)) {
             return false;
         }
@@ -39,13 +39,16 @@ snug_status sn_residency_spill(const sn_pool *pool, sn_residency *weights, const
     int error = 0;
     for (size_t i = 0; i < SN_COUNT_OF(folders); i++) {
         int file = open_unlinked(folders[i]);
-        if (file >= 0 && transfer_file(file, (char *)image, weights->image_size, true)) {
-            weights->file = file;
-            return SNUG_OK;
-        }
+        void *mapping = file >= 0 && write_all(file, image, weights->image_size)
+                            ? mmap(NULL, weights->image_size, PROT_READ, MAP_SHARED, file, 0)
+                            : MAP_FAILED;
         error = errno;
         if (file >= 0) {
             close(file);
+        }
+        if (mapping != MAP_FAILED) {
+            weights->spilled = mapping;
+            return SNUG_OK;
         }
     }
     return sn_fail(SNUG_IO_ERROR, "cannot write %s of evicted weights to a temporary file: %s",
@@ -84,10 +87,10 @@ static snug_status fill(sn_pool *pool, sn_residency *weights, const void *image)
         weights->in_flight = true;
         return SNUG_OK;
     }
-    if (image != NULL) {
-        memcpy(weights->range.base, image, weights->image_size);
-    } else if (!transfer_file(weights->file, weights->range.base, weights->image_size, false)) {
-        return sn_fail(SNUG_IO_ERROR, "cannot read evicted weights back: %s", strerror(errno));
+    memcpy(weights->range.base, image != NULL ? image : weights->spilled, weights->image_size);
+    if (image == NULL) {
+        /* Leaves the file's pages to the system, which may drop them. */
+        madvise(weights->spilled, weights->image_size, MADV_DONTNEED);
     }
     return SNUG_OK;
 }
@@ -138,7 +141,8 @@ snug_status sn_residency_order(sn_device *device, const sn_residency *weights, s
 }
 
 bool sn_residency_idle(sn_pool *pool, sn_residency *weights) {
-    bool idle = weights->state == SN_PRESENT && weights->users == 0 && weights->size > 0;
+    bool idle = weights->state == SN_PRESENT && weights->users == 0 && weights->holds == 0 &&
+                weights->size > 0;
     for (size_t i = 0; i < pool->lane_count && idle; i++) {
         idle = sn_lane_reached(pool, &pool->lanes[i], weights->serials[i]);
     }
@@ -147,7 +151,8 @@ bool sn_residency_idle(sn_pool *pool, sn_residency *weights) {
 
 /* Relocks. */
 static void await_users(sn_pool *pool, sn_residency *weights) {
-    while (weights->users > 0) {
+    /* The users that a forked child inherits run only in its parent. */
+    while (weights->users > 0 && pool->process == getpid()) {
         sn_await_change(pool);
     }
     for (size_t i = 0; i < pool->lane_count; i++) {
@@ -157,7 +162,7 @@ static void await_users(sn_pool *pool, sn_residency *weights) {
 
 static snug_status leave_device(sn_pool *pool, sn_residency *weights, bool for_good) {
     sn_device *device = pool->device;
-    if (device->is_host && weights->file < 0 && !for_good) {
+    if (device->is_host && weights->spilled == NULL && !for_good) {
         SN_TRY(sn_residency_spill(pool, weights, weights->range.base));
     }
     if (atomic_exchange(&weights->in_flight, false)) {
@@ -176,9 +181,14 @@ static snug_status withdraw(sn_pool *pool, sn_residency *weights, bool for_good)
         return SNUG_OK;
     }
     weights->state = SN_GOING;
+    sn_announce(pool);
     await_users(pool, weights);
+    bool is_held = weights->holds > 0;
     sn_unlock(pool);
-    snug_status status = leave_device(pool, weights, for_good);
+    snug_status status = is_held ? sn_fail(SNUG_INVALID_ARGUMENT,
+                                           "the weights cannot be evicted while a context that was "
+                                           "captured into a CUDA graph lives: release it first")
+                                 : leave_device(pool, weights, for_good);
     sn_lock(pool);
     weights->evictions += status == SNUG_OK;
     settle(pool, weights);

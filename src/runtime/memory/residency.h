@@ -2,7 +2,8 @@
  *
  * On a GPU the copy is pinned memory, and they return in parts, so that a request can start on
  * the first. The rest leave only when the request has staged its inputs, which would otherwise
- * cross the bus behind them all. On the host it is an unlinked file, written when they first leave.
+ * cross the bus behind them all. On the host it is an unlinked file, written when they first leave,
+ * and kept by a mapping so that it takes no descriptor.
  */
 #pragma once
 
@@ -26,7 +27,7 @@ typedef struct sn_residency {
     size_t size; /* in whole pages */
     sn_range range;
     void *pinned;
-    int file; /* or -1 */
+    void *spilled; /* on the host: the mapped file, or NULL */
     size_t part_size;
     size_t part_count;
     sn_event *parts[SN_MAX_WEIGHT_PARTS];
@@ -37,6 +38,7 @@ typedef struct sn_residency {
     /* Guarded by the pool's lock. */
     sn_presence state;
     int users;
+    atomic_int holds;  /* which keep them on the device; may be read without the lock */
     uint64_t *serials; /* by lane: the latest queued work that reads them */
     uint64_t last_use;
     uint64_t evictions;

@@ -35,10 +35,6 @@ static inline bool sn_view_usable(const sn_view *view) {
                                (uintptr_t)view->tensor.data % SN_PORT_ALIGNMENT == 0);
 }
 
-static inline bool sn_views_overlap(const sn_view *a, const sn_view *b) {
-    return a->size > 0 && b->size > 0 && a->low < b->high && b->low < a->high;
-}
-
 /* Copy, on the host, `size` bytes at `offset` of the view's row-major order. Both are multiples
  * of its element size. */
 void sn_view_gather(const sn_view *view, size_t offset, size_t size, void *to);

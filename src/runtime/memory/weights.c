@@ -2,7 +2,7 @@
 #include "runtime/memory/weights.h"
 
 #include <string.h>
-#include <unistd.h>
+#include <sys/mman.h>
 
 #include "runtime/memory/accounts.h"
 #include "runtime/memory/budget.h"
@@ -60,7 +60,6 @@ snug_status sn_weights_create(sn_pool *pool, const void *image, size_t size,
     }
     weights->image_size = size;
     weights->size = sn_whole_pages(pool, size);
-    weights->file = -1;
     weights->state = size > 0 ? SN_ABSENT : SN_PRESENT;
     weights->serials = serials;
     pthread_mutex_init(&weights->sending, NULL);
@@ -98,8 +97,8 @@ void sn_weights_release(sn_pool *pool, sn_residency *weights) {
     if (weights->pinned != NULL) {
         device->backend->free_pinned(device, weights->pinned);
     }
-    if (weights->file >= 0) {
-        close(weights->file);
+    if (weights->spilled != NULL) {
+        munmap(weights->spilled, weights->image_size);
     }
     pthread_mutex_destroy(&weights->sending);
     sn_free(weights->serials);
@@ -111,6 +110,42 @@ snug_status sn_weights_evict(sn_pool *pool, sn_residency *weights) {
     snug_status status = sn_residency_evict(pool, weights);
     sn_unlock(pool);
     return status;
+}
+
+/* For the user that a granted claim made. Returns with all of the weights on the device. */
+static snug_status bring_in(sn_pool *pool, sn_residency *weights, bool restores) {
+    bool in_flight = false;
+    SN_TRY(restores ? sn_residency_restore(pool, weights, NULL) : SNUG_OK);
+    SN_TRY(sn_residency_send(pool, weights, &in_flight));
+    return in_flight ? sn_wait_stream(pool->device, pool->weight_stream) : SNUG_OK;
+}
+
+snug_status sn_weights_hold(sn_pool *pool, sn_residency *weights, sn_ticket *ticket) {
+    sn_claim claim = {
+        .weights = weights, .ticket = ticket, .rank = ticket->rank, .ceiling = pool->limit};
+    snug_status status;
+    do {
+        SN_TRY(sn_budget_claim(pool, &claim));
+        status = bring_in(pool, weights, claim.restores);
+        sn_lock(pool);
+        if (status == SNUG_OK && weights->holds++ == 0) {
+            pool->held_weights += weights->size;
+        }
+        weights->users--;
+        sn_note_peak(pool);
+        sn_announce(pool);
+        sn_unlock(pool);
+    } while (sn_budget_retry(&claim, status));
+    return status;
+}
+
+void sn_weights_let_go(sn_pool *pool, sn_residency *weights) {
+    sn_lock(pool);
+    if (--weights->holds == 0) {
+        pool->held_weights -= weights->size;
+    }
+    sn_announce(pool);
+    sn_unlock(pool);
 }
 
 sn_weights_state sn_weights_inspect(sn_pool *pool, const sn_residency *weights) {

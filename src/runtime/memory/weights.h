@@ -13,6 +13,11 @@ void sn_weights_release(sn_pool *pool, sn_residency *weights);
 /* Holds new requests back, waits for those that use the weights, and takes them off the device. */
 SNUG_MUST_CHECK snug_status sn_weights_evict(sn_pool *pool, sn_residency *weights);
 
+/* Brings the weights in, and keeps them on the device until as many calls of sn_weights_let_go. */
+SNUG_MUST_CHECK snug_status sn_weights_hold(sn_pool *pool, sn_residency *weights,
+                                            sn_ticket *ticket);
+void sn_weights_let_go(sn_pool *pool, sn_residency *weights);
+
 typedef struct sn_weights_state {
     bool is_resident;
     uint64_t evictions;

@@ -11,10 +11,32 @@
 #include "runtime/engine/runtime.h"
 #include "runtime/memory/accounts.h"
 #include "runtime/memory/budget.h"
+#include "support/cuda_hooks.h"
 #include "support/model.h"
 
 #define SECONDS_BEFORE_GIVING_UP 600
 #define TOLERANCE 1e-4
+
+#define CUDA_PAGE ((size_t)2 << 20)
+
+static size_t page = TEST_PAGE;
+
+size_t page_size(void) {
+    return page;
+}
+
+int use_cuda_pages(void **state) {
+    (void)state;
+    prepare_for_cuda();
+    page = CUDA_PAGE;
+    return 0;
+}
+
+int use_test_pages(void **state) {
+    (void)state;
+    page = TEST_PAGE;
+    return 0;
+}
 
 snug_runtime *open_runtime(void **state, snug_runtime_options options) {
     alarm(SECONDS_BEFORE_GIVING_UP);
@@ -24,11 +46,15 @@ snug_runtime *open_runtime(void **state, snug_runtime_options options) {
     options.no_cache = options.cache_dir == NULL;
     snug_runtime *runtime = NULL;
     snug_status status = snug_runtime_create(&options, &runtime);
-    if (status == SNUG_DEVICE_UNAVAILABLE && strcmp(options.device, "cpu") == 0) {
+    if (status == SNUG_DEVICE_UNAVAILABLE && strcmp(options.device, "test") != 0) {
         print_message("%s\n", snug_last_error());
         skip();
     }
     assert_ok(status);
+    if (strcmp(options.device, "cuda") == 0) {
+        assert_int_equal(runtime->device->granularity, CUDA_PAGE);
+        add_cuda_hooks(runtime->device);
+    }
     return runtime;
 }
 
@@ -43,6 +69,7 @@ void close_runtime(snug_runtime *runtime) {
         sn_test_counts counts = counts_of(runtime);
         assert_int_equal(counts.bytes, 0);
         assert_int_equal(counts.replays, 0);
+        assert_int_equal(counts.open_ranges, 0);
         assert_in_range(counts.reservations, 0, runtime->pool.lane_count);
         assert_in_range(counts.peak_bytes, 0, runtime->pool.limit);
     }
@@ -99,10 +126,13 @@ void pause_briefly(void) {
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }
 
-static size_t count_waiters(snug_runtime *runtime) {
+size_t list_waiters(snug_runtime *runtime, sn_rank *ranks, size_t capacity) {
     size_t count = 0;
     sn_lock(&runtime->pool);
     for (const sn_claim *claim = runtime->pool.queue; claim != NULL; claim = claim->next) {
+        if (claim->waited && count < capacity) {
+            ranks[count] = claim->rank;
+        }
         count += claim->waited;
     }
     sn_unlock(&runtime->pool);
@@ -110,7 +140,7 @@ static size_t count_waiters(snug_runtime *runtime) {
 }
 
 void await_waiters(snug_runtime *runtime, size_t count) {
-    while (count_waiters(runtime) < count) {
+    while (list_waiters(runtime, NULL, 0) < count) {
         pause_briefly();
     }
 }

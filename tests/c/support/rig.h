@@ -7,11 +7,13 @@
 #pragma once
 
 #include "backend/test/hooks.h"
+#include "base/ticket.h"
 #include "support/check.h"
 
 #define WIDTH 64
 #define ROW_BYTES (WIDTH * sizeof(float))
-#define PAGE ((size_t)64 << 10) /* the test device's granularity */
+#define TEST_PAGE ((size_t)64 << 10)
+#define PAGE page_size() /* the test device's granularity, or in a test on CUDA the GPU's */
 #define ROWS_PER_PAGE ((int64_t)(PAGE / ROW_BYTES))
 
 /* A test's state is the name of its device. */
@@ -20,7 +22,17 @@
 #define ON_TEST_DEVICE(test) ON_DEVICE(test, "test")
 #define ON_BOTH_DEVICES(test) ON_DEVICE(test, "test"), ON_DEVICE(test, "cpu")
 
-/* Skips the test if its device was not built. A test that hangs ends the program. */
+/* The same on a real GPU, with the hooks of cuda_hooks.h. */
+#define ON_CUDA(test)                                                                              \
+    { #test " on cuda", test, use_cuda_pages, use_test_pages, "cuda" }
+#define ON_GPUS(test) ON_TEST_DEVICE(test), ON_CUDA(test)
+#define ON_ALL_DEVICES(test) ON_BOTH_DEVICES(test), ON_CUDA(test)
+
+size_t page_size(void);
+int use_cuda_pages(void **state);
+int use_test_pages(void **state);
+
+/* Skips the test if its device is missing. A test that hangs ends the program. */
 snug_runtime *open_runtime(void **state, snug_runtime_options options);
 
 /* Call it last. Fails if anything leaked, the budget was passed or a device's rule was broken. */
@@ -40,6 +52,10 @@ void finish_stream(snug_runtime *runtime, snug_stream stream);
 
 /* Returns once this many requests are waiting for memory or a lane. */
 void await_waiters(snug_runtime *runtime, size_t count);
+
+/* Gives the ranks of the requests that wait, in their order, and returns their number. */
+size_t list_waiters(snug_runtime *runtime, sn_rank *ranks, size_t capacity);
+
 void pause_briefly(void);
 
 typedef struct ladder {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "backend/cuda/common/kernels.h"
+#include "backend/cuda/device/graphs.h"
 #include "backend/cuda/gemm/gemm.h"
 #include "backend/cuda/gemm/separate_epilogue.h"
 #include "backend/cuda/gemm/solver.h"
@@ -208,6 +209,9 @@ snug_status sn_algorithm_launch(sn_cuda_device *device, const sn_problem *proble
     }
     if (config->solver == SN_SOLVER_OWN_GEMM) {
         return sn_own_gemm_launch(problem, config, addresses, stream);
+    }
+    if (sn_cuda_is_building_graph()) {
+        return sn_fail(SNUG_INTERNAL_ERROR, "a library's kernel cannot join a graph");
     }
     const sn_problem part = in_form(problem, config->form);
     SN_TRY_IN(config->solver == SN_SOLVER_CUBLAS

@@ -42,6 +42,11 @@ typedef struct sn_algorithm {
     void *plan; /* cuDNN's */
 } sn_algorithm;
 
+static inline bool sn_algorithm_calls_library(const sn_algorithm *algorithm) {
+    sn_solver solver = algorithm->config.solver;
+    return solver != SN_SOLVER_OWN_GEMM && solver != SN_SOLVER_REFERENCE;
+}
+
 typedef SN_VECTOR(sn_algorithm *) sn_algorithms;
 
 /* Which algorithms are wanted, best first by the solver's heuristics. */

@@ -1,7 +1,7 @@
 /* Times the algorithms that can solve a problem, and keeps the best.
  *
- * A candidate is timed as it will run: in a CUDA graph, behind other work. Launched one by one, a
- * kernel of a few microseconds would show only what the host takes to launch it. */
+ * A candidate is timed as it will run. A kernel of ours runs in a CUDA graph, behind other work. A
+ * library's is launched by itself, so its time is at least what the host takes to launch it. */
 #include "backend/cuda/autotune/autotune.h"
 
 #include <inttypes.h>
@@ -31,14 +31,13 @@
 /* A candidate must be one percent faster for each such amount of workspace. */
 #define WORKSPACE_PER_PERCENT (4.0 * 1024 * 1024)
 
-/* A library's must be faster by these. It suffers more than our GEMM kernels from weights that have
- * left the cache, which a repeated launch does not show: without them, whole models come out
- * slower. */
+/* A library's must be faster by these. It cuts the model's graph in two, and suffers more than our
+ * GEMM kernels from weights that have left the cache. A repeated launch shows neither. */
 #define LIBRARY_PERCENT 3.0
-#define LIBRARY_MICROSECONDS 0.5
+#define LIBRARY_MICROSECONDS 4.0
 
-/* No library beats a kernel of ours that takes fewer microseconds than this. */
-#define LIBRARY_FLOOR 3.4
+/* So no library beats a kernel of ours that takes fewer microseconds than this. */
+#define LIBRARY_FLOOR 8.0
 
 /* Beside requests, times are rough, so a candidate must beat the best by this much. */
 #define DISTURBED_PERCENT 5.0
@@ -60,14 +59,23 @@ static snug_status launch(const sn_trial *trial, const sn_algorithm *algorithm) 
                                trial->stream);
 }
 
-/* The shortest of several runs after a first, of `graph` unless that is NULL. */
-static snug_status sample(autotuner *self, const sn_algorithm *algorithm, sn_replay *graph,
-                          int samples, double *shortest) {
+static snug_status launch_repeatedly(const sn_trial *trial, const sn_algorithm *algorithm,
+                                     int repeats) {
+    for (int i = 0; i < repeats; i++) {
+        SN_TRY(launch(trial, algorithm));
+    }
+    return SNUG_OK;
+}
+
+/* The shortest of several samples after a first, for each of its `repeats` launches. Those are in
+ * `graph` unless that is NULL. */
+static snug_status sample(autotuner *self, const sn_algorithm *algorithm, sn_graph_exec *graph,
+                          int repeats, int samples, double *shortest) {
     const sn_trial *trial = self->trial;
     sn_device *device = &trial->device->base;
     for (int i = 0; i <= samples; i++) {
-        SN_TRY(graph != NULL ? sn_cuda_replay(device, graph, trial->stream)
-                             : launch(trial, algorithm));
+        SN_TRY(graph != NULL ? sn_cuda_launch_graph(device, graph, trial->stream)
+                             : launch_repeatedly(trial, algorithm, repeats));
         SN_TRY(sn_cuda_record_event(device, self->events[i], trial->stream));
     }
     SN_TRY(sn_cuda_wait_event(device, self->events[samples]));
@@ -75,7 +83,7 @@ static snug_status sample(autotuner *self, const sn_algorithm *algorithm, sn_rep
     for (int i = 0; i < samples; i++) {
         double elapsed = 0;
         SN_TRY(sn_cuda_elapsed(device, self->events[i], self->events[i + 1], &elapsed));
-        *shortest = fmin(*shortest, elapsed);
+        *shortest = fmin(*shortest, elapsed / repeats);
     }
     return SNUG_OK;
 }
@@ -84,29 +92,30 @@ static snug_status time_in_graph(autotuner *self, const sn_algorithm *algorithm,
                                  double *microseconds) {
     const sn_trial *trial = self->trial;
     sn_device *device = &trial->device->base;
-    SN_TRY(sn_cuda_begin_capture(device, trial->stream));
-    snug_status status = SNUG_OK;
-    for (int i = 0; i < self->repeats && status == SNUG_OK; i++) {
-        status = launch(trial, algorithm);
-    }
-    sn_replay *graph = NULL;
-    SN_TRY(sn_cuda_end_capture(device, trial->stream, &graph));
+    SN_TRY(sn_cuda_begin_graph(device, trial->stream));
+    snug_status status = launch_repeatedly(trial, algorithm, self->repeats);
+    sn_graph_exec *graph = NULL;
+    SN_TRY(sn_cuda_end_graph(device, trial->stream, &graph));
     if (status == SNUG_OK) {
-        status = sample(self, algorithm, graph, SAMPLES, microseconds);
-        *microseconds /= self->repeats;
+        status = sample(self, algorithm, graph, self->repeats, SAMPLES, microseconds);
     }
-    sn_cuda_destroy_replay(device, graph);
+    sn_cuda_destroy_graph(device, graph);
     return status;
 }
 
 static snug_status time_algorithm(autotuner *self, const sn_algorithm *algorithm,
                                   double *microseconds) {
-    SN_TRY(sample(self, algorithm, NULL, 2, microseconds));
+    SN_TRY(sample(self, algorithm, NULL, 1, 2, microseconds));
     if (self->repeats == 0) {
         self->repeats = (int)fmin(ceil(GRAPH_DURATION / fmax(*microseconds, 1)), MOST_REPEATS);
     }
     bool is_hopeless = *microseconds > 1.5 * self->best_cost + LAUNCH_ALLOWANCE;
-    return is_hopeless ? SNUG_OK : time_in_graph(self, algorithm, microseconds);
+    if (is_hopeless) {
+        return SNUG_OK;
+    }
+    return sn_algorithm_calls_library(algorithm)
+               ? sample(self, algorithm, NULL, self->repeats, SAMPLES, microseconds)
+               : time_in_graph(self, algorithm, microseconds);
 }
 
 static void log_problem(const autotuner *self) {

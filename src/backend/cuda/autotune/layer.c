@@ -123,6 +123,7 @@ snug_status sn_layer_end(sn_step *step, const char *remark) {
     if (layer->algorithm->config.form == SN_FORM_BARE) {
         step->overwritten_input = -1;
     }
+    step->calls_library = sn_algorithm_calls_library(layer->algorithm);
     step->workspace_size = layer->feeds_size + layer->algorithm->config.workspace_size;
     step->variant = layer->algorithm->name;
     if (remark == NULL && !has_extra_launches(layer)) {

@@ -1,7 +1,8 @@
 /* Our own GPU kernels, as the rest of the CUDA back end sees them.
  *
  * The caller makes the device's context current around every call here, the members of the kernel
- * classes included. Launches allocate nothing, wait for nothing, and can be captured. */
+ * classes included. Launches allocate nothing, wait for nothing, and go through `launch` or
+ * sn_cuda_launch. */
 #pragma once
 
 #include "ir/strided.h"

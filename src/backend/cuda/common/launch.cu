@@ -1,5 +1,9 @@
-/* The one place where precompiled kernels reach the CUDA runtime. */
+/* Finds the driver's function behind a precompiled kernel, and launches it. */
 #include "backend/cuda/common/launch.cuh"
+
+extern "C" {
+#include "backend/cuda/device/launch.h"
+}
 
 namespace {
 
@@ -17,15 +21,51 @@ snug_status status_of(cudaError_t error) {
                    cudaGetErrorName(error));
 }
 
+/* Asking the CUDA runtime takes as long as a launch, so each thread remembers its answers. */
+struct KnownFunction {
+    const void *kernel;
+    uint64_t device;
+    cudaFunction_t function;
+    bool has_large_shared;
+};
+
+constexpr int known_function_bits = 10;
+
+KnownFunction &remembered(const void *kernel) {
+    thread_local KnownFunction known[1 << known_function_bits];
+    constexpr uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    return known[reinterpret_cast<uintptr_t>(kernel) * golden_ratio >> (64 - known_function_bits)];
+}
+
+snug_status find_function(const void *kernel, size_t shared_bytes, cudaFunction_t &function) {
+    KnownFunction &known = remembered(kernel);
+    uint64_t device = sn_cuda_current_serial();
+    if (known.kernel != kernel || known.device != device) {
+        SN_TRY(status_of(cudaGetFuncBySymbol(&function, kernel)));
+        known = {kernel, device, function, false};
+    }
+    constexpr size_t shared_without_asking = 48 << 10;
+    if (shared_bytes > shared_without_asking && !known.has_large_shared) {
+        /* Always the most, since another thread may be launching this kernel with another size. */
+        SN_TRY(status_of(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                              current_chip().shared_bytes)));
+        known.has_large_shared = true;
+    }
+    function = known.function;
+    return SNUG_OK;
+}
+
 } // namespace
 
 Chip current_chip() {
-    thread_local int known_ordinal = -1;
+    thread_local uint64_t known_device;
     thread_local Chip known;
-    int ordinal = 0;
-    if (cudaGetDevice(&ordinal) == cudaSuccess && ordinal == known_ordinal) {
+    uint64_t device = sn_cuda_current_serial();
+    if (device != 0 && device == known_device) {
         return known;
     }
+    int ordinal = 0;
+    cudaGetDevice(&ordinal);
     auto ask = [&](cudaDeviceAttr attribute, int &value) {
         return cudaDeviceGetAttribute(&value, attribute, ordinal) == cudaSuccess;
     };
@@ -38,7 +78,7 @@ Chip current_chip() {
     }
     chip.is_hopper = probe.ptxVersion >= 90;
     chip.has_warpgroups = probe.maxThreadsPerBlock == block_threads;
-    known_ordinal = ordinal;
+    known_device = device;
     known = chip;
     return known;
 }
@@ -50,24 +90,15 @@ Grid grid_over(int64_t items) {
 
 snug_status launch_kernel(const void *kernel, const Grid &grid, snug_stream stream,
                           const void **arguments) {
-    const Chip chip = current_chip();
-    constexpr size_t shared_without_asking = 48 << 10;
-    if (grid.shared_bytes > shared_without_asking) {
-        /* Always the most, since another thread may be launching this kernel with another size. */
-        SN_TRY(status_of(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                              chip.shared_bytes)));
-    }
-    cudaLaunchAttribute attributes[2] = {};
-    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = 1;
-    attributes[1].id = cudaLaunchAttributeClusterDimension;
-    attributes[1].val.clusterDim = {1, grid.blocks.y, 1};
-    cudaLaunchConfig_t config = {};
-    config.gridDim = grid.blocks;
-    config.blockDim = grid.threads;
-    config.dynamicSmemBytes = grid.shared_bytes;
-    config.stream = static_cast<cudaStream_t>(stream);
-    config.attrs = attributes;
-    config.numAttrs = chip.is_hopper ? 1 + grid.is_clustered : 0;
-    return status_of(cudaLaunchKernelExC(&config, kernel, const_cast<void **>(arguments)));
+    cudaFunction_t function = nullptr;
+    SN_TRY(find_function(kernel, grid.shared_bytes, function));
+    bool is_hopper = current_chip().is_hopper;
+    const sn_cuda_launch_config config = {function,
+                                          {grid.blocks.x, grid.blocks.y, grid.blocks.z},
+                                          {grid.threads.x, grid.threads.y, grid.threads.z},
+                                          unsigned(grid.shared_bytes),
+                                          is_hopper,
+                                          is_hopper && grid.is_clustered,
+                                          const_cast<void **>(arguments)};
+    return sn_cuda_launch(&config, stream);
 }

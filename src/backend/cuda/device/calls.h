@@ -40,6 +40,9 @@ snug_status sn_cuda_copy(sn_device *device, snug_stream stream, void *to, const 
 snug_status sn_cuda_create_stream(sn_device *device, snug_stream *stream);
 void sn_cuda_destroy_stream(sn_device *device, snug_stream stream);
 snug_status sn_cuda_wait_stream(sn_device *device, snug_stream stream);
+snug_status sn_cuda_create_stream_of_kind(sn_device *device, sn_stream_kind kind,
+                                          snug_stream *stream);
+bool sn_cuda_is_captured(sn_device *device, snug_stream stream);
 snug_status sn_cuda_create_event(sn_device *device, bool timed, sn_event **event);
 void sn_cuda_destroy_event(sn_device *device, sn_event *event);
 snug_status sn_cuda_record_event(sn_device *device, sn_event *event, snug_stream stream);
@@ -49,13 +52,18 @@ bool sn_cuda_event_done(sn_device *device, sn_event *event);
 snug_status sn_cuda_elapsed(sn_device *device, sn_event *start, sn_event *end,
                             double *microseconds);
 
-snug_status sn_cuda_begin_capture(sn_device *device, snug_stream stream);
-snug_status sn_cuda_end_capture(sn_device *device, snug_stream stream, sn_replay **replay);
-snug_status sn_cuda_capture_point(sn_device *device, snug_stream stream, sn_point **point);
-snug_status sn_cuda_capture_after(sn_device *device, snug_stream stream, sn_point **points,
-                                  size_t count);
-snug_status sn_cuda_replay(sn_device *device, sn_replay *replay, snug_stream stream);
-void sn_cuda_destroy_replay(sn_device *device, sn_replay *replay);
+void sn_cuda_begin_range(sn_device *device, const char *name);
+void sn_cuda_end_range(sn_device *device);
+void sn_cuda_begin_calls(sn_device *device);
+void sn_cuda_end_calls(sn_device *device);
+
+snug_status sn_cuda_begin_graph(sn_device *device, snug_stream stream);
+snug_status sn_cuda_end_graph(sn_device *device, snug_stream stream, sn_graph_exec **graph);
+snug_status sn_cuda_graph_point(sn_device *device, snug_stream stream, sn_graph_point **point);
+snug_status sn_cuda_graph_after(sn_device *device, snug_stream stream, sn_graph_point **points,
+                                size_t count);
+snug_status sn_cuda_launch_graph(sn_device *device, sn_graph_exec *graph, snug_stream stream);
+void sn_cuda_destroy_graph(sn_device *device, sn_graph_exec *graph);
 
 /* Holds its rows once sn_cuda_fill_kernel_table has returned. */
 extern const sn_kernel_class *sn_cuda_kernel_table[];

@@ -82,11 +82,14 @@ static void close_device(sn_device *base) {
         scope = sn_cuda_enter(base);
     }
     sn_cuda_close_libraries(device);
+    if (device->partition != NULL) {
+        sn_driver.cuGreenCtxDestroy(device->partition);
+    }
     sn_cuda_leave(scope);
     if (device->context != NULL) {
         sn_driver.cuDevicePrimaryCtxRelease(device->handle);
     }
-    pthread_mutex_destroy(&device->capturing);
+    pthread_mutex_destroy(&device->partitioning);
     if (base->extras != NULL) {
         sn_extras_release(base->extras);
         sn_free(base->extras);
@@ -116,7 +119,9 @@ static snug_status open_device(const sn_device_options *options, sn_device **ope
     };
     device->warn = options->warn;
     device->warn_user = options->warn_user;
-    pthread_mutex_init(&device->capturing, NULL);
+    static atomic_uint_fast64_t opened_count;
+    device->serial = ++opened_count;
+    pthread_mutex_init(&device->partitioning, NULL);
     snug_status status = start(device, options);
     if (status != SNUG_OK) {
         close_device(&device->base);
@@ -142,9 +147,9 @@ static snug_status launch_elements(sn_device *device, snug_stream stream, int el
     return status;
 }
 
-static snug_status replay(sn_device *device, sn_replay *captured, snug_stream stream) {
+static snug_status launch_graph(sn_device *device, sn_graph_exec *graph, snug_stream stream) {
     sn_cuda_note_request(device);
-    return sn_cuda_replay(device, captured, stream);
+    return sn_cuda_launch_graph(device, graph, stream);
 }
 
 static snug_status finish_kernels(sn_device *device, sn_kernel *const *kernels, size_t count) {
@@ -171,6 +176,8 @@ static const sn_backend backend = {
     .create_stream = sn_cuda_create_stream,
     .destroy_stream = sn_cuda_destroy_stream,
     .wait_stream = sn_cuda_wait_stream,
+    .create_stream_of_kind = sn_cuda_create_stream_of_kind,
+    .is_captured = sn_cuda_is_captured,
     .create_event = sn_cuda_create_event,
     .destroy_event = sn_cuda_destroy_event,
     .record_event = sn_cuda_record_event,
@@ -181,12 +188,16 @@ static const sn_backend backend = {
     .copy = sn_cuda_copy,
     .copy_tensor = copy_tensor,
     .launch_elements = launch_elements,
-    .begin_capture = sn_cuda_begin_capture,
-    .end_capture = sn_cuda_end_capture,
-    .replay = replay,
-    .destroy_replay = sn_cuda_destroy_replay,
-    .capture_point = sn_cuda_capture_point,
-    .capture_after = sn_cuda_capture_after,
+    .begin_calls = sn_cuda_begin_calls,
+    .end_calls = sn_cuda_end_calls,
+    .begin_range = sn_cuda_begin_range,
+    .end_range = sn_cuda_end_range,
+    .begin_graph = sn_cuda_begin_graph,
+    .end_graph = sn_cuda_end_graph,
+    .launch_graph = launch_graph,
+    .destroy_graph = sn_cuda_destroy_graph,
+    .graph_point = sn_cuda_graph_point,
+    .graph_after = sn_cuda_graph_after,
     .kernels = sn_cuda_kernel_table,
     .finish_kernels = finish_kernels,
 };

@@ -26,8 +26,14 @@ typedef struct sn_cuda_device {
     void *warn_user;
     atomic_uint warned; /* a bit for each sn_cuda_warning that has been given */
 
-    /* One capture at a time, since cuDNN may draw a handle's own streams into it. */
-    pthread_mutex_t capturing;
+    uint64_t serial; /* see sn_cuda_current_serial */
+
+    /* The share of the multiprocessors for confined streams, made when the first is. */
+    pthread_mutex_t partitioning; /* guards the writing of the next three */
+    bool has_tried_partition;
+    int partition_size;
+    _Atomic(CUgreenCtx) partition;
+
     atomic_uint request_launches; /* tells the tuner that it has not had the GPU to itself */
 
     struct sn_cuda_libraries *libraries; /* handles, plans and tuning results */
@@ -42,14 +48,16 @@ typedef enum sn_cuda_warning {
     SN_CUDA_WARN_OF_NVRTC,
     SN_CUDA_WARN_OF_CUBLAS,
     SN_CUDA_WARN_OF_CUDNN,
+    SN_CUDA_WARN_OF_PARTITION,
 } sn_cuda_warning;
 
 /* Tells the user of `consequence`, with this thread's message as its cause, once for each kind.
- * Only for the thread that opens the device, or builds or loads an engine. */
+ * Only for a thread that has called Snug, or that runs a request. */
 void sn_cuda_warn(sn_cuda_device *device, sn_cuda_warning kind, const char *consequence);
 
 /* What sn_cuda_leave restores. */
 typedef struct sn_cuda_scope {
+    const sn_cuda_device *outer;
     bool pushed;
     CUstreamCaptureMode mode;
 } sn_cuda_scope;
@@ -57,6 +65,9 @@ typedef struct sn_cuda_scope {
 /* Makes the device's context current. If that fails, so does the next call, which reports it. */
 sn_cuda_scope sn_cuda_enter(const sn_device *device);
 void sn_cuda_leave(sn_cuda_scope scope);
+
+/* That of the innermost scope, or NULL. */
+const sn_cuda_device *sn_cuda_current_device(void);
 
 /* The class as it was declared: kernel->kind is a wrapper that enters the context. */
 const sn_kernel_class *sn_cuda_class_of(const sn_kernel *kernel);

@@ -1,4 +1,4 @@
-/* Streams, events, and CUDA graphs. */
+/* Streams and events. */
 #include "backend/cuda/device/calls.h"
 
 snug_status sn_cuda_create_stream(sn_device *device, snug_stream *stream) {
@@ -60,63 +60,11 @@ snug_status sn_cuda_elapsed(sn_device *device, sn_event *start, sn_event *end,
     return SNUG_OK;
 }
 
-snug_status sn_cuda_begin_capture(sn_device *device, snug_stream stream) {
-    pthread_mutex_lock(&sn_cuda(device)->capturing);
-    snug_status status =
-        SN_DRIVER_ON(device, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
-    if (status != SNUG_OK) {
-        pthread_mutex_unlock(&sn_cuda(device)->capturing);
-    }
-    return status;
-}
-
-snug_status sn_cuda_end_capture(sn_device *device, snug_stream stream, sn_replay **replay) {
-    CUgraph graph = NULL;
-    CUgraphExec executable = NULL;
-    snug_status status = SN_DRIVER_ON(device, cuStreamEndCapture, stream, &graph);
-    pthread_mutex_unlock(&sn_cuda(device)->capturing);
-    if (status == SNUG_OK) {
-        status = SN_DRIVER_ON(device, cuGraphInstantiateWithFlags, &executable, graph, 0);
-    }
-    if (graph != NULL) {
-        SN_DRIVER_QUIETLY(device, cuGraphDestroy, graph);
-    }
-    *replay = status == SNUG_OK ? (sn_replay *)executable : NULL;
-    return status;
-}
-
-/* A point is a node. Where a library leaves several loose ends, an empty node joins them. */
-snug_status sn_cuda_capture_point(sn_device *device, snug_stream stream, sn_point **point) {
+/* The legacy stream is unusable, and says so, while a stream that it waits for is captured. */
+bool sn_cuda_is_captured(sn_device *device, snug_stream stream) {
     CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUgraph graph = NULL;
-    const CUgraphNode *ends = NULL;
-    const CUgraphEdgeData *edges = NULL;
-    size_t count = 0;
-    SN_TRY(SN_DRIVER_ON(device, cuStreamGetCaptureInfo_v3, stream, &state, NULL, &graph, &ends,
-                        &edges, &count));
-    if (state != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
-        return sn_fail(SNUG_DEVICE_ERROR, "the capture was broken off");
-    }
-    CUgraphNode node = count == 1 ? ends[0] : NULL;
-    if (node == NULL) {
-        SN_TRY(SN_DRIVER_ON(device, cuGraphAddEmptyNode, &node, graph, ends, count));
-    }
-    *point = (sn_point *)node;
-    return count == 1 ? SNUG_OK : sn_cuda_capture_after(device, stream, point, 1);
-}
-
-snug_status sn_cuda_capture_after(sn_device *device, snug_stream stream, sn_point **points,
-                                  size_t count) {
-    return SN_DRIVER_ON(device, cuStreamUpdateCaptureDependencies_v2, stream, (CUgraphNode *)points,
-                        NULL, count, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
-}
-
-snug_status sn_cuda_replay(sn_device *device, sn_replay *replay, snug_stream stream) {
-    return SN_DRIVER_ON(device, cuGraphLaunch, (CUgraphExec)replay, stream);
-}
-
-void sn_cuda_destroy_replay(sn_device *device, sn_replay *replay) {
-    if (replay != NULL) {
-        SN_DRIVER_QUIETLY(device, cuGraphExecDestroy, (CUgraphExec)replay);
-    }
+    sn_cuda_scope scope = sn_cuda_enter(device);
+    CUresult result = sn_driver.cuStreamIsCapturing(stream, &state);
+    sn_cuda_leave(scope);
+    return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || state != CU_STREAM_CAPTURE_STATUS_NONE;
 }

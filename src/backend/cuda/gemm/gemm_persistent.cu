@@ -5,6 +5,10 @@
 #include "backend/cuda/common/activation.cuh"
 #include "backend/cuda/gemm/tensor_maps.cuh"
 
+extern "C" {
+#include "backend/cuda/device/launch.h"
+}
+
 namespace {
 
 constexpr int group_threads = 4 * warp_threads;
@@ -237,7 +241,7 @@ snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &jo
     constexpr TileShape shape = tile_shapes[Index];
     using Memory = Buffers<shape.columns, shape.stages>;
     static_assert(shape.rows == tile_rows && shape.mainloop == Mainloop::persistent);
-    auto blocks = SN_MIN(job.tiles, unsigned(current_chip().multiprocessors));
+    auto blocks = SN_MIN(job.tiles, unsigned(sn_cuda_multiprocessors_of(stream)));
     const Grid grid = {dim3(blocks), dim3(threads), sizeof(Memory) + Memory::barrier_bytes};
     return launch(dtype == SNUG_FLOAT16
                       ? persistent_gemm_kernel<__half, shape.columns, shape.stages>

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "backend/cuda/common/items.h"
+#include "backend/cuda/device/launch.h"
 #include "backend/cuda/pointwise/cubin.h"
 #include "base/extras.h"
 #include "base/map.h"
@@ -211,20 +212,12 @@ snug_status sn_generated_launch(const sn_generated *kernel, snug_stream stream, 
                                 void *argument) {
     const sn_cuda_device *device = sn_cuda(kernel->key.device);
     int threads = sn_threads_per_block(items, device->multiprocessors);
-    CUlaunchAttribute overlap = {
-        .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-        .value.programmaticStreamSerializationAllowed = 1,
+    const sn_cuda_launch_config config = {
+        .function = kernel->function,
+        .blocks = {(unsigned)sn_divide_up(items, threads), 1, 1},
+        .threads = {(unsigned)threads, 1, 1},
+        .overlaps = device->capability >= 90,
+        .arguments = &argument,
     };
-    const CUlaunchConfig config = {
-        .gridDimX = (unsigned)sn_divide_up(items, threads),
-        .gridDimY = 1,
-        .gridDimZ = 1,
-        .blockDimX = (unsigned)threads,
-        .blockDimY = 1,
-        .blockDimZ = 1,
-        .hStream = stream,
-        .attrs = &overlap,
-        .numAttrs = device->capability >= 90,
-    };
-    return SN_DRIVER(cuLaunchKernelEx, &config, kernel->function, &argument, NULL);
+    return sn_cuda_launch(&config, stream);
 }
