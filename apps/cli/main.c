@@ -11,6 +11,7 @@
 #include "support/memory.h"
 #include "support/table.h"
 #include "support/text.h"
+#include "triton_flags.h"
 
 typedef struct command {
     const char *name;
@@ -70,6 +71,7 @@ static bool check_usage(const command *chosen, const options *given) {
 static bool execute(const command *chosen, int count, char **arguments) {
     options given;
     trtexec_options theirs;
+    TRY(chosen->bit != FOR_SERVE || translate_triton_flags(&count, arguments));
     TRY(chosen->bit == FOR_EXEC ? parse_trtexec(count, arguments, &given, &theirs)
                                 : parse_options(chosen->bit, count, arguments, &given));
     if (given.help) {

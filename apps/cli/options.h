@@ -19,6 +19,7 @@ typedef enum command_bit {
 typedef enum control_mode {
     CONTROL_NONE = 1,
     CONTROL_EXPLICIT,
+    CONTROL_POLL,
 } control_mode;
 
 /* The values of a flag that may be repeated. */

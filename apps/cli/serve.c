@@ -16,6 +16,7 @@ bool serve_command(const options *given) {
     wishes.engine = given->engine;
     wishes.engine.loop_limit = (uint64_t)given->loop_limit;
     wishes.loads_named_only = given->control_mode == CONTROL_EXPLICIT;
+    wishes.polls = given->control_mode == CONTROL_POLL;
     wishes.allow_load |= wishes.loads_named_only;
     wishes.named = given->first_models.items;
     wishes.named_count = given->first_models.count;

@@ -38,6 +38,7 @@ static server_options with_defaults(server_options options) {
     OR_ELSE(options.max_queue, 256);
     OR_ELSE(options.max_batch, 32);
     OR_ELSE(options.queue_timeout, 60);
+    OR_ELSE(options.poll_interval, 15);
     OR_ELSE(options.client_timeout, 30);
     OR_ELSE(options.drain_timeout, 30);
     if (options.client_timeout > LONGEST_CLIENT_TIMEOUT) {
@@ -79,14 +80,13 @@ static bool start(server *running) {
             start_http(&running->metrics, shared, options->host, options->metrics_port));
 }
 
-static void *load_and_announce(void *user) {
-    server *running = user;
+static void load_and_announce(server *running) {
     registry *models = &running->shared.models;
     size_t loaded;
     size_t failed;
     load_at_start(models, &loaded, &failed);
     if (models->host.draining) {
-        return NULL;
+        return;
     }
     printf("serving %zu of %zu models on", loaded, loaded + failed);
     for (const device *place = models->host.places.first; place != NULL; place = place->next) {
@@ -98,6 +98,21 @@ static void *load_and_announce(void *user) {
     }
     printf("\n");
     fflush(stdout);
+}
+
+static void *keep_models(void *user) {
+    server *running = user;
+    registry *models = &running->shared.models;
+    load_and_announce(running);
+    int64_t interval = duration_ns(running->options.poll_interval, NS_PER_S);
+    for (int64_t polled = now_ns(); running->options.polls && !models->host.draining;) {
+        struct timespec pause = as_timespec(interval < WATCH_NS ? interval : WATCH_NS);
+        nanosleep(&pause, NULL);
+        if (now_ns() - polled >= interval) {
+            follow_repository(models);
+            polled = now_ns();
+        }
+    }
     return NULL;
 }
 
@@ -133,8 +148,7 @@ static void drain(server *running) {
 
 static bool run(server *running) {
     pthread_t loader;
-    TRY(pthread_create(&loader, NULL, load_and_announce, running) == 0 ||
-        fail("cannot start a thread"));
+    TRY(pthread_create(&loader, NULL, keep_models, running) == 0 || fail("cannot start a thread"));
     watch(running);
     drain(running);
     pthread_join(loader, NULL);

@@ -14,6 +14,7 @@ typedef struct server_options {
     const char *token_file;
     bool allow_load;
     bool loads_named_only;
+    bool polls;               /* follows changes in the repository */
     const char *const *named; /* models to load at the start; "*" is all */
     size_t named_count;
     uint64_t max_body;
@@ -21,7 +22,8 @@ typedef struct server_options {
     int32_t max_connections;
     int32_t max_queue;
     int32_t max_batch;
-    double queue_timeout; /* these three are seconds */
+    double queue_timeout; /* these four are seconds */
+    double poll_interval;
     double client_timeout;
     double drain_timeout;
 } server_options;

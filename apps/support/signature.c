@@ -52,7 +52,7 @@ static bool check_reshape(const snug_shape *dims, const snug_shape *reshape) {
                   spell_shape(reshape).text);
 }
 
-static bool add_batch_axis(snug_shape *shape) {
+bool add_batch_axis(snug_shape *shape) {
     if (shape->rank >= 0) {
         TRY(shape->rank < SNUG_MAX_RANK || reject("it has more than %d axes", SNUG_MAX_RANK));
         memmove(shape->dims + 1, shape->dims, (size_t)shape->rank++ * sizeof *shape->dims);

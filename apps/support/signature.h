@@ -59,3 +59,6 @@ const port *port_named(const ports *list, const char *name);
 
 /* Gives `shape`, which must fit `from`, the form of `to`. Sizes that vary keep their order. */
 bool convert_shape(const snug_shape *from, const snug_shape *to, snug_shape *shape);
+
+/* Puts a size of -1 before the others, unless the rank varies. */
+bool add_batch_axis(snug_shape *shape);

@@ -59,13 +59,13 @@ triton_error *config_read(triton_config *self, triton_model *handle) {
     RETURN_IF_ERROR(error);
     for (size_t i = 0; i < self->model.parameter_count; i++) {
         const char *key = self->model.parameters[i].key;
-        if (!is_engine_option(key)) {
+        if (!is_engine_option(key) && strcmp(key, "metadata") != 0) {
             log_line(TRITON_WARNING, "%s: ignoring the parameter '%s'", self->model.name, key);
         }
     }
-    if (json_object_get(json_object_get(self->json, "optimization"), "execution_accelerators")) {
-        log_line(TRITON_WARNING, "%s: ignoring execution_accelerators and their precision_mode",
-                 self->model.name);
+    if (json_object_get(json_object_get(self->json, "optimization"), "execution_accelerators") &&
+        self->model.precision == SNUG_PRECISION_DEFAULT) {
+        log_line(TRITON_WARNING, "%s: ignoring execution_accelerators", self->model.name);
     }
     return NULL;
 }

@@ -16,13 +16,13 @@ static bool place_output(batch_member *member, size_t index, const snug_shape *s
 
 static void count_run(const batch_runner *with, const batch_member *members) {
     const backend_instance *owner = with->user;
+    batch_times times = members->times;
     uint64_t rows = 0;
     for (const batch_member *member = members; member != NULL; member = member->next) {
         rows += (uint64_t)((const backend_request *)member)->rows;
     }
-    const batch_times *times = &members->times;
     log_error(TRITONBACKEND_ModelInstanceReportBatchStatistics(
-        owner->handle, rows, times->began, times->gathered, times->ran, now_ns()));
+        owner->handle, rows, times.began, times.gathered, times.ran, now_ns()));
 }
 
 static void answer(const batch_runner *with, batch_member *member) {

@@ -114,7 +114,7 @@ def _find_model(repository: Path, name: str) -> Path:
         versions = [
             entry
             for entry in entries[name].iterdir()
-            if re.fullmatch("[1-9][0-9]*", entry.name) and entry.is_dir()
+            if re.fullmatch("0|[1-9][0-9]*", entry.name) and entry.is_dir()
         ]
         if versions:
             latest = max(versions, key=lambda version: int(version.name))

@@ -115,7 +115,7 @@ static bool read_policy(const field *root, serving_config *config) {
     config->policy = all != NULL ? VERSIONS_ALL : VERSIONS_LATEST;
     config->policy = specific != NULL ? VERSIONS_SPECIFIC : config->policy;
     return get_integer(latest, "num_versions", UINT32_MAX, &config->latest_count) &&
-           get_integers(specific, "versions", 1, &config->versions);
+           get_integers(specific, "versions", 0, &config->versions);
 }
 
 /* Ignoring these would give wrong answers. */
@@ -126,27 +126,41 @@ static bool check_servable(const field *root) {
         const field *item = next_field(root, *name, NULL);
         TRY(item == NULL || reject_at(item->line, "%s is not supported", *name));
     }
-    const char *platform = "onnxruntime_onnx";
-    const char *backend = "snug";
-    TRY(get_text(root, "platform", &platform) && get_text(root, "backend", &backend));
-    TRY(strcmp(platform, "onnxruntime_onnx") == 0 || strcmp(platform, "snug") == 0 ||
-        reject_at(next_field(root, "platform", NULL)->line,
-                  "platform is '%s': expected onnxruntime_onnx", platform));
-    return strcmp(backend, "onnxruntime") == 0 || strcmp(backend, "snug") == 0 ||
-           reject_at(next_field(root, "backend", NULL)->line,
-                     "backend is '%s': expected onnxruntime or snug", backend);
+    return true;
 }
 
+static bool read_platform(const field *root, serving_config *config) {
+    const char *platform = "snug";
+    const char *backend = "snug";
+    int place;
+    TRY(get_text(root, "platform", &platform) && get_text(root, "backend", &backend));
+    TRY(parse_choice(platform, "onnxruntime_onnx|tensorrt_plan|snug", &place) ||
+        reject_at(next_field(root, "platform", NULL)->line,
+                  "platform is '%s': expected onnxruntime_onnx or tensorrt_plan", platform));
+    TRY(parse_choice(backend, "onnxruntime|tensorrt|snug", &place) ||
+        reject_at(next_field(root, "backend", NULL)->line,
+                  "backend is '%s': expected onnxruntime, tensorrt or snug", backend));
+    config->is_for_tensorrt =
+        strcmp(platform, "tensorrt_plan") == 0 || strcmp(backend, "tensorrt") == 0;
+    return true;
+}
+
+/* Every parameter comes back on the config route, where clients read their own, as Ultralytics'
+ * does "metadata". In a file, another one that Snug does not know is likely meant for the server,
+ * so it gets a warning. JSON is what a client read from the route, and gets none. */
 static void mark_ignored_parameters(const model_config *model) {
     for (size_t i = 0; i < model->parameter_count; i++) {
-        model->parameters[i].source->is_used = is_engine_option(model->parameters[i].key);
+        const config_parameter *parameter = &model->parameters[i];
+        parameter->source->is_used = model->tree.is_json || is_engine_option(parameter->key) ||
+                                     strcmp(parameter->key, "metadata") == 0;
     }
 }
 
 bool read_config(const char *text, size_t size, serving_config *config) {
     *config = (serving_config){.latest_count = 1};
     const field *root = &config->model.tree;
-    TRY(read_model_config(text, size, &config->model) && check_servable(root));
+    TRY(read_model_config(text, size, &config->model) && check_servable(root) &&
+        read_platform(root, config));
     mark_ignored_parameters(&config->model);
     return read_batching(root, &config->batching) && read_groups(root, config) &&
            read_policy(root, config);

@@ -45,6 +45,7 @@ const queue_policy *policy_for_level(const batching_config *batching, int64_t le
 
 typedef struct serving_config {
     model_config model;
+    bool is_for_tensorrt; /* its file is a plan, and the ONNX file lies beside that */
     batching_config batching;
     instance_group *groups;
     size_t group_count;

@@ -131,6 +131,22 @@ static json_t *batching_of(const scheduler *queue) {
                      (json_int_t)config->default_level, "priority_queue_policy", policies);
 }
 
+/* The config's own, and the precision in use unless that is NULL. */
+static json_t *parameters_of(const model_config *config, const char *precision) {
+    json_t *parameters = json_object();
+    for (size_t i = 0; i < config->parameter_count; i++) {
+        char *key = public_name(config->parameters[i].key);
+        json_object_set_new(
+            parameters, key,
+            json_pack("{so}", "string_value", any_text(config->parameters[i].text)));
+        free(key);
+    }
+    if (precision != NULL) {
+        json_object_set_new(parameters, "precision", json_pack("{ss}", "string_value", precision));
+    }
+    return parameters;
+}
+
 json_t *describe_config(const served_model *served, const model_version *version) {
     const signature *form = &version->form;
     const char *file = served->config.model.model_filename;
@@ -138,14 +154,14 @@ json_t *describe_config(const served_model *served, const model_version *version
     if (!accepted(snug_engine_describe(version->queue.instances[0].engine, &info))) {
         return NULL;
     }
-    json_t *config = json_pack(
-        "{ss ss ss so sI so so so so s{s{ss}}}", "name", served->name, "platform", PLATFORM,
-        "backend", "snug", "version_policy", policy_of(&served->config), "max_batch_size",
-        (json_int_t)form->max_batch_size, "input", port_configs_of(form, &form->inputs), "output",
-        port_configs_of(form, &form->outputs), "instance_group",
-        groups_of(served->name, &version->queue), "default_model_filename",
-        any_text(file != NULL ? file : ""), "parameters", "precision", "string_value",
-        snug_precision_name(info.precision));
+    json_t *config =
+        json_pack("{ss ss ss so sI so so so so so}", "name", served->name, "platform", PLATFORM,
+                  "backend", "snug", "version_policy", policy_of(&served->config), "max_batch_size",
+                  (json_int_t)form->max_batch_size, "input", port_configs_of(form, &form->inputs),
+                  "output", port_configs_of(form, &form->outputs), "instance_group",
+                  groups_of(served->name, &version->queue), "default_model_filename",
+                  any_text(file != NULL ? file : ""), "parameters",
+                  parameters_of(&served->config.model, snug_precision_name(info.precision)));
     if (version->queue.rules.most_rows > 1 || served->config.batching.priority_levels > 0) {
         json_object_set_new(config, "dynamic_batching", batching_of(&version->queue));
     }

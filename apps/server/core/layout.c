@@ -11,7 +11,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #define MAX_VERSION_DIGITS 18
+
+/* Links may make a circle of folders. */
+#define MAX_FOLDER_DEPTH 6
 
 /* `path` is lent. Hidden entries are passed over. */
 typedef bool (*visitor)(void *user, const char *name, const char *path, bool is_folder);
@@ -99,16 +105,17 @@ bool find_listed(const listing *found, const char *name, const listed_model **mo
 
 int64_t parse_version(const char *text) {
     size_t digits = strspn(text, "0123456789");
-    bool valid = text[digits] == '\0' && text[0] != '0' && digits <= MAX_VERSION_DIGITS;
-    return valid ? strtoll(text, NULL, 10) : 0;
+    bool valid = digits > 0 && text[digits] == '\0' && (text[0] != '0' || digits == 1) &&
+                 digits <= MAX_VERSION_DIGITS;
+    return valid ? strtoll(text, NULL, 10) : -1;
 }
 
 /* Keeps the list in rising order. */
 static bool add_version(void *user, const char *name, const char *path, bool is_folder) {
     (void)path;
     integers *list = user;
-    int64_t version = is_folder ? parse_version(name) : 0;
-    if (version == 0) {
+    int64_t version = is_folder ? parse_version(name) : -1;
+    if (version < 0) {
         return true;
     }
     int64_t *items = reallocarray(list->items, list->count + 1, sizeof *items);
@@ -156,18 +163,74 @@ static bool version_has(const listed_model *model, int64_t version, const char *
     return !path->failed;
 }
 
+static bool has_default_file(const listed_model *model, int64_t version, buffer *path) {
+    return version_has(model, version, "model.onnx", path) ||
+           version_has(model, version, "model.snug", path);
+}
+
+/* The ONNX file has the plan's name but for the extension, or else the usual name. */
+static bool find_beside_plan(const listed_model *model, const char *plan, int64_t version,
+                             buffer *path) {
+    const char *dot = strrchr(plan, '.');
+    size_t stem = dot != NULL && strchr(dot, '/') == NULL ? (size_t)(dot - plan) : strlen(plan);
+    buffer name = {0};
+    buffer_print(&name, "%.*s.onnx", (int)stem, plan);
+    bool is_found =
+        (!name.failed && version_has(model, version, name.data, path)) ||
+        has_default_file(model, version, path) ||
+        reject("Snug cannot read a TensorRT plan: put the ONNX file that %s was built from beside "
+               "it, as %lld/%s",
+               plan, (long long)version, buffer_text(&name));
+    buffer_release(&name);
+    return is_found;
+}
+
 bool find_model_file(const listed_model *model, const serving_config *config, int64_t version,
                      buffer *path) {
     if (model->is_file) {
         buffer_print(path, "%s", model->path);
         return !path->failed;
     }
-    const char *name =
-        config->model.model_filename != NULL ? config->model.model_filename : "model.onnx";
-    return version_has(model, version, name, path) ||
-           (config->model.model_filename == NULL &&
-            version_has(model, version, "model.snug", path)) ||
-           reject("there is no file %lld/%s", (long long)version, name);
+    const char *name = config->model.model_filename;
+    if (name == NULL ? config->is_for_tensorrt || version_has(model, version, "model.plan", path)
+                     : config->is_for_tensorrt && !is_model_file(name)) {
+        return find_beside_plan(model, name != NULL ? name : "model.plan", version, path);
+    }
+    return (name != NULL ? version_has(model, version, name, path)
+                         : has_default_file(model, version, path)) ||
+           reject("there is no file %lld/%s", (long long)version,
+                  name != NULL ? name : "model.onnx");
+}
+
+typedef struct file_digest {
+    uint64_t sum; /* a sum, since a folder lists its entries in any order */
+    int depth;
+} file_digest;
+
+static bool add_to_digest(void *user, const char *name, const char *path, bool is_folder) {
+    (void)name;
+    file_digest *digest = user;
+    struct stat status;
+    int64_t facts[4] = {0};
+    if (!is_folder && stat(path, &status) == 0) {
+        facts[0] = status.st_size;
+        facts[1] = status.st_mtim.tv_sec;
+        facts[2] = status.st_mtim.tv_nsec;
+        facts[3] = (int64_t)status.st_ino;
+    }
+    digest->sum += XXH3_64bits_withSeed(facts, sizeof facts, XXH3_64bits(path, strlen(path)));
+    if (is_folder && digest->depth < MAX_FOLDER_DEPTH) {
+        digest->depth++;
+        visit_folder(path, add_to_digest, digest);
+        digest->depth--;
+    }
+    return true;
+}
+
+uint64_t fingerprint_files(const listed_model *model) {
+    file_digest digest = {0};
+    add_to_digest(&digest, model->name, model->path, !model->is_file);
+    return digest.sum | 1;
 }
 
 bool read_config_file(const listed_model *model, buffer *text) {

@@ -31,5 +31,8 @@ bool find_model_file(const listed_model *model, const serving_config *config, in
 /* Adds the text of the model's config.pbtxt, if it has one. */
 bool read_config_file(const listed_model *model, buffer *text);
 
-/* A positive decimal number with no leading zero, or else 0. */
+/* Changes when a file of the model is added, removed or written. Never 0. */
+uint64_t fingerprint_files(const listed_model *model);
+
+/* A decimal number with no leading zero, or else -1. */
 int64_t parse_version(const char *text);

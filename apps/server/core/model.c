@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/log.h"
+#include "core/warmup.h"
 #include "support/clock.h"
 #include "support/config/fields.h"
 #include "support/options.h"
@@ -156,7 +157,8 @@ static bool load_version(model_host *host, const listed_model *source, const ser
                  add_instances(host, target, path.data, queue);
     buffer_release(&path);
     return valid && describe_version(host, target, version) &&
-           load_labels(&version->form, source->path);
+           load_labels(&version->form, source->path) &&
+           warm_up(&target->config, source->path, version);
 }
 
 static bool load_config(const listed_model *source, const char *given, serving_config *config) {
@@ -171,13 +173,17 @@ static bool load_config(const listed_model *source, const char *given, serving_c
         reject("%s: %s", given != NULL ? "config" : "config.pbtxt", latest_problem()->cause));
     TRY(config->model.name == NULL || strcmp(config->model.name, source->name) == 0 ||
         reject("its config names it '%s': expected the name of its folder", config->model.name));
-    list_unused(&config->model.tree, &text);
-    if (text.size > 0) {
-        log_line("warning: model '%s': its config has fields that are ignored: %s", source->name,
-                 buffer_text(&text));
-    }
-    buffer_release(&text);
     return true;
+}
+
+static void warn_of_unused_fields(const served_model *target) {
+    buffer names = {0};
+    list_unused(&target->config.model.tree, &names);
+    if (names.size > 0) {
+        log_line("warning: model '%s': its config has fields that are ignored: %s", target->name,
+                 buffer_text(&names));
+    }
+    buffer_release(&names);
 }
 
 static bool load_versions(model_host *host, const listed_model *source, statistics **counters,
@@ -213,6 +219,7 @@ bool load_model(model_host *host, const listed_model *source, const char *config
         release_model(target);
         return false;
     }
+    warn_of_unused_fields(target);
     *loaded = target;
     return true;
 }

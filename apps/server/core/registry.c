@@ -14,9 +14,10 @@
 typedef struct entry {
     model_status status; /* under the registry's lock, like the next two */
     bool is_on_disk;
-    bool is_unclaimed;    /* waits for one of the first loaders */
-    pthread_mutex_t turn; /* held through a load or an unload */
-    statistics *counters; /* the list is under `turn` */
+    bool is_unclaimed;            /* waits for one of the first loaders */
+    pthread_mutex_t turn;         /* held through a load or an unload */
+    statistics *counters;         /* the list is under `turn` */
+    _Atomic uint64_t fingerprint; /* of the files that its latest load saw */
     struct entry *next;
 } entry;
 
@@ -108,7 +109,7 @@ bool open_registry(registry *models, const server_options *options) {
     *models = (registry){.host.options = options, .lock = PTHREAD_MUTEX_INITIALIZER};
     TRY((rescan(models) && mark_first_loads(models)) ||
         reject_as(PROBLEM_NOT_FOUND, "%s", latest_problem()->cause));
-    TRY(models->entries != NULL || options->allow_load ||
+    TRY(models->entries != NULL || options->allow_load || options->polls ||
         reject_as(PROBLEM_NOT_FOUND,
                   "%s has no models: expected NAME/1/model.onnx, NAME.onnx or NAME.snug",
                   options->repository));
@@ -150,9 +151,12 @@ static bool load_entry(registry *models, entry *target, const char *config_text)
     listing found;
     const listed_model *source;
     served_model *fresh = NULL;
-    bool loaded = list_models(models->host.options->repository, &found) &&
-                  find_listed(&found, name, &source) &&
-                  load_model(&models->host, source, config_text, &target->counters, &fresh);
+    bool loaded =
+        list_models(models->host.options->repository, &found) && find_listed(&found, name, &source);
+    if (loaded) {
+        target->fingerprint = models->host.options->polls ? fingerprint_files(source) : 0;
+        loaded = load_model(&models->host, source, config_text, &target->counters, &fresh);
+    }
     release_listing(&found);
     served_model *old =
         settle(models, target, fresh, loaded, loaded ? "" : latest_problem()->cause);
@@ -181,6 +185,42 @@ void unload_named(registry *models, const char *name) {
     served_model *old = settle(models, target, NULL, true, "unloaded");
     pthread_mutex_unlock(&target->turn);
     release_model(old);
+}
+
+static void unload_removed(registry *models) {
+    pthread_mutex_lock(&models->lock);
+    for (entry *item = models->entries; item != NULL; item = item->next) {
+        if (!item->is_on_disk && item->fingerprint != 0) {
+            item->fingerprint = 0;
+            pthread_mutex_unlock(&models->lock);
+            unload_named(models, item->status.name);
+            log_line("model '%s' is unloaded, since its files are gone", item->status.name);
+            pthread_mutex_lock(&models->lock);
+        }
+    }
+    pthread_mutex_unlock(&models->lock);
+}
+
+/* A load that fails is not tried again until the files change once more. */
+void follow_repository(registry *models) {
+    listing found;
+    if (scan(models, &found)) {
+        unload_removed(models);
+    }
+    for (size_t i = 0; i < found.count && !models->host.draining; i++) {
+        const listed_model *source = &found.items[i];
+        bool is_twin = i > 0 && strcmp(source->name, source[-1].name) == 0;
+        uint64_t fingerprint = fingerprint_files(source);
+        entry *target;
+        if (!is_twin && find_entry(models, source->name, &target) &&
+            target->fingerprint != fingerprint) {
+            target->fingerprint = fingerprint;
+            if (load_entry(models, target, NULL)) {
+                log_line("model '%s' is loaded from its new files", source->name);
+            }
+        }
+    }
+    release_listing(&found);
 }
 
 typedef struct loaders {

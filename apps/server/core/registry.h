@@ -20,6 +20,9 @@ void load_at_start(registry *models, size_t *loaded, size_t *failed);
 /* Loads or reloads. After a failure, whatever was being served still is. */
 bool load_named(registry *models, const char *name, const char *config_text);
 
+/* Loads the models whose files are new or have changed, and unloads those whose files are gone. */
+void follow_repository(registry *models);
+
 /* Requests that have begun still finish. As in Triton, an unknown name is no error. */
 void unload_named(registry *models, const char *name);
 

@@ -166,15 +166,36 @@ static void finish_job(const batch_runner *with, batch_member *member) {
 
 static const batch_host server_host = {run_context, place_output, count_batch, finish_job};
 
+static void count_nothing(const batch_runner *with, const batch_member *members) {
+    (void)with;
+    (void)members;
+}
+
+static void keep_outcome(const batch_runner *with, batch_member *member) {
+    (void)with;
+    (void)member;
+}
+
+bool run_unqueued(const scheduler *queue, const instance *target, job *work) {
+    static const batch_host idle_host = {run_context, place_output, count_nothing, keep_outcome};
+    run_batch(
+        &(batch_runner){&idle_host, NULL, queue->rules.form, target->place, target->slots->context},
+        &work->member);
+    TRY(work->member.outcome != NULL || reject_again(&work->member.failure));
+    release_results(work->member.outcome);
+    work->member.outcome = NULL;
+    return true;
+}
+
 /* Runs the batch, letting go of the lock meanwhile. */
 static void lead(scheduler *queue, const opening *chosen) {
     job *leader = chosen->batch.leader;
     device *place = chosen->target->place;
+    *chosen->slot = (run_slot){chosen->slot->context, true, leader->cost, leader->level};
     take_batch(&queue->rules, &chosen->batch, &queue->waiting, &queue->taken);
     for (batch_member *member = &leader->member; member != NULL; member = member->next) {
         ((job *)member)->slot = chosen->slot;
     }
-    *chosen->slot = (run_slot){chosen->slot->context, true, leader->cost, leader->level};
     place->running++;
     queue->turn++;
     wake_next_leader(queue);

@@ -49,5 +49,8 @@ void release_instance(instance *target);
 /* The policy of a priority level, with the server's options for what the config leaves out. */
 queue_policy policy_in_force(const scheduler *queue, int64_t level);
 
+/* Runs a job at once on an instance that is not serving yet, and keeps and counts nothing. */
+bool run_unqueued(const scheduler *queue, const instance *target, job *work);
+
 /* Returns when the job has run or been refused. */
 bool schedule(scheduler *queue, job *work);

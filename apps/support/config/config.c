@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "support/config/fields.h"
 #include "support/options.h"
@@ -44,6 +45,16 @@ bool read_data_type(const field *message, snug_dtype *dtype) {
                      "data_type is '%s': expected a numeric type, such as TYPE_FP32", type);
 }
 
+/* A switch that is off asks for nothing. One that is on is left unused, which gives a warning. */
+static bool pass_over_false(const field *message, const char *name) {
+    bool is_on = false;
+    TRY(get_truth(message, name, &is_on));
+    if (is_on) {
+        next_field(message, name, NULL)->is_used = false;
+    }
+    return true;
+}
+
 static bool read_port(const field *message, port_config *port) {
     field *reshape;
     TRY(as_message(message) && get_text(message, "name", &port->name) &&
@@ -54,6 +65,8 @@ static bool read_port(const field *message, port_config *port) {
     TRY(port->name != NULL || reject_at(message->line, "an %s has no name", message->name));
     TRY(reshape == NULL || port->dims.rank > 0 ||
         reject_at(message->line, "'%s' has a reshape but no dims", port->name));
+    TRY(pass_over_false(message, "is_shape_tensor") && pass_over_false(message, "optional") &&
+        pass_over_false(message, "allow_ragged_batch"));
     port->dims.rank = port->dims.rank > 0 ? port->dims.rank : -1;
     port->reshape.rank = reshape != NULL ? port->reshape.rank : -1;
     return true;
@@ -91,6 +104,50 @@ static bool read_parameters(const field *root, model_config *config) {
     return valid;
 }
 
+/* TensorRT's FP32 allows TF32. Its INT8 needs a calibration that a config does not hold. */
+static snug_precision precision_asked_by(const map_entry *entry) {
+    const char *text = entry->value->text != NULL ? entry->value->text : "";
+    bool is_on;
+    if (strcmp(entry->key, "trt_fp16_enable") == 0 && parse_truth(text, &is_on) && is_on) {
+        return SNUG_PRECISION_FP16;
+    }
+    if (strcmp(entry->key, "precision_mode") != 0) {
+        return SNUG_PRECISION_DEFAULT;
+    }
+    return strcasecmp(text, "FP16") == 0   ? SNUG_PRECISION_FP16
+           : strcasecmp(text, "FP32") == 0 ? SNUG_PRECISION_TF32
+                                           : SNUG_PRECISION_DEFAULT;
+}
+
+static bool read_accelerator(field *message, model_config *config) {
+    const char *name = "";
+    TRY(as_message(message) && get_text(message, "name", &name));
+    message->is_used = strcmp(name, "tensorrt") == 0;
+    field_map map = {0};
+    bool valid = !message->is_used || get_map(message, "parameters", &map);
+    for (size_t i = 0; valid && i < map.count; i++) {
+        snug_precision precision = precision_asked_by(&map.items[i]);
+        map.items[i].whole->is_used = precision != SNUG_PRECISION_DEFAULT;
+        config->precision = precision != SNUG_PRECISION_DEFAULT ? precision : config->precision;
+    }
+    free(map.items);
+    return valid;
+}
+
+static bool read_optimization(const field *root, model_config *config) {
+    field *optimization;
+    field *accelerators;
+    TRY(get_message(root, "optimization", &optimization) &&
+        get_message(optimization, "execution_accelerators", &accelerators));
+    if (optimization != NULL) {
+        optimization->is_used = accelerators != NULL;
+    }
+    FOR_FIELDS (item, accelerators, "gpu_execution_accelerator") {
+        TRY(read_accelerator(item, config));
+    }
+    return true;
+}
+
 bool read_model_config(const char *text, size_t size, model_config *config) {
     *config = (model_config){.max_batch_size = -1};
     const field *root = &config->tree;
@@ -100,7 +157,8 @@ bool read_model_config(const char *text, size_t size, model_config *config) {
            get_path(root, "default_model_filename", "version", &config->model_filename) &&
            get_integer(root, "max_batch_size", INT32_MAX, &config->max_batch_size) &&
            read_ports(root, "input", &config->inputs) &&
-           read_ports(root, "output", &config->outputs) && read_parameters(root, config);
+           read_ports(root, "output", &config->outputs) && read_parameters(root, config) &&
+           read_optimization(root, config);
 }
 
 void release_model_config(model_config *config) {
@@ -111,6 +169,9 @@ void release_model_config(model_config *config) {
 }
 
 bool apply_parameters(const model_config *config, snug_engine_options *options) {
+    if (config->precision != SNUG_PRECISION_DEFAULT) {
+        options->precision = config->precision;
+    }
     for (size_t i = 0; i < config->parameter_count; i++) {
         const config_parameter *parameter = &config->parameters[i];
         TRY(!is_engine_option(parameter->key) ||

@@ -36,6 +36,7 @@ typedef struct model_config {
     port_configs outputs;
     config_parameter *parameters;
     size_t parameter_count;
+    snug_precision precision; /* as it asks of ONNX Runtime's TensorRT accelerator */
 } model_config;
 
 /* Takes protobuf's text format or JSON; empty text gives the defaults. Release the config even
@@ -43,7 +44,7 @@ typedef struct model_config {
 bool read_model_config(const char *text, size_t size, model_config *config);
 void release_model_config(model_config *config);
 
-/* Overrides the options with those that the config's parameters set. Release the options even
+/* Overrides the options with those that the config sets. Release the options even
  * after a failure. */
 bool apply_parameters(const model_config *config, snug_engine_options *options);
 
