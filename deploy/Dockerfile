@@ -11,7 +11,7 @@ RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         build-essential cmake ninja-build pkg-config libdnnl-dev libexif-dev \
         libjansson-dev libjpeg-dev libmicrohttpd-dev libpng-dev libunistring-dev \
-        libwebp-dev libxxhash-dev zlib1g-dev \
+        libnghttp2-dev libwebp-dev libxxhash-dev zlib1g-dev \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
@@ -24,7 +24,7 @@ FROM nvidia/cuda:${CUDA_VERSION}-cudnn-runtime-ubuntu24.04
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         libdnnl3 libexif12 libgomp1 libjansson4 libjpeg8 libmicrohttpd12t64 libpng16-16t64 \
-        libunistring5 libwebp7 libwebpdemux2 zlib1g \
+        libnghttp2-14 libunistring5 libwebp7 libwebpdemux2 zlib1g \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin snug \
     && install -d /mnt/models \
@@ -33,6 +33,6 @@ COPY --from=build /opt/snug /opt/snug
 ENV PATH=/opt/snug/bin:$PATH SNUG_CACHE_DIR=/var/cache/snug CUDA_CACHE_PATH=/var/cache/snug/driver
 # A number, so that Kubernetes can see that it is not root.
 USER 10001
-EXPOSE 8000
+EXPOSE 8000 8001
 # Arguments after the image's name are further flags.
 ENTRYPOINT ["snug", "serve", "/mnt/models", "--host", "0.0.0.0"]

@@ -57,7 +57,7 @@ for group in "$@"; do
     build)
         install_system build-essential cmake ninja-build pkg-config python3-dev python3-venv \
             libdnnl-dev libexif-dev libjansson-dev libjpeg-dev libpng-dev \
-            libmicrohttpd-dev libunistring-dev libwebp-dev libxxhash-dev zlib1g-dev
+            libmicrohttpd-dev libnghttp2-dev libunistring-dev libwebp-dev libxxhash-dev zlib1g-dev
         install_python numpy
         if nvidia-smi -L >/dev/null 2>&1 && ! has_toolkit; then
             install_toolkit

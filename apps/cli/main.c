@@ -36,7 +36,7 @@ static const command commands[] = {
      "--onnx=MODEL|--loadEngine=ENGINE.snug [--fp16] [--shapes=NAME:1x3]...",
      "Builds and measures, with trtexec's flags."},
     {"serve", FOR_SERVE, NULL, "REPOSITORY [--host HOST] [--port N]",
-     "Serves a folder of models over HTTP, to Triton's clients."},
+     "Serves a folder of models over HTTP and gRPC, to Triton's clients."},
     {"cache", FOR_CACHE, NULL, "list|prune [--cache-dir DIR] [--json]",
      "Shows or empties the cache of compiled engines."},
 };

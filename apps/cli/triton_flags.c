@@ -19,6 +19,16 @@ static const struct {
     {"http-max-input-size", "max-body"},
 };
 
+/* Triton's switches take true or false, and each of those is a flag of Snug's or else nothing. */
+static const struct {
+    const char *name;
+    const char *if_true;
+    const char *if_false;
+} switches[] = {
+    {"allow-client-shm", "--allow-client-shm", NULL},
+    {"allow-grpc", NULL, "--no-grpc"},
+};
+
 /* Serving without these would open what their user meant to close. */
 static const char *const guards[] = {"grpc-use-ssl*", "http-restricted-api",
                                      "grpc-restricted-protocol"};
@@ -26,7 +36,6 @@ static const char *const guards[] = {"grpc-use-ssl*", "http-restricted-api",
 static const char *const ignored[] = {
     "allow-*metrics",
     "allow-http",
-    "allow-grpc",
     "allow-sagemaker",
     "allow-vertex-ai",
     "*-directory",
@@ -93,6 +102,21 @@ static bool drop_flag(const char *name, const char *value) {
     return true;
 }
 
+static bool translate_switch(command_line *line, size_t index, const char *value) {
+    bool is_on = true;
+    if (value != NULL) {
+        TRY(parse_truth(value, &is_on) ||
+            misuse("--%s: %s", switches[index].name, latest_problem()->cause));
+    } else if (line->next < line->end && parse_truth(*line->next, &is_on)) {
+        line->next++;
+    }
+    const char *ours = is_on ? switches[index].if_true : switches[index].if_false;
+    if (ours != NULL) {
+        *line->kept++ = format("%s", ours);
+    }
+    return true;
+}
+
 static bool translate_word(command_line *line, char *word) {
     char *value = format("%s", strncmp(word, "--", 2) == 0 ? word + 2 : "");
     const char *name = strsep(&value, "=");
@@ -101,6 +125,11 @@ static bool translate_word(command_line *line, char *word) {
             *line->kept++ = format("--%s%s%s", synonyms[i].ours, value != NULL ? "=" : "",
                                    value != NULL ? value : "");
             return true;
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(switches); i++) {
+        if (strcmp(name, switches[i].name) == 0) {
+            return translate_switch(line, i, value);
         }
     }
     bool takes_value = false;

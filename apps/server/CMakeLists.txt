@@ -7,5 +7,5 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(snug_server OBJECT ${sources})
 target_include_directories(snug_server PRIVATE . .. ${MICROHTTPD_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(snug_server PUBLIC snug_support_program snug_static ${MICROHTTPD_LIBRARY}
-                                         ZLIB::ZLIB ${CMAKE_DL_LIBS})
+                                         ZLIB::ZLIB nghttp2 resolv rt ${CMAKE_DL_LIBS})
 target_link_libraries(snug PRIVATE snug_server)

@@ -4,16 +4,21 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "core/log.h"
+#include "grpc/server.h"
 #include "http/daemon.h"
 #include "net/token.h"
 #include "support/clock.h"
 #include "support/failure.h"
 #include "support/host_pool.h"
 
-#define WATCH_NS (200 * NS_PER_MS)
+#define DEFAULT_PORT "8000"
+#define DEFAULT_GRPC_PORT "8001"
+
+#define WATCH_NS (100 * NS_PER_MS)
 #define DRAIN_WATCH_NS (5 * NS_PER_MS)
 #define TRIM_NS (5 * NS_PER_S)
 #define MAPPED_BLOCK_BYTES (256 << 10)
@@ -26,12 +31,14 @@ typedef struct server {
     service shared;
     http_server http;
     http_server metrics;
+    grpc_server grpc;
     sigset_t stop_signals;
 } server;
 
 static server_options with_defaults(server_options options) {
     OR_ELSE(options.host, "127.0.0.1");
-    OR_ELSE(options.port, "8000");
+    OR_ELSE(options.port, DEFAULT_PORT);
+    OR_ELSE(options.grpc_host, options.host);
     OR_ELSE(options.max_body, UINT64_C(64) << 20);
     OR_ELSE(options.host_memory, UINT64_C(4) << 30);
     OR_ELSE(options.max_connections, 1024);
@@ -68,6 +75,21 @@ static void prepare_process(server *running) {
     pool_set_limit(running->options.host_memory);
 }
 
+/* Nobody asked for the default port, so a server that cannot have it still serves HTTP. */
+static bool start_grpc_if_wanted(server *running) {
+    const server_options *options = &running->options;
+    bool is_default = options->grpc_port == NULL;
+    if (options->refuses_grpc || (is_default && strcmp(options->port, DEFAULT_PORT) != 0)) {
+        return true;
+    }
+    const char *number = is_default ? DEFAULT_GRPC_PORT : options->grpc_port;
+    if (!start_grpc(&running->grpc, &running->shared, options->grpc_host, number)) {
+        TRY(is_default);
+        log_line("warning: gRPC is off: %s", latest_problem()->cause);
+    }
+    return true;
+}
+
 static bool start(server *running) {
     const server_options *options = &running->options;
     service *shared = &running->shared;
@@ -77,7 +99,8 @@ static bool start(server *running) {
     running->metrics.is_for_metrics = true;
     return start_http(&running->http, shared, options->host, options->port) &&
            (options->metrics_port == NULL ||
-            start_http(&running->metrics, shared, options->host, options->metrics_port));
+            start_http(&running->metrics, shared, options->host, options->metrics_port)) &&
+           start_grpc_if_wanted(running);
 }
 
 static void load_and_announce(server *running) {
@@ -93,6 +116,9 @@ static void load_and_announce(server *running) {
         printf(" %s", place->info.device);
     }
     printf(" at http://%s", running->http.port.address);
+    if (*running->grpc.port.address != '\0') {
+        printf(" and grpc://%s", running->grpc.port.address);
+    }
     if (running->metrics.daemon != NULL) {
         printf(" with metrics at http://%s/metrics", running->metrics.port.address);
     }
@@ -137,6 +163,7 @@ static void drain(server *running) {
     shared->models.host.draining = true;
     stop_listener(&running->http.port);
     stop_listener(&running->metrics.port);
+    stop_listener(&running->grpc.port);
     int64_t deadline = now_ns() + duration_ns(running->options.drain_timeout, NS_PER_S);
     while (shared->exchanges > 0 || !shared->models.started) {
         if (signalled_within(running, DRAIN_WATCH_NS) || now_ns() > deadline) {
@@ -161,6 +188,7 @@ bool serve(const server_options *given) {
     bool done = start(&running) && run(&running);
     stop_http(&running.http);
     stop_http(&running.metrics);
+    stop_grpc(&running.grpc);
     close_registry(&running.shared.models);
     buffer_release(&running.shared.token);
     pool_trim(true);

@@ -10,9 +10,13 @@ typedef struct server_options {
     snug_engine_options engine;
     const char *host;
     const char *port; /* in decimal; "0" picks a free one */
+    const char *grpc_host;
+    const char *grpc_port; /* by default 8001 beside the default `port`, and otherwise none */
+    bool refuses_grpc;
     const char *metrics_port;
     const char *token_file;
     bool allow_load;
+    bool allows_shared_memory;
     bool loads_named_only;
     bool polls;               /* follows changes in the repository */
     const char *const *named; /* models to load at the start; "*" is all */

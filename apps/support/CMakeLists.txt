@@ -5,7 +5,8 @@ function(snug_add_support name)
   target_include_directories(${name} PUBLIC .. ${PROJECT_SOURCE_DIR}/include)
 endfunction()
 
-snug_add_support(snug_support buffer.c devices.c host_pool.c options.c problem.c protocol.c)
+snug_add_support(snug_support buffer.c devices.c host_pool.c options.c problem.c
+                 protobuf.c protocol.c)
 target_link_libraries(snug_support PUBLIC Threads::Threads m)
 
 file(GLOB config_sources CONFIGURE_DEPENDS config/*.c)

@@ -103,7 +103,7 @@ static bool gather_input(const batch *self, size_t index, staging *own, piece *m
     device *gpu = is_boolean ? NULL : self->with->place;
     size_t bytes = 0;
     size_t count = 0;
-    FOR_PIECES(part, self, index) {
+    FOR_PIECES (part, self, index) {
         TRY(!__builtin_add_overflow(bytes, part->bytes, &bytes) || obtained(NULL));
         gpu = part->holder == gpu ? gpu : NULL;
         *memory = *part;
@@ -114,7 +114,7 @@ static bool gather_input(const batch *self, size_t index, staging *own, piece *m
     }
     TRY(stage(own, gpu, bytes, memory));
     piece next = *memory;
-    FOR_PIECES(part, self, index) {
+    FOR_PIECES (part, self, index) {
         TRY(copy_piece(next, *part));
         next.data += part->bytes;
     }
@@ -151,7 +151,7 @@ static bool place_output(const batch *self, size_t index, size_t bytes, snug_ten
     TRY(!self->is_merged ||
         (tensor->shape.rank > 0 && tensor->shape.dims[0] == self->outcome->rows) ||
         reject_as(PROBLEM_INTERNAL, "output %zu does not divide into the requests' rows", index));
-    TRY(self->is_merged ||
+    TRY(self->is_merged || with->host->place_output == NULL ||
         with->host->place_output(self->members, index, &output->shape, &output->target));
     output->written = output->target;
     if (output->target.data == NULL || !is_reachable(self, output->target)) {
@@ -192,7 +192,7 @@ static bool deliver(const batch *self, batch_member *member) {
         snug_shape shape;
         piece rows = member_output(member, i, &shape);
         piece target = self->outcome->items[i].target;
-        if (self->is_merged) {
+        if (self->is_merged && self->with->host->place_output != NULL) {
             target.bytes = rows.bytes;
             TRY(self->with->host->place_output(member, i, &shape, &target));
         }

@@ -45,7 +45,7 @@ typedef struct batch_host {
     bool (*run)(const batch_runner *with, batch_member *members);
 
     /* May point `target`, whose `bytes` are set, at memory for the member's rows of the engine's
-     * output `index`. Otherwise they stay in the results. */
+     * output `index`. Otherwise, or if this is NULL, they stay in the results. */
     bool (*place_output)(batch_member *member, size_t index, const snug_shape *shape,
                          piece *target);
 

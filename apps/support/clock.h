@@ -1,6 +1,7 @@
 /* Monotonic time in nanoseconds. */
 #pragma once
 
+#include <pthread.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -24,4 +25,13 @@ static inline int64_t duration_ns(double count, int64_t unit) {
 
 static inline struct timespec as_timespec(int64_t ns) {
     return (struct timespec){.tv_sec = ns / NS_PER_S, .tv_nsec = ns % NS_PER_S};
+}
+
+/* A condition whose timed waits take moments of `now_ns`. */
+static inline void init_monotonic_condition(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
 }

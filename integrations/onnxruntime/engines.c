@@ -42,8 +42,8 @@ static shared_engine *find_or_add(const target *where, XXH128_hash_t digest) {
     return entry;
 }
 
-static OrtStatus *load(const target *where, const wire *model, shared_engine **result) {
-    XXH128_hash_t digest = XXH3_128bits(model->bytes, model->size);
+static OrtStatus *load(const target *where, const buffer *model, shared_engine **result) {
+    XXH128_hash_t digest = XXH3_128bits(model->data, model->size);
     pthread_mutex_lock(&lock);
     shared_engine *self = find_or_add(where, digest);
     pthread_mutex_unlock(&lock);
@@ -56,7 +56,7 @@ static OrtStatus *load(const target *where, const wire *model, shared_engine **r
     OrtStatus *status = NULL;
     pthread_mutex_lock(&self->loading);
     if (self->engine == NULL) {
-        status = from_snug(snug_engine_load_memory(where->place->runtime, model->bytes, model->size,
+        status = from_snug(snug_engine_load_memory(where->place->runtime, model->data, model->size,
                                                    &options, &self->engine));
     }
     pthread_mutex_unlock(&self->loading);
@@ -70,10 +70,10 @@ static OrtStatus *load(const target *where, const wire *model, shared_engine **r
 
 OrtStatus *engine_acquire(const target *where, const OrtGraph *graph, node_list nodes,
                           shared_engine **result) {
-    wire model = {0};
+    buffer model = {0};
     OrtStatus *status = serialise(graph, nodes, &model);
     status = status != NULL ? status : load(where, &model, result);
-    free(model.bytes);
+    buffer_release(&model);
     return status;
 }
 

@@ -3,71 +3,11 @@
 #include "serialise.h"
 
 #include "boundary.h"
-
-/* Field numbers, from onnx.proto. */
-enum {
-    MODEL_IR_VERSION = 1,
-    MODEL_GRAPH = 7,
-    MODEL_OPSET = 8,
-    OPSET_DOMAIN = 1,
-    OPSET_VERSION
-};
-enum {
-    GRAPH_NODE = 1,
-    GRAPH_INITIALIZER = 5,
-    GRAPH_INPUT = 11,
-    GRAPH_OUTPUT
-};
-enum {
-    NODE_INPUT = 1,
-    NODE_OUTPUT,
-    NODE_NAME,
-    NODE_OP,
-    NODE_ATTRIBUTE,
-    NODE_DOMAIN = 7
-};
-enum {
-    TENSOR_DIM = 1,
-    TENSOR_DTYPE,
-    TENSOR_NAME = 8,
-    TENSOR_RAW_DATA
-};
-enum {
-    VALUE_NAME = 1,
-    VALUE_TYPE
-};
-enum {
-    TYPE_TENSOR = 1,
-    TYPE_ELEMENT = 1,
-    TYPE_SHAPE
-};
-enum {
-    SHAPE_DIM = 1,
-    DIM_VALUE = 1,
-    DIM_PARAM
-};
-enum {
-    ATTRIBUTE_NAME = 1,
-    ATTRIBUTE_KIND = 20
-};
-
-/* An attribute's value is in the field whose number follows that of its kind. */
-enum {
-    KIND_FLOAT = 1,
-    KIND_INT,
-    KIND_STRING,
-    KIND_TENSOR,
-    KIND_GRAPH
-};
-enum {
-    KIND_FLOATS = 6,
-    KIND_INTS,
-    KIND_STRINGS
-};
-#define FIELD_OF(kind) ((kind) + 1)
+#include "support/onnx_fields.h"
+#include "support/protobuf.h"
 
 typedef struct model_writer {
-    wire *out;
+    buffer *out;
     arena memory;
 } model_writer;
 
@@ -84,14 +24,14 @@ static int compare_names(const void *left, const void *right) {
 
 /* ---- Values ---- */
 
-static OrtStatus *write_name(wire *out, int field, const OrtValueInfo *value) {
+static OrtStatus *write_name(buffer *out, int field, const OrtValueInfo *value) {
     const char *name = "";
     RETURN_IF_ERROR(value != NULL ? ort->GetValueInfoName(value, &name) : NULL);
     wire_string(out, field, name);
     return NULL;
 }
 
-static OrtStatus *write_shape(wire *out, const OrtTensorTypeAndShapeInfo *info, bool has_sizes) {
+static OrtStatus *write_shape(buffer *out, const OrtTensorTypeAndShapeInfo *info, bool has_sizes) {
     snug_shape shape = {0};
     const char *names[SNUG_MAX_RANK] = {0};
     RETURN_IF_ERROR(read_shape(info, &shape));
@@ -122,7 +62,7 @@ static OrtStatus *has_sure_sizes(const OrtValueInfo *value, bool *is_sure) {
 
 /* Only a subgraph's ports may be other than tensors. Snug works out what those hold. */
 static OrtStatus *write_type(const model_writer *self, const OrtValueInfo *value, bool is_nested) {
-    wire *out = self->out;
+    buffer *out = self->out;
     const OrtTypeInfo *type = NULL;
     const OrtTensorTypeAndShapeInfo *info = NULL;
     if (kind_of(value, &type) != ONNX_TYPE_TENSOR) {
@@ -144,7 +84,7 @@ static OrtStatus *write_type(const model_writer *self, const OrtValueInfo *value
 
 static OrtStatus *write_ports(const model_writer *self, int field, value_list values,
                               bool is_nested) {
-    wire *out = self->out;
+    buffer *out = self->out;
     for (size_t i = 0; i < values.count; i++) {
         size_t start = wire_open(out, field);
         RETURN_IF_ERROR(write_name(out, VALUE_NAME, values.items[i]));
@@ -154,11 +94,19 @@ static OrtStatus *write_ports(const model_writer *self, int field, value_list va
     return NULL;
 }
 
-static OrtStatus *write_tensor(wire *out, int field, const char *name, const OrtValue *value) {
+/* Protobuf's own limit. */
+static OrtStatus *check_room(const buffer *out, size_t more) {
+    return out->size + more <= INT32_MAX
+               ? NULL
+               : fail(ORT_NOT_IMPLEMENTED, "Snug: one engine takes at most 2 GiB of weights here");
+}
+
+static OrtStatus *write_tensor(buffer *out, int field, const char *name, const OrtValue *value) {
     snug_tensor tensor;
     size_t bytes;
     RETURN_IF_ERROR(borrow_tensor(value, &tensor));
     RETURN_IF_ERROR(ort->GetTensorSizeInBytes(value, &bytes));
+    RETURN_IF_ERROR(check_room(out, bytes));
     size_t start = wire_open(out, field);
     for (int axis = 0; axis < tensor.shape.rank; axis++) {
         wire_integer(out, TENSOR_DIM, tensor.shape.dims[axis]);
@@ -194,7 +142,7 @@ static OrtStatus *write_constants(model_writer *self, value_list values) {
 
 /* ---- Attributes ---- */
 
-static void write_items(wire *out, int kind, const char *data, size_t size) {
+static void write_items(buffer *out, int kind, const char *data, size_t size) {
     int field = FIELD_OF(kind);
     if (kind == KIND_STRING) {
         wire_bytes(out, field, data, size);
@@ -228,7 +176,7 @@ static OrtStatus *write_plain(model_writer *self, const OrtOpAttr *attribute, Or
     return NULL;
 }
 
-static OrtStatus *write_tensor_attribute(wire *out, const OrtOpAttr *attribute) {
+static OrtStatus *write_tensor_attribute(buffer *out, const OrtOpAttr *attribute) {
     OrtValue *value;
     RETURN_IF_ERROR(ort->OpAttr_GetTensorAttributeAsOrtValue(attribute, &value));
     wire_integer(out, ATTRIBUTE_KIND, KIND_TENSOR);
@@ -378,10 +326,10 @@ static OrtStatus *write_model(model_writer *self, const OrtGraph *graph, node_li
                                          "that only a body reads");
     }
     RETURN_IF_ERROR(write_graph(self, nodes, &ports, false));
-    return wire_status(self->out);
+    return self->out->failed ? fail_host_memory() : check_room(self->out, 0);
 }
 
-OrtStatus *serialise(const OrtGraph *graph, node_list nodes, wire *model) {
+OrtStatus *serialise(const OrtGraph *graph, node_list nodes, buffer *model) {
     model_writer self = {.out = model};
     OrtStatus *status = write_model(&self, graph, nodes);
     arena_release(&self.memory);

@@ -33,10 +33,12 @@ static json_t *axes_from(const snug_shape *shape, int first) {
                            : integer_list(shape->dims + first, (size_t)(shape->rank - first));
 }
 
-json_t *describe_server(void) {
-    return json_pack("{ss ss s[ssssss]}", "name", "snug", "version", snug_version(), "extensions",
-                     "classification", "model_repository", "model_configuration",
-                     "binary_tensor_data", "parameters", "statistics");
+json_t *describe_server(bool shares_memory) {
+    return json_pack("{ss ss s[sssssss s* s*]}", "name", "snug", "version", snug_version(),
+                     "extensions", "classification", "model_repository", "model_configuration",
+                     "schedule_policy", "binary_tensor_data", "parameters", "statistics",
+                     shares_memory ? "system_shared_memory" : NULL,
+                     shares_memory ? "cuda_shared_memory" : NULL);
 }
 
 static json_t *describe_ports(const ports *list) {

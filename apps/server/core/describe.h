@@ -5,7 +5,7 @@
 
 #include "core/registry.h"
 
-json_t *describe_server(void);
+json_t *describe_server(bool shares_memory);
 json_t *describe_model(const served_model *served, const model_version *version);
 
 /* The config as it is in effect, completed from the model. */

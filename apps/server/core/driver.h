@@ -12,3 +12,12 @@ bool find_cuda_function(const char *name, void *function);
 
 /* How many GPUs the process can see, usable or not. */
 int count_gpus(void);
+
+/* CUDA's cudaIpcMemHandle_t, by which another process shares memory of a GPU. */
+typedef struct gpu_memory_handle {
+    char bytes[64];
+} gpu_memory_handle;
+
+/* Fails unless the memory has at least so many bytes. */
+bool open_gpu_memory(int ordinal, gpu_memory_handle handle, size_t bytes, char **address);
+void close_gpu_memory(int ordinal, char *address);

@@ -63,7 +63,10 @@ static bool add_every_gpu(model_host *host) {
 }
 
 bool open_host(model_host *host, const server_options *options) {
-    *host = (model_host){.options = options, .places = EMPTY_DEVICE_SET};
+    *host =
+        (model_host){.options = options,
+                     .places = EMPTY_DEVICE_SET,
+                     .regions = {options->allows_shared_memory, .lock = PTHREAD_MUTEX_INITIALIZER}};
     char *names = strdup(options->runtime.device != NULL ? options->runtime.device : "auto");
     bool valid = obtained(names);
     for (char *rest = names; valid && rest != NULL;) {
@@ -72,6 +75,12 @@ bool open_host(model_host *host, const server_options *options) {
     }
     free(names);
     return valid;
+}
+
+void close_host(model_host *host) {
+    unregister_regions(&host->regions, false, NULL);
+    unregister_regions(&host->regions, true, NULL);
+    close_devices(&host->places);
 }
 
 bool ensure_cpu(model_host *host) {

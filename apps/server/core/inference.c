@@ -10,14 +10,33 @@ static bool fetch_output(const infer_request *request, request_output *output) {
     output->bytes = member_output(&request->work.member, source->index, &output->tensor.shape);
     TRY(source->reshape.rank < 0 ||
         convert_shape(&source->reshape, &source->shape, &output->tensor.shape));
-    return output->classes == 0 || rank_classes(output, request->form->max_batch_size > 0);
+    return true;
+}
+
+static bool stays_on_gpu(const request_output *output) {
+    return is_on_gpu(&output->region) && output->classes == 0;
+}
+
+/* Gives an output the form and the place that the client asked for. */
+static bool deliver_output(const infer_request *request, request_output *output) {
+    TRY(stays_on_gpu(output) || bring_to_host(&output->bytes, &output->owned));
+    TRY(output->classes == 0 || rank_classes(output, request->form->max_batch_size > 0));
+    return output->region.owner == NULL || write_region(&output->region, output->bytes);
 }
 
 static bool run_request(model_version *version, infer_request *request) {
+    request->work.member.stays_on_device = request->output_count > 0;
+    for (size_t i = 0; i < request->output_count; i++) {
+        request->work.member.stays_on_device &= stays_on_gpu(&request->outputs[i]);
+    }
     TRY(check_request(request) && schedule(&version->queue, &request->work));
+    for (size_t i = 0; i < request->input_count; i++) {
+        TRY(check_region(&request->inputs[i].region));
+    }
     for (size_t i = 0; i < request->output_count; i++) {
         request_output *output = &request->outputs[i];
-        TRY(fetch_output(request, output) || reject_in("output", output->source->name));
+        TRY((fetch_output(request, output) && deliver_output(request, output)) ||
+            reject_in("output", output->source->name));
     }
     return true;
 }
@@ -42,6 +61,7 @@ bool serve_inference(registry *models, const char *name, const char *version,
     *request = open_request(&chosen->form);
     bool done = *request != NULL;
     if (done) {
+        (*request)->regions = &models->host.regions;
         done = carrier->read(user, *request) && run_request(chosen, *request);
         drop_inputs(*request);
         done = done && carrier->write(user, served->name, chosen->number, *request);

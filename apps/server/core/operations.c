@@ -23,8 +23,7 @@ bool server_ready(const operation_call *call, json_t **answer) {
 }
 
 bool server_metadata(const operation_call *call, json_t **answer) {
-    (void)call;
-    return give(describe_server(), answer);
+    return give(describe_server(call->models->host.regions.is_allowed), answer);
 }
 
 static bool describe_with(json_t *(*describe)(const served_model *, const model_version *),
@@ -94,10 +93,15 @@ bool repository_index(const operation_call *call, json_t **answer) {
 
 /* Any page may have a browser send a POST to loopback, but cannot keep it from naming the origin.
  */
+static bool check_origin(const operation_call *call) {
+    return !call->is_from_page ||
+           reject_as(
+               PROBLEM_FORBIDDEN,
+               "a request with an Origin header may change the server only if it has a token");
+}
+
 static bool check_control(const operation_call *call) {
-    TRY(!call->is_from_page ||
-        reject_as(PROBLEM_FORBIDDEN, "a request with an Origin header may load or unload only if "
-                                     "the server has a token"));
+    TRY(check_origin(call));
     return call->models->host.options->allow_load ||
            reject_as(PROBLEM_FORBIDDEN, "load and unload are off: start the server with "
                                         "--allow-load or --model-control-mode=explicit");
@@ -129,19 +133,45 @@ bool repository_unload(const operation_call *call, json_t **answer) {
     return true;
 }
 
-bool no_regions(const operation_call *call, json_t **answer) {
-    (void)call;
-    return give(json_array(), answer);
+static bool region_status(const operation_call *call, bool is_cuda, json_t **answer) {
+    return give(json_array(), answer) &&
+           describe_regions(&call->models->host.regions, is_cuda, call->name, *answer);
 }
 
-bool refuse_region(const operation_call *call, json_t **answer) {
-    (void)call;
-    (void)answer;
-    return reject("shared memory is not supported: send tensors in the body");
-}
-
-bool do_nothing(const operation_call *call, json_t **answer) {
-    (void)call;
-    (void)answer;
+static bool change_regions(const operation_call *call, bool is_cuda, bool registers) {
+    model_host *host = &call->models->host;
+    TRY(!host->regions.is_allowed || check_origin(call));
+    if (registers) {
+        return register_region(&host->regions, &host->places, is_cuda, call->name, call->body);
+    }
+    unregister_regions(&host->regions, is_cuda, call->name);
     return true;
+}
+
+bool system_region_status(const operation_call *call, json_t **answer) {
+    return region_status(call, false, answer);
+}
+
+bool register_system_region(const operation_call *call, json_t **answer) {
+    (void)answer;
+    return change_regions(call, false, true);
+}
+
+bool unregister_system_region(const operation_call *call, json_t **answer) {
+    (void)answer;
+    return change_regions(call, false, false);
+}
+
+bool cuda_region_status(const operation_call *call, json_t **answer) {
+    return region_status(call, true, answer);
+}
+
+bool register_cuda_region(const operation_call *call, json_t **answer) {
+    (void)answer;
+    return change_regions(call, true, true);
+}
+
+bool unregister_cuda_region(const operation_call *call, json_t **answer) {
+    (void)answer;
+    return change_regions(call, true, false);
 }

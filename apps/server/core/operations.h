@@ -21,4 +21,7 @@ operation server_live, server_ready, server_metadata;
 operation model_ready, model_metadata, model_configuration;
 operation model_statistics; /* of all models, without a name */
 operation repository_index, repository_load, repository_unload;
-operation no_regions, refuse_region, do_nothing;
+
+/* Without a name, status and unregistering cover all regions of their kind. */
+operation system_region_status, register_system_region, unregister_system_region;
+operation cuda_region_status, register_cuda_region, unregister_cuda_region;

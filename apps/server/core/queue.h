@@ -26,7 +26,6 @@ typedef struct job {
     int64_t timeout_ns;   /* likewise; the scheduler makes it the one in force */
     int64_t latest;       /* a moment at which it fails whatever its queue's policy, or 0 */
     caller from;
-    const piece *targets; /* where each of the engine's outputs is wanted, or NULL for none */
 
     int64_t phase_ns[PHASE_COUNT];
 

@@ -1,9 +1,9 @@
 /* Keeps an entry for each name that the repository has had, and swaps the models behind them. */
 #include "core/registry.h"
 #include "core/log.h"
+#include "core/workers.h"
 
 #include <malloc.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -125,7 +125,7 @@ void close_registry(registry *models) {
         pthread_mutex_destroy(&first->turn);
         free(first);
     }
-    close_devices(&models->host.places);
+    close_host(&models->host);
 }
 
 /* Ends a load or an unload. Returns what the entry served before, if that is to go. */
@@ -252,8 +252,7 @@ static void *load_unclaimed(void *user) {
 }
 
 void load_at_start(registry *models, size_t *loaded, size_t *failed) {
-    cpu_set_t allowed;
-    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    int cores = count_cores();
     loaders team = {.models = models};
     pthread_t others[MAX_LOADERS];
     int count = 0;

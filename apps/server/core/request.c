@@ -29,6 +29,7 @@ infer_request *open_request(const signature *form) {
 void drop_inputs(infer_request *request) {
     for (size_t i = 0; i < request->input_count; i++) {
         buffer_release(&request->inputs[i].owned);
+        release_region_part(&request->inputs[i].region);
     }
 }
 
@@ -39,6 +40,7 @@ void release_request(infer_request *request) {
     drop_inputs(request);
     for (size_t i = 0; i < request->output_count; i++) {
         buffer_release(&request->outputs[i].owned);
+        release_region_part(&request->outputs[i].region);
     }
     release_results(request->work.member.outcome);
     buffer_release(&request->id);
@@ -162,6 +164,16 @@ void want_all_outputs(infer_request *request) {
     for (request->output_count = 0; request->output_count < list->count; request->output_count++) {
         request->outputs[request->output_count].source = &list->items[request->output_count];
     }
+}
+
+bool bring_to_host(piece *bytes, buffer *owned) {
+    if (bytes->holder == NULL) {
+        return true;
+    }
+    TRY(buffer_reserve(owned, bytes->bytes));
+    piece source = *bytes;
+    *bytes = (piece){.data = owned->data, .bytes = source.bytes};
+    return copy_piece(*bytes, source);
 }
 
 /* ---- BYTES ---- */

@@ -5,20 +5,28 @@
  * answer. */
 #pragma once
 
+#include <limits.h>
+
 #include "core/queue.h"
+#include "core/regions.h"
 #include "support/protocol.h"
+
+/* Room for any model's name: escaping can make four characters of each byte of a file's. */
+#define CLIENT_NAME_SIZE (4 * NAME_MAX + 1)
 
 typedef struct request_input {
     const port *source;
     snug_tensor tensor; /* the type and shape; no type until the input is given */
     piece bytes;
     buffer owned; /* holds the bytes, unless they lie in the transport's message */
+    region_part region;
 } request_input;
 
 typedef struct request_output {
     const port *source;
-    bool is_binary; /* for HTTP, which has a form in JSON too */
-    size_t classes; /* above 0, that many top classes go in place of the tensor */
+    bool is_binary;     /* for HTTP, which has a form in JSON too */
+    size_t classes;     /* above 0, that many top classes go in place of the tensor */
+    region_part region; /* if it has one, the bytes go there and not into the answer */
 
     snug_tensor tensor; /* the type and shape of the answer */
     piece bytes;        /* as the protocol's binary form has them */
@@ -27,6 +35,7 @@ typedef struct request_output {
 
 typedef struct infer_request {
     const signature *form;
+    region_set *regions;
     buffer id;
     bool has_id;
     request_input *inputs; /* in the signature's order */
@@ -65,6 +74,9 @@ void want_all_outputs(infer_request *request);
 
 /* Checks the inputs together, and gives them the engine's shapes. */
 bool check_request(infer_request *request);
+
+/* Copies bytes that are on a GPU into `owned`, which must be empty, and points at them there. */
+bool bring_to_host(piece *bytes, buffer *owned);
 
 /* Takes the next element off the front of a BYTES tensor, in which a length precedes each. */
 bool take_element(span *rest, span *element);

@@ -131,16 +131,6 @@ static bool run_context(const batch_runner *with, batch_member *members) {
                                      : accepted_on(with->place, snug_context_run(with->context));
 }
 
-static bool place_output(batch_member *member, size_t index, const snug_shape *shape,
-                         piece *target) {
-    (void)shape;
-    const piece *targets = ((const job *)member)->targets;
-    if (targets != NULL && targets[index].bytes >= target->bytes) {
-        *target = (piece){targets[index].data, target->bytes, targets[index].holder};
-    }
-    return true;
-}
-
 static void count_batch(const batch_runner *with, const batch_member *members) {
     const scheduler *queue = with->user;
     int64_t rows = 0;
@@ -164,7 +154,7 @@ static void finish_job(const batch_runner *with, batch_member *member) {
     pthread_mutex_unlock(&queue->lock);
 }
 
-static const batch_host server_host = {run_context, place_output, count_batch, finish_job};
+static const batch_host server_host = {run_context, NULL, count_batch, finish_job};
 
 static void count_nothing(const batch_runner *with, const batch_member *members) {
     (void)with;
@@ -177,7 +167,7 @@ static void keep_outcome(const batch_runner *with, batch_member *member) {
 }
 
 bool run_unqueued(const scheduler *queue, const instance *target, job *work) {
-    static const batch_host idle_host = {run_context, place_output, count_nothing, keep_outcome};
+    static const batch_host idle_host = {run_context, NULL, count_nothing, keep_outcome};
     run_batch(
         &(batch_runner){&idle_host, NULL, queue->rules.form, target->place, target->slots->context},
         &work->member);
@@ -333,11 +323,7 @@ bool schedule(scheduler *queue, job *work) {
     set_deadlines(queue, &policy, work);
     measure_job(&queue->rules, work);
 
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&work->wake, &attributes);
-    pthread_condattr_destroy(&attributes);
+    init_monotonic_condition(&work->wake);
     work->member.held = pool_swap_held(0);
     pthread_mutex_lock(&queue->lock);
     bool done = pass_through(queue, work, policy.max_size);

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "core/members.h"
+#include "core/parameters.h"
 #include "http/numbers.h"
-#include "support/clock.h"
 
 bool parse_length(const char *text, size_t *length) {
     TRY(text != NULL && *text >= '0' && *text <= '9');
@@ -27,9 +27,7 @@ static bool read_name(const json_t *item, const char *kind, const char **name) {
 }
 
 static bool get_parameters(const json_t *item, const json_t **parameters) {
-    return get_member(item, "parameters", JSON_OBJECT, parameters) &&
-           (json_object_get(*parameters, "shared_memory_region") == NULL ||
-            reject("shared memory is not supported: send tensors in the body"));
+    return get_member(item, "parameters", JSON_OBJECT, parameters);
 }
 
 static bool take_binary(size_t size, span *binary, request_input *input) {
@@ -52,7 +50,7 @@ static bool take_listed(span list, request_input *input) {
 }
 
 static bool read_input(const envelope *json, const json_t *item, span *binary,
-                       request_input *input) {
+                       infer_request *request, request_input *input) {
     const json_t *type;
     snug_shape shape;
     TRY(require_member(item, "datatype", JSON_STRING, &type) &&
@@ -63,7 +61,11 @@ static bool read_input(const envelope *json, const json_t *item, span *binary,
     const json_t *data;
     TRY(get_parameters(item, &parameters) &&
         get_member(parameters, "binary_data_size", JSON_INTEGER, &size) &&
-        get_member(item, "data", JSON_INTEGER, &data));
+        get_member(item, "data", JSON_INTEGER, &data) &&
+        read_input_parameters(parameters, request, input));
+    if (input->region.owner != NULL) {
+        return (size == NULL && data == NULL) || reject("it has both data and shared memory");
+    }
     TRY((size != NULL) != (data != NULL) ||
         reject("expected either \"data\" or the parameter binary_data_size"));
     return size != NULL ? take_binary((size_t)json_integer_value(size), binary, input)
@@ -78,7 +80,7 @@ static bool read_inputs(const envelope *json, span binary, infer_request *reques
         const char *name;
         request_input *input;
         TRY(read_name(item, "input", &name) && find_request_input(request, name, &input));
-        TRY(read_input(json, item, &binary, input) || reject_in("input", name));
+        TRY(read_input(json, item, &binary, request, input) || reject_in("input", name));
     }
     return binary.size == 0 ||
            reject("the body has %zu bytes more than its inputs' binary_data_size", binary.size);
@@ -91,15 +93,14 @@ static void want_every_output(infer_request *request, bool is_binary) {
     }
 }
 
-static bool read_output(const json_t *item, bool is_binary, request_output *output) {
+static bool read_output(const json_t *item, bool is_binary, infer_request *request,
+                        request_output *output) {
     const json_t *parameters;
     const json_t *binary;
-    const json_t *classes;
     TRY(get_parameters(item, &parameters) &&
         get_member(parameters, "binary_data", JSON_TRUE, &binary) &&
-        get_member(parameters, "classification", JSON_INTEGER, &classes));
+        read_output_parameters(parameters, request, output));
     output->is_binary = binary != NULL ? json_is_true(binary) : is_binary;
-    output->classes = (size_t)json_integer_value(classes);
     return true;
 }
 
@@ -112,7 +113,7 @@ static bool read_outputs(const json_t *list, bool is_binary, infer_request *requ
         const char *name;
         request_output *output;
         TRY(read_name(item, "output", &name) && want_output(request, name, &output));
-        TRY(read_output(item, is_binary, output) || reject_in("output", name));
+        TRY(read_output(item, is_binary, request, output) || reject_in("output", name));
     }
     return true;
 }
@@ -121,17 +122,13 @@ static bool read_wishes(const json_t *root, infer_request *request) {
     const json_t *id;
     const json_t *parameters;
     const json_t *binary;
-    const json_t *timeout;
     const json_t *list;
     TRY(get_member(root, "id", JSON_STRING, &id) && get_parameters(root, &parameters) &&
         get_member(parameters, "binary_data_output", JSON_TRUE, &binary) &&
-        get_member(parameters, "timeout", JSON_INTEGER, &timeout) &&
+        read_request_parameters(parameters, request) &&
         get_member(root, "outputs", JSON_ARRAY, &list));
     request->has_id = id != NULL;
     buffer_add(&request->id, json_string_value(id), json_string_length(id));
-    request->work.timeout_ns = duration_ns((double)json_integer_value(timeout), NS_PER_US);
-    /* As in Triton, a priority that names no level is the default. */
-    request->work.priority = json_integer_value(json_object_get(parameters, "priority"));
     return !request->id.failed && read_outputs(list, json_is_true(binary), request);
 }
 

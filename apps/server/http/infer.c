@@ -40,15 +40,16 @@ static bool write_output(const request_output *output, reply *answer) {
     span bytes = {output->bytes.data, output->bytes.bytes};
     buffer_print(text, "{\"name\":");
     buffer_escape(text, output->source->name, ESCAPE_JSON);
-    buffer_print(text, ",\"datatype\":\"%s\",", datatype_name(tensor.dtype));
-    if (output->is_binary) {
-        buffer_print(text, "\"parameters\":{\"binary_data_size\":%zu}", bytes.size);
+    buffer_print(text, ",\"datatype\":\"%s\"", datatype_name(tensor.dtype));
+    bool is_sent = output->region.owner == NULL;
+    if (is_sent && output->is_binary) {
+        buffer_print(text, ",\"parameters\":{\"binary_data_size\":%zu}", bytes.size);
         buffer_add(&answer->tail, &bytes, sizeof bytes);
-    } else if (tensor.dtype == DTYPE_BYTES) {
-        buffer_print(text, "\"data\":");
+    } else if (is_sent && tensor.dtype == DTYPE_BYTES) {
+        buffer_print(text, ",\"data\":");
         TRY(write_strings(bytes, text));
-    } else {
-        buffer_print(text, "\"data\":");
+    } else if (is_sent) {
+        buffer_print(text, ",\"data\":");
         write_elements(&tensor, text);
     }
     buffer_print(text, ",\"shape\":%s}", spell_shape(&tensor.shape).text);

@@ -34,27 +34,27 @@ static const route routes[] = {
     POST("/v2/repository/models/*/load", .perform = repository_load),
     POST("/v2/repository/models/*/unload", .perform = repository_unload),
     GET("/metrics", .handle = metrics, .kind = ROUTE_METRICS),
-    GET("/v2/systemsharedmemory/status", .perform = no_regions),
-    GET("/v2/systemsharedmemory/region/*/status", .perform = refuse_region),
-    POST("/v2/systemsharedmemory/region/*/register", .perform = refuse_region),
-    POST("/v2/systemsharedmemory/region/*/unregister", .perform = do_nothing),
-    POST("/v2/systemsharedmemory/unregister", .perform = do_nothing),
-    GET("/v2/cudasharedmemory/status", .perform = no_regions),
-    GET("/v2/cudasharedmemory/region/*/status", .perform = refuse_region),
-    POST("/v2/cudasharedmemory/region/*/register", .perform = refuse_region),
-    POST("/v2/cudasharedmemory/region/*/unregister", .perform = do_nothing),
-    POST("/v2/cudasharedmemory/unregister", .perform = do_nothing),
+    GET("/v2/systemsharedmemory/status", .perform = system_region_status),
+    GET("/v2/systemsharedmemory/region/*/status", .perform = system_region_status),
+    POST("/v2/systemsharedmemory/region/*/register", .perform = register_system_region),
+    POST("/v2/systemsharedmemory/region/*/unregister", .perform = unregister_system_region),
+    POST("/v2/systemsharedmemory/unregister", .perform = unregister_system_region),
+    GET("/v2/cudasharedmemory/status", .perform = cuda_region_status),
+    GET("/v2/cudasharedmemory/region/*/status", .perform = cuda_region_status),
+    POST("/v2/cudasharedmemory/region/*/register", .perform = register_cuda_region),
+    POST("/v2/cudasharedmemory/region/*/unregister", .perform = unregister_cuda_region),
+    POST("/v2/cudasharedmemory/unregister", .perform = unregister_cuda_region),
 };
 
 /* Decodes up to the next slash. An encoded slash stays within the segment. */
 static bool take_segment(const char **path, char *segment) {
-    char encoded[3 * SEGMENT_SIZE];
+    char encoded[3 * CLIENT_NAME_SIZE];
     size_t length = strcspn(*path, "/");
     TRY(length > 0 && length < sizeof encoded);
     *(char *)mempcpy(encoded, *path, length) = '\0';
     *path += length;
     length = MHD_http_unescape(encoded);
-    TRY(length == strlen(encoded) && length < SEGMENT_SIZE);
+    TRY(length == strlen(encoded) && length < CLIENT_NAME_SIZE);
     memcpy(segment, encoded, length + 1);
     return true;
 }

@@ -1,13 +1,8 @@
 /* The routes of the HTTP protocol. */
 #pragma once
 
-#include <limits.h>
-
 #include "core/operations.h"
 #include "net/reply.h"
-
-/* Escaping can make four characters of each byte of a file's name. */
-#define SEGMENT_SIZE (4 * NAME_MAX + 1)
 
 typedef struct http_call http_call;
 
@@ -25,8 +20,8 @@ typedef struct route {
 
 struct http_call {
     const route *chosen; /* also set when only the method is wrong */
-    char name[SEGMENT_SIZE];
-    char version[SEGMENT_SIZE];
+    char name[CLIENT_NAME_SIZE];
+    char version[CLIENT_NAME_SIZE];
     operation_call call; /* its names point into the two above */
 
     int connections;

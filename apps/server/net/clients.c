@@ -73,9 +73,12 @@ void remove_client(clients *set, client *gone) {
     free(gone);
 }
 
+int64_t time_allowed(const clients *set, size_t bytes) {
+    return set->timeout_ns + duration_ns((double)bytes / SLOWEST_BYTES_PER_SECOND, NS_PER_S);
+}
+
 void set_deadline(const clients *set, client *peer, int64_t start, size_t bytes) {
-    peer->deadline = start + (peer->is_surplus ? SURPLUS_NS : set->timeout_ns) +
-                     duration_ns((double)bytes / SLOWEST_BYTES_PER_SECOND, NS_PER_S);
+    peer->deadline = start + (peer->is_surplus ? SURPLUS_NS : time_allowed(set, bytes));
 }
 
 void lift_deadline(client *peer) {

@@ -33,7 +33,10 @@ void open_clients(clients *set, int limit, int64_t timeout_ns);
 client *add_client(clients *set, int socket);
 void remove_client(clients *set, client *gone);
 
-/* Allows the timeout from `start`, and the time that `bytes` take at the slowest rate allowed. */
+/* The timeout, and the time that `bytes` take at the slowest rate allowed. */
+int64_t time_allowed(const clients *set, size_t bytes);
+
+/* Allows that from `start`. */
 void set_deadline(const clients *set, client *peer, int64_t start, size_t bytes);
 void lift_deadline(client *peer);
 

@@ -3,10 +3,8 @@
 
 #include <netdb.h>
 
+#include "core/workers.h"
 #include "net/service.h"
-
-/* A load compiles on the thread that serves its request. */
-#define REQUEST_STACK_BYTES ((size_t)8 << 20)
 
 typedef struct listener {
     service *shared;

@@ -7,7 +7,8 @@ typedef struct reply {
     const char *content_type; /* NULL for JSON */
     buffer text;
     buffer tail;          /* a span for each binary tensor */
-    infer_request *owner; /* what those point into */
+    buffer joints;        /* what gRPC puts between those */
+    infer_request *owner; /* what the tensors lie in */
 } reply;
 
 static inline size_t count_parts(const reply *answer) {
@@ -31,6 +32,7 @@ static inline size_t reply_size(const reply *answer) {
 static inline void release_reply(reply *answer) {
     buffer_release(&answer->text);
     buffer_release(&answer->tail);
+    buffer_release(&answer->joints);
     release_request(answer->owner);
     *answer = (reply){0};
 }

@@ -130,6 +130,8 @@ class Server:
             raise AssertionError(f"the server did not start: {self.log()}")
         self.url, self.host, self.port = found[0], found[1], int(found[2])
         self.address = f"{self.host}:{self.port}"
+        found = re.search(r"grpc://(\S+)", self.line)
+        self.grpc_address = found and found[1]
 
     def __enter__(self):
         return self

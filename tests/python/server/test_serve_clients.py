@@ -66,7 +66,7 @@ def repository(tmp_path_factory, open_runtime):
 
 @pytest.fixture(scope="module")
 def server(repository):
-    with Server(repository, "--allow-load") as running:
+    with Server(repository, "--allow-load", "--grpc-port", 0, "--allow-client-shm") as running:
         yield running
 
 
@@ -245,8 +245,9 @@ def perf_analyzer(tmp_path):
         pytest.skip("perf_analyzer is not installed; scripts/setup.sh test installs it")
     environment = {"LD_LIBRARY_PATH": str(folder / "nvidia" / "cuda_runtime" / "lib")}
 
-    def run(server, *flags):
-        command = [program, "-i", "http", "-u", server.address, "-f", "report.csv", *flags]
+    def run(server, *flags, protocol="http"):
+        address = server.address if protocol == "http" else server.grpc_address
+        command = [program, "-i", protocol, "-u", address, "-f", "report.csv", *flags]
         command += ["-m", "arithmetic", "--shape", "a:16", "--shape", "b:16"]
         command += ["--request-count", "40"]
         result = subprocess.run(
@@ -276,6 +277,21 @@ def test_perf_analyzer(server, client, perf_analyzer, flags):
     report = perf_analyzer(server, "-b", "2", "--concurrency-range", "4", *metrics, *flags.split())
     assert successes(client) == (requests + 40, rows + 80)
     assert "Execution count" in report and "compute infer" in report
+
+
+@pytest.mark.parametrize(
+    ("protocol", "flags"),
+    [
+        ("grpc", "--sync"),
+        ("grpc", "--async --streaming"),
+        ("grpc", "--shared-memory system"),
+        ("http", "--shared-memory system"),
+    ],
+)
+def test_perf_analyzer_over_grpc_and_shared_memory(server, client, perf_analyzer, protocol, flags):
+    requests, rows = successes(client)
+    perf_analyzer(server, "-b", "2", "--concurrency-range", "4", *flags.split(), protocol=protocol)
+    assert successes(client) == (requests + 40, rows + 80)
 
 
 def test_perf_analyzer_with_a_token(guarded, perf_analyzer):

@@ -1,0 +1,121 @@
+"""The same requests to `snug serve` and to a real Triton with Snug's backend, field by field."""
+
+import numpy as np
+import pytest
+
+from grpc_client import connect, refusal, tensors, triton
+from program import DEVICE
+from serving import Server, add_model, require_program
+from support import make_model, node, random
+from triton_server import Triton, install_backend
+
+http = pytest.importorskip("tritonclient.http")
+
+KIND = "KIND_GPU" if DEVICE.startswith("cuda") else "KIND_CPU"
+MODEL = make_model(
+    [node("Add", "a b", "sum"), node("Neg", "a", "negative")],
+    dict.fromkeys("ab", (np.float32, ["n", 4])),
+    "sum negative",
+)
+CONFIG = f"""backend: "snug" max_batch_size: 8 instance_group {{ kind: {KIND} }}
+    input [{{ name: "a" data_type: TYPE_FP32 dims: [4] }},
+           {{ name: "b" data_type: TYPE_FP32 dims: [2, 2] reshape {{ shape: [4] }} }}]
+    output [{{ name: "negative" data_type: TYPE_FP32 dims: [4] }},
+            {{ name: "sum" data_type: TYPE_FP32 dims: [4] label_filename: "labels.txt" }}]
+    dynamic_batching {{ preferred_batch_size: [4] priority_levels: 2 default_priority_level: 2 }}
+    parameters {{ key: "metadata" value {{ string_value: "{{'task': 'detect'}}" }} }}"""
+FEED = {"a": random(3, 4), "b": random(3, 2, 2)}
+
+
+@pytest.fixture(scope="module")
+def addresses(tmp_path_factory):
+    """For each transport, ours and Triton's."""
+    require_program()
+    backends = install_backend(tmp_path_factory.mktemp("prefix"))
+    with Triton(tmp_path_factory.mktemp("triton"), backends) as theirs:
+        add_model(theirs.repository, "m", MODEL, CONFIG)
+        (theirs.repository / "m" / "labels.txt").write_text("a\nb\nc\nd\n")
+        theirs.load("m", None, None)
+        with Server(theirs.repository, "--grpc-port", 0) as ours:
+            yield {
+                "http": (ours.address, f"127.0.0.1:{theirs.http_port}"),
+                "grpc": (ours.grpc_address, f"127.0.0.1:{theirs.grpc_port}"),
+            }
+
+
+@pytest.fixture(params=["http", "grpc"])
+def both(request, addresses):
+    """Gives a function that asks both servers, given one of the client's module and the client."""
+    module = http if request.param == "http" else triton
+    open_client = http.InferenceServerClient if module is http else connect
+    ours, theirs = map(open_client, addresses[request.param])
+    with ours, theirs:
+        yield lambda ask: [ask(module, client) for client in (ours, theirs)]
+
+
+def describe(method, *arguments):
+    def ask(module, client):
+        return getattr(client, method)(*arguments, **{} if module is http else {"as_json": True})
+
+    return ask
+
+
+@pytest.mark.parametrize("wanted", [None, {"sum": 0}, {"sum": 2, "negative": 0}])
+def test_inference(both, wanted):
+    def ask(module, client):
+        outputs = [module.InferRequestedOutput(k, class_count=v) for k, v in (wanted or {}).items()]
+        inputs = tensors(module, **FEED)
+        result = client.infer("m", inputs, outputs=outputs or None, request_id="7", priority=1)
+        reply = dict(result.get_response(**{} if module is http else {"as_json": True}))
+        reply.pop("raw_output_contents", None)
+        reply["outputs"] = {output["name"]: output for output in reply["outputs"]}
+        return reply, {name: result.as_numpy(name).tolist() for name in reply["outputs"]}
+
+    ours, theirs = both(ask)
+    assert ours == theirs
+
+
+def test_metadata(both):
+    ours, theirs = both(describe("get_model_metadata", "m"))
+    assert (ours.pop("platform"), theirs.pop("platform")) == ("onnxruntime_onnx", "snug")
+    assert ours == theirs
+
+
+def test_config(both):
+    ours, theirs = (each.get("config", each) for each in both(describe("get_model_config", "m")))
+    for key in ("name", "backend", "max_batch_size", "version_policy"):
+        assert ours[key] == theirs[key]
+    for mine, other in zip(*(c["input"] + c["output"] for c in (ours, theirs)), strict=True):
+        other.pop("is_non_linear_format_io", None)
+        assert mine == other
+    for key in ("preferred_batch_size", "priority_levels", "default_priority_level"):
+        assert ours["dynamic_batching"][key] == theirs["dynamic_batching"][key]
+    assert ours["parameters"]["metadata"] == theirs["parameters"]["metadata"]
+
+
+def test_counts_and_the_index(both):
+    both(lambda module, client: client.infer("m", tensors(module, **FEED)))
+    ours, theirs = (each["model_stats"][0] for each in both(describe("get_inference_statistics")))
+    for key in ("name", "version", "inference_count", "execution_count"):
+        assert ours[key] == theirs[key]
+    assert ours["inference_stats"].keys() == theirs["inference_stats"].keys()
+    ours, theirs = both(describe("get_model_repository_index"))
+    if isinstance(ours, list):
+        assert ours[0].pop("reason") == ""
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("model", "feed"),
+    [
+        ("absent", FEED),
+        ("m", {"a": FEED["a"]}),
+        ("m", FEED | {"a": FEED["a"].astype(np.int32)}),
+        ("m", {"a": random(9, 4), "b": random(9, 2, 2)}),
+    ],
+)
+def test_refusals_have_the_same_status(both, model, feed):
+    ours, theirs = both(
+        lambda module, client: refusal(client.infer, model, tensors(module, **feed))
+    )
+    assert ours[0] == theirs[0]
