@@ -128,6 +128,9 @@ static void print_summary(const model *loaded, const inspection *found) {
             format("%s; a batch %s be split to fit a budget",
                    info->data_dependent ? "depend on the data" : "follow from the inputs' shapes",
                    info->splits_batches ? "can" : "cannot"));
+    if (info->batch_obstacle != NULL) {
+        add_row(&summary, "not split", format("%s", info->batch_obstacle));
+    }
     for (size_t i = 0; i < info->profile_count; i++) {
         add_profile(&summary, i, &info->profiles[i]);
     }
@@ -244,6 +247,9 @@ static json_t *findings_json(const model *loaded, const inspection *found) {
     json_object_set_new(document, "weights", json_integer((json_int_t)found->stats.weights));
     json_object_set_new(document, "data_dependent", json_boolean(info->data_dependent));
     json_object_set_new(document, "splits_batches", json_boolean(info->splits_batches));
+    json_object_set_new(document, "batch_obstacle",
+                        info->batch_obstacle != NULL ? text_json(info->batch_obstacle)
+                                                     : json_null());
     json_object_set_new(document, "profiles", profiles);
     json_object_set_new(document, "memory",
                         json_pack("{so so so}", "shapes",

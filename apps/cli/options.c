@@ -207,6 +207,8 @@ static const flag flags[] = {
     {"no-cache", NULL, FOR_ENGINES, read_switch, FIELD(runtime.no_cache), "keep nothing on disk"},
     {"deterministic", NULL, FOR_ENGINES, read_switch, FIELD(engine.deterministic),
      "equal inputs give the same bits in every run"},
+    {"independent-rows", NULL, FOR_ENGINES, read_switch, FIELD(engine.independent_rows),
+     "vouch that the rows of a batch do not affect each other"},
     {"no-tuning", NULL, FOR_ENGINES, read_switch, FIELD(engine.no_tuning),
      "keep the first choice of kernels"},
     {"no-replay", NULL, FOR_FILES, read_switch, FIELD(engine.no_replay),

@@ -142,11 +142,9 @@ static const named_option runtime_options[] = {
 };
 
 static const named_option engine_options[] = {
-    ENGINE(precision, read_precision),
-    ENGINE(deterministic, read_truth),
-    ENGINE(loop_limit, read_large_count),
-    {"fp32_nodes", read_nodes, 0},
-    {0},
+    ENGINE(precision, read_precision),    ENGINE(deterministic, read_truth),
+    ENGINE(independent_rows, read_truth), ENGINE(loop_limit, read_large_count),
+    {"fp32_nodes", read_nodes, 0},        {0},
 };
 
 static bool is_named(const named_option *option, const char *name) {

@@ -325,6 +325,17 @@ typedef struct snug_engine_options {
      * nodes are not fused across them, and a .snug file does not keep them. */
     const char *const *extra_outputs;
     size_t extra_output_count;
+
+    /* The caller vouches that each row of the outputs, along the first axis, depends only on the
+     * same row of the inputs. Batches are then split and joined without a proof. Loading fails if
+     * an input or output cannot have such rows. */
+    bool independent_rows;
+
+    /* Initializers of the main graph, by name, that a request may replace. Each becomes an input of
+     * its own type and shape, after the model's own, and a new context has it bound to the file's
+     * value. A .snug file does not keep this list. */
+    const char *const *overridable;
+    size_t overridable_count;
 } snug_engine_options;
 
 /* Loads an .onnx or a .snug file, told apart by content. */
@@ -365,7 +376,9 @@ typedef struct snug_engine_info {
     size_t device_nodes; /* after folding and fusion */
     size_t host_nodes;   /* shape arithmetic, evaluated once per plan */
     bool data_dependent; /* a size or a branch depends on the inputs' values */
-    bool splits_batches; /* rows along the first axis are provably independent */
+    bool splits_batches; /* rows along the first axis are independent, by proof or by option */
+    const char
+        *batch_obstacle; /* why batches are not split, or NULL; valid as long as the engine */
 } snug_engine_info;
 
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_describe(const snug_engine *engine,
@@ -378,12 +391,37 @@ typedef struct snug_port {
     snug_dtype dtype;
     snug_shape shape;                     /* -1 for a size that varies, or for an unknown rank */
     const char *dim_names[SNUG_MAX_RANK]; /* a name or formula for each -1, else NULL */
+    bool has_default; /* an overridable initializer, which requests may leave out */
 } snug_port;
 
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_input(const snug_engine *engine, size_t index,
                                                        snug_port *port);
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_output(const snug_engine *engine, size_t index,
                                                         snug_port *port);
+
+typedef struct snug_property {
+    const char *key;
+    const char *value;
+} snug_property;
+
+/* What a model's file says of itself. Texts are never NULL, and end at their first zero byte. */
+typedef struct snug_metadata {
+    size_t size;
+    const char *producer_name;
+    const char *domain;
+    const char *description;
+    const char *graph_name;
+    const char *graph_description;
+    int64_t version;
+    const snug_property *properties; /* metadata_props, in the file's order */
+    size_t property_count;
+    const char *const *overridable; /* the initializers that the file also lists as inputs */
+    size_t overridable_count;
+} snug_metadata;
+
+/* The result is valid as long as the engine. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_metadata(const snug_engine *engine,
+                                                          snug_metadata *metadata);
 
 /* The compiled graph as text, a node per line. Free it with snug_free. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_dump(const snug_engine *engine, char **text);
@@ -527,7 +565,8 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_context_create(snug_engine *engine,
                                                          snug_context **context);
 SNUG_API void snug_context_release(snug_context *context);
 
-/* Binds an input until it is bound again. The description is copied, the data is not. */
+/* Binds an input until it is bound again. The description is copied, the data is not.
+ * NULL returns an input that has a default to it. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_context_set_input(snug_context *context, const char *name,
                                                             const snug_tensor *tensor);
 

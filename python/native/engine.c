@@ -100,12 +100,12 @@ static bool report_progress(void *function, const char *stage, double fraction) 
     return call_back(function, "(sd)", stage, fraction);
 }
 
-/* The caller frees options->fp32_nodes. */
-static bool read_pinned(PyObject *tuple, snug_engine_options *options) {
-    const char **names = allocate_items(tuple, sizeof *names, &options->fp32_node_count);
-    options->fp32_nodes = names;
+/* The caller frees the list. */
+static bool read_names(PyObject *tuple, const char *const **list, size_t *count) {
+    const char **names = allocate_items(tuple, sizeof *names, count);
+    *list = names;
     bool valid = names != NULL;
-    for (size_t i = 0; valid && i < options->fp32_node_count; i++) {
+    for (size_t i = 0; valid && i < *count; i++) {
         valid = PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)i), "s", &names[i]);
     }
     return valid;
@@ -115,24 +115,26 @@ static bool read_pinned(PyObject *tuple, snug_engine_options *options) {
 METHOD(engine_load) {
     PyObject *runtime = NULL;
     PyObject *profiles = NULL;
-    PyObject *pinned = NULL;
+    PyObject *fp32_nodes = NULL;
+    PyObject *overridable = NULL;
     Py_buffer source;
     const char *precision = NULL;
     long long loop_limit = 0;
     struct {
-        int is_path, tuning, replay, fusion, deterministic, deferred;
+        int is_path, tuning, replay, fusion, deterministic, deferred, independent_rows;
     } flags = {0};
     snug_engine_options options = SNUG_INIT(snug_engine_options);
-    if (!PyArg_ParseTuple(arguments, "Oy*psOOLpppppO", &runtime, &source, &flags.is_path,
-                          &precision, &profiles, &pinned, &loop_limit, &flags.tuning, &flags.replay,
-                          &flags.fusion, &flags.deterministic, &flags.deferred,
-                          &options.progress_user)) {
+    if (!PyArg_ParseTuple(arguments, "Oy*psOOLpppppOpO", &runtime, &source, &flags.is_path,
+                          &precision, &profiles, &fp32_nodes, &loop_limit, &flags.tuning,
+                          &flags.replay, &flags.fusion, &flags.deterministic, &flags.deferred,
+                          &options.progress_user, &flags.independent_rows, &overridable)) {
         return NULL;
     }
     options.no_tuning = !flags.tuning;
     options.no_replay = !flags.replay;
     options.no_fusion = !flags.fusion;
     options.deterministic = flags.deterministic;
+    options.independent_rows = flags.independent_rows;
     options.deferred = flags.deferred;
     options.loop_limit = (uint64_t)loop_limit;
     options.progress = options.progress_user != Py_None ? report_progress : NULL;
@@ -141,12 +143,15 @@ METHOD(engine_load) {
     snug_status status = snug_parse_precision(precision, &options.precision);
     if (status != SNUG_OK) {
         raise_status(status);
-    } else if (read_profiles(profiles, &list) && read_pinned(pinned, &options)) {
+    } else if (read_profiles(profiles, &list) &&
+               read_names(fp32_nodes, &options.fp32_nodes, &options.fp32_node_count) &&
+               read_names(overridable, &options.overridable, &options.overridable_count)) {
         options.profiles = list.count > 0 ? list.profiles : NULL;
         options.profile_count = list.count;
         handle = load(runtime, &source, flags.is_path, &options);
     }
     PyMem_Free((void *)options.fp32_nodes);
+    PyMem_Free((void *)options.overridable);
     free_profiles(&list);
     PyBuffer_Release(&source);
     return handle;
@@ -231,10 +236,37 @@ METHOD(engine_describe) {
     if (!describe(arguments, &engine, &info)) {
         return NULL;
     }
-    return Py_BuildValue("ssnnnNN", snug_precision_name(info.precision), origins[info.origin],
+    return Py_BuildValue("ssnnnNNN", snug_precision_name(info.precision), origins[info.origin],
                          info.imported_nodes, info.device_nodes, info.host_nodes,
-                         PyBool_FromLong(info.data_dependent),
-                         PyBool_FromLong(info.splits_batches));
+                         PyBool_FromLong(info.data_dependent), PyBool_FromLong(info.splits_batches),
+                         info.batch_obstacle != NULL ? text_object(info.batch_obstacle)
+                                                     : Py_NewRef(Py_None));
+}
+
+static PyObject *property_object(const void *properties, size_t index) {
+    const snug_property *property = (const snug_property *)properties + index;
+    return Py_BuildValue("NN", text_object(property->key), text_object(property->value));
+}
+
+static PyObject *name_object(const void *names, size_t index) {
+    return text_object(((const char *const *)names)[index]);
+}
+
+METHOD(engine_metadata) {
+    snug_engine *engine = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", to_engine, &engine)) {
+        return NULL;
+    }
+    snug_metadata found = SNUG_INIT(snug_metadata);
+    snug_status status = snug_engine_metadata(engine, &found);
+    if (status != SNUG_OK) {
+        return raise_status(status);
+    }
+    return Py_BuildValue("NNNNNLNN", text_object(found.producer_name), text_object(found.domain),
+                         text_object(found.description), text_object(found.graph_name),
+                         text_object(found.graph_description), (long long)found.version,
+                         tuple_of(found.property_count, found.properties, property_object),
+                         tuple_of(found.overridable_count, found.overridable, name_object));
 }
 
 METHOD(engine_dump) {
@@ -388,9 +420,12 @@ METHOD(engine_statistics) {
 }
 
 PyMethodDef engine_methods[] = {
-    ENTRY(engine_load),         ENTRY(engine_save),       ENTRY(engine_interface),
-    ENTRY(engine_describe),     ENTRY(engine_dump),       ENTRY(engine_memory_for),
-    ENTRY(engine_memory),       ENTRY(engine_plan),       ENTRY(engine_tune),
-    ENTRY(engine_wait_tuned),   ENTRY(engine_evict),      ENTRY(engine_build),
-    ENTRY(engine_output_bound), ENTRY(engine_statistics), {0},
+    ENTRY(engine_load),       ENTRY(engine_save),
+    ENTRY(engine_interface),  ENTRY(engine_describe),
+    ENTRY(engine_dump),       ENTRY(engine_metadata),
+    ENTRY(engine_memory_for), ENTRY(engine_memory),
+    ENTRY(engine_plan),       ENTRY(engine_tune),
+    ENTRY(engine_wait_tuned), ENTRY(engine_evict),
+    ENTRY(engine_build),      ENTRY(engine_output_bound),
+    ENTRY(engine_statistics), {0},
 };

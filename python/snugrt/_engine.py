@@ -83,6 +83,11 @@ class Engine:
         return EngineInfo(*_native.engine_describe(self._handle))
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """The file's metadata_props, such as a detector's class names."""
+        return dict(_native.engine_metadata(self._handle)[6])
+
+    @property
     def origin(self) -> str:
         """Where the engine came from: "built", "cache" or "file"; "deferred" until then."""
         return self.info.origin

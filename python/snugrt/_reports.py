@@ -60,7 +60,8 @@ class EngineInfo:
     device_nodes: int  # after folding and fusion
     host_nodes: int  # shape arithmetic, evaluated once per plan
     data_dependent: bool  # a size or a branch depends on the inputs' values
-    splits_batches: bool  # rows along the first axis are provably independent
+    splits_batches: bool  # rows along the first axis are independent, by proof or by option
+    batch_obstacle: str | None = None  # why batches are not split
 
 
 @dataclass(frozen=True)

@@ -184,6 +184,8 @@ class Runtime:
         deterministic: bool = False,
         fp32_nodes: Sequence[str] = (),
         loop_limit: int | None = None,
+        independent_rows: bool = False,
+        overridable: Sequence[str] = (),
         deferred: bool = False,
         progress: Progress | None = None,
     ) -> Engine:
@@ -198,14 +200,18 @@ class Runtime:
         deterministic: equal inputs give the same bits in every run and process; nothing is tuned.
         fp32_nodes: names of nodes that keep their declared types under fp16 and bf16.
         loop_limit: the most iterations of all Loop and Scan nodes in one request.
+        independent_rows: vouches that each row of a batch depends on no other, so that batches may
+            be split where Snug cannot prove it.
+        overridable: names of initializers that a request may replace, as further inputs.
         deferred: only checks the model; the first run, or `Engine.build`, builds it.
         progress: called with a stage and a fraction while building. Returning False cancels the
             build, and so does an exception, which reaches the caller.
         """
         if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
             raise Error(f"the model is a {type(model).__name__}: expected a path or bytes")
-        if isinstance(fp32_nodes, str):
-            raise Error(f"fp32_nodes is {fp32_nodes!r}: expected a list of names")
+        for option, names in (("fp32_nodes", fp32_nodes), ("overridable", overridable)):
+            if isinstance(names, str):
+                raise Error(f"{option} is {names!r}: expected a list of names")
         report = None if progress is None else _reporter(progress)
         source: Any = model
         is_path = isinstance(model, str | os.PathLike)
@@ -223,6 +229,8 @@ class Runtime:
             deterministic,
             deferred,
             report,
+            independent_rows,
+            tuple(overridable),
         )
         return Engine(handle, self._place, report)
 

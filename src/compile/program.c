@@ -206,7 +206,12 @@ snug_status sn_program_optimise(sn_program *program, const sn_program_options *o
 
 snug_status sn_program_lower(sn_program *program, const sn_prepacked *prepacked,
                              sn_progress *progress) {
-    program->rows_independent = sn_rows_independent(program->model);
+    if (program->rows_independent) {
+        SN_TRY(sn_check_vouched_rows(program->model));
+    } else {
+        SN_TRY(sn_prove_rows(program->model, &program->arena, &program->batch_obstacle));
+        program->rows_independent = program->batch_obstacle == NULL;
+    }
 
     compiler self = {
         .program = program, .image = sn_image_start(&program->arena), .progress = progress};
@@ -233,6 +238,7 @@ snug_status sn_program_create(sn_device *device, sn_model *model, const sn_progr
         .model = model,
         .precision = sn_precision_in_use(device, options->precision),
         .loop_limit = options->loop_limit > 0 ? options->loop_limit : SNUG_DEFAULT_LOOP_LIMIT,
+        .rows_independent = options->independent_rows,
         .imported_nodes = model->nodes.count,
     };
     return SNUG_OK;

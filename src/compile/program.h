@@ -11,7 +11,8 @@ typedef struct sn_program_options {
     bool no_fusion;
     const char *const *fp32_nodes;
     size_t fp32_node_count;
-    uint64_t loop_limit; /* 0 for the default */
+    uint64_t loop_limit;   /* 0 for the default */
+    bool independent_rows; /* the caller vouches for them */
     sn_progress *progress;
 } sn_program_options;
 
@@ -25,6 +26,7 @@ typedef struct sn_program {
     size_t host_nodes;
     bool data_dependent;
     bool rows_independent;
+    const char *batch_obstacle; /* why they are not, or NULL */
 
     void *image; /* the weights as they are to lie on the device, in pageable host memory */
     size_t image_size;

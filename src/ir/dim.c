@@ -187,6 +187,14 @@ static bool absorbs(const sn_dims *dims, sn_dim whole, sn_dim part, int depth) {
             absorbs(dims, expression->b, part, depth - 1));
 }
 
+/* True if `part` is the length of the slice [-1:] of an axis of size `whole`: 1, unless that is 0.
+ */
+static bool is_last_of(sn_dims *dims, sn_dim whole, sn_dim part) {
+    sn_dim rest = sn_dim_sub(dims, whole, part);
+    return has_operand(dims, rest, SN_EXPRESSION_MAX, 0) &&
+           has_operand(dims, rest, SN_EXPRESSION_MAX, sn_dim_sub(dims, whole, 1));
+}
+
 sn_dim sn_dim_broadcast(sn_dims *dims, sn_dim a, sn_dim b) {
     if (a == 1 || b == 1) {
         return a == 1 ? b : a;
@@ -194,10 +202,10 @@ sn_dim sn_dim_broadcast(sn_dims *dims, sn_dim a, sn_dim b) {
     if (sn_dim_known(a) || sn_dim_known(b)) {
         return sn_dim_known(a) ? a : b;
     }
-    if (absorbs(dims, a, b, BROADCAST_DEPTH)) {
+    if (absorbs(dims, a, b, BROADCAST_DEPTH) || is_last_of(dims, a, b)) {
         return a;
     }
-    if (absorbs(dims, b, a, BROADCAST_DEPTH)) {
+    if (absorbs(dims, b, a, BROADCAST_DEPTH) || is_last_of(dims, b, a)) {
         return b;
     }
     return sn_dims_atom(dims, SN_EXPRESSION_BROADCAST, SN_MIN(a, b), SN_MAX(a, b));
@@ -209,7 +217,11 @@ static bool vanishes_with_atom(const sn_dims *dims, sn_dim whole, sn_dim atom, i
     for (const sn_term *term = sum.terms; every_term && term < sum.terms + sum.count; term++) {
         every_term = false;
         for (int i = 0; i < term->degree; i++) {
-            every_term |= absorbs(dims, sn_dim_at((size_t)term->atoms[i]), atom, BROADCAST_DEPTH);
+            sn_dim factor = sn_dim_at((size_t)term->atoms[i]);
+            const sn_expression *parts = sn_dim_expression(dims, factor);
+            every_term |= factor == atom || (parts->kind == SN_EXPRESSION_BROADCAST && depth > 0 &&
+                                             (vanishes_with_atom(dims, parts->a, atom, depth - 1) ||
+                                              vanishes_with_atom(dims, parts->b, atom, depth - 1)));
         }
     }
     const sn_expression *own = sn_dim_expression(dims, atom);

@@ -38,6 +38,7 @@ typedef struct sn_value {
     SN_VECTOR(sn_use) uses;
     int output_uses; /* times it appears among its graph's outputs */
 
+    const struct sn_value *initializer; /* until the passes run: what an input stands in for */
     bool is_constant;
     sn_blob *data; /* a constant's elements, row-major; dropped once only the device needs them */
     const sn_dim *symbols; /* a small integer tensor's elements, where known as dimensions */

@@ -1,6 +1,8 @@
 /* The importer's entry, and the main graph's inputs. */
 #include "onnx/import.h"
 
+#include <string.h>
+
 #include "onnx/meter.h"
 #include "onnx/scope.h"
 
@@ -98,6 +100,24 @@ static snug_status build_inputs(const sn_scope *scope) {
     return SNUG_OK;
 }
 
+static snug_status open_initializer(const sn_scope *scope, const char *label) {
+    const sn_bytes name = {(const uint8_t *)label, strlen(label)};
+    const sn_onnx_definition *definition = sn_onnx_find(scope->body, name);
+    sn_value *value = NULL;
+    if (definition != NULL && definition->origin == SN_ONNX_FROM_INITIALIZER) {
+        SN_TRY(sn_scope_value(scope, name, &value));
+    }
+    if (value == NULL || !value->is_constant) {
+        return sn_fail(SNUG_INVALID_ARGUMENT, "cannot make '%.200s' overridable: %s", label,
+                       value == NULL ? "no initializer has that name" : "it is listed twice");
+    }
+    sn_value *input = NULL;
+    SN_TRY(sn_graph_add_input(scope->open->graph, label, &value->type, &input));
+    input->initializer = value;
+    sn_scope_define(scope, name, input);
+    return SNUG_OK;
+}
+
 /* Callers know outputs by name, so one that is listed twice is delivered once. */
 static snug_status drop_repeated(sn_onnx_names *names) {
     sn_map seen = {0};
@@ -133,6 +153,9 @@ static snug_status import(sn_importer *importer, sn_bytes file, const sn_extra_o
     };
     SN_TRY(sn_scope_open(&scope));
     snug_status status = build_inputs(&scope);
+    for (size_t i = 0; status == SNUG_OK && i < exposure->overridable_count; i++) {
+        status = open_initializer(&scope, exposure->overridable[i]);
+    }
     if (status == SNUG_OK) {
         status = sn_scope_build_graph(&scope);
     }

@@ -23,6 +23,8 @@ typedef struct sn_extra_outputs {
     const char *const *names;
     size_t count;
     sn_inventory *inventory;
+    const char *const *overridable; /* initializers that become the last inputs */
+    size_t overridable_count;
 } sn_extra_outputs;
 
 struct sn_onnx_document;

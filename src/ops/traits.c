@@ -18,6 +18,11 @@ int sn_rows_per_sample(const sn_node *node, int axis, int input) {
     return input == 0 ? 0 : SN_ROWS_SHARED;
 }
 
+int sn_rows_all_per_sample(const sn_node *node, int axis, int input) {
+    (void)input;
+    return sn_rows_per_sample(node, axis, 0);
+}
+
 int sn_rows_beside(int worked_axis, int axis, int input) {
     if (axis == worked_axis) {
         return SN_ROWS_MIXED;

@@ -11,6 +11,9 @@ int sn_rows_broadcast(const sn_node *node, int axis, int input);
 /* Axis 0 of input 0 counts samples that are worked on one by one; the other inputs serve all. */
 int sn_rows_per_sample(const sn_node *node, int axis, int input);
 
+/* Axis 0 of every input counts samples that are worked on one by one. */
+int sn_rows_all_per_sample(const sn_node *node, int axis, int input);
+
 /* For an operator that works along `worked_axis` of input 0 and keeps its other axes in place. */
 int sn_rows_beside(int worked_axis, int axis, int input);
 

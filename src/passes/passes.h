@@ -21,9 +21,14 @@ typedef struct sn_pass_options {
  * - no node is dead, and nodes are in the order in which they will run. */
 SNUG_MUST_CHECK snug_status sn_run_passes(sn_model *model, const sn_pass_options *options);
 
-/* After sn_run_passes: true if every input and output has the batch as its first axis, and each
- * row of the outputs provably depends on the same row of the inputs alone. */
-bool sn_rows_independent(const sn_model *model);
+/* After sn_run_passes: tries to prove that every input and output has the batch as its first axis,
+ * and that each row of the outputs depends on the same row of the inputs alone. Gives NULL if so,
+ * and else a sentence, in `arena`, that names what stopped the proof. */
+SNUG_MUST_CHECK snug_status sn_prove_rows(const sn_model *model, sn_arena *arena,
+                                          const char **obstacle);
+
+/* For a caller who vouches for that: refuses inputs and outputs that cannot have such rows. */
+SNUG_MUST_CHECK snug_status sn_check_vouched_rows(const sn_model *model);
 
 /* After sn_run_passes: true if planning the node needs a value that the device computes. */
 bool sn_node_waits(const sn_node *node);

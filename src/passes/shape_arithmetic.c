@@ -55,8 +55,9 @@ static sn_dim quotient(sn_dims *dims, sn_dim a, sn_dim b) {
     if (b == 0 || !sn_dim_nonnegative(dims, b)) {
         return sn_dim_unknown(dims);
     }
-    if (sn_dim_nonnegative(dims, a)) {
-        return sn_dim_floor_div(dims, a, b);
+    sn_dim floored = sn_dim_floor_div(dims, a, b);
+    if (sn_dim_nonnegative(dims, a) || sn_dim_mul(dims, floored, b) == a) {
+        return floored;
     }
     sn_dim above = sn_dim_floor_div(dims, sn_dim_max(dims, a, 0), b);
     sn_dim below = sn_dim_floor_div(dims, sn_dim_max(dims, sn_dim_sub(dims, 0, a), 0), b);

@@ -17,6 +17,7 @@ static sn_program_options program_options_of(const sn_build *build) {
                                 .fp32_nodes = options->fp32_nodes,
                                 .fp32_node_count = options->fp32_node_count,
                                 .loop_limit = options->loop_limit,
+                                .independent_rows = options->independent_rows,
                                 .progress = build->progress};
 }
 
@@ -37,10 +38,19 @@ static sn_digest key_of(const sn_build *build) {
     const snug_engine_options *options = build->options;
     const sn_device *device = build->device;
     const uint64_t numbers[] = {
-        device->is_host,        device->has_half,          device->has_tf32,
-        options->precision,     options->no_tuning,        options->no_replay,
-        options->no_fusion,     options->fp32_node_count,  options->loop_limit,
-        options->profile_count, device->has_bf16_products, options->extra_output_count,
+        device->is_host,
+        device->has_half,
+        device->has_tf32,
+        options->precision,
+        options->no_tuning,
+        options->no_replay,
+        options->no_fusion,
+        options->fp32_node_count,
+        options->loop_limit,
+        options->profile_count,
+        device->has_bf16_products,
+        options->extra_output_count,
+        options->overridable_count,
     };
     sn_digest key = sn_source_digest(build->source);
     mix_string(&key, SNUG_VERSION " " SN_SOURCE_DIGEST " " __VERSION__);
@@ -51,6 +61,9 @@ static sn_digest key_of(const sn_build *build) {
     }
     for (size_t i = 0; i < options->extra_output_count; i++) {
         mix_string(&key, options->extra_outputs[i]);
+    }
+    for (size_t i = 0; i < options->overridable_count; i++) {
+        mix_string(&key, options->overridable[i]);
     }
     for (size_t i = 0; i < options->profile_count; i++) {
         const snug_profile *profile = &options->profiles[i];

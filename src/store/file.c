@@ -124,6 +124,9 @@ static void put_arithmetic(section_writer *out, const sn_engine_file *file) {
     for (size_t i = 0; i < file->settings.fp32_node_count; i++) {
         put_string(out, file->settings.fp32_nodes[i]);
     }
+    if (file->settings.independent_rows) {
+        put_number(out, 1);
+    }
 }
 
 static void put_extras(section_writer *out, const sn_engine_file *file) {
@@ -132,7 +135,8 @@ static void put_extras(section_writer *out, const sn_engine_file *file) {
 
 static bool has_section(const sn_engine_file *file, uint32_t type) {
     if (type == SECTION_ARITHMETIC) {
-        return file->settings.loop_limit != 0 || file->settings.fp32_node_count != 0;
+        return file->settings.loop_limit != 0 || file->settings.fp32_node_count != 0 ||
+               file->settings.independent_rows;
     }
     return type != SECTION_EXTRAS || file->extras.size > 0;
 }
@@ -286,6 +290,9 @@ static snug_status take_arithmetic(section_reader *in, sn_settings *settings) {
     for (size_t i = 0; i < settings->fp32_node_count; i++) {
         SN_TRY(take_string(in, &names[i]));
     }
+    uint64_t independent_rows = 0;
+    SN_TRY(in->at < in->section.size ? take_number(in, &independent_rows) : SNUG_OK);
+    settings->independent_rows = independent_rows != 0;
     return SNUG_OK;
 }
 

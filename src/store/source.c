@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "onnx/import.h"
+#include "onnx/metadata.h"
 #include "store/file.h"
 #include "store/file_folder.h"
 #include "store/file_kind.h"
@@ -28,6 +29,7 @@ struct sn_source {
     bool is_engine_file;
     sn_engine_file file; /* its spans last as long as the content */
     sn_settings settings;
+    snug_metadata metadata;
     sn_extra_outputs exposure;
 };
 
@@ -183,12 +185,20 @@ void sn_source_drop_content(sn_source *source) {
 
 /* ---- Opening ---- */
 
+static snug_status read_metadata(sn_source *source) {
+    sn_span model = source->is_engine_file
+                        ? source->file.model
+                        : (sn_span){source->content->data, source->content->size};
+    return sn_onnx_read_metadata((sn_bytes){model.data, model.size}, &source->arena,
+                                 &source->metadata);
+}
+
 static snug_status identify(sn_source *source) {
     source->is_engine_file = sn_is_engine_file(source->content);
     SN_TRY(check_content(source));
     source->digest = digest_of_file(source->content);
     source->settings = source->file.settings;
-    return SNUG_OK;
+    return read_metadata(source);
 }
 
 /* Exporters overwrite ONNX files in place, so only a .snug file stays mapped. An ONNX file is just
@@ -198,6 +208,7 @@ static snug_status read_lightly(sn_source *source, const char *path) {
     if (sn_is_engine_file(source->content)) {
         return SNUG_OK;
     }
+    SN_TRY(read_metadata(source));
     sn_blob_release(source->content);
     source->content = NULL;
     return sn_digest_of_file(path, &source->digest);
@@ -272,6 +283,10 @@ const char *sn_source_path(const sn_source *source) {
 
 const sn_settings *sn_source_settings(const sn_source *source) {
     return source->is_engine_file ? &source->settings : NULL;
+}
+
+const snug_metadata *sn_source_metadata(const sn_source *source) {
+    return &source->metadata;
 }
 
 sn_span sn_source_extras(const sn_source *source) {

@@ -15,6 +15,7 @@ typedef struct sn_settings {
     const char *const *fp32_nodes;
     size_t fp32_node_count;
     uint64_t loop_limit;
+    bool independent_rows;
 } sn_settings;
 
 /* Both read the model's file. The source keeps what saving needs: a path and digests, or for memory
@@ -41,6 +42,8 @@ const char *sn_source_path(const sn_source *source);
 
 /* NULL unless the source is a .snug file. */
 const sn_settings *sn_source_settings(const sn_source *source);
+
+const snug_metadata *sn_source_metadata(const sn_source *source);
 
 /* What a .snug file holds for back ends (base/extras.h). Empty once the content is dropped. */
 sn_span sn_source_extras(const sn_source *source);

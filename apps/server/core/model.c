@@ -137,9 +137,18 @@ static bool describe_version(const model_host *host, const served_model *target,
         queue->rules.most_rows =
             form->limits_batch ? form->max_batch_size : host->options->max_batch;
     } else if (config.has_dynamic_batching) {
-        log_line("warning: model '%s': requests are not batched, since %s", target->name,
-                 target->options.deterministic ? "a batch could change their bits"
-                                               : "its rows are not provably independent");
+        snug_engine_info info = SNUG_INIT(snug_engine_info);
+        TRY(accepted(snug_engine_describe(engine, &info)));
+        if (target->options.deterministic) {
+            log_line("warning: model '%s': requests are not batched, since a batch could change "
+                     "their bits",
+                     target->name);
+        } else {
+            log_line("warning: model '%s': requests are not batched, since its rows are not "
+                     "provably independent: %s. If they are, set the parameter independent_rows",
+                     target->name,
+                     info.batch_obstacle != NULL ? info.batch_obstacle : "it has no inputs");
+        }
     }
     return true;
 }

@@ -198,6 +198,25 @@ static snug_status run_einsum(const sn_call *call) {
     return SN_LAUNCH(call, einsum, &args, sn_tensor_count(&args.output));
 }
 
+static int einsum_rows(const sn_node *node, int axis, int input) {
+    int ranks[SN_MAX_EINSUM_INPUTS];
+    for (int i = 0; i < node->input_count; i++) {
+        ranks[i] = node->inputs[i]->type.rank;
+    }
+    sn_equation equation;
+    if (sn_equation_parse(sn_node_string(node, "equation", ""), node->input_count, ranks,
+                          &equation) != SNUG_OK) {
+        return SN_ROWS_MIXED;
+    }
+    int found = SN_ROWS_SHARED;
+    for (int own = 0; own < ranks[input]; own++) {
+        if (equation.inputs[input].labels[own] == equation.output.labels[axis]) {
+            found = found == SN_ROWS_SHARED ? own : SN_ROWS_MIXED;
+        }
+    }
+    return found;
+}
+
 const sn_op sn_einsum_op = {
     .name = "Einsum",
     .attributes = "equation:s",
@@ -205,6 +224,7 @@ const sn_op sn_einsum_op = {
     .max_inputs = SN_MAX_EINSUM_INPUTS,
     .max_outputs = 1,
     .rereads = sn_rereads_unbounded,
+    .rows = einsum_rows,
     .infer_dtypes = einsum_dtypes,
     .infer_shapes = einsum_shapes,
     .run = run_einsum,

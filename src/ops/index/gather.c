@@ -61,6 +61,11 @@ static snug_status gather_elements_run(const sn_call *call) {
     return launch_gather(call, sn_address_elements);
 }
 
+static int gather_elements_rows(const sn_node *node, int axis, int input) {
+    bool is_looked_up = axis == sn_node_axis(node, 0, node->inputs[0]->type.rank);
+    return input == 0 && is_looked_up ? SN_ROWS_SHARED : axis;
+}
+
 const sn_op sn_gather_elements_op = {
     .name = "GatherElements",
     .attributes = "axis:i",
@@ -68,6 +73,7 @@ const sn_op sn_gather_elements_op = {
     .max_inputs = 2,
     .max_outputs = 1,
     .flags = SN_OP_MOVES | SN_OP_CAN_FAULT,
+    .rows = gather_elements_rows,
     .infer_dtypes = gather_dtypes,
     .infer_shapes = gather_elements_shapes,
     .run = gather_elements_run,
@@ -81,6 +87,18 @@ static snug_status gather_nd_run(const sn_call *call) {
     return launch_gather(call, sn_address_tuples);
 }
 
+/* The output's axes are the shared batch axes, the indices' own, and then the rest of the data's.
+ */
+static int gather_nd_rows(const sn_node *node, int axis, int input) {
+    if (axis < sn_node_int(node, "batch_dims", 0)) {
+        return axis;
+    }
+    if (axis < node->inputs[1]->type.rank - 1) {
+        return input == 1 ? axis : SN_ROWS_SHARED;
+    }
+    return input == 0 ? sn_rows_broadcast(node, axis, input) : SN_ROWS_SHARED;
+}
+
 const sn_op sn_gather_nd_op = {
     .name = "GatherND",
     .attributes = "batch_dims:i",
@@ -88,6 +106,7 @@ const sn_op sn_gather_nd_op = {
     .max_inputs = 2,
     .max_outputs = 1,
     .flags = SN_OP_MOVES | SN_OP_CAN_FAULT,
+    .rows = gather_nd_rows,
     .infer_dtypes = gather_dtypes,
     .infer_shapes = gather_nd_shapes,
     .run = gather_nd_run,

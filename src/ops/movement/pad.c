@@ -176,6 +176,12 @@ static snug_status tile_run(const sn_call *call) {
     return launch_pad(call, &args);
 }
 
+/* An axis that keeps its size is not repeated, and one of size 1 is repeated as by Expand. */
+static int tile_rows(const sn_node *node, int axis, int input) {
+    (void)node;
+    return input == 0 ? axis : SN_ROWS_SHAPE;
+}
+
 const sn_op sn_tile_op = {
     .name = "Tile",
     .attributes = "",
@@ -184,6 +190,7 @@ const sn_op sn_tile_op = {
     .max_outputs = 1,
     .flags = SN_OP_MOVES | SN_OP_MOVES_DIMS,
     .host_inputs = SN_INPUT(1),
+    .rows = tile_rows,
     .infer_dtypes = sn_dtypes_of_first,
     .infer_shapes = tile_shapes,
     .run = tile_run,

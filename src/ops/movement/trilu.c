@@ -28,12 +28,18 @@ static snug_status trilu_run(const sn_call *call) {
     return SN_LAUNCH(call, trilu, &args, sn_tensor_count(&args.output));
 }
 
+static int trilu_rows(const sn_node *node, int axis, int input) {
+    bool leading = axis < node->outputs[0]->type.rank - 2;
+    return !leading ? SN_ROWS_MIXED : input == 0 ? axis : SN_ROWS_SHARED;
+}
+
 const sn_op sn_trilu_op = {
     .name = "Trilu",
     .attributes = "upper:i",
     .min_inputs = 1,
     .max_inputs = 2,
     .max_outputs = 1,
+    .rows = trilu_rows,
     .infer_dtypes = trilu_dtypes,
     .infer_shapes = trilu_shapes,
     .run = trilu_run,

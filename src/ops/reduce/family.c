@@ -298,6 +298,14 @@ static snug_status run_scan(const sn_call *call) {
     return SN_LAUNCH(call, scan, &args, args.reduction.rows * args.reduction.parts);
 }
 
+static int scan_rows(const sn_node *node, int axis, int input) {
+    sn_list listed;
+    int own = 0;
+    bool known = sn_node_list(node, 1, &listed) && listed.known && listed.count == 1 &&
+                 sn_resolve_axis(listed.items[0], node->inputs[0]->type.rank, &own) == SNUG_OK;
+    return known ? sn_rows_beside(own, axis, input) : SN_ROWS_MIXED;
+}
+
 static const sn_op cumulative_sum = {
     .name = "CumSum",
     .attributes = "exclusive:i reverse:i",
@@ -306,6 +314,7 @@ static const sn_op cumulative_sum = {
     .max_outputs = 1,
     .host_inputs = SN_INPUT(1),
     .precision = SN_PRECISION_SUM,
+    .rows = scan_rows,
     .infer_dtypes = numeric_dtypes,
     .infer_shapes = scan_shapes,
     .run = run_scan,

@@ -52,6 +52,7 @@ const sn_op sn_grid_sample_op = {
     .max_outputs = 1,
     .rereads = sn_rereads_unbounded,
     .position_inputs = SN_INPUT(1),
+    .rows = sn_rows_all_per_sample,
     .infer_dtypes = grid_sample_dtypes,
     .infer_shapes = grid_sample_shapes,
     .run = grid_sample_run,

@@ -73,6 +73,10 @@ static snug_status top_k_run(const sn_call *call) {
     return SN_LAUNCH(call, top_k, &args, sn_tensor_count(&args.values));
 }
 
+static int top_k_rows(const sn_node *node, int axis, int input) {
+    return sn_rows_beside(sn_node_axis(node, -1, node->inputs[0]->type.rank), axis, input);
+}
+
 const sn_op sn_topk_op = {
     .name = "TopK",
     .attributes = "axis:i largest:i sorted:i",
@@ -80,6 +84,7 @@ const sn_op sn_topk_op = {
     .max_inputs = 2,
     .max_outputs = 2,
     .host_inputs = SN_INPUT(1),
+    .rows = top_k_rows,
     .infer_dtypes = top_k_dtypes,
     .infer_shapes = top_k_shapes,
     .run = top_k_run,

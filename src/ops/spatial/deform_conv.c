@@ -47,12 +47,17 @@ static snug_status run_deform(const sn_call *call) {
     return SN_LAUNCH(call, deform, &args, sn_tensor_count(&args.output));
 }
 
+static int deform_rows(const sn_node *node, int axis, int input) {
+    return sn_rows_per_sample(node, axis, input == OFFSETS || input == MASK ? 0 : input);
+}
+
 const sn_op sn_deform_conv_op = {
     .name = "DeformConv",
     .attributes = "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I",
     .min_inputs = 3,
     .max_inputs = 5,
     .max_outputs = 1,
+    .rows = deform_rows,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = deform_shapes,
     .run = run_deform,

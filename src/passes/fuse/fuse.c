@@ -19,8 +19,8 @@ static snug_status apply_rules(sn_node *node, void *user) {
 /* These apply to any dtype. */
 static snug_status simplify_positions(sn_node *node, void *user) {
     (void)user;
-    static const rule rules[] = {sn_hoist_lookup, sn_drop_identity_lookup, sn_drop_true_condition,
-                                 sn_shrink_mask};
+    static const rule rules[] = {sn_hoist_lookup, sn_drop_identity_lookup, sn_drop_identity_tuples,
+                                 sn_drop_true_condition, sn_shrink_mask};
     for (size_t i = 0; i < SN_COUNT_OF(rules) && !node->removed; i++) {
         if (node->output_count == 1 && node->outputs[0]->type.rank != SN_UNKNOWN_RANK) {
             SN_TRY(rules[i](node));

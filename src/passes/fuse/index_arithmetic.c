@@ -222,6 +222,9 @@ static bool read_ramp(const sn_value *value, int depth, ramp *found) {
     if (sn_node_is(node, "Add")) {
         return add_ramp(node, 0, 1, depth - 1, found) && add_ramp(node, 1, 1, depth - 1, found);
     }
+    if (sn_node_is(node, "Expand")) {
+        return add_ramp(node, 0, 1, depth - 1, found);
+    }
     for (int input = 0; sn_node_is(node, "Mul") && input < 2; input++) {
         if (read_single(node, 1 - input, &item)) {
             return add_ramp(node, input, item, depth - 1, found);
@@ -262,6 +265,51 @@ snug_status sn_drop_identity_lookup(sn_node *node) {
     }
     SN_TRY(sn_view_reshaped(node, &node->outputs[0]->type, &value));
     return sn_value_forward(node->outputs[0], value);
+}
+
+/* The one axis along which the indices count 0, 1, 2, ..., while no other changes them; or -1. */
+static int counted_axis(const sn_value *indices) {
+    ramp found;
+    int counted = -1;
+    bool fits = read_ramp(indices, DEEPEST, &found);
+    for (int axis = 0; fits && axis < indices->type.rank; axis++) {
+        if (found.steps[axis] != 0) {
+            fits = found.steps[axis] == 1 && counted < 0;
+            counted = axis;
+        }
+    }
+    return fits ? counted : -1;
+}
+
+/* mask[arange(batch), arange(length)], as a GatherND, only gives the mask further axes. */
+snug_status sn_drop_identity_tuples(sn_node *node) {
+    const sn_node *tuples =
+        sn_node_is(node, "GatherND") ? sn_made_by(node->inputs[1], "Concat") : NULL;
+    const sn_type *output = &node->outputs[0]->type;
+    if (tuples == NULL || sn_node_int(node, "batch_dims", 0) != 0 ||
+        !sn_shape_computable(node, output) || tuples->input_count != node->inputs[0]->type.rank ||
+        sn_node_axis(tuples, 0, tuples->outputs[0]->type.rank) != output->rank) {
+        return SNUG_OK;
+    }
+    sn_value *value = node->inputs[0];
+    sn_type shape = {0};
+    for (int i = 0; i < tuples->input_count; i++) {
+        const sn_value *coordinate = tuples->inputs[i];
+        int axis = counted_axis(coordinate);
+        if (axis < shape.rank || axis >= output->rank || coordinate->type.dims[output->rank] != 1 ||
+            coordinate->type.dims[axis] != value->type.dims[i]) {
+            return SNUG_OK;
+        }
+        while (shape.rank < axis) {
+            shape.dims[shape.rank++] = 1;
+        }
+        shape.dims[shape.rank++] = value->type.dims[i];
+    }
+    while (shape.rank < output->rank) {
+        shape.dims[shape.rank++] = 1;
+    }
+    SN_TRY(sn_view_reshaped(node, &shape, &value));
+    return forward_expanded(node, value);
 }
 
 /* Conditions that always hold. */

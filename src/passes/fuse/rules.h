@@ -62,6 +62,7 @@ bool sn_normalizes_last_axis(const sn_node *node);
 /* index_arithmetic.c */
 SNUG_MUST_CHECK snug_status sn_hoist_lookup(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_drop_identity_lookup(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_drop_identity_tuples(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_drop_true_condition(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_shrink_mask(sn_node *node);
 

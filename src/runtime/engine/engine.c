@@ -12,7 +12,8 @@ snug_status snug_engine_save(snug_engine *engine, const char *path) {
                             .profile_count = engine->options.profile_count,
                             .fp32_nodes = engine->options.fp32_nodes,
                             .fp32_node_count = engine->options.fp32_node_count,
-                            .loop_limit = engine->options.loop_limit};
+                            .loop_limit = engine->options.loop_limit,
+                            .independent_rows = engine->options.independent_rows};
     sn_extras *extras = engine->runtime->device->extras;
     if (extras == NULL) {
         return sn_source_save(engine->source, &settings, (sn_span){0}, path);
@@ -67,8 +68,18 @@ snug_status snug_engine_describe(const snug_engine *engine, snug_engine_info *in
         ours.host_nodes = program->host_nodes;
         ours.data_dependent = program->data_dependent;
         ours.splits_batches = program->rows_independent && !engine->options.deterministic;
+        ours.batch_obstacle = engine->options.deterministic
+                                  ? "a batch could change the bits of a deterministic result"
+                                  : program->batch_obstacle;
     }
     return sn_write_sized(info, &ours, sizeof ours);
+}
+
+snug_status snug_engine_metadata(const snug_engine *engine, snug_metadata *metadata) {
+    SN_REQUIRE(engine);
+    SN_REQUIRE(metadata);
+    snug_metadata ours = *sn_source_metadata(engine->source);
+    return sn_write_sized(metadata, &ours, sizeof ours);
 }
 
 snug_status snug_engine_dump(const snug_engine *engine, char **text) {

@@ -35,6 +35,7 @@ struct snug_engine {
     sn_map outputs_by_name;
     size_t input_count;
     size_t port_count;
+    snug_tensor *defaults; /* of the overridable initializers, which are the last inputs */
     sn_arena arena;
     sn_plan_cache plans;
     sn_counters counters;

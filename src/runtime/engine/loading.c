@@ -23,6 +23,7 @@ static snug_status read_options(const snug_engine_options *given, snug_engine_op
         return sn_fail(SNUG_INVALID_ARGUMENT, "%d is not a precision", (int)options->precision);
     }
     SN_TRY(check_names(options->fp32_nodes, options->fp32_node_count, "fp32_nodes"));
+    SN_TRY(check_names(options->overridable, options->overridable_count, "overridable"));
     return check_names(options->extra_outputs, options->extra_output_count, "extra_outputs");
 }
 
@@ -42,6 +43,7 @@ static void inherit_settings(snug_engine_options *options, const sn_settings *se
     if (options->loop_limit == 0) {
         options->loop_limit = settings->loop_limit;
     }
+    options->independent_rows |= settings->independent_rows;
 }
 
 static snug_status adopt_names(snug_engine *engine, const char *const **list, size_t count) {
@@ -57,6 +59,9 @@ static snug_status adopt_names(snug_engine *engine, const char *const **list, si
 
 static snug_status describe(snug_engine *engine, const sn_model *model) {
     SN_TRY(sn_describe_ports(engine, model));
+    for (size_t i = 1; i <= engine->options.overridable_count; i++) {
+        engine->ports[engine->input_count - i].has_default = true;
+    }
     return sn_adopt_profiles(engine, engine->options.profiles, engine->options.profile_count);
 }
 
@@ -165,6 +170,31 @@ snug_status snug_engine_build(snug_engine *engine) {
     return sn_ensure_built(engine, NULL);
 }
 
+static snug_status copy_defaults(snug_engine *engine, const sn_graph *graph) {
+    size_t count = engine->options.overridable_count;
+    engine->defaults = sn_arena_alloc(&engine->arena, count, sizeof *engine->defaults);
+    SN_TRY(engine->defaults != NULL ? SNUG_OK : sn_fail_host_memory());
+    for (size_t i = 0; i < count; i++) {
+        const sn_value *value = graph->inputs.items[graph->inputs.count - count + i]->initializer;
+        void *data = sn_arena_copy(&engine->arena, value->data->data, value->data->size, 1);
+        SN_TRY(data != NULL ? SNUG_OK : sn_fail_host_memory());
+        engine->defaults[i] = (snug_tensor){.data = data,
+                                            .dtype = value->type.dtype,
+                                            .location = SNUG_HOST,
+                                            .shape = sn_type_shape(&value->type)};
+    }
+    return SNUG_OK;
+}
+
+/* From an import of its own, since an engine from the cache makes none. */
+static snug_status read_defaults(snug_engine *engine) {
+    sn_model *model = NULL;
+    SN_TRY(sn_source_import(engine->source, &model));
+    snug_status status = copy_defaults(engine, model->main);
+    sn_model_release(model);
+    return status;
+}
+
 static snug_status start(snug_engine *engine) {
     snug_engine_options *options = &engine->options;
     if (sn_source_settings(engine->source) != NULL) {
@@ -173,8 +203,13 @@ static snug_status start(snug_engine *engine) {
     SN_TRY(sn_check_form_of_profiles(options->profiles, options->profile_count));
     SN_TRY(adopt_names(engine, &options->fp32_nodes, options->fp32_node_count));
     SN_TRY(adopt_names(engine, &options->extra_outputs, options->extra_output_count));
-    sn_source_expose(engine->source, &(sn_extra_outputs){.names = options->extra_outputs,
-                                                         .count = options->extra_output_count});
+    SN_TRY(adopt_names(engine, &options->overridable, options->overridable_count));
+    sn_source_expose(engine->source,
+                     &(sn_extra_outputs){.names = options->extra_outputs,
+                                         .count = options->extra_output_count,
+                                         .overridable = options->overridable,
+                                         .overridable_count = options->overridable_count});
+    SN_TRY(options->overridable_count > 0 ? read_defaults(engine) : SNUG_OK);
     if (engine->runtime->device->extras != NULL) {
         sn_extras_unpack(engine->runtime->device->extras, sn_source_extras(engine->source));
     }

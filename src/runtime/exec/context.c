@@ -36,6 +36,9 @@ snug_status snug_context_create(snug_engine *engine, snug_context **result) {
     context->engine = engine;
     context->profile = -1;
     snug_status status = allocate_bindings(context);
+    for (size_t i = 0; status == SNUG_OK && i < engine->options.overridable_count; i++) {
+        status = snug_context_set_input(context, engine->options.overridable[i], NULL);
+    }
     if (status != SNUG_OK) {
         snug_context_release(context);
         return status;
@@ -89,12 +92,15 @@ void snug_context_release(snug_context *context) {
 snug_status snug_context_set_input(snug_context *context, const char *name,
                                    const snug_tensor *tensor) {
     SN_REQUIRE(context);
-    SN_REQUIRE(tensor);
     SN_TRY(sn_check_idle(context));
     snug_engine *engine = context->engine;
     size_t port;
     SN_TRY(sn_find_input(engine, name, &port));
     const snug_port *input = &engine->ports[port];
+    if (tensor == NULL && input->has_default) {
+        tensor = &engine->defaults[port + engine->options.overridable_count - engine->input_count];
+    }
+    SN_REQUIRE(tensor);
     if (tensor->dtype != input->dtype) {
         sn_set_message("has type %s: expected %s", snug_dtype_name(tensor->dtype),
                        snug_dtype_name(input->dtype));

@@ -53,7 +53,8 @@ static snug_status choose_part(sn_run *run, const sn_key *key, int64_t count, in
     for (size_t port = engine->input_count; port < engine->port_count; port++) {
         if (plan->read_count > 0 ||
             plan->outputs[port - engine->input_count].size != run->views[port].size) {
-            return sn_fail(SNUG_INTERNAL_ERROR, "output '%s' does not split by rows",
+            return sn_fail(SNUG_INVALID_ARGUMENT,
+                           "output '%s' does not split by rows, as independent_rows promised",
                            engine->ports[port].name);
         }
     }

@@ -416,3 +416,33 @@ def test_batch_norm_per_element_may_have_a_parameter_per_channel(runtime):
     arguments = [np.ones((1, 2, 1, 2), np.float32), scale, zeros, zeros, ones]
     model, feed = node_model("BatchNormalization", arguments, opset=8, spatial=0, epsilon=0.0)
     assert load(runtime, model).run(feed)["out0"].tolist() == [[[[1, 1]], [[10, 10]]]]
+
+
+def scaled_model():
+    nodes = [node("Mul", "x gain", "a"), node("Add", "a shift", "y")]
+    constants = {"gain": np.float32([2, 3]), "shift": np.float32(1)}
+    model = make_model(nodes, {"x": (np.float32, ["n", 2])}, "y", constants)
+    helper.set_model_props(model, {"names": "{0: 'chat gris é'}", "empty": ""})
+    return model
+
+
+def test_metadata_comes_from_every_kind_of_source(cpu_runtime, tmp_path):
+    onnx.save(scaled_model(), tmp_path / "model.onnx")
+    load(cpu_runtime, scaled_model()).save(tmp_path / "model.snug")
+    for source in (scaled_model(), *[tmp_path / "model.onnx"] * 2, tmp_path / "model.snug"):
+        assert load(cpu_runtime, source).metadata == {"names": "{0: 'chat gris é'}", "empty": ""}
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_a_request_may_replace_an_overridable_initializer(runtime, deferred):
+    x = np.ones((1, 2), np.float32)
+    assert load(runtime, scaled_model()).run({"x": x})["y"].tolist() == [[3, 4]]
+    engine = load(runtime, scaled_model(), overridable=["gain"], deferred=deferred)
+    assert engine.run({"x": x, "gain": np.float32([5, 6])})["y"].tolist() == [[6, 7]]
+    assert engine.run({"x": x})["y"].tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize(("names", "words"), [(["x"], "no initializer"), (["gain"] * 2, "twice")])
+def test_only_initializers_are_overridable(cpu_runtime, names, words):
+    with pytest.raises(snugrt.Error, match=words):
+        load(cpu_runtime, scaled_model(), overridable=names)

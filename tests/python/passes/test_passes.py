@@ -549,10 +549,45 @@ ROW_CONSTANTS = {
     "shift": ints(1, 0, 0, -1, 0, 0),
     "widen": ints(0, 1, 0, 0, 1, 0),
     "index": np.int64(0),
+    "single": np.int64(1),
+    "ones": ints(1, 1),
+    "two": ints(2),
+    "third": np.float32(1 / 3),
+    "zeros": ints(0, 0, 0, 0, 0),
 }
 SWAP = {"perm": [1, 0, 2]}
 
+
+def padded_by_reals(source, axis, result):
+    """Pads the last axis by a size that is worked out in floats, as for TensorFlow's SAME."""
+    return [
+        node("Shape", source, f"{result}_size", start=axis, end=axis + 1),
+        node("Cast", f"{result}_size", f"{result}_real", to=TensorProto.FLOAT),
+        node("Mul", f"{result}_real third", f"{result}_part"),
+        node("Cast", f"{result}_part", f"{result}_pad", to=TensorProto.INT64),
+        node("Concat", f"zeros {result}_pad", f"{result}_pads", axis=0),
+        node("Pad", f"{source} {result}_pads", result),
+    ]
+
+
+ROW_NUMBERS = [node("Shape", "x", "n", end=1), node("Squeeze", "n", "count")]
+ROW_NUMBERS += [node("Range", "index count single", "numbers")]
+
 INDEPENDENT = {
+    "repeated queries": [
+        node("Shape", "x", "batch", end=1),
+        node("Concat", "batch ones", "repeats", axis=0),
+        node("Unsqueeze", "w zero", "queries"),
+        node("Tile", "queries repeats", "a"),
+        node("Add", "x a", "y"),
+    ],
+    "best tokens": [
+        node("TopK", "x two", "best places", axis=1),
+        node("GatherElements", "x places", "y", axis=1),
+    ],
+    "running sum": [node("CumSum", "x single", "y")],
+    "einsum": [node("Einsum", "x x", "y", equation="nab,nab->na")],
+    "padded by reals": [*padded_by_reals("x", 2, "a"), *padded_by_reals("a", 2, "y")],
     "softmax": [node("Softmax", "x", "y", axis=1)],
     "reduce": [node("ReduceSum", "x one", "y")],
     "pad": [node("Pad", "x widen", "y")],
@@ -577,6 +612,18 @@ INDEPENDENT = {
 }
 
 DEPENDENT = {
+    "best rows": [node("TopK", "x one", "best places", axis=0), node("Add", "x best", "y")],
+    "rows by index": [
+        node("ArgMax", "x", "places", axis=2),
+        node("GatherElements", "x places", "y"),
+    ],
+    "repeated rows": [
+        node("Concat", "two ones", "repeats", axis=0),
+        node("Tile", "x repeats", "y"),
+    ],
+    "einsum": [node("Einsum", "x x", "y", equation="nab,mab->na")],
+    "padded by the batch": [*padded_by_reals("x", 0, "a"), *padded_by_reals("a", 2, "y")],
+    "row numbers": [*ROW_NUMBERS, node("Cast", "numbers", "y", to=TensorProto.FLOAT)],
     "softmax": [node("Softmax", "x", "y", axis=0)],
     "norm": [node("LayerNormalization", "x w", "y", axis=0)],
     "mean": [node("ReduceMean", "x zero", "mean"), node("Sub", "x mean", "y")],
@@ -602,8 +649,8 @@ DEPENDENT = {
 }
 
 
-def splits(runtime, nodes):
-    model = make_model(nodes, {"x": floats("n", 4, 4)}, "y", ROW_CONSTANTS)
+def splits(runtime, nodes, width=4):
+    model = make_model(nodes, {"x": floats("n", 4, width)}, "y", ROW_CONSTANTS)
     return check_model(runtime, model, *requests((4, 4, 4))).info.splits_batches
 
 
@@ -615,6 +662,60 @@ def test_independent_rows_are_proved(cpu_runtime, name):
 @pytest.mark.parametrize("name", DEPENDENT)
 def test_dependent_rows_are_never_split(cpu_runtime, name):
     assert not splits(cpu_runtime, DEPENDENT[name])
+
+
+def test_sizes_computed_in_reals_keep_rows_apart(cpu_runtime):
+    assert splits(cpu_runtime, INDEPENDENT["padded by reals"], "m")
+    assert not splits(cpu_runtime, DEPENDENT["padded by the batch"], "m")
+
+
+def test_a_reshape_to_sizes_that_are_spelled_otherwise_keeps_rows_apart(cpu_runtime):
+    nodes = [node("Concat", "zero back two", "shape", axis=0), node("Reshape", "x shape", "y")]
+    model = make_model(nodes, {"x": floats("n", "a", "b")}, "y", ROW_CONSTANTS)
+    assert check_model(cpu_runtime, model, *requests((3, 4, 5))).info.splits_batches
+
+
+def test_a_lookup_of_every_row_and_column_is_a_view(cpu_runtime):
+    nodes = [
+        *ROW_NUMBERS,
+        node("Reshape", "numbers column", "rows"),
+        node("Concat", "n tail", "shape", axis=0),
+        node("Expand", "rows shape", "first"),
+        node("Expand", "columns shape", "second"),
+        node("Concat", "first second", "tuples", axis=-1),
+        node("GatherND", "x tuples", "y"),
+    ]
+    constants = {"index": np.int64(0), "single": np.int64(1), "column": ints(-1, 1, 1, 1)}
+    constants |= {"tail": ints(2, 4, 1), "columns": np.arange(4)[:, None]}
+    model = make_model(nodes, {"x": floats("n", 4)}, "y", constants)
+    engine = check_model(cpu_runtime, model, *requests((3, 4), (1, 4)))
+    assert "GatherND" not in operators(engine) and engine.info.splits_batches
+
+
+def test_the_node_that_stops_a_proof_is_named(cpu_runtime):
+    nodes = [node("Softmax", "x", "y", axis=0, name="across")]
+    engine = load(cpu_runtime, make_model(nodes, {"x": floats("n", 4)}, "y"))
+    assert engine.info.batch_obstacle == 'Softmax node "across" may mix rows'
+    proved = load(cpu_runtime, make_model(INDEPENDENT["softmax"], {"x": floats("n", 4)}, "y"))
+    assert proved.info.batch_obstacle is None
+
+
+def test_a_caller_may_vouch_for_the_rows(tmp_path):
+    nodes = [*ROW_NUMBERS, node("Abs", "numbers", "same"), node("Softmax", "x", "a")]
+    nodes += [node("Gather", "a same", "b"), node("Softmax", "b", "y")]
+    model = make_model(nodes, {"x": floats("n", 4096)}, "y", ROW_CONSTANTS)
+    runtime = snugrt.Runtime("cpu", budget="6MiB", cache=False)
+    inputs = {"x": random(512, 4096)}
+    with pytest.raises(snugrt.OutOfMemory):
+        load(runtime, model).run(inputs)
+    check_model(runtime, model, inputs, independent_rows=True).save(tmp_path / "vouched.snug")
+    assert runtime.load(tmp_path / "vouched.snug").info.splits_batches
+
+
+def test_vouching_needs_a_batch_axis(cpu_runtime):
+    model = make_model([node("ReduceSum", "x", "y")], {"x": floats("n", 4)}, "y")
+    with pytest.raises(snugrt.Error, match="output 'y' has no first axis that varies"):
+        load(cpu_runtime, model, independent_rows=True)
 
 
 def test_two_inputs_share_the_batch(cpu_runtime):
@@ -637,6 +738,7 @@ class RandomGraph:
         self.input_sizes = [(3, 2), (4, 4), (self.pick([2, 4, 5]), self.pick([3, 6]))]
         self.sizes = {"x": self.input_sizes}
         steps = [self.unary, self.binary, self.binary, self.transpose, self.reshape, self.slice]
+        steps += [self.scan, self.best, self.tile]
         steps += [self.pad, self.concat, self.reduce, self.product, self.gather, self.scale]
         for _ in range(self.pick(range(3, 14))):
             name = self.pick(list(self.sizes)[-2:])
@@ -732,6 +834,19 @@ class RandomGraph:
     def reduce(self, name, sizes, axis):
         op = self.pick(["ReduceMean", "ReduceMax", "ReduceSum"])
         self.add(op, [name, ints(axis)], self.resized(sizes, axis, lambda _: 1))
+
+    def scan(self, name, sizes, axis):
+        self.add("CumSum", [name, np.int64(axis)], sizes)
+
+    def best(self, name, sizes, axis):
+        places = self.add("ArgMax", [name], axis=axis)
+        self.add(
+            "GatherElements", [name, places], self.resized(sizes, axis, lambda _: 1), axis=axis
+        )
+
+    def tile(self, name, sizes, axis):
+        repeats = ints(*(2 if own == axis else 1 for own in range(len(sizes))))
+        self.add("Tile", [name, repeats], self.resized(sizes, axis, lambda size: 2 * size))
 
     def gather(self, name, sizes, axis):
         index = np.int64(self.pick([0, -1]))
