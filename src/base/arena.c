@@ -43,6 +43,12 @@ static block *add_block(sn_arena *arena, size_t size) {
     return added;
 }
 
+void sn_arena_expect(sn_arena *arena, size_t size) {
+    if (arena->block == NULL) {
+        add_block(arena, size);
+    }
+}
+
 void *sn_arena_alloc(sn_arena *arena, size_t count, size_t item_size) {
     size_t size = 0;
     if (!sn_mul_size(count, item_size, &size) || size > SN_MAX_BYTES) {
@@ -58,6 +64,7 @@ void *sn_arena_alloc(sn_arena *arena, size_t count, size_t item_size) {
     }
     char *memory = current->bytes + current->used;
     current->used += padded;
+    arena->used += padded;
     ASAN_POISON_MEMORY_REGION(memory + size, padded - size);
     return memory;
 }
@@ -78,5 +85,5 @@ void sn_arena_release(sn_arena *arena) {
         sn_free(arena->block);
         arena->block = older;
     }
-    arena->bytes = 0;
+    *arena = (sn_arena){0};
 }

@@ -7,7 +7,11 @@
 typedef struct sn_arena {
     struct sn_arena_block *block;
     size_t bytes; /* held from the system */
+    size_t used;  /* of those, given out */
 } sn_arena;
+
+/* Makes room in one piece for allocations of `size` bytes in all, if there is memory for that. */
+void sn_arena_expect(sn_arena *arena, size_t size);
 
 /* Zeroed and aligned to 16 bytes, or NULL. */
 void *sn_arena_alloc(sn_arena *arena, size_t count, size_t item_size);

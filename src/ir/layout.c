@@ -45,6 +45,16 @@ sn_tensor sn_tensor_dense(const sn_type *type, sn_layout layout, void *data) {
     return dense_in_order(type, order, data);
 }
 
+void sn_tensor_make_dense(sn_tensor *tensor, sn_layout layout) {
+    int order[SN_MAX_RANK] = {0};
+    layout_order(layout, tensor->rank, order);
+    int64_t stride = 1;
+    for (int i = tensor->rank - 1; i >= 0; i--) {
+        tensor->strides[order[i]] = stride;
+        stride *= SN_MAX(tensor->dims[order[i]], 1);
+    }
+}
+
 sn_tensor sn_tensor_dense_like(const sn_type *type, const sn_tensor *model, void *data) {
     int order[SN_MAX_RANK] = {0};
     sn_tensor_axis_order(model, order);
@@ -64,7 +74,13 @@ bool sn_tensor_is_dense(const sn_tensor *tensor) {
 }
 
 int64_t sn_tensor_count(const sn_tensor *tensor) {
-    return sn_dim_product(NULL, tensor->dims, tensor->rank);
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        if (__builtin_mul_overflow(count, tensor->dims[axis], &count)) {
+            return sn_dim_product(NULL, tensor->dims, tensor->rank);
+        }
+    }
+    return count;
 }
 
 /* Of two axes with one stride, as in a dense tensor with an axis of size 1, the longer is outer. */

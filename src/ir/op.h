@@ -137,7 +137,7 @@ struct sn_op {
 
 /* False for NULL. */
 static inline bool sn_node_is(const sn_node *node, const char *op_name) {
-    return node != NULL && strcmp(node->op->name, op_name) == 0;
+    return node != NULL && node->op->name[0] == op_name[0] && strcmp(node->op->name, op_name) == 0;
 }
 
 /* `inputs` holds SN_INPUT bits. */

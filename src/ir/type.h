@@ -56,6 +56,9 @@ typedef enum sn_layout {
 /* A dense tensor of a checked type. SN_LAYOUT_ANY gives row-major. */
 sn_tensor sn_tensor_dense(const sn_type *type, sn_layout layout, void *data);
 
+/* The same in place: sets the strides, given the dims. */
+void sn_tensor_make_dense(sn_tensor *tensor, sn_layout layout);
+
 /* A dense tensor whose axes lie in the same order as those of `model`, which has the same rank. */
 sn_tensor sn_tensor_dense_like(const sn_type *type, const sn_tensor *model, void *data);
 

@@ -41,7 +41,13 @@ static snug_status infer(sn_rule_call *call, inferred_node *inferred) {
     }
     SN_TRY(sn_infer_node(&(sn_infer){.node = node, .inputs = facts, .outputs = types}));
     for (int i = 0; i < node->output_count; i++) {
-        call->outputs[i].tensor = sn_tensor_dense(&types[i], SN_LAYOUT_ROW_MAJOR, NULL);
+        sn_tensor *tensor = &call->outputs[i].tensor;
+        tensor->dtype = types[i].dtype;
+        tensor->rank = types[i].rank;
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            tensor->dims[axis] = types[i].dims[axis];
+        }
+        sn_tensor_make_dense(tensor, SN_LAYOUT_ROW_MAJOR);
     }
     return SNUG_OK;
 }

@@ -94,10 +94,14 @@ static snug_status lay_out_rule(sn_rule_call *call) {
             model = input;
         }
     }
+    sn_tensor *result = &call->outputs[0].tensor;
+    if (model == NULL) {
+        *result = call->inputs[0]->tensor;
+        sn_tensor_make_dense(result, (sn_layout)call->argument);
+        return SNUG_OK;
+    }
     const sn_type type = sn_tensor_type(&call->inputs[0]->tensor);
-    call->outputs[0].tensor = model != NULL
-                                  ? sn_tensor_dense_like(&type, model, NULL)
-                                  : sn_tensor_dense(&type, (sn_layout)call->argument, NULL);
+    *result = sn_tensor_dense_like(&type, model, NULL);
     return SNUG_OK;
 }
 

@@ -11,6 +11,8 @@
 #define PAIRS_PER_BLOCK 128
 #define PAIRS_FOR_FREE ((size_t)1 << 16)
 
+#define USUAL_BYTES_PER_BLOCK 128
+
 /* A placement within this share of the live bytes is good enough for a first sight. */
 #define TOLERATED_SHARE 14
 #define MOST_PASSES 24
@@ -195,6 +197,7 @@ static snug_status place(sn_block *blocks, size_t count, sn_arena *arena) {
 
 snug_status sn_place_quickly(sn_block *blocks, size_t count) {
     sn_arena arena = {0};
+    sn_arena_expect(&arena, count * USUAL_BYTES_PER_BLOCK);
     snug_status status = place(blocks, count, &arena);
     sn_arena_release(&arena);
     return status;

@@ -57,6 +57,15 @@ static snug_status find_or_trace(sn_segment *segment, const sn_saved_state *save
     return SNUG_OK;
 }
 
+static snug_status instantiate(sn_segment *segment, sn_evaluation *evaluation, sn_effort effort) {
+    sn_template *template = segment->template;
+    sn_arena_expect(&segment->arena, template->plan_bytes);
+    SN_TRY(sn_instantiate(template, evaluation, effort, segment));
+    atomic_store_explicit(&template->plan_bytes, segment->arena.used, memory_order_relaxed);
+    atomic_store_explicit(&template->replay_bytes, evaluation->arena.used, memory_order_relaxed);
+    return SNUG_OK;
+}
+
 /* Takes over `request`. */
 static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_saved_state *saved,
                              sn_evaluation *evaluation, sn_effort effort, sn_plan **plan) {
@@ -69,7 +78,7 @@ static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_sav
     segment->request = request;
     snug_status status = find_or_trace(segment, saved, evaluation);
     if (status == SNUG_OK) {
-        status = sn_instantiate(segment->template, evaluation, effort, segment);
+        status = instantiate(segment, evaluation, effort);
     }
     sn_evaluation_clear(evaluation);
     if (status != SNUG_OK) {

@@ -81,7 +81,7 @@ static inline bool sn_slot_is_empty(const sn_slot *slot) {
 }
 
 static inline size_t sn_traced_bytes(const sn_tracer *tracer) {
-    return tracer->arena.bytes + tracer->recorder->evaluation->arena.bytes;
+    return tracer->arena.used + tracer->recorder->evaluation->arena.used;
 }
 
 /* slots.c: making slots, and drafting the steps that move them. */

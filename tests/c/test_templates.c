@@ -23,6 +23,24 @@ static void one_template_serves_all_sizes(void **state) {
     close_runtime(runtime);
 }
 
+static void only_sizes_that_recur_stay_cached(void **state) {
+    snug_runtime *runtime = open_runtime(state, (snug_runtime_options){0});
+    ladder model = load_ladder(runtime, 2, 1, &(snug_engine_options){.no_tuning = true});
+    const size_t *cached = &model.engine->plans.entries.count;
+    run_ladder(&model, 1);
+    run_ladder(&model, 1);
+    for (int64_t rows = 2; rows < 102; rows++) {
+        run_ladder(&model, rows);
+    }
+    assert_int_equal(*cached, 1 + SN_PROBATION_LENGTH);
+    for (int64_t rows = 2; rows < 102; rows++) {
+        run_ladder(&model, rows);
+    }
+    assert_int_equal(*cached, 101);
+    snug_engine_release(model.engine);
+    close_runtime(runtime);
+}
+
 /* Plans both segments of the spreader. Gives 0 on failure, and else its output's bytes. */
 static size_t plan_spread(sn_planner *planner, int64_t rows) {
     const snug_shape shapes[] = {{2, {1, WIDTH}}, {1, {2}}};
@@ -102,6 +120,7 @@ static void the_cache_of_templates_is_bounded(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_DEVICES(one_template_serves_all_sizes),
+        ON_TEST_DEVICE(only_sizes_that_recur_stay_cached),
         ON_TEST_DEVICE(later_segments_share_templates_among_threads),
         ON_TEST_DEVICE(the_cache_of_templates_is_bounded),
     };

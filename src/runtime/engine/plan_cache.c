@@ -1,6 +1,7 @@
 /* Builds, finds and evicts plans. Planning happens outside the cache's lock. */
 #include <string.h>
 
+#include "base/table.h"
 #include "runtime/engine/engine.h"
 
 #define MAX_ENTRIES 256
@@ -79,6 +80,9 @@ static snug_status make_version(snug_engine *engine, const sn_plan_entry *entry,
     }
     atomic_init(&version->references, 1);
     version->id = atomic_fetch_add(&engine->plans.built, 1) + 1;
+    version->lineage =
+        sn_hash_step(entry->parent != NULL ? entry->parent->lineage : 0,
+                     sn_hash(entry->key.bytes + SN_KEY_HEADER, entry->key.size - SN_KEY_HEADER));
     version->plan = plan;
     version->effort = effort;
     version->may_fault = plan->can_fault;
@@ -165,6 +169,43 @@ static void consider_victim(void *user, const void *key, size_t key_size, void *
     }
 }
 
+/* The caller takes over the cache's reference. */
+static void remove_entry(sn_plan_cache *cache, sn_plan_entry *entry) {
+    sn_map_remove(&cache->entries, entry->key.bytes, entry->key.size);
+    cache->host_bytes -= entry->host_bytes;
+    entry->host_bytes = 0;
+    for (size_t i = 0; i < SN_PROBATION_LENGTH; i++) {
+        cache->probation[i] = cache->probation[i] != entry ? cache->probation[i] : NULL;
+    }
+}
+
+static bool was_dropped_lately(const sn_plan_cache *cache, uint64_t lineage) {
+    for (size_t i = 0; i < SN_MIN(cache->dropped_count, SN_REMEMBERED_KEYS); i++) {
+        if (cache->dropped[i] == lineage) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Hands over the entry whose place in the queue `fresh` takes, unless that has earned its stay. */
+static sn_plan_entry *put_on_probation(sn_plan_cache *cache, sn_plan_entry *fresh) {
+    if (was_dropped_lately(cache, fresh->leanest->lineage)) {
+        fresh->runs = 1;
+        return NULL;
+    }
+    sn_plan_entry **place = &cache->probation[cache->probation_count++ % SN_PROBATION_LENGTH];
+    sn_plan_entry *oldest = *place;
+    *place = fresh;
+    if (oldest == NULL || oldest->runs > 1 || oldest->quote > 0 || oldest->expected ||
+        oldest->due != SN_RUNS_BEFORE_TUNING) {
+        return NULL;
+    }
+    cache->dropped[cache->dropped_count++ % SN_REMEMBERED_KEYS] = oldest->leanest->lineage;
+    remove_entry(cache, oldest);
+    return oldest;
+}
+
 /* Hands over an entry if the cache is past a bound. */
 static sn_plan_entry *remove_excess(sn_plan_cache *cache, const sn_plan_entry *spared) {
     victim_search search = {cache, spared, NULL};
@@ -172,9 +213,7 @@ static sn_plan_entry *remove_excess(sn_plan_cache *cache, const sn_plan_entry *s
         sn_map_visit(&cache->entries, consider_victim, &search);
     }
     if (search.oldest != NULL) {
-        sn_map_remove(&cache->entries, search.oldest->key.bytes, search.oldest->key.size);
-        cache->host_bytes -= search.oldest->host_bytes;
-        search.oldest->host_bytes = 0;
+        remove_entry(cache, search.oldest);
     }
     return search.oldest;
 }
@@ -188,9 +227,9 @@ static bool is_expected(snug_engine *engine, const sn_key *key, sn_plan_entry *f
     return sibling != NULL && (sibling->expected || sibling->due == SN_SETTLED);
 }
 
-/* Chooses `fresh`, or the entry of a thread that was quicker. */
+/* Chooses `fresh`, or the entry of a thread that was quicker. May hand over a `victim`. */
 static snug_status insert(snug_engine *engine, const sn_key *key, sn_plan_entry *fresh,
-                          sn_plan_ref *ref) {
+                          sn_plan_ref *ref, sn_plan_entry **victim) {
     sn_plan_cache *cache = &engine->plans;
     sn_plan_entry *entry = sn_map_get(&cache->entries, key->bytes, key->size);
     if (entry == NULL) {
@@ -202,6 +241,7 @@ static snug_status insert(snug_engine *engine, const sn_key *key, sn_plan_entry 
         atomic_fetch_add(&fresh->references, 1);
         fresh->last_use = cache->clock;
         recount(cache, fresh);
+        *victim = put_on_probation(cache, fresh);
         entry = fresh;
     }
     *ref = ref_to(entry, entry->current);
@@ -236,9 +276,11 @@ static snug_status look_up(snug_engine *engine, const sn_key *key, sn_plan_versi
     pthread_mutex_unlock(&cache->lock);
     if (entry == NULL) {
         SN_TRY(make_entry(engine, key, parent, effort, &entry));
+        sn_plan_entry *victim = NULL;
         pthread_mutex_lock(&cache->lock);
-        snug_status status = insert(engine, key, entry, &found);
+        snug_status status = insert(engine, key, entry, &found, &victim);
         pthread_mutex_unlock(&cache->lock);
+        release_entry(engine, victim);
         release_entry(engine, entry);
         SN_TRY(status);
         enforce_bounds(engine, found.entry);

@@ -2,7 +2,11 @@
  *
  * An entry stands for one key: a first segment's shapes and staging, or a later segment's parent
  * and the bytes read. It goes through versions: quick, then thorough and tuned. Since a tuned plan
- * may need more scratch than a query promised, the entry also keeps its leanest version. */
+ * may need more scratch than a query promised, the entry also keeps its leanest version.
+ *
+ * Where sizes vary, most keys never come again. So a new entry is on probation, in a short queue,
+ * and stays only if it runs twice meanwhile or its key was seen lately. Passing sizes then take
+ * turns in a little warm memory, and push out nothing that recurs. This is the 2Q policy. */
 #pragma once
 
 #include <pthread.h>
@@ -14,6 +18,7 @@
 typedef struct sn_plan_version {
     atomic_int references;
     uint64_t id;
+    uint64_t lineage; /* a hash of its key and its ancestors', which outlasts their ids */
     sn_plan *plan;
     sn_effort effort;
     bool may_fault;
@@ -55,11 +60,22 @@ typedef struct sn_plan_entry {
     pthread_mutex_t tuning;   /* held by the one thread that tunes it */
 } sn_plan_entry;
 
+#define SN_PROBATION_LENGTH 24
+#define SN_REMEMBERED_KEYS 256
+
 typedef struct sn_plan_cache {
     pthread_mutex_t lock; /* guards the fields that are not atomic */
     sn_map entries;
     size_t host_bytes;
     uint64_t quotes;
+
+    /* Two rings, with counts of all that was ever put in them: the entries on probation, NULL for
+     * one that has been evicted since, and the lineages of those that failed it. */
+    sn_plan_entry *probation[SN_PROBATION_LENGTH];
+    size_t probation_count;
+    uint64_t dropped[SN_REMEMBERED_KEYS];
+    size_t dropped_count;
+
     atomic_uint_fast64_t clock;
     atomic_uint_fast64_t built;
     atomic_uint_fast64_t tunings; /* of shapes that were not expected */

@@ -29,12 +29,9 @@ void sn_layer_prepare(sn_kernel *kernel, snug_dtype dtype, sn_layout layout) {
     kernel->overwritable = SN_INPUT(SN_ROLE_RESIDUAL);
 }
 
-snug_status sn_layer_begin(sn_step *step, snug_dtype operand_dtype, sn_layer **layer) {
-    step->state = *layer = sn_alloc(1, sizeof **layer);
-    if (*layer == NULL) {
-        return sn_fail_host_memory();
-    }
-    (*layer)->problem = (sn_problem){
+sn_layer *sn_layer_begin(sn_step *step, snug_dtype operand_dtype) {
+    sn_layer *layer = step->state;
+    layer->problem = (sn_problem){
         .operand_dtype = operand_dtype,
         .dtype = step->outputs[0].tensor.dtype,
         .activation = sn_cuda_activation(step),
@@ -44,7 +41,7 @@ snug_status sn_layer_begin(sn_step *step, snug_dtype operand_dtype, sn_layer **l
             operand_dtype == SNUG_FLOAT32 && step->kernel->precision == SNUG_PRECISION_FP32,
         .is_deterministic = step->kernel->is_deterministic,
     };
-    return SNUG_OK;
+    return layer;
 }
 
 static snug_status make_room(sn_layer *layer, sn_role role, sn_feed_kind kind,
@@ -164,8 +161,6 @@ void sn_layer_release_step(sn_step *step) {
         sn_algorithm_release(layer->algorithm);
     }
     sn_free(layer->variant);
-    sn_free(layer);
-    step->state = NULL;
 }
 
 static void *step_address(const sn_step *step, const sn_frame *frame, sn_role role) {

@@ -35,9 +35,8 @@ bool sn_layer_dtypes_suit(const sn_node *node);
 /* Has constants packed as `layout` and `dtype`, and the bias as the output's dtype. */
 void sn_layer_prepare(sn_kernel *kernel, snug_dtype dtype, sn_layout layout);
 
-/* Makes the step's state, with all of its problem but the shapes. */
-SNUG_MUST_CHECK snug_status sn_layer_begin(sn_step *step, snug_dtype operand_dtype,
-                                           sn_layer **layer);
+/* Gives the step's state, with all of its problem set but the shapes. */
+sn_layer *sn_layer_begin(sn_step *step, snug_dtype operand_dtype);
 
 /* Feeds `role` with a dense copy of `view`, which starts where the input does. */
 SNUG_MUST_CHECK snug_status sn_layer_feed_copy(sn_layer *layer, sn_role role, const sn_tensor *view,

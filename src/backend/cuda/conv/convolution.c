@@ -188,8 +188,7 @@ static snug_status plan(sn_step *step) {
         return sn_fail(SNUG_UNSUPPORTED, "cuDNN takes at most three spatial axes");
     }
     snug_dtype dtype = step->outputs[0].tensor.dtype;
-    sn_layer *layer = NULL;
-    SN_TRY(sn_layer_begin(step, dtype, &layer));
+    sn_layer *layer = sn_layer_begin(step, dtype);
     layer->problem.convolution = pose(step);
     bool is_stem = step->kernel->state != NULL;
     if (is_stem) {
@@ -224,6 +223,7 @@ const sn_kernel_class sn_cuda_convolution_layer = {
     .arrange = arrange,
     .plan = plan,
     .release_step = sn_layer_release_step,
+    .step_state_size = sizeof(sn_layer),
     .launch = sn_layer_launch,
     .tune = sn_layer_tune,
     .ready_tuning = ready_tuning,

@@ -143,8 +143,7 @@ static snug_status pose(const sn_step *step, sn_problem *problem) {
 }
 
 static snug_status plan(sn_step *step) {
-    sn_layer *layer = NULL;
-    SN_TRY(sn_layer_begin(step, operand_dtype(step->node), &layer));
+    sn_layer *layer = sn_layer_begin(step, operand_dtype(step->node));
     SN_TRY(pose(step, &layer->problem));
     SN_TRY(sn_layer_feed_as(step, SN_ROLE_BIAS, layer->problem.dtype, SN_LAYOUT_ROW_MAJOR));
     SN_TRY(sn_layer_feed_as(step, SN_ROLE_RESIDUAL, layer->problem.dtype, SN_LAYOUT_ROW_MAJOR));
@@ -167,6 +166,7 @@ const sn_kernel_class sn_cuda_matmul_layer = {
     .arrange = arrange,
     .plan = plan,
     .release_step = sn_layer_release_step,
+    .step_state_size = sizeof(sn_layer),
     .launch = sn_layer_launch,
     .tune = sn_layer_tune,
     .ready_tuning = ready_tuning,
