@@ -73,6 +73,17 @@ add_custom_command(OUTPUT ${digest_header} DEPENDS ${digested} ${digest_script} 
 add_library(snug_core_objects OBJECT ${core_sources} ${digest_header})
 target_include_directories(snug_core_objects PRIVATE include src ${PROJECT_BINARY_DIR}/generated)
 
+# Planning and launching fill many small structs. Generic tuning has GCC do that with "rep stos",
+# which is so slow to start that it took a quarter of their time. Tuning changes no instruction set.
+function(snug_tune_for_small_structs)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    foreach(target ${ARGN})
+      target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:C>:-mtune=skylake>")
+    endforeach()
+  endif()
+endfunction()
+snug_tune_for_small_structs(snug_common_objects snug_core_objects)
+
 foreach(kind SHARED STATIC)
   string(TOLOWER snug_${kind} target)
   add_library(${target} ${kind} $<TARGET_OBJECTS:snug_common_objects>

@@ -14,6 +14,7 @@
 #define GAP 16
 #else
 #define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
 #define GAP 0
 #endif
 
@@ -77,6 +78,19 @@ void *sn_arena_copy(sn_arena *arena, const void *items, size_t count, size_t ite
 char *sn_arena_string(sn_arena *arena, const char *text, size_t length) {
     char *copy = length < SN_MAX_BYTES ? sn_arena_alloc(arena, length + 1, 1) : NULL;
     return copy != NULL && length > 0 ? memcpy(copy, text, length) : copy;
+}
+
+void sn_arena_reset(sn_arena *arena) {
+    block *only = arena->block;
+    size_t used = arena->used;
+    if (only != NULL && only->older == NULL) {
+        ASAN_UNPOISON_MEMORY_REGION(only->bytes, used);
+        memset(only->bytes, 0, used);
+        only->used = arena->used = 0;
+    } else if (only != NULL) {
+        sn_arena_release(arena);
+        sn_arena_expect(arena, used + used / 4);
+    }
 }
 
 void sn_arena_release(sn_arena *arena) {

@@ -24,4 +24,7 @@ void *sn_arena_copy(sn_arena *arena, const void *items, size_t count, size_t ite
 /* A terminated copy of `length` bytes, or NULL. */
 char *sn_arena_string(sn_arena *arena, const char *text, size_t length);
 
+/* Ends all allocations, but keeps memory for as many again. */
+void sn_arena_reset(sn_arena *arena);
+
 void sn_arena_release(sn_arena *arena);

@@ -9,7 +9,7 @@
 
 /* A loop ends its segment on passing either. That bounds a plan, and lets the device begin. */
 #define MOST_STEPS 256
-#define MOST_TRACED_BYTES ((size_t)4 << 20)
+#define MOST_TRACED_BYTES ((size_t)1 << 20)
 
 /* Forgets the values of an earlier walk, which a cut would otherwise take to be alive. */
 static snug_status rewind_cursor(sn_tracer *tracer, sn_graph_cursor *cursor) {
@@ -58,9 +58,16 @@ snug_status sn_enter_body(sn_tracer *tracer, const sn_node *node, sn_slot *const
     return sn_vector_push(&tracer->cursors, cursor);
 }
 
+/* What precedes a loop then keeps a template, and runs on the device while the loop is traced. Only
+ * a request that has several segments anyway is cut for this. */
+bool sn_cuts_before(const sn_tracer *tracer, const sn_node *node) {
+    return node->op == &sn_loop_op && tracer->is_resumed && tracer->drafts.count > 0 &&
+           !tracer->recorder->is_stopped;
+}
+
 static bool is_full(const sn_tracer *tracer) {
     return tracer->drafts.count > MOST_STEPS ||
-           sn_traced_bytes(tracer) - tracer->restored_bytes > MOST_TRACED_BYTES;
+           tracer->arena->used - tracer->restored_bytes > MOST_TRACED_BYTES;
 }
 
 static snug_status end_body(sn_tracer *tracer, sn_graph_cursor *cursor, bool *cuts) {
@@ -78,7 +85,7 @@ static snug_status end_body(sn_tracer *tracer, sn_graph_cursor *cursor, bool *cu
     }
     /* One carried value may become another, so all are found before any is set. */
     sn_slot **results =
-        sn_arena_alloc(&tracer->arena, (size_t)node->output_count, sizeof(sn_slot *));
+        sn_arena_alloc(tracer->arena, (size_t)node->output_count, sizeof(sn_slot *));
     if (results == NULL) {
         return sn_fail_host_memory();
     }

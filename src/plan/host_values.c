@@ -3,6 +3,7 @@
 #include "ops/element.h"
 #include "ops/evaluate.h"
 #include "ops/rules.h"
+#include "plan/shortcuts.h"
 #include "plan/tracer.h"
 
 /* Shape arithmetic is small. This stops a file from making the planner allocate without bound. */
@@ -93,16 +94,24 @@ static snug_status values_rule(sn_rule_call *call) {
 }
 
 /* A rule gets the elements of just the inputs that it reads, so that more of its calls repeat. */
+static const sn_meta *meta_of_input(const sn_tracer *tracer, const sn_node *node, int input,
+                                    const sn_slot *slot, bool evaluates) {
+    if (node->inputs[input] == NULL) {
+        return sn_absent_meta(tracer->planner);
+    }
+    if (slot == NULL) {
+        const sn_planned_value *constant = &tracer->planner->values[node->inputs[input]->id];
+        return constant->host != NULL ? constant->host : constant->plain;
+    }
+    bool reads = slot->host != NULL && (evaluates || sn_op_reads_on_host(node->op, input));
+    return reads ? slot->host : slot->meta;
+}
+
 static snug_status derive_outputs(sn_tracer *tracer, sn_rule rule, const sn_node *node,
                                   sn_slot *const *inputs, const sn_meta **outputs) {
     SN_TRY(sn_vector_reserve(&tracer->arguments, (size_t)node->input_count));
     for (int i = 0; i < node->input_count; i++) {
-        const sn_slot *slot = inputs[i];
-        bool reads = slot != NULL && slot->host != NULL &&
-                     (rule == values_rule || sn_op_reads_on_host(node->op, i));
-        tracer->arguments.items[i] = reads          ? slot->host
-                                     : slot != NULL ? slot->meta
-                                                    : sn_absent_meta(tracer->planner);
+        tracer->arguments.items[i] = meta_of_input(tracer, node, i, inputs[i], rule != shapes_rule);
     }
     sn_rule_call call = {.rule = rule,
                          .node = node,
@@ -127,7 +136,9 @@ static snug_status bind_on_host(sn_tracer *tracer, const sn_value *value, const 
 
 snug_status sn_evaluate_on_host(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs) {
     const sn_meta *results = NULL;
-    SN_TRY(derive_outputs(tracer, values_rule, node, inputs, &results));
+    bool has_shortcut = tracer->planner->nodes[node->id].shortcut != NULL;
+    SN_TRY(derive_outputs(tracer, has_shortcut ? sn_shortcut_rule : values_rule, node, inputs,
+                          &results));
     for (int i = 0; i < node->output_count; i++) {
         SN_TRY(bind_on_host(tracer, node->outputs[i], &results[i]));
     }
@@ -164,7 +175,7 @@ bool sn_suits_host(sn_tracer *tracer, const sn_node *node, sn_slot *const *input
 }
 
 snug_status sn_bind_number(sn_tracer *tracer, const sn_value *value, int64_t number) {
-    void *data = sn_arena_copy(&tracer->recorder->evaluation->arena, &number, 1, sizeof number);
+    void *data = sn_arena_copy(tracer->arena, &number, 1, sizeof number);
     const sn_tensor tensor = sn_tensor_dense(&value->type, SN_LAYOUT_ROW_MAJOR, data);
     const sn_meta *meta = NULL;
     SN_TRY(data != NULL ? sn_add_meta(tracer->recorder, &tensor, 0, &meta) : sn_fail_host_memory());

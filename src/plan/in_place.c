@@ -89,7 +89,7 @@ static int32_t overwritable_input(sn_tracer *tracer, int32_t step, sn_buffer *co
 }
 
 snug_status sn_find_overwritable_inputs(sn_tracer *tracer) {
-    sn_buffer **roots = sn_arena_alloc(&tracer->arena, tracer->buffers.count, sizeof(sn_buffer *));
+    sn_buffer **roots = sn_arena_alloc(tracer->arena, tracer->buffers.count, sizeof(sn_buffer *));
     if (roots == NULL) {
         return sn_fail_host_memory();
     }
@@ -197,7 +197,7 @@ snug_status sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node, sn_s
     if (!parts_can_move(tracer, inputs, node->input_count, output)) {
         return SNUG_OK;
     }
-    placed_part *parts = sn_arena_alloc(&tracer->arena, (size_t)node->input_count, sizeof *parts);
+    placed_part *parts = sn_arena_alloc(tracer->arena, (size_t)node->input_count, sizeof *parts);
     if (parts == NULL) {
         return sn_fail_host_memory();
     }

@@ -183,7 +183,7 @@ static snug_status lower_step(sn_tracer *tracer, const sn_node *node, sn_slot **
         .output_count = node->output_count,
     };
     size_t count = (size_t)node->input_count + (size_t)node->output_count;
-    sn_layout *layouts = sn_arena_alloc(&tracer->arena, count, sizeof *layouts);
+    sn_layout *layouts = sn_arena_alloc(tracer->arena, count, sizeof *layouts);
     if (layouts == NULL) {
         return sn_fail_host_memory();
     }

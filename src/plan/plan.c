@@ -60,10 +60,12 @@ static snug_status find_or_trace(sn_segment *segment, const sn_saved_state *save
 static snug_status instantiate(sn_segment *segment, sn_evaluation *evaluation, sn_effort effort) {
     sn_template *template = segment->template;
     sn_arena_expect(&segment->arena, template->plan_bytes);
-    SN_TRY(sn_instantiate(template, evaluation, effort, segment));
+    sn_device *device = segment->planner->program->device;
+    sn_begin_calls(device);
+    snug_status status = sn_instantiate(template, evaluation, effort, segment);
+    sn_end_calls(device);
     atomic_store_explicit(&template->plan_bytes, segment->arena.used, memory_order_relaxed);
-    atomic_store_explicit(&template->replay_bytes, evaluation->arena.used, memory_order_relaxed);
-    return SNUG_OK;
+    return status;
 }
 
 /* Takes over `request`. */
@@ -76,10 +78,12 @@ static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_sav
     }
     segment->planner = planner;
     segment->request = request;
+    evaluation->arena = sn_borrow_arena(planner);
     snug_status status = find_or_trace(segment, saved, evaluation);
     if (status == SNUG_OK) {
         status = instantiate(segment, evaluation, effort);
     }
+    sn_return_arena(planner, &evaluation->arena);
     sn_evaluation_clear(evaluation);
     if (status != SNUG_OK) {
         sn_plan_release(&segment->plan);

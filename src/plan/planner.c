@@ -1,7 +1,10 @@
 /* Analyses a program for the planner: twins, last uses, and the metadata of constants. */
 #include "ops/control/control.h"
 #include "ops/traits.h"
+#include "plan/shortcuts.h"
 #include "plan/template.h"
+
+#define MOST_SPARE_BYTES ((size_t)4 << 20)
 
 typedef struct analysis {
     sn_planner *planner;
@@ -143,6 +146,7 @@ static snug_status analyse_graph(analysis *self, const sn_graph *graph, size_t f
         planner->reads_sizes |= sn_node_is(node, "Dimensions") || (node->op->flags & SN_OP_CONTROL);
         SN_TRY(describe_inputs(self, node, facts));
         SN_TRY(find_twins(self, node, facts));
+        SN_TRY(sn_find_shortcut(node, &planner->arena, &facts->shortcut));
         for (int index = 0; index < sn_body_count(node); index++) {
             size_t first = node->op == &sn_loop_op ? (size_t)sn_first_capture(node) : SIZE_MAX;
             SN_TRY(analyse_graph(self, sn_body(node, index), first));
@@ -195,10 +199,39 @@ void sn_planner_release(sn_planner *planner) {
     for (size_t i = 0; i < planner->template_count; i++) {
         sn_template_release(planner->templates[i]);
     }
+    for (size_t i = 0; i < planner->spare_count; i++) {
+        sn_arena_release(&planner->spare_arenas[i]);
+    }
     pthread_mutex_destroy(&planner->lock);
     sn_vector_release(&planner->constants);
     sn_arena_release(&planner->arena);
     sn_free(planner);
+}
+
+sn_arena sn_borrow_arena(sn_planner *planner) {
+    sn_arena arena = {0};
+    pthread_mutex_lock(&planner->lock);
+    if (planner->spare_count > 0) {
+        arena = planner->spare_arenas[--planner->spare_count];
+        planner->spare_bytes -= arena.bytes;
+    }
+    pthread_mutex_unlock(&planner->lock);
+    return arena;
+}
+
+void sn_return_arena(sn_planner *planner, sn_arena *arena) {
+    if (arena->bytes <= MOST_SPARE_BYTES) {
+        sn_arena_reset(arena);
+    }
+    pthread_mutex_lock(&planner->lock);
+    if (planner->spare_count < SN_MOST_SPARE_ARENAS &&
+        planner->spare_bytes + arena->bytes <= MOST_SPARE_BYTES) {
+        planner->spare_arenas[planner->spare_count++] = *arena;
+        planner->spare_bytes += arena->bytes;
+        *arena = (sn_arena){0};
+    }
+    pthread_mutex_unlock(&planner->lock);
+    sn_arena_release(arena);
 }
 
 uint64_t sn_planner_traces(const sn_planner *planner) {

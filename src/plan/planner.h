@@ -24,7 +24,8 @@ typedef struct sn_planned_node {
     uint32_t kernel_twin; /* the same among those whose kernels are interchangeable too */
     int32_t position;     /* in its graph, from 1 */
     bool can_fault;
-    const sn_meta **packed; /* by input: how a constant lies in the weights, or NULL */
+    const struct sn_shortcut *shortcut; /* may be NULL */
+    const sn_meta **packed;             /* by input: how a constant lies in the weights, or NULL */
 } sn_planned_node;
 
 typedef struct sn_planned_value {
@@ -36,6 +37,7 @@ typedef struct sn_planned_value {
 } sn_planned_value;
 
 #define SN_MOST_TEMPLATES 64
+#define SN_MOST_SPARE_ARENAS 8
 
 struct sn_planner {
     const sn_program *program;
@@ -45,11 +47,19 @@ struct sn_planner {
     bool reads_sizes;                     /* some node needs the symbolic dimensions' values */
     sn_arena arena;
 
-    pthread_mutex_t lock;                             /* guards the next two */
+    pthread_mutex_t lock;                             /* guards all but `traces`, from here on */
     struct sn_template *templates[SN_MOST_TEMPLATES]; /* the most recently used first */
     size_t template_count;
+    sn_arena
+        spare_arenas[SN_MOST_SPARE_ARENAS]; /* since fresh pages cost more than planning does */
+    size_t spare_count;
+    size_t spare_bytes;
     atomic_uint_fast64_t traces;
 };
+
+/* An empty arena for the making of one plan, to be given back afterwards. */
+sn_arena sn_borrow_arena(sn_planner *planner);
+void sn_return_arena(sn_planner *planner, sn_arena *arena);
 
 static inline const sn_meta *sn_absent_meta(const sn_planner *planner) {
     return planner->constants.items[0];

@@ -79,7 +79,10 @@ static snug_status trace_segment(sn_tracer *tracer, const bool *staged, sn_diges
 snug_status sn_trace_segment(sn_evaluation *evaluation, const bool *staged, sn_digest staging,
                              const sn_saved_state *saved, sn_template *template) {
     sn_recorder recorder = {.evaluation = evaluation};
-    sn_tracer tracer = {.planner = evaluation->planner, .recorder = &recorder};
+    sn_tracer tracer = {.planner = evaluation->planner,
+                        .recorder = &recorder,
+                        .arena = &evaluation->arena,
+                        .is_resumed = saved != NULL};
     snug_status status = trace_segment(&tracer, staged, staging, saved, template);
     sn_recorder_release(&recorder);
     sn_table_release(&tracer.bound);
@@ -89,6 +92,5 @@ snug_status sn_trace_segment(sn_evaluation *evaluation, const bool *staged, sn_d
     sn_vector_release(&tracer.tensors);
     sn_vector_release(&tracer.cursors);
     sn_vector_release(&tracer.arguments);
-    sn_arena_release(&tracer.arena);
     return status;
 }

@@ -1,5 +1,4 @@
-/* Sequences, which are lists of slots. Making one stops the tape, so this file reads sizes freely.
- */
+/* Sequences, which are lists of slots. Whatever reads their elements' sizes stops the tape. */
 #include <inttypes.h>
 
 #include "ops/control/control.h"
@@ -14,9 +13,8 @@
 #define MOST_LOOSE_PARTS 128
 
 snug_status sn_make_sequence(sn_tracer *tracer, size_t length, size_t capacity, sn_slot *sequence) {
-    sn_tape_stop(tracer->recorder);
-    sn_slot_list *list = sn_arena_alloc(&tracer->arena, 1, sizeof *list);
-    sn_slot **items = sn_arena_alloc(&tracer->arena, capacity, sizeof(sn_slot *));
+    sn_slot_list *list = sn_arena_alloc(tracer->arena, 1, sizeof *list);
+    sn_slot **items = sn_arena_alloc(tracer->arena, capacity, sizeof(sn_slot *));
     if (list == NULL || items == NULL) {
         return sn_fail_host_memory();
     }
@@ -50,6 +48,7 @@ static snug_status detach(sn_tracer *tracer, sn_slot **element) {
     if (view->buffer == NULL) {
         return SNUG_OK;
     }
+    sn_tape_stop(tracer->recorder);
     const sn_buffer *root = sn_root_buffer(view->buffer);
     if (root->space == SN_SPACE_SCRATCH && root->extent->bytes > view->meta->bytes) {
         SN_TRY(sn_add_scratch_like(tracer, view, SN_LAYOUT_ROW_MAJOR, element));
@@ -127,6 +126,7 @@ static snug_status count_parts(sn_tracer *tracer, const sn_slot *sizes, int64_t 
 
 static snug_status split(sn_tracer *tracer, const sn_node *node, sn_slot *whole,
                          const sn_slot *sizes, sn_slot *result) {
+    sn_tape_stop(tracer->recorder);
     int axis = 0;
     SN_TRY(sn_resolve_axis(sn_node_int(node, "axis", 0), whole->meta->tensor.rank, &axis));
     SN_TRY(sn_need_on_device(tracer, whole));
@@ -198,6 +198,7 @@ static snug_status joined_type(const sn_node *node, const sn_slot *sequence, boo
 
 static snug_status join(sn_tracer *tracer, const sn_node *node, const sn_slot *sequence,
                         sn_slot **result) {
+    sn_tape_stop(tracer->recorder);
     bool stacks = sn_node_int(node, "new_axis", 0) != 0;
     int axis = 0;
     sn_type type = type_of_nothing(tracer, node->outputs[0]);

@@ -3,7 +3,7 @@
 
 snug_status sn_add_buffer(sn_tracer *tracer, const char *name, int32_t space, const sn_meta *extent,
                           sn_buffer **buffer) {
-    *buffer = sn_arena_alloc(&tracer->arena, 1, sizeof **buffer);
+    *buffer = sn_arena_alloc(tracer->arena, 1, sizeof **buffer);
     if (*buffer == NULL) {
         return sn_fail_host_memory();
     }
@@ -21,7 +21,7 @@ snug_status sn_add_buffer(sn_tracer *tracer, const char *name, int32_t space, co
 }
 
 snug_status sn_add_slot(sn_tracer *tracer, const sn_slot *model, sn_slot **slot) {
-    *slot = sn_arena_alloc(&tracer->arena, 1, sizeof *model);
+    *slot = sn_arena_alloc(tracer->arena, 1, sizeof *model);
     if (*slot == NULL) {
         return sn_fail_host_memory();
     }
@@ -64,7 +64,7 @@ snug_status sn_bind_value(sn_tracer *tracer, const sn_value *value, sn_slot *slo
     if (bound != NULL || slot == NULL) {
         return SNUG_OK;
     }
-    bound = sn_arena_alloc(&tracer->arena, 1, sizeof *bound);
+    bound = sn_arena_alloc(tracer->arena, 1, sizeof *bound);
     if (bound == NULL) {
         return sn_fail_host_memory();
     }

@@ -19,7 +19,7 @@ void *sn_rule_memory(sn_rule_call *call, size_t size) {
 void sn_evaluation_clear(sn_evaluation *evaluation) {
     sn_vector_release(&evaluation->metas);
     sn_vector_release(&evaluation->temporary);
-    sn_arena_release(&evaluation->arena);
+    sn_arena_reset(&evaluation->arena);
 }
 
 /* Completes a meta and gives it the next id, for which there must be room. */

@@ -86,7 +86,7 @@ static inline size_t sn_tensor_bytes(const sn_tensor *tensor) {
 /* Uninitialised memory that lasts until the rule returns, or NULL. */
 void *sn_rule_memory(sn_rule_call *call, size_t size);
 
-/* Forgets the metas. Zero is an empty evaluation, once it has a planner. */
+/* Forgets the metas. The arena keeps its memory. */
 void sn_evaluation_clear(sn_evaluation *evaluation);
 
 /* Runs and records a call, or takes its outputs and decision from an equal earlier one. */

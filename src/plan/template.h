@@ -89,9 +89,8 @@ typedef struct sn_template {
     sn_tape tape;
     sn_arena arena;
 
-    /* What its latest plan and replay took, so that the next ones get their memory in one piece. */
+    /* What its latest plan took, so that the next one gets its memory in one piece. */
     atomic_size_t plan_bytes;
-    atomic_size_t replay_bytes;
 
     const sn_template_step *steps;
     size_t step_count;

@@ -54,7 +54,6 @@ sn_template *sn_find_template(sn_planner *planner, sn_digest key, sn_evaluation 
     sn_template *found = NULL;
     size_t count = retain_candidates(planner, key, candidates);
     for (size_t i = 0; i < count; i++) {
-        sn_arena_expect(&evaluation->arena, candidates[i]->replay_bytes);
         if (found == NULL && sn_tape_replay(&candidates[i]->tape, evaluation)) {
             found = candidates[i];
             note_use(planner, found);

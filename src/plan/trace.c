@@ -10,6 +10,11 @@ static snug_status gather_inputs(sn_tracer *tracer, const sn_node *node, node_sl
                                  bool *ready) {
     SN_TRY(sn_vector_reserve(slots, (size_t)node->input_count + node->output_count));
     for (int i = 0; i < node->input_count; i++) {
+        /* A host node takes its constants straight from the planner. */
+        if (node->on_host && node->inputs[i] != NULL && node->inputs[i]->is_constant) {
+            slots->items[i] = NULL;
+            continue;
+        }
         SN_TRY(sn_find_input_slot(tracer, node, i, &slots->items[i]));
         sn_slot *slot = slots->items[i];
         if (slot == NULL || slot->host != NULL) {
@@ -51,7 +56,7 @@ static snug_status walk(sn_tracer *tracer, node_slots *slots) {
         }
         bool ready = true;
         SN_TRY(gather_inputs(tracer, node, slots, &ready));
-        if (!ready) {
+        if (!ready || sn_cuts_before(tracer, node)) {
             break;
         }
         cursor->next = node->next;
@@ -62,7 +67,7 @@ static snug_status walk(sn_tracer *tracer, node_slots *slots) {
 
 snug_status sn_trace(sn_tracer *tracer) {
     node_slots slots = {0};
-    tracer->restored_bytes = sn_traced_bytes(tracer);
+    tracer->restored_bytes = tracer->arena->used;
     snug_status status = walk(tracer, &slots);
     sn_vector_release(&slots);
     return status;

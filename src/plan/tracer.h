@@ -61,7 +61,8 @@ typedef struct sn_draft {
 typedef struct sn_tracer {
     const sn_planner *planner;
     sn_recorder *recorder;
-    sn_arena arena; /* gone when the template is made */
+    sn_arena *arena; /* the evaluation's */
+    bool is_resumed;
     sn_table bound; /* by value id */
     sn_bound_value *first_bound;
     sn_bound_value *last_bound;
@@ -73,15 +74,11 @@ typedef struct sn_tracer {
     SN_VECTOR(sn_graph_cursor) cursors;
     SN_VECTOR(const sn_meta *) arguments; /* of the rule that is about to be called */
     uint64_t iterations;                  /* of all loops so far in the request */
-    size_t restored_bytes;                /* what sn_traced_bytes gave before the walk */
+    size_t restored_bytes;                /* of the arena, before the walk */
 } sn_tracer;
 
 static inline bool sn_slot_is_empty(const sn_slot *slot) {
     return slot->meta->bytes == 0;
-}
-
-static inline size_t sn_traced_bytes(const sn_tracer *tracer) {
-    return tracer->arena.used + tracer->recorder->evaluation->arena.used;
 }
 
 /* slots.c: making slots, and drafting the steps that move them. */
@@ -166,6 +163,9 @@ SNUG_MUST_CHECK snug_status sn_slot_number(sn_tracer *tracer, const sn_slot *slo
 SNUG_MUST_CHECK snug_status sn_enter_body(sn_tracer *tracer, const sn_node *node,
                                           sn_slot *const *inputs);
 SNUG_MUST_CHECK snug_status sn_end_body(sn_tracer *tracer, bool *cuts);
+
+/* True if the segment should end before this node, though it has nothing to wait for. */
+bool sn_cuts_before(const sn_tracer *tracer, const sn_node *node);
 
 /* sequences.c */
 SNUG_MUST_CHECK snug_status sn_trace_sequence(sn_tracer *tracer, const sn_node *node,

@@ -25,7 +25,7 @@ static void one_template_serves_all_sizes(void **state) {
 
 static void only_sizes_that_recur_stay_cached(void **state) {
     snug_runtime *runtime = open_runtime(state, (snug_runtime_options){0});
-    ladder model = load_ladder(runtime, 2, 1, &(snug_engine_options){.no_tuning = true});
+    ladder model = load_ladder(runtime, 2, 1, NULL);
     const size_t *cached = &model.engine->plans.entries.count;
     run_ladder(&model, 1);
     run_ladder(&model, 1);

@@ -45,6 +45,7 @@ enable_language(CUDA)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c */*.cu)
 snug_add_backend(cuda ${sources})
+snug_tune_for_small_structs(snug_cuda)
 target_include_directories(snug_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
                            ${SNUG_CUDNN_INCLUDE_DIR})
 target_compile_definitions(snug_cuda PRIVATE "$<$<COMPILE_LANGUAGE:C>:SN_CUDA_TOOLKIT=\"${toolkit}\">")

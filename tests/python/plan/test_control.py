@@ -435,3 +435,44 @@ def test_a_loop_that_emits_a_view_keeps_only_the_view(runtime, emit):
     engine = load(runtime, model)
     engine.run(inputs)
     assert engine.stats().peak_scratch < 5 * inputs["x"].nbytes
+
+
+def test_integer_arithmetic_in_a_loop_decides_sizes(runtime):
+    """Each iteration crops by a box from a table, as a detector does to paste its masks."""
+    nodes = [
+        keep_going(),
+        node("Gather", "boxes i", "box"),
+        node("Slice", "box zero two", "corner"),
+        node("Gather", "box swapped", "far"),
+        node("Sub", "far corner", "sides"),
+        node("Max", "sides one", "kept"),
+        node("Mul", "two kept", "doubled"),
+        node("Min", "doubled far", "bounded"),
+        node("ReduceMin", "box", "least", keepdims=0),
+        node("Unsqueeze", "least zero", "margin"),
+        node("Concat", "bounded margin", "all", axis=0),
+        node("ReduceMax", "all", "most"),
+        node("Add", "corner most", "ends"),
+        node("Slice", "x corner ends", "crop"),
+        node("ReduceSum", "crop", "total"),
+        node("Add", "s total", "t"),
+    ]
+    constants = {"zero": ints(0), "one": ints(1), "two": ints(2), "swapped": ints(3, -2)}
+    looped = loop(["n", "", "start"], "y totals", nodes, "s", "again t total")
+    declared = {
+        "n": trips(1),
+        "boxes": (np.int64, ["count", 4]),
+        "x": (np.float32, ["h", "w"]),
+        "start": random(1, 1),
+    }
+    generator = np.random.default_rng(0)
+    requests = [
+        {
+            "n": trips(count),
+            "boxes": generator.integers(0, 12, (count, 4)),
+            "x": random(30, 25),
+            "start": random(1, 1),
+        }
+        for count in (3, 300)
+    ]
+    check_model(runtime, make_model([looped], declared, "y totals", constants), *requests)
