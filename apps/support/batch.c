@@ -287,16 +287,47 @@ static bool run_together(const batch_runner *with, batch_member *members) {
     return done;
 }
 
-void run_batch(const batch_runner *with, batch_member *members) {
-    if (members->next != NULL && run_together(with, members)) {
-        return;
-    }
-    /* A batch that failed does not say whose fault it was, so each member runs again alone. */
-    for (batch_member *member = members, *next; member != NULL; member = next) {
-        next = member->next;
-        member->next = NULL;
-        if (!run_together(with, member)) {
+/* Settles the members that are no longer wanted, and returns the others. */
+static batch_member *drop_unwanted(const batch_runner *with, batch_member *members) {
+    for (batch_member **link = &members; *link != NULL && with->host->is_wanted != NULL;) {
+        batch_member *member = *link;
+        if (with->host->is_wanted(member)) {
+            link = &member->next;
+        } else {
+            *link = member->next;
             settle_failed(with, member);
         }
     }
+    return members;
+}
+
+/* A batch that failed does not say whose fault it was, so each member runs again alone. */
+static void run_apart(const batch_runner *with, batch_member *members) {
+    if (members->next == NULL) {
+        settle_failed(with, members);
+        return;
+    }
+    for (batch_member *member = members, *next; member != NULL; member = next) {
+        next = member->next;
+        member->next = NULL;
+        run_batch(with, member);
+    }
+}
+
+static bool was_stopped(void) {
+    snug_status status = latest_problem()->status;
+    return status == SNUG_DEADLINE_EXCEEDED || status == SNUG_CANCELLED;
+}
+
+void run_batch(const batch_runner *with, batch_member *members) {
+    do {
+        if (run_together(with, members)) {
+            return;
+        }
+        if (!was_stopped() || with->host->is_wanted == NULL) {
+            run_apart(with, members);
+            return;
+        }
+        members = drop_unwanted(with, members);
+    } while (members != NULL);
 }

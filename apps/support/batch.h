@@ -41,6 +41,10 @@ typedef struct batch_runner batch_runner;
 
 /* What the server and the Triton backend do differently. A list of members ends with NULL. */
 typedef struct batch_host {
+    /* Whether the member is still to run, or else why not. A batch that stopped for a timeout or a
+     * cancellation is tried again without those that are not. May be NULL. */
+    bool (*is_wanted)(const batch_member *member);
+
     /* Runs the context, in which the members' inputs are bound. */
     bool (*run)(const batch_runner *with, batch_member *members);
 

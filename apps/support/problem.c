@@ -25,6 +25,8 @@ static problem_kind kind_of_status(snug_status status) {
         return PROBLEM_TOO_LARGE;
     case SNUG_CANCELLED:
         return PROBLEM_CANCELLED;
+    case SNUG_DEADLINE_EXCEEDED:
+        return PROBLEM_TIMED_OUT;
     case SNUG_DEVICE_UNAVAILABLE:
     case SNUG_DEVICE_ERROR:
     case SNUG_INTERNAL_ERROR:

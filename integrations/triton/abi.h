@@ -31,6 +31,7 @@ typedef enum triton_code {
     TRITON_INVALID = 3,
     TRITON_UNAVAILABLE = 4,
     TRITON_UNSUPPORTED = 5,
+    TRITON_CANCELLED = 7,
 } triton_code;
 
 typedef enum triton_level {
@@ -106,6 +107,9 @@ triton_error *TRITONBACKEND_RequestInput(triton_request *request, const char *na
 triton_error *TRITONBACKEND_RequestOutputCount(triton_request *request, uint32_t *count);
 triton_error *TRITONBACKEND_RequestOutputName(triton_request *request, uint32_t index,
                                               const char **name);
+/* Triton has this from interface 1.16 on. Before that its address is NULL. */
+__attribute__((weak)) triton_error *TRITONBACKEND_RequestIsCancelled(triton_request *request,
+                                                                     bool *is_cancelled);
 triton_error *TRITONBACKEND_RequestRelease(triton_request *request, uint32_t flags);
 
 /* Any of the results may be NULL. */

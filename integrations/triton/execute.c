@@ -4,9 +4,25 @@
 #include "request.h"
 #include "support/clock.h"
 
+static bool is_cancelled(const batch_member *member) {
+    bool cancelled = false;
+    if (TRITONBACKEND_RequestIsCancelled != NULL) {
+        log_error(TRITONBACKEND_RequestIsCancelled(((const backend_request *)member)->handle,
+                                                   &cancelled));
+    }
+    return cancelled;
+}
+
+static bool are_all_cancelled(void *members) {
+    for (const batch_member *member = members; member != NULL; member = member->next) {
+        TRY(is_cancelled(member));
+    }
+    return true;
+}
+
 static bool run_context(const batch_runner *with, batch_member *members) {
-    (void)members;
-    return accepted(snug_context_run(with->context));
+    return accepted(snug_context_set_cancel_check(with->context, are_all_cancelled, members)) &&
+           accepted(snug_context_run(with->context));
 }
 
 static bool place_output(batch_member *member, size_t index, const snug_shape *shape,
@@ -31,7 +47,7 @@ static void answer(const batch_runner *with, batch_member *member) {
                    member->outcome != NULL ? NULL : error_from(&member->failure));
 }
 
-static const batch_host triton_host = {run_context, place_output, count_run, answer};
+static const batch_host triton_host = {NULL, run_context, place_output, count_run, answer};
 
 /* Runs the first request, with those after it that can join it. */
 static void serve_first(backend_instance *owner, backend_request *requests, size_t count) {

@@ -204,7 +204,12 @@ triton_error *TRITONBACKEND_ModelInstanceInitialize(triton_instance *handle) {
     RETURN_IF_ERROR(device_of(handle, &ordinal));
     RETURN_IF_ERROR(device_numbered(ordinal, &self->place));
     RETURN_IF_ERROR(engine_on(loaded, ordinal, &engine));
-    return error_unless(accepted(snug_context_create(engine, &self->context)));
+    const char *priority =
+        text_of(json_object_get(loaded->config.json, "optimization"), "priority");
+    int32_t rank =
+        (strcmp(priority, "PRIORITY_MAX") == 0) - (strcmp(priority, "PRIORITY_MIN") == 0);
+    return error_unless(accepted(snug_context_create(engine, &self->context)) &&
+                        accepted(snug_context_set_priority(self->context, rank)));
 }
 
 triton_error *TRITONBACKEND_ModelInstanceFinalize(triton_instance *handle) {

@@ -27,6 +27,9 @@ triton_error *fail_host_memory(void) {
 }
 
 static triton_code code_of(const problem *why) {
+    if (why->kind == PROBLEM_CANCELLED) {
+        return TRITON_CANCELLED;
+    }
     if (why->status == SNUG_NOT_FOUND) {
         return TRITON_NOT_FOUND;
     }

@@ -74,14 +74,12 @@ void choose_batch(const batch_rules *rules, batch_choice *choice) {
     choice->last = preferred != NULL ? preferred : last;
 }
 
-void take_batch(const batch_rules *rules, const batch_choice *choice, job_queue *queue,
-                job_queue *taken) {
+void take_batch(const batch_rules *rules, const batch_choice *choice, job_queue *queue) {
     job *previous = NULL;
     for (job *work = choice->leader, *next; previous != choice->last; work = next) {
         next = work->next;
         if (joins(rules, choice, work)) {
             remove_job(queue, work);
-            enqueue_job(taken, work);
             work->state = JOB_TAKEN;
             if (previous != NULL) {
                 previous->member.next = &work->member;

@@ -36,9 +36,9 @@ typedef struct job {
     int64_t demotion; /* when it falls behind the punctual requests of its level */
     bool is_late;
     job_state state;
-    struct run_slot *slot; /* while it is taken */
+    int64_t waited_ns; /* in the runtime, for a lane, memory or weights */
     pthread_cond_t wake;
-    struct job *next; /* in the queue, and then among the jobs that are taken */
+    struct job *next; /* in the queue */
 } job;
 
 typedef struct job_queue {
@@ -68,6 +68,5 @@ typedef struct batch_choice {
 /* Fills in `last` and `is_ripe`. */
 void choose_batch(const batch_rules *rules, batch_choice *choice);
 
-/* Moves the chosen jobs to `taken`, and links them as the members of a batch. */
-void take_batch(const batch_rules *rules, const batch_choice *choice, job_queue *queue,
-                job_queue *taken);
+/* Takes the chosen jobs out of the queue, and links them as the members of a batch. */
+void take_batch(const batch_rules *rules, const batch_choice *choice, job_queue *queue);

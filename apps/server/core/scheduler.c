@@ -22,6 +22,10 @@ typedef struct opening {
     batch_choice batch;
 } opening;
 
+static int64_t earlier(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
 bool add_contexts(instance *target) {
     size_t count =
         (size_t)target->count * (target->place->info.is_host ? 1 : RUNS_PER_GPU_INSTANCE) + 1;
@@ -122,13 +126,67 @@ static bool reject_abandoned(void) {
     return reject_as(PROBLEM_CANCELLED, "the client closed its connection");
 }
 
+/* A client that only closes its sending half looks like one that has gone, so it gets a moment. */
+static bool has_left(const job *work) {
+    return work->from.has_left != NULL && now_ns() >= work->arrival + CHECK_NS &&
+           work->from.has_left(work->from.user);
+}
+
+static bool is_wanted(const batch_member *member) {
+    const job *work = (const job *)member;
+    TRY(!has_left(work) || reject_abandoned());
+    return now_ns() < work->deadline || reject_late(work);
+}
+
+static bool have_all_left(void *members) {
+    for (const batch_member *member = members; member != NULL; member = member->next) {
+        TRY(has_left((const job *)member));
+    }
+    return true;
+}
+
+/* Gives the context the batch's earliest deadline and its leader's priority. */
+static bool prepare_context(const batch_runner *with, batch_member *members, int64_t now) {
+    const scheduler *queue = with->user;
+    int64_t deadline = INT64_MAX;
+    for (const batch_member *member = members; member != NULL; member = member->next) {
+        deadline = earlier(deadline, ((const job *)member)->deadline);
+    }
+    double seconds = (double)(deadline > now ? deadline - now : 1) / NS_PER_S;
+    int64_t priority = queue->rules.config->default_level - ((const job *)members)->level;
+    return accepted(snug_context_set_timeout(with->context, deadline < INT64_MAX ? seconds : 0)) &&
+           accepted(snug_context_set_priority(with->context, (int32_t)priority)) &&
+           accepted(snug_context_set_cancel_check(with->context, have_all_left, members));
+}
+
 /* On the CPU every thread that runs a model keeps a team of helper threads, so the runtime's few
  * threads do it. A GPU is driven from this one, which saves two hand-offs. */
+static snug_status run_on_device(const batch_runner *with) {
+    if (!with->place->info.is_host) {
+        return snug_context_run(with->context);
+    }
+    snug_status status = snug_context_submit(with->context, NULL, NULL);
+    return status == SNUG_OK ? snug_context_wait(with->context) : status;
+}
+
+/* The runtime's timeout also stops a run between segments, but a queue's is only for waiting. So a
+ * run that was stopped while it mostly computed is granted another try, with only its client's
+ * deadline. */
 static bool run_context(const batch_runner *with, batch_member *members) {
-    (void)members;
-    return with->place->info.is_host ? accepted(snug_context_submit(with->context, NULL, NULL)) &&
-                                           accepted(snug_context_wait(with->context))
-                                     : accepted_on(with->place, snug_context_run(with->context));
+    int64_t start = now_ns();
+    TRY(prepare_context(with, members, start));
+    snug_status status = run_on_device(with);
+    bool done = accepted_on(with->place, status);
+    int64_t waited = duration_ns(snug_context_waited(with->context), NS_PER_S);
+    bool was_computing = status == SNUG_DEADLINE_EXCEEDED && 2 * waited < now_ns() - start;
+    for (batch_member *member = members; member != NULL; member = member->next) {
+        job *work = (job *)member;
+        work->waited_ns = waited;
+        if (was_computing && start + waited < work->deadline) {
+            work->deadline = work->latest > 0 ? work->latest : INT64_MAX;
+        }
+    }
+    return done;
 }
 
 static void count_batch(const batch_runner *with, const batch_member *members) {
@@ -137,9 +195,9 @@ static void count_batch(const batch_runner *with, const batch_member *members) {
     for (const batch_member *member = members; member != NULL; member = member->next) {
         job *work = (job *)member;
         rows += work->counted_rows;
-        work->phase_ns[PHASE_QUEUE] = member->times.began - work->arrival;
+        work->phase_ns[PHASE_QUEUE] = member->times.began - work->arrival + work->waited_ns;
         work->phase_ns[PHASE_INPUT] = member->times.gathered - member->times.began;
-        work->phase_ns[PHASE_INFER] = member->times.ran - member->times.gathered;
+        work->phase_ns[PHASE_INFER] = member->times.ran - member->times.gathered - work->waited_ns;
     }
     count_run(queue->counters, rows, ((const job *)members)->phase_ns);
 }
@@ -148,13 +206,12 @@ static void finish_job(const batch_runner *with, batch_member *member) {
     scheduler *queue = with->user;
     job *work = (job *)member;
     pthread_mutex_lock(&queue->lock);
-    remove_job(&queue->taken, work);
     work->state = JOB_DONE;
     pthread_cond_signal(&work->wake);
     pthread_mutex_unlock(&queue->lock);
 }
 
-static const batch_host server_host = {run_context, NULL, count_batch, finish_job};
+static const batch_host server_host = {is_wanted, run_context, NULL, count_batch, finish_job};
 
 static void count_nothing(const batch_runner *with, const batch_member *members) {
     (void)with;
@@ -166,11 +223,13 @@ static void keep_outcome(const batch_runner *with, batch_member *member) {
     (void)member;
 }
 
-bool run_unqueued(const scheduler *queue, const instance *target, job *work) {
-    static const batch_host idle_host = {run_context, NULL, count_nothing, keep_outcome};
-    run_batch(
-        &(batch_runner){&idle_host, NULL, queue->rules.form, target->place, target->slots->context},
-        &work->member);
+bool run_unqueued(scheduler *queue, const instance *target, job *work) {
+    static const batch_host idle_host = {NULL, run_context, NULL, count_nothing, keep_outcome};
+    work->deadline = INT64_MAX;
+    work->level = queue->rules.config->default_level;
+    run_batch(&(batch_runner){&idle_host, queue, queue->rules.form, target->place,
+                              target->slots->context},
+              &work->member);
     TRY(work->member.outcome != NULL || reject_again(&work->member.failure));
     release_results(work->member.outcome);
     work->member.outcome = NULL;
@@ -182,10 +241,7 @@ static void lead(scheduler *queue, const opening *chosen) {
     job *leader = chosen->batch.leader;
     device *place = chosen->target->place;
     *chosen->slot = (run_slot){chosen->slot->context, true, leader->cost, leader->level};
-    take_batch(&queue->rules, &chosen->batch, &queue->waiting, &queue->taken);
-    for (batch_member *member = &leader->member; member != NULL; member = member->next) {
-        ((job *)member)->slot = chosen->slot;
-    }
+    take_batch(&queue->rules, &chosen->batch, &queue->waiting);
     place->running++;
     queue->turn++;
     wake_next_leader(queue);
@@ -201,10 +257,6 @@ static void lead(scheduler *queue, const opening *chosen) {
 }
 
 /* ---- Waiting ---- */
-
-static int64_t earlier(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
 
 /* Runs the job's batch if it can leave now. Otherwise gives the moment to try again by itself. */
 static int64_t try_to_lead(scheduler *queue, job *work, int64_t now) {
@@ -238,7 +290,7 @@ static bool await_turn(scheduler *queue, job *work) {
     for (int64_t next_check = work->arrival + CHECK_NS; work->state == JOB_QUEUED;) {
         int64_t now = now_ns();
         if (now >= next_check) {
-            if (work->from.has_left(work->from.user)) {
+            if (has_left(work)) {
                 withdraw(queue, work);
                 return reject_abandoned();
             }

@@ -38,7 +38,6 @@ typedef struct scheduler {
 
     pthread_mutex_t lock; /* guards the rest, and the slots */
     job_queue waiting;
-    job_queue taken;
     size_t turn;
 } scheduler;
 
@@ -50,7 +49,7 @@ void release_instance(instance *target);
 queue_policy policy_in_force(const scheduler *queue, int64_t level);
 
 /* Runs a job at once on an instance that is not serving yet, and keeps and counts nothing. */
-bool run_unqueued(const scheduler *queue, const instance *target, job *work);
+bool run_unqueued(scheduler *queue, const instance *target, job *work);
 
 /* Returns when the job has run or been refused. */
 bool schedule(scheduler *queue, job *work);

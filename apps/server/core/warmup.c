@@ -103,7 +103,7 @@ static bool tune_for(const instance *target, const infer_request *request) {
     return status == SNUG_OUT_OF_MEMORY || accepted_on(target->place, status);
 }
 
-static bool run_sample(const warmup_sample *sample, const scheduler *queue) {
+static bool run_sample(const warmup_sample *sample, scheduler *queue) {
     for (size_t i = 0; i < queue->instance_count; i++) {
         for (int64_t run = 0; run < sample->runs && !queue->host->draining; run++) {
             TRY(run_unqueued(queue, &queue->instances[i], &sample->request->work));

@@ -19,7 +19,7 @@ import onnx
 import pytest
 
 from program import DEVICE, PROGRAM
-from support import make_model, node
+from support import make_graph, make_model, node
 
 PATIENCE = 120
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -53,6 +53,15 @@ def scaling(factor=2, shape=("n", "m")):
     """y = factor * x, whose rows are independent."""
     inputs = {"x": (np.float32, list(shape))}
     return make_model([node("Mul", "x k", "y")], inputs, "y", {"k": np.float32(factor)})
+
+
+def counting():
+    """y = x + count, by a Loop that takes as long as `count` says. x only gives a request size."""
+    steps = [node("Add", "sum one", "next"), node("Identity", "on", "more")]
+    ports = {"i": (np.int64, []), "on": (bool, []), "sum": (np.float32, [None])}
+    loop = node("Loop", ["count", "", "x"], "y", body=make_graph(steps, ports, "more next"))
+    inputs = {"x": (np.float32, ["n"]), "count": (np.int64, [1])}
+    return make_model([loop], inputs, "y", {"one": np.float32(1)})
 
 
 def binary_request(inputs, **fields):

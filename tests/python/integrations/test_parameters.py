@@ -4,25 +4,14 @@ import numpy as np
 import pytest
 
 from program import DEVICE
-from serving import Server, add_model, require_program
-from support import make_graph, make_model, node
+from serving import Server, add_model, counting, require_program
+from support import make_model, node
 from triton_server import RefusedError, Triton, install_backend
 
 KIND = "KIND_GPU" if DEVICE.startswith("cuda") else "KIND_CPU"
 FLOATS = {"x": (np.float32, ["n", 4])}
 PRODUCT = make_model(
     [node("MatMul", "x w", "y", name="product")], FLOATS, "y", {"w": np.eye(4, dtype=np.float32)}
-)
-BODY = make_graph(
-    [node("Add", "sum one", "next"), node("Identity", "on", "more")],
-    {"i": (np.int64, []), "on": (bool, []), "sum": (np.float32, [1])},
-    "more next",
-)
-COUNTER = make_model(
-    [node("Loop", ["x", "", "zero"], "y", body=BODY)],
-    {"x": (np.int64, [1])},
-    "y",
-    {"one": np.float32([1]), "zero": np.float32([0])},
 )
 
 
@@ -70,10 +59,10 @@ def host(request, tmp_path_factory):
 
 
 def test_loop_limit(host):
-    host.load("counter", COUNTER, config(loop_limit=5))
-    assert host.infer("counter", {"x": np.int64([5])})["y"] == 5
+    host.load("counter", counting(), config(loop_limit=5))
+    assert host.infer("counter", {"x": np.float32([0]), "count": np.int64([5])})["y"] == 5
     with pytest.raises(RefusedError, match="(?i)loop.*5"):
-        host.infer("counter", {"x": np.int64([6])})
+        host.infer("counter", {"x": np.float32([0]), "count": np.int64([6])})
 
 
 def test_deterministic_keeps_requests_apart(host):

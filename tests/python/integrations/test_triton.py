@@ -10,6 +10,7 @@ import pytest
 
 from net import TOLERANCES, assert_agrees, table
 from program import DEVICE
+from serving import counting, wait_until
 from support import load, make_model, node, random, reference
 from triton_server import RefusedError, Triton, install_backend
 
@@ -367,3 +368,15 @@ def test_two_names_cannot_have_two_budgets(backends, tmp_path):
         triton.load("first", NEGATE, SNUG)
         with pytest.raises(RefusedError, match="settings differ"):
             triton.load("second", NEGATE, 'backend: "onnxruntime"')
+
+
+def test_a_cancelled_request_stops_running(triton, name):
+    from grpc_client import connect, refusal, tensors
+
+    priority = "optimization { priority: PRIORITY_MAX }"
+    triton.load(name, counting(), SNUG + priority + parameter("loop_limit", str(10**9)))
+    endless = tensors(x=np.float32([0]), count=np.int64([10**9]))
+    with connect(f"127.0.0.1:{triton.grpc_port}") as client:
+        assert refusal(client.infer, name, endless, client_timeout=0.3)[0] == "DEADLINE_EXCEEDED"
+    wait_until(lambda: counts(triton, name)[1] == 1)
+    assert triton.infer(name, {"x": np.float32([0]), "count": np.int64([3])})["y"] == 3
