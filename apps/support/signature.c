@@ -19,6 +19,11 @@ const port *port_named(const ports *list, const char *name) {
     return NULL;
 }
 
+const port *output_named(const signature *form, const char *name) {
+    const port *found = port_named(&form->outputs, name);
+    return found != NULL ? found : port_named(&form->derived, name);
+}
+
 bool convert_shape(const snug_shape *from, const snug_shape *to, snug_shape *shape) {
     TRY(shapes_agree(from, shape) || reject("the shape is %s, but the config reshapes %s",
                                             spell_shape(shape).text, spell_shape(from).text));
@@ -43,7 +48,7 @@ static int count_varying(const snug_shape *shape) {
     return count;
 }
 
-static bool check_reshape(const snug_shape *dims, const snug_shape *reshape) {
+bool check_reshape(const snug_shape *dims, const snug_shape *reshape) {
     size_t before;
     size_t after;
     TRY(count_elements(dims, &before) && count_elements(reshape, &after));
@@ -247,4 +252,5 @@ bool load_labels(signature *made, const char *folder) {
 void release_signature(signature *made) {
     release_ports(&made->inputs);
     release_ports(&made->outputs);
+    release_ports(&made->derived);
 }

@@ -5,6 +5,9 @@
 #include "support/buffer.h"
 #include "support/config/config.h"
 
+/* The server's. */
+typedef struct picture_input picture_input;
+
 typedef struct port {
     char *name;
     const char *engine_name;
@@ -18,6 +21,8 @@ typedef struct port {
     const char *label_filename;
     char **labels;
     size_t label_count;
+    picture_input *picture; /* of an input that also takes picture files, or NULL */
+    bool is_derived;        /* an output that the server makes, from the input `index` */
 } port;
 
 typedef struct ports {
@@ -28,6 +33,7 @@ typedef struct ports {
 typedef struct signature {
     ports inputs;
     ports outputs; /* those that the config lists, or else all */
+    ports derived; /* further outputs, for requests that name them */
     size_t engine_output_count;
     int64_t max_batch_size; /* above 0, the first axis of every port is the batch */
     bool limits_batch;      /* the config set that size, so larger requests are refused */
@@ -56,6 +62,12 @@ void release_signature(signature *made);
 bool load_labels(signature *made, const char *folder);
 
 const port *port_named(const ports *list, const char *name);
+
+/* Among the derived ones too. */
+const port *output_named(const signature *form, const char *name);
+
+/* Whether a tensor of the one shape can take the other. */
+bool check_reshape(const snug_shape *dims, const snug_shape *reshape);
 
 /* Gives `shape`, which must fit `from`, the form of `to`. Sizes that vary keep their order. */
 bool convert_shape(const snug_shape *from, const snug_shape *to, snug_shape *shape);

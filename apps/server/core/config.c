@@ -120,8 +120,8 @@ static bool read_policy(const field *root, serving_config *config) {
 
 /* Ignoring these would give wrong answers. */
 static bool check_servable(const field *root) {
-    static const char *const unsupported[] = {"sequence_batching", "ensemble_scheduling",
-                                              "batch_input", "batch_output", NULL};
+    static const char *const unsupported[] = {"sequence_batching", "batch_input", "batch_output",
+                                              NULL};
     for (const char *const *name = unsupported; *name != NULL; name++) {
         const field *item = next_field(root, *name, NULL);
         TRY(item == NULL || reject_at(item->line, "%s is not supported", *name));
@@ -134,9 +134,19 @@ static bool read_platform(const field *root, serving_config *config) {
     const char *backend = "snug";
     int place;
     TRY(get_text(root, "platform", &platform) && get_text(root, "backend", &backend));
-    TRY(parse_choice(platform, "onnxruntime_onnx|tensorrt_plan|snug", &place) ||
+    TRY(parse_choice(platform, "onnxruntime_onnx|tensorrt_plan|ensemble|snug", &place) ||
         reject_at(next_field(root, "platform", NULL)->line,
-                  "platform is '%s': expected onnxruntime_onnx or tensorrt_plan", platform));
+                  "platform is '%s': expected onnxruntime_onnx, tensorrt_plan or ensemble",
+                  platform));
+    TRY(!parse_choice(backend, "python|dali", &place) ||
+        reject_at(next_field(root, "backend", NULL)->line,
+                  "backend is '%s', which Snug does not have. To decode, resize and normalise "
+                  "pictures, give the model that reads them a picture: parameter, and drop this "
+                  "step. Export any other work to ONNX, or keep Triton with Snug's backend",
+                  backend));
+    TRY(strcmp(platform, "ensemble") != 0 || config->steps.step_count > 0 ||
+        reject_at(next_field(root, "platform", NULL)->line, "%s",
+                  "an ensemble needs ensemble_scheduling"));
     TRY(parse_choice(backend, "onnxruntime|tensorrt|snug", &place) ||
         reject_at(next_field(root, "backend", NULL)->line,
                   "backend is '%s': expected onnxruntime, tensorrt or snug", backend));
@@ -160,7 +170,7 @@ bool read_config(const char *text, size_t size, serving_config *config) {
     *config = (serving_config){.latest_count = 1};
     const field *root = &config->model.tree;
     TRY(read_model_config(text, size, &config->model) && check_servable(root) &&
-        read_platform(root, config));
+        read_ensemble(&config->model, &config->steps) && read_platform(root, config));
     mark_ignored_parameters(&config->model);
     return read_batching(root, &config->batching) && read_groups(root, config) &&
            read_policy(root, config);
@@ -174,5 +184,6 @@ void release_config(serving_config *config) {
     free(config->batching.preferred_sizes.items);
     free(config->batching.policies);
     free(config->versions.items);
+    release_ensemble(&config->steps);
     release_model_config(&config->model);
 }

@@ -1,7 +1,7 @@
 /* What a config says about serving a model: its versions, instances and queue. */
 #pragma once
 
-#include "support/config/config.h"
+#include "core/ensemble.h"
 
 typedef enum instance_kind {
     KIND_AUTO,
@@ -46,6 +46,7 @@ const queue_policy *policy_for_level(const batching_config *batching, int64_t le
 typedef struct serving_config {
     model_config model;
     bool is_for_tensorrt; /* its file is a plan, and the ONNX file lies beside that */
+    ensemble steps;
     batching_config batching;
     instance_group *groups;
     size_t group_count;

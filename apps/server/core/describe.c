@@ -7,7 +7,9 @@
 #include "support/protocol.h"
 #include "support/unicode.h"
 
-#define PLATFORM "onnxruntime_onnx"
+static const char *platform_of(const served_model *served) {
+    return is_ensemble(served) ? "ensemble" : "onnxruntime_onnx";
+}
 
 static json_t *any_text(const char *text) {
     char *valid = public_name(text);
@@ -57,17 +59,18 @@ json_t *describe_model(const served_model *served, const model_version *version)
         json_array_append_new(versions, version_text(&served->versions[i]));
     }
     return json_pack("{ss so ss so so}", "name", served->name, "versions", versions, "platform",
-                     PLATFORM, "inputs", describe_ports(&version->form.inputs), "outputs",
-                     describe_ports(&version->form.outputs));
+                     platform_of(served), "inputs", describe_ports(&version->form.inputs),
+                     "outputs", describe_ports(&version->form.outputs));
 }
 
 static json_t *port_configs_of(const signature *form, const ports *list) {
     int first = form->max_batch_size > 0;
     json_t *result = json_array();
     for (const port *item = list->items; item < list->items + list->count; item++) {
-        json_t *config = json_pack("{ss ss+ so sb}", "name", item->name, "data_type", "TYPE_",
-                                   datatype_name(item->dtype), "dims",
-                                   axes_from(&item->shape, first), "is_shape_tensor", false);
+        json_t *config =
+            json_pack("{ss ss+ so sb}", "name", item->name, "data_type", "TYPE_",
+                      item->dtype == DTYPE_BYTES ? "STRING" : datatype_name(item->dtype), "dims",
+                      axes_from(&item->shape, first), "is_shape_tensor", false);
         if (item->reshape.rank >= 0) {
             json_object_set_new(config, "reshape",
                                 json_pack("{so}", "shape", axes_from(&item->reshape, first)));
@@ -149,21 +152,47 @@ static json_t *parameters_of(const model_config *config, const char *precision) 
     return parameters;
 }
 
+static json_t *map_of(const ensemble *steps, const step_links *links) {
+    json_t *map = json_object();
+    for (const step_link *link = links->items; link < links->items + links->count; link++) {
+        json_object_set_new(map, link->port, any_text(steps->tensors[link->tensor]));
+    }
+    return map;
+}
+
+static json_t *scheduling_of(const ensemble *steps) {
+    json_t *list = json_array();
+    for (const ensemble_step *step = steps->steps; step < steps->steps + steps->step_count;
+         step++) {
+        json_array_append_new(list,
+                              json_pack("{so sI so so}", "model_name", any_text(step->model),
+                                        "model_version", (json_int_t)parse_version(step->version),
+                                        "input_map", map_of(steps, &step->inputs), "output_map",
+                                        map_of(steps, &step->outputs)));
+    }
+    return json_pack("{so}", "step", list);
+}
+
 json_t *describe_config(const served_model *served, const model_version *version) {
     const signature *form = &version->form;
     const char *file = served->config.model.model_filename;
     snug_engine_info info = SNUG_INIT(snug_engine_info);
-    if (!accepted(snug_engine_describe(version->queue.instances[0].engine, &info))) {
+    if (!is_ensemble(served) &&
+        !accepted(snug_engine_describe(version->queue.instances[0].engine, &info))) {
         return NULL;
     }
-    json_t *config =
-        json_pack("{ss ss ss so sI so so so so so}", "name", served->name, "platform", PLATFORM,
-                  "backend", "snug", "version_policy", policy_of(&served->config), "max_batch_size",
-                  (json_int_t)form->max_batch_size, "input", port_configs_of(form, &form->inputs),
-                  "output", port_configs_of(form, &form->outputs), "instance_group",
-                  groups_of(served->name, &version->queue), "default_model_filename",
-                  any_text(file != NULL ? file : ""), "parameters",
-                  parameters_of(&served->config.model, snug_precision_name(info.precision)));
+    json_t *config = json_pack(
+        "{ss ss ss so sI so so so so so}", "name", served->name, "platform", platform_of(served),
+        "backend", is_ensemble(served) ? "" : "snug", "version_policy", policy_of(&served->config),
+        "max_batch_size", (json_int_t)form->max_batch_size, "input",
+        port_configs_of(form, &form->inputs), "output", port_configs_of(form, &form->outputs),
+        "instance_group", groups_of(served->name, &version->queue), "default_model_filename",
+        any_text(file != NULL ? file : ""), "parameters",
+        parameters_of(&served->config.model,
+                      is_ensemble(served) ? NULL : snug_precision_name(info.precision)));
+    if (is_ensemble(served)) {
+        json_object_set_new(config, "ensemble_scheduling", scheduling_of(&served->config.steps));
+    }
     if (version->queue.rules.most_rows > 1 || served->config.batching.priority_levels > 0) {
         json_object_set_new(config, "dynamic_batching", batching_of(&version->queue));
     }

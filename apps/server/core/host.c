@@ -67,6 +67,7 @@ bool open_host(model_host *host, const server_options *options) {
         (model_host){.options = options,
                      .places = EMPTY_DEVICE_SET,
                      .regions = {options->allows_shared_memory, .lock = PTHREAD_MUTEX_INITIALIZER}};
+    open_workers(&host->decoders, count_cores());
     char *names = strdup(options->runtime.device != NULL ? options->runtime.device : "auto");
     bool valid = obtained(names);
     for (char *rest = names; valid && rest != NULL;) {
@@ -78,6 +79,7 @@ bool open_host(model_host *host, const server_options *options) {
 }
 
 void close_host(model_host *host) {
+    close_workers(&host->decoders);
     unregister_regions(&host->regions, false, NULL);
     unregister_regions(&host->regions, true, NULL);
     close_devices(&host->places);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/regions.h"
+#include "core/workers.h"
 #include "server.h"
 #include "support/devices.h"
 
@@ -10,6 +11,7 @@ typedef struct model_host {
     device_set places;
     size_t listed_count; /* the first devices, from --device; after them, a CPU for KIND_CPU */
     region_set regions;
+    worker_pool decoders; /* of pictures */
     atomic_bool draining; /* also cancels builds */
 } model_host;
 

@@ -15,3 +15,8 @@ typedef struct transport {
  * request, which is for the caller to release, after a failure too. */
 bool serve_inference(registry *models, const char *name, const char *version,
                      const transport *carrier, void *user, infer_request **request);
+
+/* Runs and counts a request that an ensemble has filled in. Its outputs stay where they are made.
+ */
+bool run_inner_request(registry *models, const served_model *served, model_version *version,
+                       infer_request *request);

@@ -133,6 +133,9 @@ bool choose_versions(const listed_model *model, const serving_config *config, in
     *chosen = (integers){0};
     TRY(model->is_file ? add_version(chosen, "1", model->path, true)
                        : visit_folder(model->path, add_version, chosen));
+    /* An ensemble's version is an empty folder, which copying a repository often loses. */
+    TRY(chosen->count > 0 || config->steps.step_count == 0 ||
+        add_version(chosen, "1", model->path, true));
     TRY(chosen->count > 0 || reject("it has no version: expected a file such as 1/model.onnx"));
     for (size_t i = 0; i < config->versions.count; i++) {
         TRY(integers_include(chosen, config->versions.items[i]) ||

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/log.h"
+#include "core/pictures.h"
 #include "core/warmup.h"
 #include "support/clock.h"
 #include "support/config/fields.h"
@@ -160,17 +161,23 @@ static bool load_version(model_host *host, const listed_model *source, const ser
                          .rules = {.form = &version->form, .config = &target->config.batching},
                          .counters = statistics_for(counters, version->number),
                          .lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY(queue->counters != NULL);
+    if (is_ensemble(target)) {
+        return make_ensemble_signature(&target->config.model, &target->config.steps,
+                                       &version->form) &&
+               load_labels(&version->form, source->path);
+    }
     buffer path = {0};
-    bool valid = queue->counters != NULL &&
-                 find_model_file(source, &target->config, version->number, &path) &&
+    bool valid = find_model_file(source, &target->config, version->number, &path) &&
                  add_instances(host, target, path.data, queue);
     buffer_release(&path);
     return valid && describe_version(host, target, version) &&
            load_labels(&version->form, source->path) &&
+           add_picture_inputs(&target->config.model, queue, &version->form) &&
            warm_up(&target->config, source->path, version);
 }
 
-static bool load_config(const listed_model *source, const char *given, serving_config *config) {
+bool load_config(const listed_model *source, const char *given, serving_config *config) {
     buffer text = {0};
     if (given != NULL) {
         buffer_print(&text, "%s", given);
@@ -239,6 +246,7 @@ void release_model(served_model *target) {
     }
     for (size_t i = 0; i < target->version_count; i++) {
         scheduler *queue = &target->versions[i].queue;
+        release_picture_inputs(&target->versions[i].form);
         release_signature(&target->versions[i].form);
         for (size_t j = 0; j < queue->instance_count; j++) {
             release_instance(&queue->instances[j]);

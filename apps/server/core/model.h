@@ -20,6 +20,13 @@ typedef struct served_model {
     size_t version_count;
 } served_model;
 
+static inline bool is_ensemble(const served_model *served) {
+    return served->config.steps.step_count > 0;
+}
+
+/* `given` replaces config.pbtxt unless it is NULL. Release the config even after a failure. */
+bool load_config(const listed_model *source, const char *given, serving_config *config);
+
 /* `config_text` replaces config.pbtxt unless it is NULL. `counters` must outlast the model. */
 bool load_model(model_host *host, const listed_model *source, const char *config_text,
                 statistics **counters, served_model **loaded);

@@ -1,6 +1,7 @@
 /* Keeps an entry for each name that the repository has had, and swaps the models behind them. */
 #include "core/registry.h"
 #include "core/log.h"
+#include "core/steps.h"
 #include "core/workers.h"
 
 #include <malloc.h>
@@ -14,6 +15,8 @@
 typedef struct entry {
     model_status status; /* under the registry's lock, like the next two */
     bool is_on_disk;
+    atomic_bool has_failed;       /* its latest load did */
+    atomic_bool has_steps;        /* its latest load was of an ensemble */
     bool is_unclaimed;            /* waits for one of the first loaders */
     pthread_mutex_t turn;         /* held through a load or an unload */
     statistics *counters;         /* the list is under `turn` */
@@ -141,23 +144,86 @@ static served_model *settle(registry *models, entry *target, served_model *fresh
     return old;
 }
 
-static bool load_entry(registry *models, entry *target, const char *config_text) {
-    const char *name = target->status.name;
+/* The ensembles whose loading has led to this one's, the innermost first. */
+typedef struct load_chain {
+    entry *target;
+    const struct load_chain *outer;
+    int depth;
+} load_chain;
+
+static bool load_within(registry *models, const load_chain *chain, const char *config_text);
+
+static bool is_served(registry *models, entry *target) {
     pthread_mutex_lock(&target->turn);
     pthread_mutex_lock(&models->lock);
-    target->status.is_loading = true;
+    bool served = target->status.served != NULL;
     pthread_mutex_unlock(&models->lock);
+    pthread_mutex_unlock(&target->turn);
+    return served;
+}
 
+/* A model that is unknown is left for the check of the steps to report. */
+static bool load_step(registry *models, const load_chain *chain, const char *name) {
+    entry *member;
+    if (!find_entry(models, name, &member)) {
+        return true;
+    }
+    for (const load_chain *link = chain; link != NULL; link = link->outer) {
+        TRY(link->target != member || reject("the ensembles have a cycle: '%s' is a step of '%s'",
+                                             name, chain->target->status.name));
+    }
+    TRY(chain->depth < MAX_ENSEMBLE_DEPTH ||
+        reject("ensembles are nested more than %d deep", MAX_ENSEMBLE_DEPTH));
+    return is_served(models, member) ||
+           load_within(models, &(load_chain){member, chain, chain->depth + 1}, NULL) ||
+           reject("step '%s': %s", name, latest_problem()->cause);
+}
+
+/* As in Triton, an ensemble brings its models with it. This comes before its own turn is taken,
+ * since two ensembles that name each other would otherwise wait for each other for ever. */
+static bool load_steps(registry *models, const load_chain *chain, const listed_model *source,
+                       const char *config_text) {
+    serving_config config = {0};
+    bool valid = load_config(source, config_text, &config);
+    chain->target->has_steps = config.steps.step_count > 0;
+    for (size_t i = 0; valid && i < config.steps.step_count; i++) {
+        valid = load_step(models, chain, config.steps.steps[i].model);
+    }
+    release_config(&config);
+    return valid;
+}
+
+static bool load_checked(registry *models, entry *target, const listed_model *source,
+                         const char *config_text, served_model **fresh) {
+    TRY(load_model(&models->host, source, config_text, &target->counters, fresh));
+    if (is_ensemble(*fresh) && !check_steps(models, *fresh)) {
+        release_model(*fresh);
+        *fresh = NULL;
+    }
+    return *fresh != NULL;
+}
+
+static bool load_within(registry *models, const load_chain *chain, const char *config_text) {
+    entry *target = chain->target;
+    const char *name = target->status.name;
     listing found;
-    const listed_model *source;
-    served_model *fresh = NULL;
+    const listed_model *source = NULL;
     bool loaded =
         list_models(models->host.options->repository, &found) && find_listed(&found, name, &source);
     if (loaded) {
         target->fingerprint = models->host.options->polls ? fingerprint_files(source) : 0;
-        loaded = load_model(&models->host, source, config_text, &target->counters, &fresh);
+        loaded = load_steps(models, chain, source, config_text);
     }
+    pthread_mutex_lock(&target->turn);
+    pthread_mutex_lock(&models->lock);
+    target->status.is_loading = true;
+    target->is_unclaimed = false;
+    pthread_mutex_unlock(&models->lock);
+
+    served_model *fresh = NULL;
+    loaded = loaded && load_checked(models, target, source, config_text, &fresh);
     release_listing(&found);
+    target->has_failed = !loaded;
     served_model *old =
         settle(models, target, fresh, loaded, loaded ? "" : latest_problem()->cause);
     pthread_mutex_unlock(&target->turn);
@@ -168,6 +234,10 @@ static bool load_entry(registry *models, entry *target, const char *config_text)
         log_line("%s", latest_problem()->cause);
     }
     return loaded;
+}
+
+static bool load_entry(registry *models, entry *target, const char *config_text) {
+    return load_within(models, &(load_chain){.target = target}, config_text);
 }
 
 bool load_named(registry *models, const char *name, const char *config_text) {
@@ -201,33 +271,35 @@ static void unload_removed(registry *models) {
     pthread_mutex_unlock(&models->lock);
 }
 
-/* A load that fails is not tried again until the files change once more. */
+/* Whether the model loaded from new files. */
+static bool follow_model(registry *models, const listed_model *source, bool retries_ensembles) {
+    uint64_t fingerprint = fingerprint_files(source);
+    entry *target;
+    TRY(find_entry(models, source->name, &target));
+    TRY(target->fingerprint != fingerprint ||
+        (retries_ensembles && target->has_steps && target->has_failed));
+    target->fingerprint = fingerprint;
+    TRY(load_entry(models, target, NULL));
+    log_line("model '%s' is loaded from its new files", source->name);
+    return true;
+}
+
+/* A load that fails is not tried again until the files change, or for an ensemble another model. */
 void follow_repository(registry *models) {
     listing found;
     if (scan(models, &found)) {
         unload_removed(models);
     }
-    for (size_t i = 0; i < found.count && !models->host.draining; i++) {
-        const listed_model *source = &found.items[i];
-        bool is_twin = i > 0 && strcmp(source->name, source[-1].name) == 0;
-        uint64_t fingerprint = fingerprint_files(source);
-        entry *target;
-        if (!is_twin && find_entry(models, source->name, &target) &&
-            target->fingerprint != fingerprint) {
-            target->fingerprint = fingerprint;
-            if (load_entry(models, target, NULL)) {
-                log_line("model '%s' is loaded from its new files", source->name);
-            }
+    bool has_loaded = false;
+    for (int round = 0; round <= has_loaded; round++) {
+        for (size_t i = 0; i < found.count && !models->host.draining; i++) {
+            const listed_model *source = &found.items[i];
+            bool is_twin = i > 0 && strcmp(source->name, source[-1].name) == 0;
+            has_loaded |= !is_twin && follow_model(models, source, round > 0);
         }
     }
     release_listing(&found);
 }
-
-typedef struct loaders {
-    registry *models;
-    atomic_size_t loaded;
-    atomic_size_t failed;
-} loaders;
 
 static entry *claim_next(registry *models) {
     pthread_mutex_lock(&models->lock);
@@ -243,30 +315,33 @@ static entry *claim_next(registry *models) {
 }
 
 static void *load_unclaimed(void *user) {
-    loaders *team = user;
-    registry *models = team->models;
+    registry *models = user;
     for (entry *next; !models->host.draining && (next = claim_next(models)) != NULL;) {
-        atomic_fetch_add(load_entry(models, next, NULL) ? &team->loaded : &team->failed, 1);
+        (void)load_entry(models, next, NULL);
     }
     return NULL;
 }
 
 void load_at_start(registry *models, size_t *loaded, size_t *failed) {
     int cores = count_cores();
-    loaders team = {.models = models};
     pthread_t others[MAX_LOADERS];
     int count = 0;
     while (count + 1 < cores && count + 1 < MAX_LOADERS &&
-           pthread_create(&others[count], NULL, load_unclaimed, &team) == 0) {
+           pthread_create(&others[count], NULL, load_unclaimed, models) == 0) {
         count++;
     }
-    load_unclaimed(&team);
+    load_unclaimed(models);
     while (count > 0) {
         pthread_join(others[--count], NULL);
     }
     malloc_trim(0);
-    *loaded = team.loaded;
-    *failed = team.failed;
+    *loaded = *failed = 0;
+    pthread_mutex_lock(&models->lock);
+    for (const entry *item = models->entries; item != NULL; item = item->next) {
+        *loaded += item->status.served != NULL;
+        *failed += item->status.served == NULL && item->has_failed;
+    }
+    pthread_mutex_unlock(&models->lock);
     models->started = true;
 }
 

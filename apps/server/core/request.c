@@ -13,7 +13,8 @@ infer_request *open_request(const signature *form) {
     request->form = form;
     request->inputs = calloc(count + 1, sizeof *request->inputs);
     request->bound = calloc(count + 1, sizeof *request->bound);
-    request->outputs = calloc(form->outputs.count + 1, sizeof *request->outputs);
+    request->outputs =
+        calloc(form->outputs.count + form->derived.count + 1, sizeof *request->outputs);
     if (!obtained(request->inputs) || !obtained(request->bound) || !obtained(request->outputs)) {
         release_request(request);
         return NULL;
@@ -26,10 +27,23 @@ infer_request *open_request(const signature *form) {
     return request;
 }
 
+static void drop_pictures(request_input *input) {
+    for (size_t i = 0; i < input->picture_count; i++) {
+        if (input->pictures[i].tensor.holder != NULL) {
+            free_piece(&input->pictures[i].tensor);
+        }
+        buffer_release(&input->pictures[i].memory);
+    }
+    free(input->pictures);
+    free(input->pieces);
+}
+
 void drop_inputs(infer_request *request) {
-    for (size_t i = 0; i < request->input_count; i++) {
-        buffer_release(&request->inputs[i].owned);
-        release_region_part(&request->inputs[i].region);
+    for (; request->input_count > 0; request->input_count--) {
+        request_input *input = &request->inputs[request->input_count - 1];
+        buffer_release(&input->owned);
+        release_region_part(&input->region);
+        drop_pictures(input);
     }
 }
 
@@ -42,6 +56,10 @@ void release_request(infer_request *request) {
         buffer_release(&request->outputs[i].owned);
         release_region_part(&request->outputs[i].region);
     }
+    for (size_t i = 0; i < request->inner_count; i++) {
+        release_request(request->inner[i]);
+    }
+    free(request->inner);
     release_results(request->work.member.outcome);
     buffer_release(&request->id);
     free(request->inputs);
@@ -74,7 +92,8 @@ bool find_request_input(infer_request *request, const char *name, request_input 
 
 bool set_input_type(request_input *input, const char *datatype) {
     input->tensor.dtype = datatype_named(datatype);
-    return input->tensor.dtype == input->source->dtype ||
+    input->holds_files = input->tensor.dtype == DTYPE_BYTES && input->source->picture != NULL;
+    return input->tensor.dtype == input->source->dtype || input->holds_files ||
            reject("the datatype is '%.40s', but the model takes %s", datatype,
                   datatype_name(input->source->dtype));
 }
@@ -88,6 +107,11 @@ bool set_input_shape(request_input *input, const snug_shape *shape) {
     }
     TRY(count_elements(shape, &count));
     input->tensor.shape = *shape;
+    if (input->holds_files) {
+        return shape->rank == 1 || (shape->rank == 2 && shape->dims[1] == 1) ||
+               reject("the shape is %s, but pictures come as [n] or [n,1]",
+                      spell_shape(shape).text);
+    }
     /* Triton has no shape without axes, so its clients send a scalar as [1]. */
     if (wanted->rank == 0 && shape->rank == 1 && count == 1) {
         input->tensor.shape.rank = 0;
@@ -100,12 +124,14 @@ bool set_input_shape(request_input *input, const snug_shape *shape) {
 bool lend_input(request_input *input, span bytes, const char *measure) {
     const snug_tensor *tensor = &input->tensor;
     input->bytes = (piece){.data = (char *)bytes.start, .bytes = bytes.size};
-    return bytes.size == bytes_of(tensor) ||
+    return tensor->dtype == DTYPE_BYTES || bytes.size == bytes_of(tensor) ||
            reject("%s is %zu, but the shape %s of %s needs %zu bytes", measure, bytes.size,
                   spell_shape(&tensor->shape).text, datatype_name(tensor->dtype), bytes_of(tensor));
 }
 
 bool reserve_input(request_input *input) {
+    TRY(input->tensor.dtype != DTYPE_BYTES ||
+        reject("BYTES must come in binary form, since they hold files"));
     TRY(buffer_reserve(&input->owned, bytes_of(&input->tensor)));
     input->tensor.data = input->owned.data;
     input->bytes = (piece){.data = input->owned.data, .bytes = bytes_of(&input->tensor)};
@@ -134,6 +160,10 @@ static bool check_input(infer_request *request, size_t place) {
     TRY(input->tensor.dtype != SNUG_DTYPE_NONE || reject("it is missing"));
     TRY(request->form->max_batch_size == 0 || check_batch(request, place));
     *bound = (batch_input){input->tensor.shape, &input->bytes, 1};
+    if (input->picture_count > 0) {
+        bound->pieces = input->pieces;
+        bound->piece_count = input->picture_count;
+    }
     return source->reshape.rank < 0 ||
            convert_shape(&source->shape, &source->reshape, &bound->shape);
 }
@@ -148,7 +178,7 @@ bool check_request(infer_request *request) {
 /* ---- Outputs ---- */
 
 bool want_output(infer_request *request, const char *name, request_output **output) {
-    const port *found = port_named(&request->form->outputs, name);
+    const port *found = output_named(request->form, name);
     TRY(found != NULL || reject_unknown_port(&request->form->outputs, "output", name));
     for (size_t i = 0; i < request->output_count; i++) {
         TRY(request->outputs[i].source != found ||

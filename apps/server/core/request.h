@@ -14,12 +14,25 @@
 /* Room for any model's name: escaping can make four characters of each byte of a file's. */
 #define CLIENT_NAME_SIZE (4 * NAME_MAX + 1)
 
+/* One of the files that an input came as, once it is a tensor. */
+typedef struct decoded_picture {
+    piece tensor;    /* owned, if it is on a device */
+    buffer memory;   /* holds it otherwise */
+    float scale[2];  /* along x and y: a place in the tensor is one in the picture times this, */
+    float offset[2]; /* plus this */
+} decoded_picture;
+
 typedef struct request_input {
     const port *source;
     snug_tensor tensor; /* the type and shape; no type until the input is given */
     piece bytes;
     buffer owned; /* holds the bytes, unless they lie in the transport's message */
     region_part region;
+
+    bool holds_files; /* pictures, which are not decoded yet */
+    decoded_picture *pictures;
+    piece *pieces; /* the tensor of each, which then stand for `bytes` */
+    size_t picture_count;
 } request_input;
 
 typedef struct request_output {
@@ -44,6 +57,10 @@ typedef struct infer_request {
     request_output *outputs;
     size_t output_count;
     job work; /* the transport sets `priority`, `timeout_ns`, `latest` and `from` */
+
+    struct infer_request **inner; /* of an ensemble's steps, while its outputs may lie in them */
+    size_t inner_count;
+    int depth; /* of ensembles around it */
 } infer_request;
 
 /* NULL with a problem. */

@@ -132,10 +132,13 @@ static bool has_left(const job *work) {
            work->from.has_left(work->from.user);
 }
 
-static bool is_wanted(const batch_member *member) {
-    const job *work = (const job *)member;
+bool is_still_wanted(const job *work) {
     TRY(!has_left(work) || reject_abandoned());
     return now_ns() < work->deadline || reject_late(work);
+}
+
+static bool is_wanted(const batch_member *member) {
+    return is_still_wanted((const job *)member);
 }
 
 static bool have_all_left(void *members) {
@@ -225,8 +228,6 @@ static void keep_outcome(const batch_runner *with, batch_member *member) {
 
 bool run_unqueued(scheduler *queue, const instance *target, job *work) {
     static const batch_host idle_host = {NULL, run_context, NULL, count_nothing, keep_outcome};
-    work->deadline = INT64_MAX;
-    work->level = queue->rules.config->default_level;
     run_batch(&(batch_runner){&idle_host, queue, queue->rules.form, target->place,
                               target->slots->context},
               &work->member);
@@ -366,19 +367,21 @@ static void measure_job(const batch_rules *rules, job *work) {
     }
 }
 
-bool schedule(scheduler *queue, job *work) {
+void admit_job(const scheduler *queue, job *work) {
     const batching_config *config = queue->rules.config;
     bool has_level = work->priority > 0 && work->priority <= config->priority_levels;
     work->level = has_level ? work->priority : config->default_level;
     work->arrival = now_ns();
     queue_policy policy = policy_in_force(queue, work->level);
     set_deadlines(queue, &policy, work);
-    measure_job(&queue->rules, work);
+}
 
+bool schedule(scheduler *queue, job *work) {
+    measure_job(&queue->rules, work);
     init_monotonic_condition(&work->wake);
     work->member.held = pool_swap_held(0);
     pthread_mutex_lock(&queue->lock);
-    bool done = pass_through(queue, work, policy.max_size);
+    bool done = pass_through(queue, work, policy_in_force(queue, work->level).max_size);
     pthread_mutex_unlock(&queue->lock);
     pool_swap_held(work->member.held);
     pthread_cond_destroy(&work->wake);

@@ -30,7 +30,7 @@ typedef struct instance {
 } instance;
 
 typedef struct scheduler {
-    const model_host *host;
+    model_host *host;
     batch_rules rules;
     statistics *counters;
     instance *instances;
@@ -51,5 +51,11 @@ queue_policy policy_in_force(const scheduler *queue, int64_t level);
 /* Runs a job at once on an instance that is not serving yet, and keeps and counts nothing. */
 bool run_unqueued(scheduler *queue, const instance *target, job *work);
 
-/* Returns when the job has run or been refused. */
+/* Gives a job its level and starts its clock. */
+void admit_job(const scheduler *queue, job *work);
+
+/* False, with a problem, once its deadline has passed or its client has gone. */
+bool is_still_wanted(const job *work);
+
+/* For an admitted job. Returns when it has run or been refused. */
 bool schedule(scheduler *queue, job *work);

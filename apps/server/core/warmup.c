@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/request.h"
+#include "core/pictures.h"
 #include "support/tensor.h"
 
 #define MOST_RUNS 10000
@@ -87,7 +87,7 @@ static bool read_sample(const field *message, warmup_sample *sample) {
                 (read_input(sample, entry->value, input) || reject_in("input", entry->key));
     }
     free(inputs.items);
-    return valid && check_request(sample->request);
+    return valid;
 }
 
 /* A request that the budget has no room to tune for may still run, split. */
@@ -104,9 +104,13 @@ static bool tune_for(const instance *target, const infer_request *request) {
 }
 
 static bool run_sample(const warmup_sample *sample, scheduler *queue) {
+    job *work = &sample->request->work;
+    admit_job(queue, work);
+    work->deadline = INT64_MAX;
+    TRY(decode_pictures(&queue->host->decoders, sample->request) && check_request(sample->request));
     for (size_t i = 0; i < queue->instance_count; i++) {
         for (int64_t run = 0; run < sample->runs && !queue->host->draining; run++) {
-            TRY(run_unqueued(queue, &queue->instances[i], &sample->request->work));
+            TRY(run_unqueued(queue, &queue->instances[i], work));
         }
         TRY(tune_for(&queue->instances[i], sample->request));
     }

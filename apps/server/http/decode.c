@@ -8,6 +8,7 @@
 #include "core/members.h"
 #include "core/parameters.h"
 #include "http/numbers.h"
+#include "support/picture/picture.h"
 
 bool parse_length(const char *text, size_t *length) {
     TRY(text != NULL && *text >= '0' && *text <= '9');
@@ -132,6 +133,17 @@ static bool read_wishes(const json_t *root, infer_request *request) {
     return !request->id.failed && read_outputs(list, json_is_true(binary), request);
 }
 
+static bool read_raw_file(span body, infer_request *request) {
+    request_input *input = request->inputs;
+    bool has_rank = input->source->dtype == DTYPE_BYTES && input->source->shape.rank == 2;
+    TRY(body.size <= UINT32_MAX || reject_as(PROBLEM_TOO_LARGE, "a file may have at most 4 GiB"));
+    add_element(&input->owned, body);
+    want_every_output(request, true);
+    return !input->owned.failed && set_input_type(input, datatype_name(DTYPE_BYTES)) &&
+           set_input_shape(input, &(snug_shape){has_rank ? 2 : 1, {1, 1}}) &&
+           lend_input(input, buffer_span(&input->owned), "the body's length");
+}
+
 /* The body is one row of the only input, and its length decides the one size that may vary. */
 static bool read_raw(span body, infer_request *request) {
     const signature *form = request->form;
@@ -139,6 +151,9 @@ static bool read_raw(span body, infer_request *request) {
         reject("a raw body needs a model with one input, and this has %zu", form->inputs.count));
     const port *input = form->inputs.items;
     snug_tensor *tensor = &request->inputs->tensor;
+    if (input->dtype == DTYPE_BYTES || (input->picture != NULL && is_picture(body))) {
+        return read_raw_file(body, request);
+    }
     *tensor = (snug_tensor){.dtype = input->dtype, .shape = input->shape};
     int64_t *varying = NULL;
     for (int axis = 0; axis < tensor->shape.rank; axis++) {

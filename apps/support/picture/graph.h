@@ -1,0 +1,17 @@
+/* The resizing and normalising of preprocess.h as a model, so that a GPU does it with the kernels
+ * that it has. The model takes a picture's bytes as they were decoded, and the filter's taps as
+ * inputs too, so one engine serves every size and fit. */
+#pragma once
+
+#include "support/devices.h"
+#include "support/picture/preprocess.h"
+
+bool load_picture_engine(device *place, const picture_format *format, snug_engine **engine);
+
+/* False for the rare cases that only the host gets right, such as samples of 16 bits. */
+bool suits_picture_engine(const picture_format *format, const picture *image,
+                          const picture_fit *fit);
+
+/* Fills a planned tensor whose data is on the engine's device. */
+bool run_picture_engine(snug_engine *engine, const picture_format *format, const picture *image,
+                        const picture_fit *fit, const snug_tensor *tensor);
