@@ -72,6 +72,15 @@ def test_holes_with_a_residual_and_an_activation(runtime):
     assert_close(load(runtime, model).run(inputs)["y"], reference(model, inputs)["y"])
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 4, 5), (1, 1, 2, 2, 5)], ids=["2d", "3d"])
+def test_a_fused_relu_keeps_nan_and_clears_minus_infinity(runtime, shape):
+    picture = random(*shape)
+    picture.flat[:3] = np.nan, np.inf, -np.inf
+    nodes = [node("Conv", "x w", "c"), node("Relu", "c", "y")]
+    model = make_model(nodes, {"x": picture}, ["y"], {"w": np.ones([1] * len(shape), np.float32)})
+    assert_close(load(runtime, model).run({"x": picture})["y"], np.maximum(picture, 0))
+
+
 def channels(count=8):
     return Const(random(count))
 

@@ -179,13 +179,13 @@ static snug_status pose(const sn_node *node, const layer_shapes *shapes, sn_dnn_
 static snug_status choose(const sn_kernel *kernel, const layer_shapes *shapes,
                           sn_dnn_lent_layout format, sn_dnn_primitive *primitive) {
     const sn_node *node = kernel->node;
-    sn_dnn_epilogue epilogue = {sn_node_input(node, RESIDUAL) != NULL, sn_node_activation(node)};
+    bool adds = sn_node_input(node, RESIDUAL) != NULL;
     double depth = (double)sn_dims_product(shapes->weights.dims + 1, shapes->weights.rank - 1);
     double cycles = (double)sn_tensor_count(&shapes->destination) * (1 + depth / 16);
     sn_dnn_problem problem = {0};
     snug_status status = pose(node, shapes, format, &problem);
     if (status == SNUG_OK) {
-        status = sn_dnn_choose(kernel->device, &problem, epilogue, cycles, primitive);
+        status = sn_dnn_choose(kernel->device, &problem, adds, cycles, primitive);
     }
     sn_dnn_problem_release(&problem);
     return status;
@@ -310,6 +310,29 @@ static void release_step(sn_step *step) {
     sn_cpu_release_step(step);
 }
 
+typedef struct activation_pass {
+    const sn_routines *routines;
+    sn_activation activation;
+    float *data;
+} activation_pass;
+
+static void activate_range(const void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const activation_pass *pass = context;
+    pass->routines->activate(&pass->activation, pass->data + begin, end - begin);
+}
+
+/* oneDNN's own activations differ from ONNX's at the infinities and NaN: its ReLU of -inf is NaN.
+ */
+static void activate(const sn_step *step, const sn_tensor *destination) {
+    const activation_pass pass = {sn_cpu_routines(step), sn_node_activation(step->node),
+                                  destination->data};
+    if (pass.activation.code != SN_CODE_NONE) {
+        sn_cpu_parallel(step->kernel->device, sn_tensor_count(destination), 1, activate_range,
+                        &pass);
+    }
+}
+
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const packed_weights *packed = step->kernel->state;
     const layer_step *state = step->state;
@@ -334,7 +357,9 @@ static snug_status launch(const sn_step *step, const sn_frame *frame) {
         sn_tensor residual = sn_bind(frame, &step->inputs[RESIDUAL]);
         sn_cpu_copy(frame->device, &destination, &residual);
     }
-    return sn_dnn_run(&state->product, &arguments);
+    SN_TRY(sn_dnn_run(&state->product, &arguments));
+    activate(step, &destination);
+    return SNUG_OK;
 }
 
 const sn_kernel_class sn_cpu_dnn_layer = {

@@ -70,42 +70,8 @@ void sn_dnn_problem_release(sn_dnn_problem *problem) {
     sn_dnn_layout_release(problem->destination);
 }
 
-static dnnl_status_t append_activation(dnnl_post_ops_t post_ops, sn_activation activation) {
-    float b = activation.b;
-    float c = activation.c;
-    switch (activation.code) {
-    case SN_CODE_NONE:
-        return dnnl_success;
-    case SN_CODE_RELU:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_relu, 0, 0);
-    case SN_CODE_LEAKY_RELU:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_relu, b, 0);
-    case SN_CODE_CLIP:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_clip, fminf(b, c), c);
-    case SN_CODE_SIGMOID:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_logistic, 0, 0);
-    case SN_CODE_TANH:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_tanh, 0, 0);
-    case SN_CODE_SILU:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_swish, 1, 0);
-    case SN_CODE_HARD_SWISH:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_hardswish, 1.0f / 6, 0.5f);
-    case SN_CODE_GELU:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_gelu_erf, 0, 0);
-    case SN_CODE_GELU_TANH:
-        return sn_dnn_append_eltwise(post_ops, dnnl_eltwise_gelu_tanh, 0, 0);
-    case SN_CODE_HARD_SIGMOID: {
-        dnnl_status_t status = sn_dnn_append_eltwise(post_ops, dnnl_eltwise_linear, b, c);
-        return status == dnnl_success ? sn_dnn_append_eltwise(post_ops, dnnl_eltwise_clip, 0, 1)
-                                      : status;
-    }
-    default:
-        return dnnl_unimplemented;
-    }
-}
-
 /* The caller destroys both objects, even on failure. */
-static snug_status create_attributes(sn_dnn_epilogue epilogue, dnnl_primitive_attr_t *attributes,
+static snug_status create_attributes(bool adds, dnnl_primitive_attr_t *attributes,
                                      dnnl_post_ops_t *post_ops) {
     SN_TRY(sn_dnn_status(dnnl_primitive_attr_create(attributes)));
     SN_TRY(sn_dnn_status(
@@ -113,20 +79,19 @@ static snug_status create_attributes(sn_dnn_epilogue epilogue, dnnl_primitive_at
     SN_TRY(
         sn_dnn_status(dnnl_primitive_attr_set_fpmath_mode(*attributes, dnnl_fpmath_mode_strict)));
     SN_TRY(sn_dnn_status(dnnl_post_ops_create(post_ops)));
-    if (epilogue.sums) {
+    if (adds) {
         SN_TRY(sn_dnn_status(sn_dnn_append_sum(*post_ops)));
     }
-    SN_TRY(sn_dnn_status(append_activation(*post_ops, epilogue.activation)));
     return sn_dnn_status(dnnl_primitive_attr_set_post_ops(*attributes, *post_ops));
 }
 
-snug_status sn_dnn_choose(const sn_device *device, const sn_dnn_problem *problem,
-                          sn_dnn_epilogue epilogue, double cycles, sn_dnn_primitive *primitive) {
+snug_status sn_dnn_choose(const sn_device *device, const sn_dnn_problem *problem, bool adds,
+                          double cycles, sn_dnn_primitive *primitive) {
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_post_ops_t post_ops = NULL;
     primitive->engine = sn_cpu(device)->engine;
     primitive->threads = sn_cpu_workers(device, 2, cycles / 2) > 1 ? device->threads : 1;
-    snug_status status = create_attributes(epilogue, &attributes, &post_ops);
+    snug_status status = create_attributes(adds, &attributes, &post_ops);
     if (status == SNUG_OK) {
         int previous = exchange_threads(primitive->threads);
         status = sn_dnn_status(
@@ -145,7 +110,7 @@ snug_status sn_dnn_choose_reorder(const sn_device *device, sn_dnn_lent_layout fr
     dnnl_engine_t engine = sn_cpu(device)->engine;
     primitive->engine = engine;
     primitive->threads = device->threads;
-    snug_status status = create_attributes((sn_dnn_epilogue){0}, &attributes, &post_ops);
+    snug_status status = create_attributes(false, &attributes, &post_ops);
     if (status == SNUG_OK) {
         int previous = exchange_threads(primitive->threads);
         status = sn_dnn_status(dnnl_reorder_primitive_desc_create(&primitive->description, from,
@@ -246,7 +211,7 @@ snug_status sn_dnn_plan_step(sn_step *step, const sn_dnn_problem *problem, doubl
     if (primitive == NULL) {
         return sn_fail_host_memory();
     }
-    SN_TRY(sn_dnn_choose(step->kernel->device, problem, (sn_dnn_epilogue){0}, cycles, primitive));
+    SN_TRY(sn_dnn_choose(step->kernel->device, problem, false, cycles, primitive));
     SN_TRY(sn_dnn_compile(primitive));
     step->workspace_size = sn_dnn_scratchpad_size(primitive);
     return SNUG_OK;

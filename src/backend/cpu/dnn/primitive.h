@@ -5,7 +5,6 @@
 #include "backend/cpu/dnn/versions.h"
 #include "backend/kernel.h"
 #include "ops/conv/window.h"
-#include "ops/elementwise/scalar.h"
 
 /* Zero is an empty one. It is described first, which is cheap, and then compiled. */
 typedef struct sn_dnn_primitive {
@@ -14,12 +13,6 @@ typedef struct sn_dnn_primitive {
     dnnl_primitive_t compiled;
     int threads;
 } sn_dnn_primitive;
-
-/* destination = activation(result + destination, if `sums`) */
-typedef struct sn_dnn_epilogue {
-    bool sums;
-    sn_activation activation;
-} sn_dnn_epilogue;
 
 /* NULL for what the operation lacks. */
 typedef struct sn_dnn_arguments {
@@ -44,10 +37,10 @@ SNUG_MUST_CHECK snug_status sn_dnn_set_images(sn_dnn_problem *problem, const sn_
 void sn_dnn_set_window(sn_dnn_problem *problem, const sn_window *window);
 void sn_dnn_problem_release(sn_dnn_problem *problem);
 
-/* `cycles` is roughly the work in all; little work gets one thread. */
+/* If it `adds`, the result is added to what the destination holds. `cycles` is roughly the work in
+ * all; little work gets one thread. */
 SNUG_MUST_CHECK snug_status sn_dnn_choose(const sn_device *device, const sn_dnn_problem *problem,
-                                          sn_dnn_epilogue epilogue, double cycles,
-                                          sn_dnn_primitive *primitive);
+                                          bool adds, double cycles, sn_dnn_primitive *primitive);
 SNUG_MUST_CHECK snug_status sn_dnn_choose_reorder(const sn_device *device, sn_dnn_lent_layout from,
                                                   sn_dnn_lent_layout to,
                                                   sn_dnn_primitive *primitive);
@@ -63,7 +56,7 @@ size_t sn_dnn_scratchpad_size(const sn_dnn_primitive *primitive);
 SNUG_MUST_CHECK snug_status sn_dnn_run(const sn_dnn_primitive *primitive,
                                        const sn_dnn_arguments *arguments);
 
-/* For steps whose state is a single primitive without an epilogue, over inputs 0 and perhaps 1. */
+/* For steps whose state is a single primitive, over inputs 0 and perhaps 1. */
 SNUG_MUST_CHECK snug_status sn_dnn_plan_step(sn_step *step, const sn_dnn_problem *problem,
                                              double cycles);
 snug_status sn_dnn_launch_step(const sn_step *step, const sn_frame *frame);

@@ -29,11 +29,6 @@ dnnl_status_t sn_dnn_append_sum(dnnl_post_ops_t post_ops) {
     return dnnl_post_ops_append_sum(post_ops, 1, 0, dnnl_data_type_undef);
 }
 
-dnnl_status_t sn_dnn_append_eltwise(dnnl_post_ops_t post_ops, dnnl_alg_kind_t kind, float alpha,
-                                    float beta) {
-    return dnnl_post_ops_append_eltwise(post_ops, kind, alpha, beta);
-}
-
 dnnl_status_t sn_dnn_describe(const sn_dnn_problem *p, const_dnnl_primitive_attr_t attributes,
                               dnnl_engine_t engine, dnnl_primitive_desc_t *description) {
     switch (p->operation) {
@@ -88,11 +83,6 @@ void sn_dnn_layout_release(sn_dnn_layout layout) {
 
 dnnl_status_t sn_dnn_append_sum(dnnl_post_ops_t post_ops) {
     return dnnl_post_ops_append_sum(post_ops, 1);
-}
-
-dnnl_status_t sn_dnn_append_eltwise(dnnl_post_ops_t post_ops, dnnl_alg_kind_t kind, float alpha,
-                                    float beta) {
-    return dnnl_post_ops_append_eltwise(post_ops, 1, kind, alpha, beta);
 }
 
 typedef union operation {

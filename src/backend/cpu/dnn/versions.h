@@ -21,8 +21,6 @@ dnnl_status_t sn_dnn_layout_clone(sn_dnn_lent_layout original, sn_dnn_layout *la
 void sn_dnn_layout_release(sn_dnn_layout layout);
 
 dnnl_status_t sn_dnn_append_sum(dnnl_post_ops_t post_ops);
-dnnl_status_t sn_dnn_append_eltwise(dnnl_post_ops_t post_ops, dnnl_alg_kind_t kind, float alpha,
-                                    float beta);
 
 typedef enum sn_dnn_operation {
     SN_DNN_CONVOLUTION,
