@@ -8,6 +8,7 @@ reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 passed=0
 failed=0
+skipped=0
 jobs=$(nproc)
 # Tests run side by side, so a thread that spins while it waits takes a core from another test.
 export OMP_WAIT_POLICY=passive
@@ -34,14 +35,15 @@ suite() {
     announce "$1"
     rm -f "$reports/junit.xml"
     "${@:2}"
-    local status=$? good=0 bad=0
-    read -r good bad < <(python scripts/count_junit.py "$reports/junit.xml")
+    local status=$? good=0 bad=0 unrun=0
+    read -r good bad unrun < <(python scripts/count_junit.py "$reports/junit.xml")
     if [ "$status" != 0 ]; then
         [ "${bad:-0}" != 0 ] || bad=1
         echo "FAILED: $1"
     fi
     passed=$((passed + ${good:-0}))
     failed=$((failed + ${bad:-0}))
+    skipped=$((skipped + ${unrun:-0}))
 }
 
 sources() {
@@ -66,17 +68,20 @@ build_quietly() {
 }
 
 # Address randomisation wider than the sanitizers expect makes them fail at start-up.
+plain=()
+if setarch -R true 2>/dev/null; then
+    plain=(setarch -R)
+fi
+
 run_ctest() {
-    local plain=()
-    if setarch -R true 2>/dev/null; then
-        plain=(setarch -R)
-    fi
     "${plain[@]}" ctest --test-dir "$@" --parallel "$jobs" --output-on-failure --timeout 300 \
         --no-tests=error --output-junit "$reports/junit.xml"
 }
 
+pytest_options=(-q -rfE --numprocesses "$jobs" --timeout 600 --junitxml "$reports/junit.xml")
+
 run_pytest() {
-    python -m pytest -q -rfE --numprocesses "$jobs" --timeout 600 --junitxml "$reports/junit.xml" "$@"
+    python -m pytest "${pytest_options[@]}" "$@"
 }
 
 # Python itself leaks and has no sanitizer, so the C tests and the program look for leaks.
@@ -85,6 +90,12 @@ run_pytest_sanitized() {
         ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
         LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)" \
         run_pytest "$@"
+}
+
+# A report ends the program, so the test that was using it fails.
+run_pytest_on_tsan_program() {
+    SNUG_PROGRAM=$PWD/build-tsan/snug SNUG_DEVICES=cpu,test TSAN_OPTIONS=halt_on_error=1 \
+        "${plain[@]}" python -m pytest "${pytest_options[@]}" "$@"
 }
 
 check clang-format format_c
@@ -110,11 +121,14 @@ suite "Python tests under ASan and UBSan" run_pytest_sanitized \
     --ignore=tests/python/{project/test_manual.py,project/test_fleet.py,integrations/test_tvm.py}
 
 check "build with TSan" \
-    build_quietly build-tsan -DSNUG_SANITIZE=thread -DSNUG_CUDA=OFF -DSNUG_CPU=OFF -DSNUG_CLI=OFF
+    build_quietly build-tsan -DSNUG_SANITIZE=thread -DSNUG_CUDA=OFF -DSNUG_CPU=ON \
+    -DSNUG_CLI=ON -DSNUG_TRITON=OFF -DSNUG_ONNXRUNTIME=OFF
 suite "thread tests under TSan" run_ctest build-tsan --tests-regex 'threads|background'
+suite "server and CPU kernels under TSan" run_pytest_on_tsan_program \
+    tests/python/{server/test_serve_threads.py,backend/test_cpu_threads.py}
 
 check fuzzers scripts/fuzz.sh 10
 
 announce done
-echo "$passed passed, $failed failed"
+echo "$passed passed, $failed failed, $skipped skipped"
 [ "$failed" = 0 ]

@@ -10,6 +10,17 @@
 #include <string.h>
 #include <unistd.h>
 
+/* ThreadSanitizer cannot see inside libgomp, so it is told where a team starts and ends. The two
+ * are marked at different addresses, which leaves the team's threads unordered among themselves. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define HAPPENS_BEFORE(address) __tsan_release((void *)(address))
+#define HAPPENS_AFTER(address) __tsan_acquire((void *)(address))
+#else
+#define HAPPENS_BEFORE(address) ((void)0)
+#define HAPPENS_AFTER(address) ((void)0)
+#endif
+
 #define CYCLES_PER_WORKER 6000.0
 #define HELPED_NEIGHBOURS 3
 #define CGROUP_ROOT "/sys/fs/cgroup"
@@ -53,6 +64,39 @@ bool sn_cpu_take(sn_cpu_queue *queue, int64_t *piece) {
     return false;
 }
 
+typedef struct sharing {
+    sn_cpu_taker taker;
+    const void *context;
+    range *ranges;
+    int workers;
+    int64_t pieces;
+} sharing;
+
+/* OpenMP may give fewer threads than asked for, which then stand in for the others. */
+static __attribute__((noinline)) void take_part(sharing *work) {
+    HAPPENS_AFTER(&work->taker);
+    for (int worker = omp_get_thread_num(); worker < work->workers;
+         worker += omp_get_num_threads()) {
+        sn_cpu_queue queue = {
+            .ranges = work->ranges,
+            .workers = work->workers,
+            .worker = worker,
+            .next = sn_share_start(work->pieces, work->workers, worker),
+            .end = sn_share_start(work->pieces, work->workers, worker + 1),
+        };
+        work->taker(work->context, &queue, worker);
+    }
+    HAPPENS_BEFORE(&work->context);
+}
+
+/* The team is always whole, because libgomp ends the threads that a smaller one leaves out. */
+static __attribute__((no_sanitize("thread"))) void run_team(int threads, sharing *work) {
+    HAPPENS_BEFORE(&work->taker);
+#pragma omp parallel num_threads(threads)
+    take_part(work);
+    HAPPENS_AFTER(&work->context);
+}
+
 void sn_cpu_share_out(const sn_device *device, int workers, int64_t pieces, sn_cpu_taker taker,
                       const void *context) {
     if (workers == 1) {
@@ -67,20 +111,8 @@ void sn_cpu_share_out(const sn_device *device, int workers, int64_t pieces, sn_c
         atomic_init(&ranges[worker].end, end);
         atomic_init(&ranges[worker].left, end - sn_share_start(pieces, workers, worker));
     }
-    range *shared = balances ? ranges : NULL;
-    /* The team is always whole, because libgomp ends the threads that a smaller one leaves out.
-     * OpenMP may still give fewer threads, which then stand in for the others. */
-#pragma omp parallel num_threads(device->threads)
-    for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
-        sn_cpu_queue queue = {
-            .ranges = shared,
-            .workers = workers,
-            .worker = worker,
-            .next = sn_share_start(pieces, workers, worker),
-            .end = sn_share_start(pieces, workers, worker + 1),
-        };
-        taker(context, &queue, worker);
-    }
+    run_team(device->threads,
+             &(sharing){taker, context, balances ? ranges : NULL, workers, pieces});
 }
 
 typedef struct loop {
