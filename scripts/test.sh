@@ -102,6 +102,7 @@ check clang-format format_c
 check "ruff format" ruff format --check --quiet
 check ruff ruff check --quiet
 check mypy mypy
+check structure python scripts/check_structure.py
 
 # Without a GPU the kernels are only compiled, and one architecture takes a third of the time.
 architectures=-USNUG_CUDA_ARCHITECTURES
