@@ -62,7 +62,7 @@ static void print_measurement(const model *loaded, const options *given,
     putchar('\n');
     print_table(&rows);
     if (given->kernels) {
-        print_kernels(result);
+        print_slowest_kernels(result);
     }
 }
 

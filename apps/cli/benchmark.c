@@ -111,15 +111,63 @@ double kernel_microseconds(const measurement *result) {
     return total;
 }
 
+static int slower_first(const void *left, const void *right) {
+    const snug_kernel_time *a = left;
+    const snug_kernel_time *b = right;
+    int order = (a->microseconds < b->microseconds) - (a->microseconds > b->microseconds);
+    return order != 0 ? order : strcmp(a->node, b->node);
+}
+
+static const char *share_text(double microseconds, double total) {
+    return format("%.1f%%", total > 0 ? 100 * microseconds / total : 0);
+}
+
+/* A row of the totals is a kernel time whose node is its operator. */
+static void print_operator_totals(const measurement *result) {
+    snug_kernel_time *totals = keep(allocate(result->kernel_count, sizeof *totals));
+    size_t count = 0;
+    for (size_t i = 0; i < result->kernel_count; i++) {
+        const snug_kernel_time *time = &result->kernels[i];
+        size_t row = 0;
+        while (row < count && strcmp(totals[row].op, time->op) != 0) {
+            row++;
+        }
+        if (row == count) {
+            totals[count++] = (snug_kernel_time){.node = time->op, .op = time->op};
+        }
+        totals[row].microseconds += time->microseconds;
+    }
+    qsort(totals, count, sizeof *totals, slower_first);
+    double total = kernel_microseconds(result);
+    table rows = {.alignments = "rrl"};
+    add_row(&rows, "us", "share", "operator");
+    for (size_t row = 0; row < count; row++) {
+        add_row(&rows, format("%.1f", totals[row].microseconds),
+                share_text(totals[row].microseconds, total), totals[row].op);
+    }
+    putchar('\n');
+    print_table(&rows);
+}
+
+void print_slowest_kernels(const measurement *result) {
+    measurement sorted = *result;
+    sorted.kernels = keep(allocate(result->kernel_count, sizeof *sorted.kernels));
+    for (size_t i = 0; i < result->kernel_count; i++) {
+        sorted.kernels[i] = result->kernels[i];
+    }
+    qsort(sorted.kernels, sorted.kernel_count, sizeof *sorted.kernels, slower_first);
+    print_kernels(&sorted);
+    print_operator_totals(result);
+}
+
 void print_kernels(const measurement *result) {
     double total = kernel_microseconds(result);
     table rows = {.alignments = "rrlll"};
     add_row(&rows, "us", "share", "operator", "kernel", "node");
     for (size_t i = 0; i < result->kernel_count; i++) {
         const snug_kernel_time *time = &result->kernels[i];
-        add_row(&rows, format("%.1f", time->microseconds),
-                format("%.1f%%", total > 0 ? 100 * time->microseconds / total : 0), time->op,
-                time->kernel, time->node);
+        add_row(&rows, format("%.1f", time->microseconds), share_text(time->microseconds, total),
+                time->op, time->kernel, time->node);
     }
     add_row(&rows, format("%.1f", total), "", "in all", "", "");
     putchar('\n');

@@ -29,6 +29,9 @@ bool measure_request(const model *loaded, const options *given, const snug_tenso
 /* Fills in `kernels`, for the request as it is bound. */
 bool time_kernels(const model *loaded, measurement *result);
 double kernel_microseconds(const measurement *result);
+
+/* The first keeps the order in which they run. The second sorts, and adds totals by operator. */
 void print_kernels(const measurement *result);
+void print_slowest_kernels(const measurement *result);
 
 #endif

@@ -245,6 +245,22 @@ def test_names_stay_text(snug):
     assert "esc\\x1b[31m\\x0a" in text and "\x1b" not in text
 
 
+def test_bench_sorts_kernels_and_totals_them(snug):
+    text = snug("bench", network(snug), "--shape", "4x3x16x16", "--runs", 1, "--kernels")
+    kernels, totals = [
+        [line.split() for line in block.splitlines()[1:] if "%" in line]
+        for block in text.split("\n\n")
+        if block.split()[:2] == ["us", "share"]
+    ]
+    for rows in (kernels, totals):
+        times = [float(row[0]) for row in rows]
+        assert times == sorted(times, reverse=True)
+    assert sorted(row[2] for row in totals) == sorted({row[2] for row in kernels})
+    for time, _, operator in totals:
+        parts = [float(row[0]) for row in kernels if row[2] == operator]
+        assert float(time) == pytest.approx(sum(parts), abs=0.1 * len(parts))
+
+
 @pytest.mark.parametrize("flags", [[], ["--host-tensors"]])
 def test_bench_figures_agree(snug, device, flags):
     flags = [*flags, "--shape", "1x3x8x8", "--shape", "4x3x16x16", "--runs", 7, "--kernels"]
