@@ -26,6 +26,14 @@
     X(top_k)                                                                                       \
     X(nms)                                                                                         \
     X(roi_align)                                                                                   \
+    X(grid_sample)                                                                                 \
+    X(affine_grid)                                                                                 \
+    X(deform_conv)                                                                                 \
+    X(arg_max)                                                                                     \
+    X(cum_sum)                                                                                     \
+    X(trilu)                                                                                       \
+    X(recurrence)                                                                                  \
+    X(fft)                                                                                         \
     X(dnn_layer)                                                                                   \
     X(dnn_matmul)                                                                                  \
     X(dnn_pool)

@@ -95,19 +95,9 @@ static snug_status plan(sn_step *step) {
 
 static void multiply(const sn_routines *routines, float *const *outputs, float *const *sources,
                      int64_t rows, int64_t depth, const sn_panels *panels, const float *packed) {
-    for (int64_t panel = 0; panel < panels->count; panel++) {
-        sn_gemm_block block = {
-            .sources = (const float *const *)sources,
-            .taps = 1,
-            .depth = depth,
-            .weights = packed + panel * panels->width * depth,
-            .outputs = outputs,
-            .column = panel * panels->width,
-            .rows = rows,
-            .columns = sn_panel_columns(panels, panel),
-        };
-        routines->multiply(&block);
-    }
+    const sn_row_product product = {
+        .sources = (const float *const *)sources, .outputs = outputs, .rows = rows, .depth = depth};
+    sn_multiply_panels(routines, panels, packed, product);
 }
 
 typedef struct head {

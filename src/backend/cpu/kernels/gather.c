@@ -1,73 +1,76 @@
-/* Gather, as copies of whole slices. */
-#include "backend/cpu/kernels.h"
-#include "ops/element.h"
-#include "ops/rules.h"
-#include "ops/walk.h"
+/* Gather, GatherElements and GatherND. Where one index serves a whole run, that is one copy. */
+#include <string.h>
 
-static bool accepts_gather(const sn_device *device, const sn_node *node) {
+#include "backend/cpu/kernels/reference.h"
+#include "backend/cpu/kernels/runs.h"
+
+static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
-    return sn_cpu_moves_plainly(node, "Gather", 1);
+    return sn_cpu_moves_plainly(node, "Gather", 1) ||
+           sn_cpu_moves_plainly(node, "GatherElements", 1) ||
+           sn_cpu_moves_plainly(node, "GatherND", 1);
 }
 
-/* Copying a large input to pick a little of it would cost more than the reference kernels. */
-static snug_status plan_gather(sn_step *step) {
-    for (int index = 0; index < 3; index++) {
-        const sn_operand *operand = index < 2 ? &step->inputs[index] : &step->outputs[0];
-        if (!sn_tensor_has_layout(&operand->tensor, SN_LAYOUT_ROW_MAJOR)) {
-            return sn_cpu_decline("scattered slices");
+/* Inlined for each `size`, which makes the copy of one element a single move. */
+static inline __attribute__((always_inline)) void
+gather_sized(const sn_gather_args *args, const sn_cpu_cursor *start, int64_t count, int64_t size) {
+    static const int64_t zero = 0;
+    const sn_indexed *data = &args->data;
+    char *output =
+        (char *)args->output.data + sn_cpu_cursor_offset(start, args->output.strides) * size;
+    int64_t first = sn_cpu_cursor_offset(start, data->tensor.strides);
+    int64_t tuple = sn_cpu_cursor_offset(start, data->indices.strides);
+    int64_t output_step = sn_last_stride(&args->output);
+    int64_t data_step = sn_last_stride(&data->tensor);
+    int64_t index_step = sn_last_stride(&data->indices);
+    for (int64_t at = 0; at < count; at++) {
+        int64_t offset = first + at * data_step;
+        bool is_found = sn_look_up(&data->lookup, &data->indices, tuple + at * index_step, &offset);
+        const char *from = is_found ? (char *)data->tensor.data + offset * size : (char *)&zero;
+        if (index_step == 0) {
+            const sn_copy_chunk run = {
+                .to = output,
+                .from = from,
+                .rows = 1,
+                .columns = count,
+                .to_column = output_step,
+                .from_column = is_found ? data_step : 0,
+            };
+            sn_cpu_copy_chunk(run, size);
+            return;
         }
+        memcpy(output + at * output_step * size, from, (size_t)size);
     }
-    return SNUG_OK;
 }
 
-typedef struct gather_job {
-    char *output;
-    const char *data;
-    sn_tensor indices;
-    int64_t index_count;
-    int64_t size;  /* of the indexed axis */
-    int64_t bytes; /* of a slice */
-    int32_t *fault;
-} gather_job;
-
-static void gather_slices(const void *context, int64_t begin, int64_t end, int worker) {
+static void gather_run(const void *context, const sn_cpu_cursor *start, int64_t count, int worker) {
     (void)worker;
-    const gather_job *job = context;
-    for (int64_t slice = begin; slice < end; slice++) {
-        int64_t position = sn_load_int(&job->indices, slice % job->index_count);
-        position += position < 0 ? job->size : 0;
-        char *to = job->output + slice * job->bytes;
-        if (position < 0 || position >= job->size) {
-            *job->fault = SN_FAULT_INDEX;
-            memset(to, 0, (size_t)job->bytes);
-        } else {
-            int64_t from = slice / job->index_count * job->size + position;
-            memcpy(to, job->data + from * job->bytes, (size_t)job->bytes);
-        }
+    const sn_gather_args *args = context;
+    switch (sn_element_size(args->output.dtype)) {
+    case 8:
+        gather_sized(args, start, count, 8);
+        break;
+    case 4:
+        gather_sized(args, start, count, 4);
+        break;
+    case 2:
+        gather_sized(args, start, count, 2);
+        break;
+    default:
+        gather_sized(args, start, count, 1);
     }
 }
 
-static snug_status launch_gather(const sn_step *step, const sn_frame *frame) {
-    const sn_tensor *data = &step->inputs[0].tensor;
-    int axis = sn_node_axis(step->node, 0, data->rank);
-    gather_job job = {
-        .output = sn_address(frame, &step->outputs[0]),
-        .data = sn_input_address(frame, step, 0),
-        .indices = sn_bind(frame, &step->inputs[1]),
-        .index_count = sn_tensor_count(&step->inputs[1].tensor),
-        .size = data->dims[axis],
-        .bytes = sn_dims_product(data->dims + axis + 1, data->rank - axis - 1) *
-                 (int64_t)snug_dtype_size(data->dtype),
-        .fault = frame->fault,
-    };
-    sn_cpu_parallel(frame->device, sn_dims_product(data->dims, axis) * job.index_count,
-                    20 + (double)job.bytes / 8, gather_slices, &job);
+static snug_status launch(const sn_step *step, const sn_frame *frame) {
+    sn_gather_args args;
+    SN_TRY(SN_REFERENCE_ARGUMENTS(step, frame, gather, &args));
+    double cost = sn_last_stride(&args.data.indices) == 0 ? 0.5 : 8;
+    sn_cpu_each_run(frame->device, &args.output, INT64_MAX, cost, gather_run, &args);
     return SNUG_OK;
 }
 
 const sn_kernel_class sn_cpu_gather = {
     .name = "gather",
-    .accepts = accepts_gather,
-    .plan = plan_gather,
-    .launch = launch_gather,
+    .accepts = accepts,
+    .launch = launch,
 };

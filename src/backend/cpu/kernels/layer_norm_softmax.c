@@ -1,4 +1,4 @@
-/* Softmax, LogSoftmax, LayerNormalization and RMSNormalization: each rewrites rows on their own.
+/* Softmax, LogSoftmax, and Layer-, RMS- and LpNormalization: each rewrites rows on their own.
  *
  * Rows that are not contiguous go through the workspace, several at a time. */
 #include <math.h>
@@ -13,6 +13,7 @@ typedef enum row_kind {
     LOG_SOFTMAX,
     LAYER,
     ROOT_MEAN_SQUARE,
+    UNIT_LENGTH,
     KIND_COUNT,
 } row_kind;
 
@@ -27,6 +28,7 @@ enum {
 typedef struct row_step {
     row_kind kind;
     float epsilon;
+    bool is_euclidean; /* for UNIT_LENGTH; otherwise the length is the sum of magnitudes */
     int64_t length;
     sn_tensor starts[TENSOR_COUNT]; /* of the rows */
     int64_t steps[TENSOR_COUNT];    /* within a row */
@@ -35,7 +37,7 @@ typedef struct row_step {
 
 static row_kind kind_of(const sn_node *node) {
     static const char *const names[KIND_COUNT] = {"Softmax", "LogSoftmax", "LayerNormalization",
-                                                  "RMSNormalization"};
+                                                  "RMSNormalization", "LpNormalization"};
     row_kind kind = 0;
     while (kind < KIND_COUNT && !sn_node_is(node, names[kind])) {
         kind++;
@@ -45,7 +47,9 @@ static row_kind kind_of(const sn_node *node) {
 
 static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
-    return kind_of(node) != KIND_COUNT && sn_cpu_all_float32(node) && sn_cpu_one_result(node);
+    int64_t power = sn_node_int(node, "p", 2);
+    return kind_of(node) != KIND_COUNT && sn_cpu_all_float32(node) && sn_cpu_one_result(node) &&
+           (power == 1 || power == 2);
 }
 
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
@@ -86,6 +90,7 @@ static snug_status plan(sn_step *step) {
     }
     state->kind = kind_of(step->node);
     state->epsilon = norm.epsilon;
+    state->is_euclidean = sn_node_int(step->node, "p", 2) == 2;
     state->length = norm.length;
     bool staged = state->steps[INPUT] != 1 || state->steps[OUTPUT] != 1;
     int64_t count = norm.outer * norm.inner;
@@ -100,6 +105,13 @@ static void rewrite_row(const sn_routines *routines, const row_step *state,
         routines->softmax(row[OUTPUT], row[INPUT], state->length, 1, NULL);
     } else if (state->kind == LOG_SOFTMAX) {
         routines->log_softmax(row[OUTPUT], row[INPUT], state->length);
+    } else if (state->kind == UNIT_LENGTH) {
+        float length =
+            state->is_euclidean
+                ? sqrtf(routines->reduce_row(SN_REDUCE_SUM_SQUARE, row[INPUT], state->length))
+                : routines->reduce_row(SN_REDUCE_L1, row[INPUT], state->length);
+        routines->normalize(row[OUTPUT], row[INPUT], state->length, 0, length == 0 ? 0 : 1 / length,
+                            0, NULL, NULL);
     } else {
         sn_moments moments = routines->moments(row[INPUT], state->length, state->kind == LAYER);
         routines->normalize(row[OUTPUT], row[INPUT], state->length, moments.mean,

@@ -27,6 +27,20 @@ static inline int64_t sn_panel_width(const sn_panels *panels, int64_t panel) {
     return SN_MIN(panels->width, panels->padded_columns - panel * panels->width);
 }
 
+/* outputs[row][column + j] = addends[row][column + j] + sources[row] times column j of the packed
+ * matrix. `addends` may be NULL. */
+typedef struct sn_row_product {
+    const float *const *sources;
+    const float *const *addends;
+    float *const *outputs;
+    int64_t rows;
+    int64_t depth;
+    int64_t column;
+} sn_row_product;
+
+void sn_multiply_panels(const sn_routines *routines, const sn_panels *panels, const float *packed,
+                        sn_row_product product);
+
 /* Packs a [depth][columns] matrix with these strides into depth x padded_columns floats. */
 void sn_pack_panels(const sn_panels *panels, float *packed, const float *matrix, int64_t depth,
                     int64_t depth_stride, int64_t column_stride);

@@ -1,6 +1,7 @@
 /* Resize along one or two axes, as two filters: along x into a ring of lines, then along y.
  *
- * x is the resized axis that lies further in. What lies inside it in the output is a pixel. */
+ * x is the resized axis that lies further in. What lies inside it in the output is a pixel. Three
+ * or four axes take a second pass, with the first one's result in the workspace. */
 #include <string.h>
 
 #include "backend/cpu/kernels.h"
@@ -20,11 +21,18 @@ typedef struct filter {
     float *weights; /* `widest` for each position */
 } filter;
 
-typedef struct resize_step {
+typedef struct resize_pass {
+    const sn_routines *routines;
     filter y, x;
     sn_tensor planes[2]; /* the remaining axes of the output and the input */
     int64_t channels, channel_step;
     sn_share ring;
+} resize_pass;
+
+typedef struct resize_step {
+    int pass_count;
+    resize_pass passes[2];
+    sn_share halfway;
 } resize_step;
 
 static bool accepts(const sn_device *device, const sn_node *node) {
@@ -54,15 +62,15 @@ static tap_range weigh(const sn_resizing *resizing, int axis, int64_t index, flo
     return result;
 }
 
-/* An axis of -1 stands for one of size 1. */
-static snug_status make_filter(const sn_step *step, const sn_resizing *resizing, int axis,
+/* `ends` are the output and the input. An axis of -1 stands for one of size 1. */
+static snug_status make_filter(const sn_tensor ends[2], const sn_resizing *resizing, int axis,
                                filter *made) {
     bool blends = axis >= 0 && resizing->mode != SN_RESIZE_NEAREST;
     *made = (filter){.size = 1, .widest = 1};
     if (axis >= 0) {
         made->size = resizing->axes[axis].output;
-        made->input_step = step->inputs[0].tensor.strides[axis];
-        made->output_step = step->outputs[0].tensor.strides[axis];
+        made->input_step = ends[1].strides[axis];
+        made->output_step = ends[0].strides[axis];
     }
     for (int64_t index = 0; index < made->size && blends; index++) {
         tap_range taps = weigh(resizing, axis, index, NULL);
@@ -86,29 +94,24 @@ static snug_status make_filter(const sn_step *step, const sn_resizing *resizing,
     return SNUG_OK;
 }
 
-static snug_status split_axes(const sn_step *step, const sn_resizing *resizing, int resized[2],
-                              resize_step *state) {
-    const sn_tensor *output = &step->outputs[0].tensor;
-    int order[SN_MAX_RANK];
-    sn_tensor_axis_order(output, order);
-    int found = 0;
+/* `order` lists the axes from the outermost to the innermost. */
+static snug_status split_axes(const sn_tensor ends[2], const int *order, const int resized[2],
+                              resize_pass *state) {
     unsigned inside = 0;
     unsigned outside = 0;
-    for (int index = output->rank - 1; index >= 0; index--) {
+    bool is_inside = true;
+    for (int index = ends[0].rank - 1; index >= 0; index--) {
         int axis = order[index];
-        if (!resizing->axes[axis].resized) {
-            *(found == 0 ? &inside : &outside) |= 1u << axis;
-        } else if (found == 2) {
-            return sn_cpu_decline("more than two resized axes");
+        if (axis == resized[0] || axis == resized[1]) {
+            is_inside = false;
         } else {
-            resized[found++] = axis;
+            *(is_inside ? &inside : &outside) |= 1u << axis;
         }
     }
     sn_tensor pixel[2];
     for (int index = 0; index < 2; index++) {
-        const sn_tensor *whole = index == 0 ? output : &step->inputs[0].tensor;
-        pixel[index] = sn_tensor_pick_axes(whole, inside);
-        state->planes[index] = sn_tensor_pick_axes(whole, outside);
+        pixel[index] = sn_tensor_pick_axes(&ends[index], inside);
+        state->planes[index] = sn_tensor_pick_axes(&ends[index], outside);
     }
     sn_tensors_collapse(pixel, 2);
     sn_tensors_collapse(state->planes, 2);
@@ -117,12 +120,47 @@ static snug_status split_axes(const sn_step *step, const sn_resizing *resizing, 
     return pixel[1].rank == 1 ? SNUG_OK : sn_cpu_decline("scattered pixels");
 }
 
-static int64_t line_count(const resize_step *state) {
+static int64_t line_count(const resize_pass *state) {
     return sn_tensor_count(&state->planes[0]) * state->y.size;
 }
 
-static double line_cost(const resize_step *state) {
+static double line_cost(const resize_pass *state) {
     return (double)state->x.size * (4 + (double)state->channels / 2);
+}
+
+static snug_status plan_pass(sn_step *step, const sn_resizing *resizing, const sn_tensor ends[2],
+                             const int *order, const int resized[2]) {
+    resize_step *state = step->state;
+    resize_pass *pass = &state->passes[state->pass_count++];
+    pass->routines = sn_cpu_routines(step);
+    SN_TRY(split_axes(ends, order, resized, pass));
+    SN_TRY(make_filter(ends, resizing, resized[0], &pass->x));
+    SN_TRY(make_filter(ends, resizing, resized[1], &pass->y));
+    int workers = sn_cpu_workers(step->kernel->device, line_count(pass), line_cost(pass));
+    return sn_cpu_add_workspace(step, workers, pass->y.widest > 1 ? 2 * pass->y.widest : 0,
+                                (size_t)(pass->x.size * pass->channels) * sizeof(float),
+                                &pass->ring);
+}
+
+static snug_status plan_two_passes(sn_step *step, const sn_resizing *resizing, const int *order,
+                                   const int resized[4]) {
+    resize_step *state = step->state;
+    sn_tensor ends[3] = {step->outputs[0].tensor, step->outputs[0].tensor, step->inputs[0].tensor};
+    sn_tensor *halfway = &ends[1];
+    size_t count = 1;
+    for (int index = halfway->rank - 1; index >= 0; index--) {
+        int axis = order[index];
+        if (axis == resized[2] || axis == resized[3]) {
+            halfway->dims[axis] = resizing->axes[axis].input;
+        }
+        halfway->strides[axis] = (int64_t)count;
+        if (!sn_mul_size(count, (size_t)halfway->dims[axis], &count) || count > SN_MAX_BYTES) {
+            return sn_cpu_decline("so large a first pass");
+        }
+    }
+    SN_TRY(sn_cpu_add_workspace(step, 1, (int64_t)count, sizeof(float), &state->halfway));
+    SN_TRY(plan_pass(step, resizing, ends + 1, order, resized));
+    return plan_pass(step, resizing, ends, order, resized + 2);
 }
 
 static snug_status plan(sn_step *step) {
@@ -138,38 +176,52 @@ static snug_status plan(sn_step *step) {
     if (resizing.crops) {
         return sn_cpu_decline("a crop");
     }
-    int resized[2] = {-1, -1};
-    SN_TRY(split_axes(step, &resizing, resized, state));
-    SN_TRY(make_filter(step, &resizing, resized[0], &state->x));
-    SN_TRY(make_filter(step, &resizing, resized[1], &state->y));
-    int workers = sn_cpu_workers(step->kernel->device, line_count(state), line_cost(state));
-    return sn_cpu_add_workspace(step, workers, state->y.widest > 1 ? 2 * state->y.widest : 0,
-                                (size_t)(state->x.size * state->channels) * sizeof(float),
-                                &state->ring);
+    const sn_tensor ends[2] = {step->outputs[0].tensor, step->inputs[0].tensor};
+    int order[SN_MAX_RANK];
+    sn_tensor_axis_order(&ends[0], order);
+    int resized[4] = {-1, -1, -1, -1}; /* from the innermost on */
+    size_t found = 0;
+    for (int index = ends[0].rank - 1; index >= 0; index--) {
+        if (!resizing.axes[order[index]].resized) {
+            continue;
+        }
+        if (found == SN_COUNT_OF(resized)) {
+            return sn_cpu_decline("more than four resized axes");
+        }
+        resized[found++] = order[index];
+    }
+    return found <= 2 ? plan_pass(step, &resizing, ends, order, resized)
+                      : plan_two_passes(step, &resizing, order, resized);
 }
 
 static void release_step(sn_step *step) {
     resize_step *state = step->state;
-    if (state != NULL) {
-        sn_free(state->x.spans);
-        sn_free(state->x.weights);
-        sn_free(state->y.spans);
-        sn_free(state->y.weights);
+    for (int index = 0; state != NULL && index < state->pass_count; index++) {
+        resize_pass *pass = &state->passes[index];
+        sn_free(pass->x.spans);
+        sn_free(pass->x.weights);
+        sn_free(pass->y.spans);
+        sn_free(pass->y.weights);
     }
     sn_cpu_release_step(step);
 }
 
-static void filter_line(const sn_step *step, float *line, const float *input) {
-    const resize_step *state = step->state;
+static void filter_line(const resize_pass *state, float *line, const float *input) {
     const filter *x = &state->x;
+    if (x->widest == 1 && state->channels == 1) {
+        for (int64_t index = 0; index < x->size; index++) {
+            line[index] = x->weights[index] * input[x->spans[index].first * x->input_step];
+        }
+        return;
+    }
     bool vectors = state->channel_step == 1 && state->channels >= 4;
     for (int64_t index = 0; index < x->size; index++, line += state->channels) {
         tap_range taps = x->spans[index];
         const float *weights = x->weights + index * x->widest;
         const float *first = input + taps.first * x->input_step;
         if (vectors) {
-            sn_cpu_routines(step)->blend(line, first, x->input_step, weights, taps.count,
-                                         state->channels);
+            state->routines->blend(line, first, x->input_step, weights, taps.count,
+                                   state->channels);
             continue;
         }
         for (int64_t channel = 0; channel < state->channels; channel++) {
@@ -190,8 +242,8 @@ typedef struct window {
 } window;
 
 /* There is room for two spans, so lines move back to the start only now and then. */
-static const float *cover(const sn_step *step, window *held, const float *plane, tap_range taps) {
-    const resize_step *state = step->state;
+static const float *cover(const resize_pass *state, window *held, const float *plane,
+                          tap_range taps) {
     int64_t length = state->x.size * state->channels;
     if (taps.first < held->first || taps.first >= held->end) {
         held->first = held->end = taps.first;
@@ -201,18 +253,24 @@ static const float *cover(const sn_step *step, window *held, const float *plane,
         held->first = taps.first;
     }
     for (; held->end < taps.first + taps.count; held->end++) {
-        filter_line(step, held->lines + (held->end - held->first) * length,
+        filter_line(state, held->lines + (held->end - held->first) * length,
                     plane + held->end * state->y.input_step);
     }
     return held->lines + (taps.first - held->first) * length;
 }
 
+typedef struct resize_job {
+    const sn_step *step;
+    const sn_frame *frame;
+    const resize_pass *pass;
+    const float *input;
+    float *output;
+} resize_job;
+
 static void resize_lines(const void *context, int64_t begin, int64_t end, int worker) {
-    const sn_cpu_job *job = context;
-    const resize_step *state = job->step->state;
+    const resize_job *job = context;
+    const resize_pass *state = job->pass;
     const filter *y = &state->y;
-    const float *input = sn_input_address(job->frame, job->step, 0);
-    float *output = sn_address(job->frame, &job->step->outputs[0]);
     int64_t length = state->x.size * state->channels;
     window held = {.lines = sn_cpu_share(job->frame, job->step, state->ring, worker)};
     sn_cpu_cursor plane =
@@ -222,24 +280,31 @@ static void resize_lines(const void *context, int64_t begin, int64_t end, int wo
             at = held.first = held.end = 0;
             sn_cpu_cursor_advance(&plane);
         }
-        const float *from = input + sn_cpu_cursor_offset(&plane, state->planes[1].strides);
-        float *to =
-            output + sn_cpu_cursor_offset(&plane, state->planes[0].strides) + at * y->output_step;
+        const float *from = job->input + sn_cpu_cursor_offset(&plane, state->planes[1].strides);
+        float *to = job->output + sn_cpu_cursor_offset(&plane, state->planes[0].strides) +
+                    at * y->output_step;
         tap_range taps = y->spans[at];
         if (y->widest > 1) {
-            sn_cpu_routines(job->step)->blend(to, cover(job->step, &held, from, taps), length,
-                                              y->weights + at * y->widest, taps.count, length);
+            state->routines->blend(to, cover(state, &held, from, taps), length,
+                                   y->weights + at * y->widest, taps.count, length);
         } else if (index > begin && at > 0 && y->spans[at - 1].first == taps.first) {
             memcpy(to, to - y->output_step, (size_t)length * sizeof *to);
         } else {
-            filter_line(job->step, to, from + taps.first * y->input_step);
+            filter_line(state, to, from + taps.first * y->input_step);
         }
     }
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
-    sn_cpu_parallel(frame->device, line_count(step->state), line_cost(step->state), resize_lines,
-                    &(sn_cpu_job){step, frame});
+    const resize_step *state = step->state;
+    resize_job job = {.step = step, .frame = frame, .input = sn_input_address(frame, step, 0)};
+    for (int index = 0; index < state->pass_count; index++, job.input = job.output) {
+        job.pass = &state->passes[index];
+        job.output = index + 1 < state->pass_count ? sn_cpu_share(frame, step, state->halfway, 0)
+                                                   : sn_address(frame, &step->outputs[0]);
+        sn_cpu_parallel(frame->device, line_count(job.pass), line_cost(job.pass), resize_lines,
+                        &job);
+    }
     return SNUG_OK;
 }
 
