@@ -2,6 +2,8 @@
 #include "benchmark.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "bindings.h"
 #include "support/measure.h"
