@@ -15,7 +15,7 @@ typedef struct subgraph_builder {
     const sn_scope *outer;
     const sn_onnx_node *source;
     sn_onnx_draft *draft;
-    sn_captures captures;
+    sn_outer_values captures;
     SN_VECTOR(size_t) formals; /* the body's inputs that are not initializers */
     int states;                /* the values that the file's loop carries */
     int scanned_count;         /* a Scan's further inputs; 0 for a Loop */

@@ -99,7 +99,7 @@ static snug_status bring_in(sn_importer *importer, const sn_open_graph *open, sn
                             sn_value **local);
 
 /* Both branches gain the input, whichever of them needs it. */
-static snug_status capture(sn_importer *importer, sn_captures *captures, sn_value *value) {
+static snug_status capture(sn_importer *importer, sn_outer_values *captures, sn_value *value) {
     sn_value *outer;
     SN_TRY(bring_in(importer, captures->outer, value, &outer));
     SN_TRY(sn_vector_push(&captures->values, outer));

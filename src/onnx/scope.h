@@ -17,17 +17,17 @@ typedef struct sn_importer {
 } sn_importer;
 
 /* What the branches of one node take from the graph around it. */
-typedef struct sn_captures {
+typedef struct sn_outer_values {
     const struct sn_open_graph *outer;
     sn_graph *branches[2];        /* a loop has only the first */
     SN_VECTOR(sn_value *) values; /* in the outer graph, in the order of the branches' inputs */
     sn_map stand_ins;             /* a branch and a value from outside -> its value in the branch */
-} sn_captures;
+} sn_outer_values;
 
 /* A graph under construction. Functions are inlined into their caller's. */
 typedef struct sn_open_graph {
     sn_graph *graph;
-    sn_captures *captures; /* NULL for the main graph */
+    sn_outer_values *captures; /* NULL for the main graph */
 } sn_open_graph;
 
 typedef struct sn_scope sn_scope;

@@ -9,7 +9,7 @@
 /* For the rare plan that is then still more than a hundredth above it. */
 #define LOOSE_PLAN_WORK (SN_WORK_PER_SECOND / 4)
 
-typedef struct instance {
+typedef struct instantiation {
     const sn_template *template;
     const sn_evaluation *evaluation;
     sn_segment *segment;
@@ -21,13 +21,13 @@ typedef struct instance {
     size_t *places;   /* by home: its index in `blocks`, once those are listed */
     sn_block *blocks; /* to place: the homes, then the workspaces */
     size_t block_count;
-} instance;
+} instantiation;
 
-static const sn_meta *meta_at(const instance *self, int32_t id) {
+static const sn_meta *meta_at(const instantiation *self, int32_t id) {
     return sn_meta_at(self->evaluation, id);
 }
 
-static snug_status start(instance *self, sn_arena *temporary) {
+static snug_status start(instantiation *self, sn_arena *temporary) {
     const sn_template *template = self->template;
     sn_segment *segment = self->segment;
     size_t steps = template->step_count;
@@ -60,13 +60,13 @@ static snug_status start(instance *self, sn_arena *temporary) {
 }
 
 /* Gives the plan its own copy of a host tensor's elements. */
-static snug_status keep_elements(instance *self, const sn_meta *meta, sn_tensor *tensor) {
+static snug_status keep_elements(instantiation *self, const sn_meta *meta, sn_tensor *tensor) {
     tensor->data = sn_arena_copy(&self->segment->arena, meta->tensor.data, meta->bytes, 1);
     return tensor->data != NULL ? SNUG_OK : sn_fail_host_memory();
 }
 
 /* Sets all but the offset of the operand's block, on which a kernel's `plan` may not rely. */
-static snug_status describe_operand(instance *self, const sn_template_operand *model,
+static snug_status describe_operand(instantiation *self, const sn_template_operand *model,
                                     sn_operand *operand) {
     if (model->meta == SN_ABSENT_META) {
         return SNUG_OK;
@@ -95,7 +95,7 @@ static bool lie_in_like_places(const sn_step *a, const sn_step *b) {
     return alike;
 }
 
-static snug_status plan_or_share(instance *self, size_t index) {
+static snug_status plan_or_share(instantiation *self, size_t index) {
     sn_segment *segment = self->segment;
     const sn_program *program = segment->planner->program;
     size_t twin_index = (size_t)self->template->steps[index].twin;
@@ -118,7 +118,7 @@ static snug_status plan_or_share(instance *self, size_t index) {
     return SNUG_OK;
 }
 
-static void overwrite(instance *self, const sn_template_operand *input,
+static void overwrite(instantiation *self, const sn_template_operand *input,
                       const sn_template_operand *output) {
     int32_t home = self->homes[self->template->buffers[input->buffer].block];
     int32_t guest = self->template->buffers[output->buffer].block;
@@ -126,7 +126,7 @@ static void overwrite(instance *self, const sn_template_operand *input,
     self->blocks[home].last = SN_MAX(self->blocks[home].last, self->blocks[guest].last);
 }
 
-static snug_status plan_steps(instance *self) {
+static snug_status plan_steps(instantiation *self) {
     sn_plan *plan = &self->segment->plan;
     const sn_template_operand *models = self->template->operands;
     sn_operand *operands = self->operands;
@@ -156,7 +156,7 @@ static snug_status plan_steps(instance *self) {
     return SNUG_OK;
 }
 
-static snug_status list_block(instance *self, snug_plan_buffer *report, const char *name,
+static snug_status list_block(instantiation *self, snug_plan_buffer *report, const char *name,
                               sn_block block, size_t *total) {
     if (block.size > SN_MAX_BYTES || (*total += block.size) > SIZE_MAX / 4) {
         return sn_fail(SNUG_OUT_OF_MEMORY, "\"%s\" is too large to place", name);
@@ -167,7 +167,7 @@ static snug_status list_block(instance *self, snug_plan_buffer *report, const ch
     return SNUG_OK;
 }
 
-static snug_status list_blocks(instance *self, snug_plan_buffer *report) {
+static snug_status list_blocks(instantiation *self, snug_plan_buffer *report) {
     const sn_plan *plan = &self->segment->plan;
     size_t total = 0;
     for (size_t i = 0; i < self->template->block_count; i++) {
@@ -197,7 +197,7 @@ static snug_status tighten(sn_block *blocks, size_t count, size_t live) {
     return deserves_more ? sn_place_tightly(blocks, count, LOOSE_PLAN_WORK) : SNUG_OK;
 }
 
-static snug_status place_blocks(instance *self, sn_effort effort) {
+static snug_status place_blocks(instantiation *self, sn_effort effort) {
     sn_plan *plan = &self->segment->plan;
     size_t most = self->template->block_count;
     for (size_t i = 0; i < plan->step_count; i++) {
@@ -223,12 +223,12 @@ static snug_status place_blocks(instance *self, sn_effort effort) {
 }
 
 /* Where the outermost buffer around this one starts in its space. */
-static size_t block_offset(const instance *self, int32_t buffer) {
+static size_t block_offset(const instantiation *self, int32_t buffer) {
     int32_t block = buffer != SN_NO_INDEX ? self->template->buffers[buffer].block : SN_NO_INDEX;
     return block != SN_NO_INDEX ? self->blocks[self->places[self->homes[block]]].offset : 0;
 }
 
-static void assign_offsets(instance *self) {
+static void assign_offsets(instantiation *self) {
     for (size_t i = 0; i < self->template->operand_count; i++) {
         self->operands[i].offset += block_offset(self, self->template->operands[i].buffer);
     }
@@ -241,7 +241,7 @@ static void assign_offsets(instance *self) {
     }
 }
 
-static snug_status describe_tensors(instance *self) {
+static snug_status describe_tensors(instantiation *self) {
     const sn_template *template = self->template;
     sn_plan *plan = &self->segment->plan;
     sn_plan_tensor *tensors =
@@ -273,7 +273,7 @@ static snug_status describe_tensors(instance *self) {
 }
 
 /* `read_offsets` says where each read will be among the bytes that are fetched. */
-static snug_status save_slot(instance *self, size_t index, const size_t *read_offsets,
+static snug_status save_slot(instantiation *self, size_t index, const size_t *read_offsets,
                              sn_meta *metas) {
     const sn_saved_slot *slot = &self->template->saved.slots[index];
     const sn_template_operand *sources = &self->template->saved_metas[2 * index];
@@ -295,7 +295,7 @@ static snug_status save_slot(instance *self, size_t index, const size_t *read_of
     return SNUG_OK;
 }
 
-static snug_status save_metas(instance *self, sn_arena *temporary) {
+static snug_status save_metas(instantiation *self, sn_arena *temporary) {
     const sn_saved_state *saved = &self->template->saved;
     sn_plan *plan = &self->segment->plan;
     size_t count = 2 * saved->slot_count + saved->buffer_count;
@@ -323,7 +323,7 @@ static snug_status save_metas(instance *self, sn_arena *temporary) {
 
 snug_status sn_instantiate(const sn_template *template, sn_evaluation *evaluation, sn_effort effort,
                            sn_segment *segment) {
-    instance self = {.template = template, .evaluation = evaluation, .segment = segment};
+    instantiation self = {.template = template, .evaluation = evaluation, .segment = segment};
     segment->plan.structure = template->structure;
     segment->plan.can_fault = template->can_fault;
     SN_TRY(start(&self, &evaluation->arena));
