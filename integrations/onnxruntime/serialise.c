@@ -2,6 +2,8 @@
  * engine cache knows a model by its bytes. */
 #include "serialise.h"
 
+#include <string.h>
+
 #include "boundary.h"
 #include "support/onnx_fields.h"
 #include "support/protobuf.h"
@@ -263,7 +265,13 @@ static OrtStatus *write_node(model_writer *self, const OrtNode *node) {
     wire_string(self->out, NODE_NAME, text);
     RETURN_IF_ERROR(ort->Node_GetOperatorType(node, &text));
     wire_string(self->out, NODE_OP, text);
+    /* Snug would give the same random numbers in every run. */
+    bool is_random = strncmp(text, "Random", strlen("Random")) == 0;
     RETURN_IF_ERROR(ort->Node_GetDomain(node, &text));
+    if (is_random || (text[0] != '\0' && strcmp(text, "ai.onnx") != 0)) {
+        return ort->CreateStatus(ORT_NOT_IMPLEMENTED,
+                                 "random and contrib operators keep their own kernels");
+    }
     wire_string(self->out, NODE_DOMAIN, text);
     return write_attributes(self, node);
 }

@@ -35,25 +35,20 @@ static sn_value *gemm_left(sn_onnx_draft *draft) {
     return sn_draft_take_int(draft, "transA", 0) != 0 ? last_axes_swapped(draft, left) : left;
 }
 
-static sn_value *scaled(sn_onnx_draft *draft, sn_value *value, float factor) {
-    if (factor == 1) {
-        return value;
-    }
-    return sn_draft_apply(draft, "Mul", value, sn_draft_real_like(draft, factor, value));
-}
-
-snug_status sn_lower_gemm(sn_onnx_draft *draft) {
-    SN_TRY(sn_draft_expect_inputs(draft, 2, 3));
+sn_value *sn_draft_gemm(sn_onnx_draft *draft) {
     sn_value *left = gemm_left(draft);
     sn_value *right = transposed_if(draft, draft->node->inputs[1], "transB");
     sn_value *addend = sn_node_input(draft->node, 2);
     float alpha = sn_draft_take_float(draft, "alpha", 1);
     float beta = sn_draft_take_float(draft, "beta", 1);
-    sn_value *result = scaled(draft, sn_draft_apply(draft, "MatMul", left, right), alpha);
-    if (addend != NULL && beta != 0) {
-        result = sn_draft_apply(draft, "Add", result, scaled(draft, addend, beta));
-    }
-    draft->results[0] = result;
+    sn_value *result = sn_draft_scaled(draft, sn_draft_apply(draft, "MatMul", left, right), alpha);
+    bool adds = addend != NULL && beta != 0;
+    return sn_draft_plus(draft, result, adds ? sn_draft_scaled(draft, addend, beta) : NULL);
+}
+
+snug_status sn_lower_gemm(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 2, 3));
+    draft->results[0] = sn_draft_gemm(draft);
     return sn_draft_discard(draft, 1);
 }
 
@@ -155,4 +150,46 @@ snug_status sn_lower_batch_norm_per_element(sn_onnx_draft *draft) {
     sn_value *stretched = sn_draft_apply(draft, "Mul", centred, factor);
     draft->results[0] = sn_draft_apply(draft, "Add", stretched, inputs[BIAS]);
     return sn_draft_discard(draft, 1);
+}
+
+/* running * momentum + current * (1 - momentum), with an element for each channel. */
+static sn_value *updated(sn_onnx_draft *draft, sn_value *running, sn_value *current,
+                         float momentum) {
+    current = SN_APPLY(draft, "CastLike",
+                       SN_APPLY(draft, "Reshape", current, sn_draft_int(draft, -1)), running);
+    return SN_APPLY(draft, "Add", sn_draft_scaled(draft, running, momentum),
+                    sn_draft_scaled(draft, current, 1 - momentum));
+}
+
+/* In training mode the statistics are the batch's own. Weight standardisation is exported so. */
+snug_status sn_lower_batch_norm_in_training(sn_onnx_draft *draft) {
+    enum {
+        DATA,
+        SCALE,
+        BIAS,
+        MEAN,
+        VARIANCE,
+        INPUT_COUNT
+    };
+    SN_TRY(sn_draft_expect_inputs(draft, INPUT_COUNT, INPUT_COUNT));
+    sn_value *const *inputs = draft->node->inputs;
+    sn_value *data = inputs[DATA];
+    sn_value *planes = SN_RESHAPE(
+        draft, sn_draft_cast(draft, data, SNUG_FLOAT32), sn_draft_sizes(draft, data, 0, 2),
+        SN_APPLY(draft, "ReduceProd", sn_draft_sizes(draft, data, 2, SN_MAX_RANK)));
+    sn_value *axes = SN_INTS(draft, 0, 2);
+    sn_value *mean = SN_APPLY(draft, "ReduceMean", planes, axes);
+    sn_value *gaps = SN_APPLY(draft, "Sub", planes, mean);
+    sn_value *variance = SN_APPLY(draft, "ReduceMean", SN_APPLY(draft, "Mul", gaps, gaps), axes);
+    sn_value *flat = sn_draft_int(draft, -1);
+    sn_value *result = SN_APPLY(draft, "BatchNormalization", data, inputs[SCALE], inputs[BIAS],
+                                SN_APPLY(draft, "Reshape", mean, flat),
+                                SN_APPLY(draft, "Reshape", variance, flat));
+    sn_draft_with_float(draft, result, "epsilon", sn_draft_take_float(draft, "epsilon", 1e-5f));
+    float momentum = sn_draft_take_float(draft, "momentum", 0.9f);
+    /* Until opset 14 there were two more outputs, for the gradient. */
+    return SN_FINISH(draft, result, updated(draft, inputs[MEAN], mean, momentum),
+                     updated(draft, inputs[VARIANCE], variance, momentum),
+                     updated(draft, inputs[MEAN], mean, 0),
+                     updated(draft, inputs[VARIANCE], variance, 0));
 }

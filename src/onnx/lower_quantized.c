@@ -1,6 +1,7 @@
 /* Quantised operators, spelled with elementwise operators and exact sums. */
 #include "onnx/compose.h"
 #include "onnx/tensor.h"
+#include "ops/registry.h"
 
 /* A scale or zero point, shaped to broadcast against `data`. NULL stays NULL. */
 static sn_value *along_axis(sn_onnx_draft *draft, sn_value *parameter, sn_value *data,
@@ -51,9 +52,12 @@ snug_status sn_lower_quantization(sn_onnx_draft *draft) {
     return draft->status;
 }
 
-snug_status sn_lower_dynamic_quantize(sn_onnx_draft *draft) {
-    SN_TRY(sn_draft_expect_inputs(draft, 1, 1));
-    sn_value *data = draft->node->inputs[0];
+snug_status sn_lower_quantization_as(sn_onnx_draft *draft, const char *op_name) {
+    draft->node->op = sn_op_find(op_name);
+    return sn_lower_quantization(draft);
+}
+
+sn_quantized sn_draft_dynamic_quantize(sn_onnx_draft *draft, sn_value *data) {
     sn_value *zero = sn_draft_float(draft, 0);
     sn_value *low = SN_APPLY(draft, "Min", sn_draft_total(draft, "ReduceMin", data), zero);
     sn_value *high = SN_APPLY(draft, "Max", sn_draft_total(draft, "ReduceMax", data), zero);
@@ -62,12 +66,14 @@ snug_status sn_lower_dynamic_quantize(sn_onnx_draft *draft) {
     sn_value *is_flat = SN_APPLY(draft, "Equal", high, low);
     sn_value *scale = SN_APPLY(draft, "Where", is_flat, sn_draft_float(draft, 1), step);
     sn_value *zero_point = SN_APPLY(draft, "QuantizeLinear", SN_APPLY(draft, "Neg", low), scale);
-    sn_value *results[] = {SN_APPLY(draft, "QuantizeLinear", data, scale, zero_point), scale,
-                           zero_point};
-    for (int i = 0; i < SN_MIN(draft->result_count, 3); i++) {
-        draft->results[i] = results[i];
-    }
-    return sn_draft_discard(draft, 3);
+    return (sn_quantized){SN_APPLY(draft, "QuantizeLinear", data, scale, zero_point), scale,
+                          zero_point};
+}
+
+snug_status sn_lower_dynamic_quantize(sn_onnx_draft *draft) {
+    SN_TRY(sn_draft_expect_inputs(draft, 1, 1));
+    const sn_quantized result = sn_draft_dynamic_quantize(draft, draft->node->inputs[0]);
+    return SN_FINISH(draft, result.integers, result.scale, result.zero_point);
 }
 
 static sn_value *centred(sn_onnx_draft *draft, sn_value *data, sn_value *zero_point, int64_t axis,
@@ -129,6 +135,11 @@ static sn_value *integer_product(sn_onnx_draft *draft, factors given) {
     sn_value *left = centred(draft, given.left, given.left_zero, -2, SNUG_INT32);
     return SN_APPLY(draft, "MatMul", left,
                     centred(draft, given.right, given.right_zero, -1, SNUG_INT32));
+}
+
+sn_value *sn_draft_integer_matmul(sn_onnx_draft *draft, sn_value *left, sn_value *left_zero,
+                                  sn_value *right, sn_value *right_zero) {
+    return integer_product(draft, (factors){left, left_zero, right, right_zero});
 }
 
 /* Conv takes reals, of which only float64 holds every sum of 32 bits. */

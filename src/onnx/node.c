@@ -1,9 +1,10 @@
 /* Builds one operator or Constant of the file. */
 #include <string.h>
 
-#include "onnx/rewrite.h"
+#include "onnx/foreign/foreign.h"
 #include "onnx/scope.h"
 #include "ops/control/control.h"
+#include "ops/registry.h"
 
 /* Trailing names that are empty say nothing. */
 static size_t named_count(const sn_onnx_names *names) {
@@ -87,14 +88,17 @@ static snug_status complete(const sn_scope *scope, const sn_onnx_node *source,
     }
     sn_model *model = scope->importer->model;
     size_t nodes_before = model->nodes.count;
-    SN_TRY(sn_onnx_rewrite(source->callee.name, draft));
+    SN_TRY(source->foreign != NULL ? sn_foreign_lower(source->foreign, draft)
+                                   : sn_onnx_rewrite(source->callee.name, draft));
     SN_TRY(
         sn_importer_charge(scope->importer, (model->nodes.count - nodes_before) * sizeof(sn_node)));
     return define_outputs(scope, source, draft);
 }
 
 snug_status sn_scope_build_operator(const sn_scope *scope, const sn_onnx_node *source) {
-    const sn_op *op = sn_onnx_op(source->callee.domain, source->callee.name);
+    const sn_op *op = source->foreign != NULL
+                          ? sn_op_find("Identity")
+                          : sn_onnx_op(source->callee.domain, source->callee.name);
     size_t outputs =
         op->max_outputs == SN_VARIADIC ? source->outputs.count : named_count(&source->outputs);
     const char *name;
@@ -102,7 +106,8 @@ snug_status sn_scope_build_operator(const sn_scope *scope, const sn_onnx_node *s
     label.size = SN_MIN(label.size, SN_LONGEST_NODE_NAME);
     SN_TRY(sn_importer_string(scope->importer, label, &name));
     SN_TRY(sn_importer_charge(scope->importer, outputs * label.size));
-    sn_onnx_draft draft = {.opset = scope->opset, .result_count = (int)outputs};
+    sn_onnx_draft draft = {
+        .importer = scope->importer, .opset = scope->opset, .result_count = (int)outputs};
     SN_TRY(sn_graph_add_node(scope->open->graph, NULL, op, name, NULL, 0, draft.result_count,
                              &draft.node));
     draft.results = sn_arena_copy(&scope->importer->document.arena, draft.node->outputs, outputs,

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "onnx/document.h"
-#include "onnx/rewrite.h"
+#include "onnx/foreign/foreign.h"
 
 typedef struct missing_op {
     const char *label;
@@ -59,8 +59,9 @@ static snug_status report_missing(const resolver *self, sn_inventory *inventory)
         sn_text_append(&list, "%s%s (%zu node%s)", i > 0 ? ", " : "", op->label, op->nodes,
                        op->nodes > 1 ? "s" : "");
     }
-    sn_set_message("%zu unsupported operator%s: %s", self->missing.count,
-                   self->missing.count > 1 ? "s" : "", sn_text_peek(&list));
+    sn_set_message("%zu unsupported operator%s: %s. A local function of the same name in the file "
+                   "can define one",
+                   self->missing.count, self->missing.count > 1 ? "s" : "", sn_text_peek(&list));
     sn_text_release(&list);
     return SNUG_UNSUPPORTED;
 }
@@ -121,11 +122,15 @@ static snug_status resolve_node(resolver *self, sn_onnx_node *node, int64_t opse
     bool is_constant = callee->domain.size == 0 && sn_bytes_are(callee->name, "Constant");
     if (callee->overload.size == 0 &&
         (is_constant || sn_onnx_op(callee->domain, callee->name) != NULL)) {
-        return check_opset(opset);
+        return callee->domain.size == 0 ? check_opset(opset) : SNUG_OK;
     }
     SN_TRY(sn_onnx_find_function(self->document, callee, &node->function));
-    return node->function != NULL ? resolve_function(self, node->function, depth + 1)
-                                  : note_missing(self, callee);
+    if (node->function != NULL) {
+        return resolve_function(self, node->function, depth + 1);
+    }
+    node->foreign =
+        callee->overload.size == 0 ? sn_foreign_find(callee->domain, callee->name) : NULL;
+    return node->foreign != NULL ? SNUG_OK : note_missing(self, callee);
 }
 
 static snug_status resolve_body(resolver *self, const sn_onnx_body *body, int64_t opset,

@@ -204,7 +204,8 @@ static snug_status omit_empty_resize_inputs(sn_onnx_draft *draft) {
 
 static snug_status upgrade_batch_norm(sn_onnx_draft *draft) {
     if (sn_draft_take_int(draft, "training_mode", 0) != 0 || draft->result_count > 1) {
-        return sn_fail(SNUG_UNSUPPORTED, "training mode is not supported");
+        sn_node_remove_attribute(draft->node, "spatial");
+        return sn_lower_batch_norm_in_training(draft);
     }
     sn_node_remove_attribute(draft->node, "momentum");
     if (draft->opset < 9 && sn_draft_take_int(draft, "spatial", 1) == 0) {
@@ -234,6 +235,12 @@ static snug_status upgrade_group_norm(sn_onnx_draft *draft) {
                            sn_draft_apply(draft, "Reshape", repeated, sn_draft_int(draft, -1)));
     }
     return draft->status;
+}
+
+/* ONNX is silent on a window that is larger than its padded input. Files expect what ONNX Runtime
+ * does, which is to give one output if less than a stride is missing. */
+static snug_status allow_overhang(sn_onnx_draft *draft) {
+    return sn_node_set_int(draft->node, "may_overhang", 1);
 }
 
 /* ---- Other checks ---- */
@@ -271,6 +278,7 @@ typedef struct rule {
 } rule;
 
 static const rule rules[] = {
+    {"AveragePool", ALWAYS, allow_overhang, NULL},
     {"BatchNormalization", ALWAYS, upgrade_batch_norm, NULL},
     {"Cast", ALWAYS, simplify_cast, NULL},
     {"CastLike", ALWAYS, simplify_cast, NULL},
@@ -293,9 +301,11 @@ static const rule rules[] = {
     {"Hardmax", 13, upgrade_softmax, NULL},
     {"LayerNormalization", ALWAYS, require_scale, NULL},
     {"LogSoftmax", 13, upgrade_softmax, NULL},
+    {"LpPool", ALWAYS, allow_overhang, NULL},
     {"LSTM", ALWAYS, sn_lower_lstm, "Recurrence"},
     {"MatMulInteger", ALWAYS, sn_lower_matmul_integer, "MatMul"},
     {"Max", ALWAYS, sn_lower_chain, NULL},
+    {"MaxPool", ALWAYS, allow_overhang, NULL},
     {"MaxUnpool", ALWAYS, sn_lower_max_unpool, "ScatterElements"},
     {"Mean", ALWAYS, sn_lower_mean, "Add"},
     {"Min", ALWAYS, sn_lower_chain, NULL},
@@ -309,6 +319,10 @@ static const rule rules[] = {
     {"QLinearConv", ALWAYS, sn_lower_qlinear_conv, "Conv"},
     {"QLinearMatMul", ALWAYS, sn_lower_qlinear_matmul, "MatMul"},
     {"QuantizeLinear", ALWAYS, sn_lower_quantization, NULL},
+    {"RandomNormal", ALWAYS, sn_lower_random_normal, "Identity"},
+    {"RandomNormalLike", ALWAYS, sn_lower_random_normal, "Identity"},
+    {"RandomUniform", ALWAYS, sn_lower_random_uniform, "Identity"},
+    {"RandomUniformLike", ALWAYS, sn_lower_random_uniform, "Identity"},
     {"ReduceL1", 18, upgrade_axes, NULL},
     {"ReduceL2", 18, upgrade_axes, NULL},
     {"ReduceLogSum", 18, upgrade_axes, NULL},
@@ -375,11 +389,12 @@ static bool is_internal_attribute(const sn_node *node, const char *name) {
                         sn_node_is(node, "GroupNormalization") ||
                         sn_node_is(node, "InstanceNormalization");
     return strcmp(name, "flatten_from_axis") == 0 || strcmp(name, "result_dtype") == 0 ||
-           strcmp(name, "margin_value") == 0 ||
+           strcmp(name, "margin_value") == 0 || strcmp(name, "swap_last") == 0 ||
+           strcmp(name, "first_to_rows") == 0 ||
            (has_epilogue && strncmp(name, "activation", strlen("activation")) == 0);
 }
 
-static snug_status screen_attributes(sn_node *node) {
+snug_status sn_screen_attributes(sn_node *node) {
     /* From before opset 7, and left in by some converters. Neither changes a result. */
     sn_node_remove_attribute(node, "consumed_inputs");
     sn_node_remove_attribute(node, "is_test");
@@ -394,11 +409,15 @@ static snug_status screen_attributes(sn_node *node) {
 snug_status sn_onnx_rewrite(sn_bytes op_type, sn_onnx_draft *draft) {
     sn_graph *graph = draft->node->graph;
     const sn_node *earlier = draft->node->previous;
-    SN_TRY(screen_attributes(draft->node));
+    SN_TRY(sn_screen_attributes(draft->node));
     const rule *found = find_rule(op_type, draft->opset);
     if (found != NULL && found->rewrite != NULL) {
         SN_TRY(found->rewrite(draft));
     }
+    return sn_check_nodes_after(graph, earlier);
+}
+
+snug_status sn_check_nodes_after(const sn_graph *graph, const sn_node *earlier) {
     for (const sn_node *node = earlier ? earlier->next : graph->first; node; node = node->next) {
         SN_TRY(sn_node_check(node));
     }

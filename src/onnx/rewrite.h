@@ -8,6 +8,7 @@
  * A rewrite edits it, adds nodes before it, or removes it. */
 typedef struct sn_onnx_draft {
     sn_node *node;
+    struct sn_importer *importer;
     int64_t opset;
     sn_value *tensor;   /* ConstantOfShape's value */
     sn_value **results; /* what the file's outputs stand for; at first the node's outputs */
@@ -27,6 +28,12 @@ const char *sn_onnx_op_name(size_t index);
 
 /* Applies the rewrites for the draft's opset, and checks every node that results. */
 SNUG_MUST_CHECK snug_status sn_onnx_rewrite(sn_bytes op_type, sn_onnx_draft *draft);
+
+/* Drops attributes that change nothing, and refuses those that only Snug's own nodes may have. */
+SNUG_MUST_CHECK snug_status sn_screen_attributes(sn_node *node);
+
+/* Checks each node after `earlier` against its operator; all of them if that is NULL. */
+SNUG_MUST_CHECK snug_status sn_check_nodes_after(const sn_graph *graph, const sn_node *earlier);
 
 /* Adds a node with one output. `second` may be NULL. */
 sn_value *sn_draft_apply(sn_onnx_draft *draft, const char *op_name, sn_value *first,
@@ -60,6 +67,7 @@ snug_status sn_lower_gemm(sn_onnx_draft *draft);
 snug_status sn_lower_dropout(sn_onnx_draft *draft);
 snug_status sn_lower_chain(sn_onnx_draft *draft);
 snug_status sn_lower_mean(sn_onnx_draft *draft);
+snug_status sn_lower_batch_norm_in_training(sn_onnx_draft *draft);
 snug_status sn_lower_batch_norm_per_element(sn_onnx_draft *draft);
 
 /* Operators whose result has a size that depends on data (counted.c). */

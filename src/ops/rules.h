@@ -47,6 +47,9 @@ int sn_node_axis(const sn_node *node, int64_t fallback, int rank);
 /* Resolves a list of known, distinct axes into a bit per axis. */
 SNUG_MUST_CHECK snug_status sn_resolve_axes(const sn_list *axes, int rank, unsigned *mask);
 
+/* The input axis that each output axis of a Transpose comes from. */
+snug_status sn_read_permutation(const sn_node *node, int rank, int order[SN_MAX_RANK]);
+
 /* Widens the shape of `result` to take in `operand`, by NumPy's rule. */
 SNUG_MUST_CHECK snug_status sn_broadcast_shapes(sn_dims *dims, sn_type *result,
                                                 const sn_type *operand);

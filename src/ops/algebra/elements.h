@@ -81,6 +81,44 @@ SN_ELEMENT void sn_determinant_element(const sn_determinant_args *args, int64_t 
     sn_store_real(&args->output, sn_locate_index(&args->output, index), product);
 }
 
+typedef sn_determinant_args sn_inverse_args;
+
+/* Gauss-Jordan elimination with partial pivoting, on the matrix and an identity side by side. */
+SN_ELEMENT void sn_inverse_element(const sn_inverse_args *args, int64_t index) {
+    int64_t size = args->input.dims[args->input.rank - 1];
+    int64_t width = 2 * size;
+    int64_t first = index * size * size;
+    double *matrix = args->matrices + 2 * first;
+    for (int64_t i = 0; i < size * size; i++) {
+        double *entry = matrix + i / size * width + i % size;
+        entry[0] = sn_load_real(&args->input, sn_locate_index(&args->input, first + i));
+        entry[size] = i / size == i % size;
+    }
+    for (int64_t column = 0; column < size; column++) {
+        double *top = matrix + column * width;
+        double *best = top;
+        for (double *row = top + width; row < matrix + size * width; row += width) {
+            best = fabs(row[column]) > fabs(best[column]) ? row : best;
+        }
+        double pivot = best[column];
+        for (int64_t i = 0; i < width; i++) {
+            double scaled = best[i] / pivot;
+            best[i] = top[i];
+            top[i] = scaled;
+        }
+        for (double *row = matrix; row < matrix + size * width; row += width) {
+            double factor = row[column];
+            for (int64_t i = 0; row != top && i < width; i++) {
+                row[i] -= factor * top[i];
+            }
+        }
+    }
+    for (int64_t i = 0; i < size * size; i++) {
+        sn_store_real(&args->output, sn_locate_index(&args->output, first + i),
+                      matrix[i / size * width + size + i % size]);
+    }
+}
+
 /* The tensors hold the start of each row, which goes on by `length` steps. */
 typedef struct {
     sn_tensor output, input;
@@ -133,4 +171,4 @@ SN_ELEMENT void sn_grouped_product_element(const sn_grouped_product_args *args, 
     sn_put(&args->output, index, choice, column, 0, sum);
 }
 
-#define SN_ALGEBRA_ELEMENTS(X) X(einsum) X(determinant) X(running) X(grouped_product)
+#define SN_ALGEBRA_ELEMENTS(X) X(einsum) X(determinant) X(inverse) X(running) X(grouped_product)

@@ -22,6 +22,7 @@ typedef struct window_attributes {
     sn_window window;
     padding padding;
     bool transposed;
+    bool may_overhang;
     bool ceil_mode;
     const int64_t *output_shape; /* NULL if not given */
     int64_t output_padding[SN_MAX_SPATIAL_RANK];
@@ -116,6 +117,7 @@ static snug_status describe(const sn_node *node, int input_rank, const sn_type *
                    .count_include_pad = sn_node_int(node, "count_include_pad", 0) != 0,
                    .groups = sn_node_int(node, "group", 1)},
         .transposed = sn_node_is(node, "ConvTranspose"),
+        .may_overhang = sn_node_int(node, "may_overhang", 0) != 0,
         .ceil_mode = sn_node_int(node, "ceil_mode", 0) != 0,
     };
     sn_window *window = &described->window;
@@ -155,7 +157,14 @@ static sn_dim forward_size(sn_dims *dims, const window_attributes *described, in
         }
         slack = sn_dim_add(dims, slack, window->pads_begin[axis]);
     }
-    return sn_dim_add(dims, sn_dim_floor_div(dims, sn_dim_add(dims, size, slack), stride), 1);
+    sn_dim count =
+        sn_dim_add(dims, sn_dim_floor_div(dims, sn_dim_add(dims, size, slack), stride), 1);
+    if (!described->may_overhang || stride == 1 || slack >= -1) {
+        return count;
+    }
+    /* ONNX Runtime rounds towards zero, so a window that overhangs by less than a stride counts. */
+    sn_dim margin = SN_MIN(slack + stride, 0);
+    return sn_dim_max(dims, count, sn_dim_min(dims, sn_dim_add(dims, size, margin), 1));
 }
 
 /* From the start of the first of `count` windows to the end of the last. */

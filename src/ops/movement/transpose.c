@@ -1,7 +1,24 @@
 /* Transpose and Expand: views that change only the strides. */
 #include "ops/operands.h"
 
-static snug_status read_permutation(const sn_node *node, int rank, int order[SN_MAX_RANK]) {
+/* Import knows no ranks, so it spells FusedMatMul's orders by two flags: the first axis may move to
+ * where a matrix has its rows, and then the last two may change places. */
+static void order_by_flags(const sn_node *node, int rank, int order[SN_MAX_RANK]) {
+    bool moves_first = sn_node_int(node, "first_to_rows", 0) != 0;
+    for (int axis = 0; axis < rank; axis++) {
+        order[axis] = moves_first && axis < rank - 1 ? (axis + 1) % (rank - 1) : axis;
+    }
+    if (rank >= 2 && sn_node_int(node, "swap_last", 0) != 0) {
+        order[rank - 1] = order[rank - 2];
+        order[rank - 2] = rank - 1;
+    }
+}
+
+snug_status sn_read_permutation(const sn_node *node, int rank, int order[SN_MAX_RANK]) {
+    if (sn_node_attribute(node, "swap_last") != NULL) {
+        order_by_flags(node, rank, order);
+        return SNUG_OK;
+    }
     size_t count = 0;
     const int64_t *perm = sn_node_ints(node, "perm", &count);
     if (count != 0 && count != (size_t)rank) {
@@ -21,7 +38,7 @@ static snug_status read_permutation(const sn_node *node, int rank, int order[SN_
 static snug_status transpose_shapes(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
     int order[SN_MAX_RANK];
-    SN_TRY(read_permutation(infer->node, input->rank, order));
+    SN_TRY(sn_read_permutation(infer->node, input->rank, order));
     infer->outputs[0].rank = input->rank;
     for (int axis = 0; axis < input->rank; axis++) {
         infer->outputs[0].dims[axis] = input->dims[order[axis]];
@@ -33,7 +50,7 @@ static void transpose_view(const sn_call *call, int output, sn_tensor *view, int
     (void)output;
     const sn_tensor *input = &call->inputs[0];
     int order[SN_MAX_RANK] = {0};
-    (void)read_permutation(call->node, input->rank, order);
+    (void)sn_read_permutation(call->node, input->rank, order);
     for (int axis = 0; axis < input->rank; axis++) {
         view->strides[axis] = input->strides[order[axis]];
     }
@@ -42,13 +59,13 @@ static void transpose_view(const sn_call *call, int output, sn_tensor *view, int
 
 static int transpose_rows(const sn_node *node, int axis, int input) {
     int order[SN_MAX_RANK] = {0};
-    bool valid = read_permutation(node, node->inputs[input]->type.rank, order) == SNUG_OK;
+    bool valid = sn_read_permutation(node, node->inputs[input]->type.rank, order) == SNUG_OK;
     return valid ? order[axis] : SN_ROWS_MIXED;
 }
 
 const sn_op sn_transpose_op = {
     .name = "Transpose",
-    .attributes = "perm:I",
+    .attributes = "perm:I first_to_rows:i swap_last:i",
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,

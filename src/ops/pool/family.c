@@ -79,7 +79,7 @@ static int max_pool_rows(const sn_node *node, int axis, int input) {
 
 static const sn_op max_pool = {
     .name = "MaxPool",
-    .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i storage_order:i margin_value:f",
+    .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i may_overhang:i storage_order:i margin_value:f",
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 2,
@@ -92,7 +92,7 @@ static const sn_op max_pool = {
 
 static const sn_op average_pool = {
     .name = "AveragePool",
-    .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i count_include_pad:i",
+    .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i may_overhang:i count_include_pad:i",
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,
@@ -105,7 +105,7 @@ static const sn_op average_pool = {
 
 static const sn_op lp_pool = {
     .name = "LpPool",
-    .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i p:i",
+    .attributes = SN_WINDOW_ATTRIBUTES " ceil_mode:i may_overhang:i p:i",
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,

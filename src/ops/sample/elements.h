@@ -1,9 +1,10 @@
 /* Reference kernels of the operators that read a picture between its pixels. */
 #pragma once
 
+#include "ops/access.h"
 #include "ops/sample/region.h"
 
-#define SN_SAMPLE_ELEMENTS(X) X(roi_align) X(grid_sample)
+#define SN_SAMPLE_ELEMENTS(X) X(roi_align) X(grid_sample) X(max_roi_pool) X(deformable_attention)
 
 typedef struct {
     sn_tensor output;
@@ -148,4 +149,107 @@ SN_ELEMENT void sn_grid_sample_element(const sn_grid_sample_args *args, int64_t 
         sum += inside ? weight * sn_load_real(input, at) : 0;
     }
     sn_store_real(&args->output, to, sum);
+}
+
+typedef struct {
+    sn_tensor output, input;
+    sn_tensor regions; /* rows of a picture's number, then x1, y1, x2 and y2 */
+    float scale;
+    int32_t *fault;
+} sn_max_roi_pool_args;
+
+/* The pixels of a bin along one axis, as [bounds[0], bounds[1]). `column` is the region's start. */
+SN_ELEMENT void sn_pooled_bin(const sn_max_roi_pool_args *args, int64_t region, int column,
+                              int axis, int64_t bin, int64_t *bounds) {
+    float start = roundf((float)sn_get(&args->regions, region, column, 0, 0) * args->scale);
+    float end = roundf((float)sn_get(&args->regions, region, column + 2, 0, 0) * args->scale);
+    float step = fmaxf(end - start + 1, 1) / (float)args->output.dims[axis];
+    const float edges[] = {floorf((float)bin * step), ceilf((float)(bin + 1) * step)};
+    for (int i = 0; i < 2; i++) {
+        bounds[i] =
+            (int64_t)fmin(fmax((double)edges[i] + start, 0.0), (double)args->input.dims[axis]);
+    }
+}
+
+/* An empty bin gives zero. */
+SN_ELEMENT void sn_max_roi_pool_element(const sn_max_roi_pool_args *args, int64_t index) {
+    int64_t at[SN_MAX_RANK] = {0};
+    sn_unravel(&args->output, index, at);
+    int64_t picture = sn_int_from_real(sn_get(&args->regions, at[0], 0, 0, 0));
+    int64_t rows[2] = {0, 0};
+    int64_t columns[2] = {0, 0};
+    if (picture < 0 || picture >= args->input.dims[0]) {
+        *args->fault = SN_FAULT_INDEX;
+    } else {
+        sn_pooled_bin(args, at[0], 2, 2, at[2], rows);
+        sn_pooled_bin(args, at[0], 1, 3, at[3], columns);
+    }
+    double best = rows[0] < rows[1] && columns[0] < columns[1] ? -INFINITY : 0;
+    for (int64_t y = rows[0]; y < rows[1]; y++) {
+        for (int64_t x = columns[0]; x < columns[1]; x++) {
+            double value = sn_get(&args->input, picture, at[1], y, x);
+            best = value > best || isnan(value) ? value : best;
+        }
+    }
+    sn_store_real(&args->output, sn_locate(&args->output, at), best);
+}
+
+typedef struct {
+    sn_tensor output;    /* [batch, queries, heads, width] */
+    sn_tensor values;    /* [batch, pixels of all levels, heads, width] */
+    sn_tensor sides;     /* [levels, 2]: height and width */
+    sn_tensor starts;    /* [levels] */
+    sn_tensor locations; /* [batch, queries, heads, levels, points, 2]: x and y, from 0 to 1 */
+    sn_tensor weights;   /* [batch, queries, heads, levels, points] */
+    int32_t *fault;
+} sn_deformable_attention_args;
+
+/* The weighted sum of one level's bilinear samples, with zeros outside the level. */
+SN_ELEMENT float sn_sample_level(const sn_deformable_attention_args *args, const int64_t *at,
+                                 int64_t level) {
+    int64_t pixels = args->values.dims[1];
+    int64_t height = sn_get_index(&args->sides, level, 0, pixels + 1, args->fault);
+    int64_t width = sn_get_index(&args->sides, level, 1, pixels + 1, args->fault);
+    int64_t start = sn_get_index(&args->starts, level, 0, pixels + 1, args->fault);
+    if (height < 0 || width < 0 || start < 0 || (width > 0 && height > (pixels - start) / width)) {
+        *args->fault = SN_FAULT_INDEX;
+        return 0;
+    }
+    const sn_tensor *locations = &args->locations;
+    int64_t location_at = sn_offset_of(locations, at[0], at[1], at[2], level);
+    int64_t weight_at = sn_offset_of(&args->weights, at[0], at[1], at[2], level);
+    float sum = 0;
+    for (int64_t point = 0; point < args->weights.dims[4]; point++) {
+        int64_t own = location_at + point * locations->strides[4];
+        float x = (float)sn_load_real(locations, own) * (float)width - 0.5f;
+        float y =
+            (float)sn_load_real(locations, own + locations->strides[5]) * (float)height - 0.5f;
+        if (!(x > -1 && y > -1 && x < (float)width && y < (float)height)) {
+            continue;
+        }
+        float weight =
+            (float)sn_load_real(&args->weights, weight_at + point * args->weights.strides[4]);
+        for (int corner = 0; corner < 4; corner++) {
+            int64_t row = (int64_t)floorf(y) + corner / 2;
+            int64_t column = (int64_t)floorf(x) + corner % 2;
+            if (row >= 0 && row < height && column >= 0 && column < width) {
+                float share = (1 - fabsf(y - (float)row)) * (1 - fabsf(x - (float)column));
+                sum +=
+                    weight * share *
+                    (float)sn_get(&args->values, at[0], start + row * width + column, at[2], at[3]);
+            }
+        }
+    }
+    return sum;
+}
+
+SN_ELEMENT void sn_deformable_attention_element(const sn_deformable_attention_args *args,
+                                                int64_t index) {
+    int64_t at[SN_MAX_RANK] = {0};
+    sn_unravel(&args->output, index, at);
+    float sum = 0;
+    for (int64_t level = 0; level < args->weights.dims[3]; level++) {
+        sum += sn_sample_level(args, at, level);
+    }
+    sn_store_real(&args->output, sn_locate(&args->output, at), sum);
 }

@@ -1,6 +1,7 @@
 /* Reference kernels of the operators that sort and select. */
 #pragma once
 
+#include "ops/select/greedy_nms.h"
 #include "ops/select/order.h"
 
 #define SN_SELECT_ELEMENTS(X)                                                                      \
@@ -8,7 +9,7 @@
     X(mark_nonzero)                                                                                \
     X(list_nonzero)                                                                                \
     X(sort_keys)                                                                                   \
-    X(sort_merge) X(top_k) X(suppress) X(list_kept) X(find_groups) X(describe_groups)
+    X(sort_merge) X(top_k) X(suppress) X(list_kept) X(find_groups) X(describe_groups) X(greedy_nms)
 
 /* Replaces each count with the sum of those before it. Launched once. */
 typedef struct {

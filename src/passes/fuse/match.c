@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/rules.h"
+
 /* Deeper than any exporter's spelling of a cubic. It bounds the walk, which forks. */
 #define CUBIC_DEPTH 8
 
@@ -170,11 +172,10 @@ bool sn_varies_only_along(const sn_value *constant, const sn_type *type, unsigne
 
 void sn_transpose_order(const sn_node *transpose, int64_t order[SN_MAX_RANK]) {
     int rank = transpose->outputs[0]->type.rank;
-    size_t count = 0;
-    const int64_t *perm = sn_node_ints(transpose, "perm", &count);
+    int sources[SN_MAX_RANK] = {0};
+    (void)sn_read_permutation(transpose, rank, sources);
     for (int axis = 0; axis < rank; axis++) {
-        int64_t source = count == 0 ? rank - 1 - axis : perm[axis];
-        order[axis] = source < 0 ? source + rank : source;
+        order[axis] = sources[axis];
     }
 }
 
