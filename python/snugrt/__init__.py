@@ -7,7 +7,17 @@ from . import _nvidia, backend, onnxruntime
 from ._context import Context
 from ._engine import Engine
 from ._errors import DeadlineExceeded, Error, OutOfMemory
+from ._io_binding import IOBinding, OrtValue
 from ._native import VERSION
+from ._providers import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
 from ._reports import (
     CacheEntry,
     Device,
@@ -21,6 +31,7 @@ from ._reports import (
     Stats,
 )
 from ._runtime import Runtime, cache_entries, prune_cache
+from ._session import InferenceSession, ModelMetadata, NodeArg
 from ._tensors import DeviceArray
 
 __version__ = VERSION
@@ -35,17 +46,29 @@ __all__ = [
     "Engine",
     "EngineInfo",
     "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
     "KernelTime",
     "Memory",
+    "ModelMetadata",
     "Need",
+    "NodeArg",
+    "OrtValue",
     "OutOfMemory",
     "Plan",
     "PlanBuffer",
     "Port",
+    "RunOptions",
     "Runtime",
+    "SessionOptions",
     "Stats",
     "backend",
     "cache_entries",
+    "get_available_providers",
+    "get_device",
     "onnxruntime",
     "prune_cache",
+    "set_default_logger_severity",
 ]
