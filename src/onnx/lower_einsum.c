@@ -24,9 +24,10 @@ static bool is_factor(const sn_subscripts *term, int summed) {
     return distinct && sn_subscripts_find(term, summed) >= 0;
 }
 
-/* Gives `value` the axes of `wanted`. Those that it lacks get size 1, unless they lead. */
+/* Gives `value` the axes of `wanted`. Those that it lacks get size 1, unless they lead. With
+ * `has_ellipsis`, any number of axes come before those of `own`, and stay there. */
 static sn_value *arranged(sn_onnx_draft *draft, sn_value *value, const sn_subscripts *own,
-                          const sn_subscripts *wanted) {
+                          const sn_subscripts *wanted, bool has_ellipsis) {
     int64_t order[SN_MAX_RANK] = {0};
     int64_t added[SN_MAX_RANK];
     size_t rank = 0;
@@ -35,12 +36,12 @@ static sn_value *arranged(sn_onnx_draft *draft, sn_value *value, const sn_subscr
         int place = sn_subscripts_find(own, wanted->labels[axis]);
         if (place >= 0) {
             order[rank++] = place;
-        } else if (rank > 0) {
-            added[added_count] = (int64_t)(rank + added_count);
-            added_count++;
+        } else if (rank > 0 || has_ellipsis) {
+            added[added_count++] = axis - wanted->rank;
         }
     }
     value = sn_draft_transpose(draft, value, order, rank);
+    value = has_ellipsis ? sn_draft_with_int(draft, value, "last_axes", 1) : value;
     if (added_count == 0) {
         return value;
     }
@@ -53,12 +54,32 @@ static sn_subscripts with_matrix(sn_subscripts batch, int rows, int columns) {
     return batch;
 }
 
+/* Which of the two inputs and the output have an ellipsis. False unless each comes first in its
+ * term, and the output has one just if an input does. */
+static bool find_ellipses(const char *text, bool found[3]) {
+    int term = 0;
+    bool has_label = false;
+    for (; *text != '\0' && term < 3; text++) {
+        if (*text == '.' && has_label) {
+            return false;
+        }
+        bool ends_term = *text == ',' || *text == '>';
+        found[term] |= *text == '.';
+        has_label = !ends_term && (has_label || (*text != '.' && *text != ' '));
+        term += ends_term;
+    }
+    bool in_inputs = found[0] || found[1];
+    found[2] |= term < 2 && in_inputs;
+    return found[2] == in_inputs;
+}
+
 snug_status sn_lower_einsum(sn_onnx_draft *draft) {
     sn_node *node = draft->node;
     SN_TRY(sn_node_check(node));
     const char *text = sn_node_string(node, "equation", "");
     sn_equation equation;
-    if (node->input_count != 2 || strchr(text, '.') != NULL ||
+    bool ellipses[3] = {false};
+    if (node->input_count != 2 || !find_ellipses(text, ellipses) ||
         sn_equation_parse(text, 2, NULL, &equation) != SNUG_OK || equation.summed.rank != 1) {
         return SNUG_OK;
     }
@@ -79,10 +100,10 @@ snug_status sn_lower_einsum(sn_onnx_draft *draft) {
     const sn_subscripts left = with_matrix(batch, rows, summed);
     const sn_subscripts right = with_matrix(batch, summed, columns);
     const sn_subscripts product = with_matrix(batch, rows, columns);
-    sn_value *first = arranged(draft, node->inputs[0], &terms[0], &left);
-    sn_value *second = arranged(draft, node->inputs[1], &terms[1], &right);
-    draft->results[0] =
-        arranged(draft, SN_APPLY(draft, "MatMul", first, second), &product, &equation.output);
+    sn_value *first = arranged(draft, node->inputs[0], &terms[0], &left, ellipses[0]);
+    sn_value *second = arranged(draft, node->inputs[1], &terms[1], &right, ellipses[1]);
+    draft->results[0] = arranged(draft, SN_APPLY(draft, "MatMul", first, second), &product,
+                                 &equation.output, ellipses[2]);
     sn_node_remove_attribute(node, "equation");
     return sn_draft_discard(draft, 1);
 }

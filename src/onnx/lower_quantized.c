@@ -142,8 +142,41 @@ sn_value *sn_draft_integer_matmul(sn_onnx_draft *draft, sn_value *left, sn_value
     return integer_product(draft, (factors){left, left_zero, right, right_zero});
 }
 
+static bool has_short_filters(const sn_value *value) {
+    const sn_type *type = &value->type;
+    return value->is_constant && type->rank >= 3 && snug_dtype_size(type->dtype) == 1 &&
+           sn_dim_product(NULL, type->dims + 1, type->rank - 1) <= LONGEST_REAL_SUM;
+}
+
+/* With the attributes of the draft's node, which keeps them. */
+static sn_value *convolve_digits(sn_onnx_draft *draft, sn_value *digits, sn_value *weights) {
+    sn_value *sums = in_fp32(SN_APPLY(draft, "Conv", digits, weights));
+    for (const sn_attribute *at = draft->node->attributes; at != NULL; at = at->next) {
+        sn_draft_with(draft, sums, at->name, at->kind, at->data, at->count);
+    }
+    if (sums != NULL) {
+        sums->producer->quantised = true;
+    }
+    return in_fp32(sn_draft_cast(draft, in_fp32(SN_APPLY(draft, "Round", sums)), SNUG_INT32));
+}
+
+static sn_value *convolution_by_digits(sn_onnx_draft *draft, factors given, sn_value *bias) {
+    sn_value *input = centred(draft, given.left, given.left_zero, 1, SNUG_FLOAT32);
+    sn_value *weights = centred(draft, given.right, given.right_zero, 0, SNUG_FLOAT32);
+    sn_value *high = SN_APPLY(draft, "Floor", sn_draft_scaled(draft, input, 1.0f / BASE));
+    sn_value *low = SN_APPLY(draft, "Sub", input, sn_draft_scaled(draft, high, BASE));
+    sn_value *weight = sn_draft_constant(draft, SNUG_INT32, 0, &(int32_t){BASE}, 1);
+    sn_value *sums = SN_APPLY(draft, "Mul", convolve_digits(draft, high, weights), weight);
+    sums = SN_APPLY(draft, "Add", sums, convolve_digits(draft, low, weights));
+    draft->node->attributes = NULL;
+    return sn_draft_plus(draft, sums, along_axis(draft, bias, sums, 1));
+}
+
 /* Conv takes reals, of which only float64 holds every sum of 32 bits. */
 static sn_value *integer_convolution(sn_onnx_draft *draft, factors given, sn_value *bias) {
+    if (has_short_filters(given.right)) {
+        return convolution_by_digits(draft, given, bias);
+    }
     sn_value *input = centred(draft, given.left, given.left_zero, 1, SNUG_FLOAT64);
     sn_value *weights = centred(draft, given.right, given.right_zero, 0, SNUG_FLOAT64);
     bias = bias != NULL ? sn_draft_cast(draft, bias, SNUG_FLOAT64) : NULL;

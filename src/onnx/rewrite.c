@@ -5,6 +5,7 @@
 
 #include "onnx/compose.h"
 #include "onnx/document.h"
+#include "ops/elementwise/pointwise.h"
 #include "ops/registry.h"
 
 /* ---- Attributes that became inputs ---- */
@@ -385,13 +386,15 @@ const char *sn_onnx_op_name(size_t index) {
 }
 
 static bool is_internal_attribute(const sn_node *node, const char *name) {
-    bool has_epilogue = sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose") ||
-                        sn_node_is(node, "GroupNormalization") ||
-                        sn_node_is(node, "InstanceNormalization");
-    return strcmp(name, "flatten_from_axis") == 0 || strcmp(name, "result_dtype") == 0 ||
-           strcmp(name, "margin_value") == 0 || strcmp(name, "swap_last") == 0 ||
-           strcmp(name, "first_to_rows") == 0 ||
-           (has_epilogue && strncmp(name, "activation", strlen("activation")) == 0);
+    static const char *const names[] = {"first_to_rows", "flatten_from_axis", "last_axes",
+                                        "margin_value",  "result_dtype",      "swap_last"};
+    for (size_t i = 0; i < SN_COUNT_OF(names); i++) {
+        if (strcmp(name, names[i]) == 0) {
+            return true;
+        }
+    }
+    bool has_epilogue = strstr(node->op->attributes, SN_ACTIVATION_ATTRIBUTES) != NULL;
+    return has_epilogue && strncmp(name, "activation", strlen("activation")) == 0;
 }
 
 snug_status sn_screen_attributes(sn_node *node) {

@@ -21,12 +21,18 @@ snug_status sn_read_permutation(const sn_node *node, int rank, int order[SN_MAX_
     }
     size_t count = 0;
     const int64_t *perm = sn_node_ints(node, "perm", &count);
-    if (count != 0 && count != (size_t)rank) {
+    /* For an Einsum with an ellipsis, `perm` orders the last axes and the others stay. */
+    int kept =
+        sn_node_int(node, "last_axes", 0) != 0 && count <= (size_t)rank ? rank - (int)count : 0;
+    if (count != 0 && count + (size_t)kept != (size_t)rank) {
         return sn_reject("'perm' has %zu entries for an input of rank %d", count, rank);
     }
     unsigned seen = 0;
     for (int i = 0; i < rank; i++) {
-        SN_TRY(sn_resolve_axis(count == 0 ? rank - 1 - i : perm[i], rank, &order[i]));
+        SN_TRY(sn_resolve_axis(i < kept     ? i
+                               : count == 0 ? rank - 1 - i
+                                            : perm[i - kept] + kept,
+                               rank, &order[i]));
         if ((seen >> order[i] & 1) != 0) {
             return sn_reject("'perm' names axis %d twice", order[i]);
         }
@@ -65,7 +71,7 @@ static int transpose_rows(const sn_node *node, int axis, int input) {
 
 const sn_op sn_transpose_op = {
     .name = "Transpose",
-    .attributes = "perm:I first_to_rows:i swap_last:i",
+    .attributes = "perm:I first_to_rows:i last_axes:i swap_last:i",
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 1,

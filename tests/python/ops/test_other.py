@@ -95,6 +95,24 @@ def test_a_plain_einsum_is_a_matrix_product(cpu_runtime):
     assert "Einsum" not in load(cpu_runtime, model).dump()
 
 
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [
+        ("...id,...jd->...ij", (2, 3, 4, 5), (3, 6, 5)),
+        ("...hid,dj->...jhi", (2, 3, 4, 5), (5, 6)),
+        ("hid, ...dj", (3, 4, 5), (7, 2, 5, 6)),
+        ("...id,...jd->...ji", (4, 5), (6, 5)),
+    ],
+)
+def test_an_einsum_with_a_leading_ellipsis_is_one_too(runtime, equation, left, right):
+    model, inputs = node_model("Einsum", [random(*left), random(*right)], equation=equation)
+    engine = load(runtime, model)
+    assert "Einsum" not in engine.dump()
+    np.testing.assert_allclose(
+        engine.run(inputs)["out0"], np.einsum(equation, *inputs.values()), atol=1e-5
+    )
+
+
 def test_a_long_transform_and_its_inverse(runtime):
     net = Net()
     spectrum = net.add("DFT", net.input(2, "S", 1), onesided=1)
