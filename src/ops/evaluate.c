@@ -3,6 +3,7 @@
 
 #include "ops/elements.h"
 #include "ops/elementwise/pointwise.h"
+#include "ops/traits.h"
 
 #define DEFINE_LOOP(name)                                                                          \
     static void loop_##name(const void *arguments, int64_t begin, int64_t end) {                   \
@@ -28,17 +29,42 @@ snug_status sn_call_execute(const sn_call *call) {
     return sn_formula_run(call, &formula);
 }
 
-snug_status sn_fault_status(int32_t fault) {
-    switch (fault) {
-    case SN_FAULT_NONE:
+/* A message lists no more of the nodes that may have raised a fault. */
+#define MOST_SUSPECTS 3
+
+/* The kernels share one fault word, so this names the nodes that can raise that kind of fault. */
+static void append_suspects(const sn_model *model, bool divides, sn_text *text) {
+    size_t count = 0;
+    for (size_t i = 0; model != NULL && i < model->nodes.count; i++) {
+        const sn_node *node = model->nodes.items[i];
+        if (node->removed || node->on_host || (node->op->emit != NULL) != divides ||
+            !sn_node_can_fault(node)) {
+            continue;
+        }
+        if (count++ < MOST_SUSPECTS) {
+            sn_text_append(text, " %s %s node \"%.100s\"", count == 1 ? "in" : "or", node->op->name,
+                           node->name);
+        }
+    }
+    if (count > MOST_SUSPECTS) {
+        sn_text_append(text, " or %zu more", count - MOST_SUSPECTS);
+    }
+}
+
+snug_status sn_fault_status(int32_t fault, const sn_model *model) {
+    if (fault == SN_FAULT_NONE) {
         return SNUG_OK;
-    case SN_FAULT_INDEX:
-        return sn_fail(SNUG_INVALID_ARGUMENT, "an index is out of range");
-    case SN_FAULT_DIVISION:
-        return sn_fail(SNUG_INVALID_ARGUMENT, "an integer was divided by zero");
-    default:
+    }
+    if (fault != SN_FAULT_INDEX && fault != SN_FAULT_DIVISION) {
         return sn_fail(SNUG_INTERNAL_ERROR, "a kernel reported the unknown fault %d", fault);
     }
+    bool divides = fault == SN_FAULT_DIVISION;
+    sn_text suspects = {0};
+    append_suspects(model, divides, &suspects);
+    sn_set_message("%s%s", divides ? "an integer was divided by zero" : "an index is out of range",
+                   sn_text_peek(&suspects));
+    sn_text_release(&suspects);
+    return SNUG_INVALID_ARGUMENT;
 }
 
 static snug_status launch_on_host(const sn_call *call, int element, const void *arguments,
@@ -81,7 +107,7 @@ static snug_status execute(sn_call *call) {
     }
     snug_status status = sn_call_execute(call);
     sn_free(call->workspace);
-    return status != SNUG_OK ? status : sn_fault_status(*call->fault);
+    return status != SNUG_OK ? status : sn_fault_status(*call->fault, NULL);
 }
 
 snug_status sn_evaluate(const sn_node *node, const sn_fact *inputs, const sn_type *outputs,

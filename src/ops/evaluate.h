@@ -18,5 +18,6 @@ SNUG_MUST_CHECK snug_status sn_evaluate(const sn_node *node, const sn_fact *inpu
 /* Copies between host tensors of one shape, converting the dtype if they differ. */
 void sn_host_copy(const sn_tensor *to, const sn_tensor *from);
 
-/* SNUG_OK for SN_FAULT_NONE, else the error that a user should see. */
-SNUG_MUST_CHECK snug_status sn_fault_status(int32_t fault);
+/* SNUG_OK for SN_FAULT_NONE, else the error that a user should see. It names the nodes of `model`,
+ * which may be NULL, that can raise this fault. */
+SNUG_MUST_CHECK snug_status sn_fault_status(int32_t fault, const sn_model *model);

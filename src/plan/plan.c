@@ -1,4 +1,5 @@
 /* Making a plan: find a template whose guards hold or else trace one, and instantiate it. */
+#include "passes/analysis/size_advice.h"
 #include "plan/tracer.h"
 
 /* The content of a segment's `request`. A flag for each input and output follows the sizes. */
@@ -104,7 +105,11 @@ snug_status sn_plan_first(sn_planner *planner, const sn_request *request, sn_pla
     sn_blob *shared = NULL;
     SN_TRY(share_request(planner, request, &shared));
     sn_evaluation evaluation = {.inputs = request->inputs};
-    return make_plan(planner, shared, NULL, &evaluation, request->effort, plan);
+    snug_status status = make_plan(planner, shared, NULL, &evaluation, request->effort, plan);
+    if (status == SNUG_INVALID_ARGUMENT) {
+        sn_advise_on_sizes(planner->program->model, request->inputs);
+    }
+    return status;
 }
 
 snug_status sn_plan_next(const sn_plan *previous, const void *reads, sn_effort effort,

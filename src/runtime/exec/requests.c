@@ -92,14 +92,16 @@ snug_status snug_context_wait(snug_context *context) {
     if (captured_fault != NULL && *captured_fault != SN_FAULT_NONE) {
         int32_t fault = *captured_fault;
         *captured_fault = SN_FAULT_NONE;
-        return sn_fault_status(fault);
+        return sn_fault_status(fault, context->engine->program->model);
     }
     if (context->done == NULL) {
         return SNUG_OK;
     }
     SN_TRY(runtime->device->backend->wait_event(runtime->device, context->done));
     sn_pool_return_loans(&runtime->pool);
-    return context->fault_is_ours ? sn_fault_status(*context->fault) : SNUG_OK;
+    return context->fault_is_ours
+               ? sn_fault_status(*context->fault, context->engine->program->model)
+               : SNUG_OK;
 }
 
 bool snug_context_done(snug_context *context) {

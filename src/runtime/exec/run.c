@@ -168,7 +168,7 @@ static snug_status finish(sn_run *run) {
     if (run->lease.enqueued && !run->drained) {
         return leave_queued(run);
     }
-    SN_TRY(sn_lease_wait(&run->lease));
+    SN_TRY(sn_lease_wait(&run->lease, run->engine->program->model));
     sn_lease_end(&run->lease);
     return SNUG_OK;
 }

@@ -175,7 +175,7 @@ static snug_status obtain(sn_lease *lease, size_t size, bool *granted) {
 }
 
 snug_status sn_lease_park(sn_lease *lease) {
-    SN_TRY(sn_lease_wait(lease));
+    SN_TRY(sn_lease_wait(lease, NULL));
     if (lease->given == NULL && lease->size > 0) {
         lease->parked = sn_alloc_bytes(lease->size);
         if (lease->parked == NULL) {
@@ -257,9 +257,9 @@ static int32_t take_fault(sn_lane *lane) {
     return fault;
 }
 
-snug_status sn_lease_wait(sn_lease *lease) {
+snug_status sn_lease_wait(sn_lease *lease, const sn_model *model) {
     SN_TRY(sn_wait_stream(lease->pool->device, lease->stream));
-    return sn_fault_status(take_fault(lease->lane));
+    return sn_fault_status(take_fault(lease->lane), model);
 }
 
 void sn_lease_end(sn_lease *lease) {
@@ -272,7 +272,7 @@ void sn_lease_abandon(sn_lease *lease) {
     if (lease->lane != NULL) {
         char message[SN_MESSAGE_CAPACITY];
         memcpy(message, sn_message_buffer(), sizeof message);
-        if (sn_lease_wait(lease) != SNUG_OK) {
+        if (sn_lease_wait(lease, NULL) != SNUG_OK) {
             memcpy(sn_message_buffer(), message, sizeof message);
         }
     }

@@ -46,8 +46,9 @@ void sn_lease_describe(const sn_lease *lease, sn_claim *claim);
 /* Moves the scratch to the host and lets go of everything, until the next sn_lease_fit. */
 SNUG_MUST_CHECK snug_status sn_lease_park(sn_lease *lease);
 
-/* Waits for the lease's work, and reports a fault that its kernels found. */
-SNUG_MUST_CHECK snug_status sn_lease_wait(sn_lease *lease);
+/* Waits for the lease's work, and reports a fault that its kernels found. `model`, which may be
+ * NULL, lets a fault name its node. */
+SNUG_MUST_CHECK snug_status sn_lease_wait(sn_lease *lease, const sn_model *model);
 
 /* Ends the lease after sn_lease_wait, or before any work. */
 void sn_lease_end(sn_lease *lease);
