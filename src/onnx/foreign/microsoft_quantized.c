@@ -154,16 +154,16 @@ static int64_t divide_up(int64_t count, int64_t size) {
     return sn_dim_ceil_div(NULL, count, size);
 }
 
-typedef struct packed_weights {
+typedef struct coded_weights {
     int64_t depth;
     int64_t columns;
     int64_t block;
     const uint8_t *codes;
     sn_tensor scales;
     sn_value *expanded; /* [columns, depth] in float32 */
-} packed_weights;
+} coded_weights;
 
-static snug_status take_packed_sizes(sn_onnx_draft *draft, packed_weights *weights) {
+static snug_status take_packed_sizes(sn_onnx_draft *draft, coded_weights *weights) {
     weights->depth = sn_draft_take_int(draft, "K", 0);
     weights->columns = sn_draft_take_int(draft, "N", 0);
     weights->block = sn_draft_take_int(draft, "block_size", 0);
@@ -194,7 +194,7 @@ static snug_status read_constant(const sn_onnx_draft *draft, int input, bool is_
 }
 
 static snug_status read_packed(sn_onnx_draft *draft, int64_t bytes, int64_t blocks,
-                               packed_weights *weights) {
+                               coded_weights *weights) {
     sn_tensor codes;
     SN_TRY(read_constant(draft, 1, true, bytes, &codes));
     SN_TRY(read_constant(draft, 2, false, blocks, &weights->scales));
@@ -206,7 +206,7 @@ static snug_status read_packed(sn_onnx_draft *draft, int64_t bytes, int64_t bloc
                                   &weights->expanded);
 }
 
-static snug_status finish_packed(sn_onnx_draft *draft, const packed_weights *weights,
+static snug_status finish_packed(sn_onnx_draft *draft, const coded_weights *weights,
                                  sn_value *bias) {
     sn_value *x = draft->node->inputs[0];
     sn_value *linear = SN_APPLY(draft, "Linear", x, weights->expanded);
@@ -224,7 +224,7 @@ static snug_status lower_matmul_bits(sn_onnx_draft *draft) {
         GROUPS,
         BIAS
     };
-    packed_weights weights;
+    coded_weights weights;
     SN_TRY(take_packed_sizes(draft, &weights));
     int64_t bits = sn_draft_take_int(draft, "bits", 4);
     sn_node_remove_attribute(draft->node, "accuracy_level");
@@ -268,7 +268,7 @@ static snug_status lower_matmul_bnb4(sn_onnx_draft *draft) {
                                 -0.28444138f, -0.18477343f, -0.09105004f, 0,
                                 0.0795803f,   0.1609302f,   0.2461123f,   0.33791524f,
                                 0.44070983f,  0.562617f,    0.72295684f,  1};
-    packed_weights weights;
+    coded_weights weights;
     SN_TRY(take_packed_sizes(draft, &weights));
     bool is_normal = sn_draft_take_int(draft, "quant_type", 0) == 1;
     sn_node_remove_attribute(draft->node, "training_mode");
