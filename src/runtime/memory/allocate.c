@@ -63,7 +63,7 @@ snug_status sn_allocate(sn_pool *pool, size_t bytes, snug_stream stream, void **
     bool draining = false;
     sn_heap_block *block = sn_buffers_reuse_block(pool, size, stream, &draining);
     if (block == NULL) {
-        sn_buffers_release_surplus(pool);
+        sn_buffers_release_surplus(pool, size);
         SN_TRY(new_block(pool, size, &block));
     }
     snug_status status = draining ? follow_last_use(device, block, stream) : SNUG_OK;

@@ -6,14 +6,19 @@
 
 #define SHARED_CHUNK_SIZE ((size_t)256 << 10)
 
-/* When no free block suits, idle chunks beyond the size of this many shared ones go back. */
-#define KEPT_CHUNKS 32
+/* When no free block suits, idle chunks beyond a limit go back. Outputs of varying size need a
+ * chunk for every doubling, so the limit follows the largest, between these numbers of shared
+ * chunks. */
+#define KEPT_PER_LARGEST 3
+#define LEAST_KEPT_CHUNKS 32
+#define MOST_KEPT_CHUNKS 128
 
 typedef struct sn_heap_chunk {
     sn_range range;
     sn_heap_block *first;
     size_t live_count;
     int age;
+    uint64_t last_use;
 } sn_heap_chunk;
 
 static void list_as_free(sn_buffers *heap, sn_heap_block *block) {
@@ -118,6 +123,7 @@ static void take_block(sn_pool *pool, sn_heap_block *block, size_t size) {
     unlist(heap, block);
     block->live = true;
     chunk->age = 0;
+    chunk->last_use = ++heap->clock;
     if (chunk->live_count++ == 0) {
         heap->in_use += chunk->range.mapped;
         sn_announce(pool);
@@ -199,14 +205,6 @@ snug_status sn_buffers_create_chunk(sn_pool *pool, size_t chunk_size, size_t siz
     return status;
 }
 
-void sn_buffers_release_surplus(sn_pool *pool) {
-    sn_lock(pool);
-    while (sn_buffers_idle_bytes(pool) > KEPT_CHUNKS * sn_buffers_shared_chunk_size(pool) &&
-           sn_buffers_release_one(pool, 0)) {
-    }
-    sn_unlock(pool);
-}
-
 /* True if the block's event now marks the end of the stream's work; else that work is done. */
 static bool mark_end_of_use(sn_device *device, sn_heap_block *block, snug_stream stream) {
     const sn_backend *backend = device->backend;
@@ -277,14 +275,46 @@ static void release_chunk(sn_pool *pool, size_t index) {
 }
 
 bool sn_buffers_release_one(sn_pool *pool, int age) {
-    for (size_t i = 0; i < pool->buffers.chunks.count; i++) {
-        sn_heap_chunk *chunk = pool->buffers.chunks.items[i];
-        if (chunk->age >= age && is_idle(pool, chunk)) {
-            release_chunk(pool, i);
-            return true;
+    const sn_buffers *heap = &pool->buffers;
+    size_t oldest = SIZE_MAX;
+    for (size_t i = 0; i < heap->chunks.count; i++) {
+        sn_heap_chunk *chunk = heap->chunks.items[i];
+        if (chunk->age >= age && is_idle(pool, chunk) &&
+            (oldest == SIZE_MAX || chunk->last_use < heap->chunks.items[oldest]->last_use)) {
+            oldest = i;
         }
     }
-    return false;
+    if (oldest != SIZE_MAX) {
+        release_chunk(pool, oldest);
+    }
+    return oldest != SIZE_MAX;
+}
+
+/* Locked. */
+static size_t idle_limit(sn_pool *pool) {
+    size_t largest = 0;
+    for (size_t i = 0; i < pool->buffers.chunks.count; i++) {
+        sn_heap_chunk *chunk = pool->buffers.chunks.items[i];
+        largest = SN_MAX(largest, chunk->live_count == 0 ? chunk->range.mapped : 0);
+    }
+    size_t unit = sn_buffers_shared_chunk_size(pool);
+    return SN_MIN(SN_MAX(KEPT_PER_LARGEST * largest, LEAST_KEPT_CHUNKS * unit),
+                  MOST_KEPT_CHUNKS * unit);
+}
+
+void sn_buffers_release_surplus(sn_pool *pool, size_t size) {
+    sn_buffers *heap = &pool->buffers;
+    sn_lock(pool);
+    for (size_t i = heap->chunks.count; i-- > 0;) {
+        sn_heap_chunk *chunk = i < heap->chunks.count ? heap->chunks.items[i] : NULL;
+        if (chunk != NULL && !is_shared(pool, chunk) && chunk->range.mapped < size &&
+            chunk->range.mapped > size - size / 4 && is_idle(pool, chunk)) {
+            release_chunk(pool, i);
+        }
+    }
+    while (sn_buffers_idle_bytes(pool) > idle_limit(pool) && sn_buffers_release_one(pool, 0)) {
+    }
+    sn_unlock(pool);
 }
 
 void sn_buffers_age(sn_pool *pool) {

@@ -26,6 +26,7 @@ typedef struct sn_buffers {
     SN_VECTOR(struct sn_heap_block *) free_blocks; /* has room for every block */
     sn_map blocks;                                 /* by address */
     size_t in_use;                                 /* bytes of the chunks that hold a live block */
+    uint64_t clock;                                /* counts allocations */
 } sn_buffers;
 
 /* The least that a chunk holds. Blocks smaller than this share one. */
@@ -44,8 +45,9 @@ SNUG_MUST_CHECK snug_status sn_buffers_create_chunk(sn_pool *pool, size_t chunk_
 /* Frees a block once the work that is now on `stream` is done. Ignores any other address. */
 void sn_buffers_free(sn_pool *pool, void *memory, snug_stream stream);
 
-/* Releases idle chunks beyond the few that are kept for reuse. */
-void sn_buffers_release_surplus(sn_pool *pool);
+/* Before a chunk of this size is made: releases the idle chunks that are a little smaller, whose
+ * work it will take over, and those beyond the few that are kept for reuse. */
+void sn_buffers_release_surplus(sn_pool *pool, size_t size);
 
 /* Locked. The bytes that could be released now. */
 size_t sn_buffers_idle_bytes(sn_pool *pool);
@@ -53,7 +55,7 @@ size_t sn_buffers_idle_bytes(sn_pool *pool);
 /* Locked. True if a freed block waits for the work on its stream. */
 bool sn_buffers_draining(const sn_pool *pool);
 
-/* Relocks if it returns true. Releases one idle chunk of at least this age. */
+/* Relocks if it returns true. Releases the least recently used idle chunk of at least this age. */
 bool sn_buffers_release_one(sn_pool *pool, int age);
 
 /* Relocks. One round of housekeeping. */
