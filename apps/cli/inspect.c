@@ -141,16 +141,17 @@ static void add_need(table *rows, const char *topic, const char *shapes, const m
     const snug_need *need = &row->need;
     if (row->is_known) {
         add_row(rows, topic, shapes, size_text(need->scratch), size_text(need->live),
-                size_text(need->scratch + need->weights),
+                size_text(need->least), size_text(need->scratch + need->weights),
                 need->complete ? "" : "and more, which depends on the data");
     } else {
-        add_row(rows, topic, shapes, "-", "-", "-", "follows each request: see --shape");
+        add_row(rows, topic, shapes, "-", "-", "-", "-", "follows each request: see --shape");
     }
 }
 
 static void print_memory(const model *loaded, const inspection *found) {
-    table rows = {.alignments = "llrrrl"};
-    add_row(&rows, "memory", "inputs", "scratch", "lower bound", "with weights", "");
+    table rows = {.alignments = "llrrrrl"};
+    add_row(&rows, "memory", "inputs", "scratch", "lower bound", "split and tiled", "with weights",
+            "");
     for (size_t i = 0; i < found->shape_count; i++) {
         add_need(&rows, "shape", request_text(loaded, found->shapes[i].asked), &found->shapes[i]);
     }
@@ -211,9 +212,9 @@ static json_t *need_json(const memory_row *row) {
     if (!row->is_known) {
         return json_null();
     }
-    return json_pack("{sI sI sI sb}", "scratch", (json_int_t)row->need.scratch, "live",
-                     (json_int_t)row->need.live, "weights", (json_int_t)row->need.weights,
-                     "complete", row->need.complete);
+    return json_pack("{sI sI sI sI sb}", "scratch", (json_int_t)row->need.scratch, "least",
+                     (json_int_t)row->need.least, "live", (json_int_t)row->need.live, "weights",
+                     (json_int_t)row->need.weights, "complete", row->need.complete);
 }
 
 static json_t *rows_json(const model *loaded, const memory_row *rows, size_t count) {

@@ -437,7 +437,8 @@ typedef struct snug_need {
     uint64_t scratch;
     uint64_t live; /* the most bytes alive at one time: no placement can use less */
     uint64_t weights;
-    bool complete; /* false if scratch covers only the part before a data-dependent size */
+    bool complete;  /* false if scratch covers only the part before a data-dependent size */
+    uint64_t least; /* the scratch that would do under a budget, by splitting and tiling */
 } snug_need;
 
 /* Memory follows the request: scratch is sized by the actual shapes. These calls run nothing.

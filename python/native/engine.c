@@ -286,8 +286,8 @@ PyObject *need_object(snug_status status, const snug_need *need) {
     if (status != SNUG_OK) {
         return raise_status(status);
     }
-    return Py_BuildValue("KKKN", need->scratch, need->live, need->weights,
-                         PyBool_FromLong(need->complete));
+    return Py_BuildValue("KKKNK", need->scratch, need->live, need->weights,
+                         PyBool_FromLong(need->complete), need->least);
 }
 
 METHOD(engine_memory_for) {

@@ -9,7 +9,7 @@ ContextHandle = NewType("ContextHandle", object)
 
 _Shape: TypeAlias = tuple[int, ...]
 _Shapes: TypeAlias = tuple[tuple[str, _Shape], ...]
-_Need: TypeAlias = tuple[int, int, int, bool]
+_Need: TypeAlias = tuple[int, int, int, bool, int]
 _Ports: TypeAlias = tuple[tuple[str, str, tuple[int | str, ...] | None], ...]
 _Profile: TypeAlias = tuple[tuple[str, tuple[_Shape, _Shape, _Shape]], ...]
 

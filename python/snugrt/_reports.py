@@ -39,6 +39,7 @@ class Need:
     live: int  # the most bytes alive at one time: no placement can use less
     weights: int
     complete: bool  # False if scratch covers only the part before a data-dependent size
+    least: int = 0  # the scratch that would do under a budget, by splitting and tiling
 
 
 @dataclass(frozen=True)

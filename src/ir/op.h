@@ -89,7 +89,7 @@ enum {
     SN_ROWS_SHAPE = -3,  /* the input decides the output's shape, and has no other effect */
 };
 
-/* Which part of its inputs a part of an output reads, for tiling a picture. */
+/* Which part of its inputs a part of an output reads, for tiling a picture: ops/region.h. */
 typedef struct sn_region_rule sn_region_rule;
 
 #define SN_INPUT(index) (1u << (index))
@@ -111,7 +111,7 @@ struct sn_op {
     unsigned mask_inputs;     /* SN_INPUT bits: terms that are read in any real type */
     sn_layout_preference layout;
     sn_row_rule rows;             /* NULL: a batch is never split across this operator */
-    const sn_region_rule *region; /* NULL: it runs on whole pictures */
+    const sn_region_rule *region; /* NULL: `rows` says whether a picture can be tiled */
 
     /* How often `run` may read one input element for one output element, which bounds the time of
      * constant folding. NULL: once. */

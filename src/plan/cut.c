@@ -18,6 +18,15 @@ typedef enum later_need {
     NEEDED_ON_HOST,
 } later_need;
 
+static bool is_awaited(const sn_node *node, const sn_bound_value *bound) {
+    for (int i = 0; node != NULL && i < node->input_count; i++) {
+        if (node->inputs[i] == bound->value && sn_awaits_elements(node, i, bound->slot)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static later_need need_of(const sn_tracer *tracer, const sn_bound_value *bound) {
     const sn_value *value = bound->value;
     const sn_graph_cursor *cursor = bound->slot != NULL ? cursor_of(tracer, value) : NULL;
@@ -28,7 +37,9 @@ static later_need need_of(const sn_tracer *tracer, const sn_bound_value *bound) 
     const sn_planned_value *uses = &planner->values[value->id];
     int32_t position = cursor->next != NULL ? planner->nodes[cursor->next->id].position : INT32_MAX;
     bool repeats = cursor->iteration + 1 < cursor->trips;
-    if (uses->last_host_use >= position || (repeats && value == cursor->graph->outputs.items[0])) {
+    bool is_wanted = bound->slot->is_offloaded ? is_awaited(cursor->next, bound)
+                                               : uses->last_host_use >= position;
+    if (is_wanted || (repeats && value == cursor->graph->outputs.items[0])) {
         return NEEDED_ON_HOST;
     }
     bool is_needed =
@@ -85,6 +96,7 @@ static snug_status save_slot(state_saver *saver, const sn_value *value, const sn
         .buffer = SN_NO_INDEX,
         .read = (int32_t)slot->read_number - 1,
         .is_on_host = slot->host != NULL,
+        .is_offloaded = slot->is_offloaded,
     };
     sn_template_operand on_device = {slot->meta->id, SN_NO_INDEX, 0};
     if (slot->buffer != NULL) {
@@ -183,7 +195,7 @@ static snug_status restore_slot(sn_tracer *tracer, const sn_saved_state *state, 
                                 sn_slot **restored) {
     size_t index = (*next)++;
     const sn_saved_slot *saved = &state->slots[index];
-    sn_slot slot = {.name = saved->name, .base = saved->base};
+    sn_slot slot = {.name = saved->name, .base = saved->base, .is_offloaded = saved->is_offloaded};
     if (saved->length != SN_NO_INDEX) {
         SN_TRY(sn_make_sequence(tracer, (size_t)saved->length, (size_t)saved->length + 1, &slot));
         for (size_t i = 0; i < slot.length; i++) {

@@ -6,9 +6,6 @@
 #include "plan/shortcuts.h"
 #include "plan/tracer.h"
 
-/* Shape arithmetic is small. This stops a file from making the planner allocate without bound. */
-#define LARGEST_HOST_VALUE ((size_t)256 << 20)
-
 /* A node this small is evaluated here if its inputs happen to be, as a loop's counters are. */
 #define MOST_RESULTS_ON_HOST 64
 #define MOST_OPERANDS_ON_HOST 4096
@@ -60,22 +57,23 @@ static snug_status shapes_rule(sn_rule_call *call) {
 
 static snug_status allocate_elements(sn_rule_call *call, int output, void **elements) {
     sn_tensor *tensor = &call->outputs[output].tensor;
-    size_t bytes = sn_tensor_bytes(tensor);
-    if (bytes > LARGEST_HOST_VALUE) {
-        return sn_fail(SNUG_UNSUPPORTED,
-                       "\"%s\" decides a shape but has %zu bytes; the limit is %zu",
-                       call->node->outputs[output]->name, bytes, LARGEST_HOST_VALUE);
-    }
-    *elements = tensor->data = sn_arena_alloc(&call->evaluation->arena, bytes, 1);
+    *elements = tensor->data = sn_arena_alloc(&call->evaluation->arena, sn_tensor_bytes(tensor), 1);
     return *elements != NULL ? SNUG_OK : sn_fail_host_memory();
 }
 
+/* Decides whether the results are too large, and then gives only their shapes. */
 static snug_status values_rule(sn_rule_call *call) {
     const sn_node *node = call->node;
     inferred_node inferred;
     SN_TRY(infer(call, &inferred));
     if (node->op->flags & SN_OP_RESHAPES) {
         call->outputs[0].tensor.data = (void *)inferred.inputs[0].data;
+        return SNUG_OK;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        call->decision |= sn_tensor_bytes(&call->outputs[i].tensor) > SN_LARGEST_HOST_VALUE;
+    }
+    if (call->decision) {
         return SNUG_OK;
     }
     for (int i = 0; i < node->output_count; i++) {
@@ -134,12 +132,14 @@ static snug_status bind_on_host(sn_tracer *tracer, const sn_value *value, const 
     return sn_bind_value(tracer, value, slot);
 }
 
-snug_status sn_evaluate_on_host(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs) {
+snug_status sn_evaluate_on_host(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
+                                bool *is_done) {
     const sn_meta *results = NULL;
     bool has_shortcut = tracer->planner->nodes[node->id].shortcut != NULL;
     SN_TRY(derive_outputs(tracer, has_shortcut ? sn_shortcut_rule : values_rule, node, inputs,
                           &results));
-    for (int i = 0; i < node->output_count; i++) {
+    *is_done = results[0].tensor.data != NULL;
+    for (int i = 0; i < node->output_count && *is_done; i++) {
         SN_TRY(bind_on_host(tracer, node->outputs[i], &results[i]));
     }
     return SNUG_OK;

@@ -325,6 +325,7 @@ snug_status sn_instantiate(const sn_template *template, sn_evaluation *evaluatio
                            sn_segment *segment) {
     instantiation self = {.template = template, .evaluation = evaluation, .segment = segment};
     segment->plan.structure = template->structure;
+    segment->plan.is_tiled = template->is_tiled;
     segment->plan.can_fault = template->can_fault;
     SN_TRY(start(&self, &evaluation->arena));
     SN_TRY(plan_steps(&self));

@@ -2,6 +2,10 @@
 #include "passes/analysis/size_advice.h"
 #include "plan/tracer.h"
 
+/* A GPU's fast kernels count elements in 32 bits, so a picture with more is tiled unasked. */
+#define MOST_UNTILED_ELEMENTS INT32_MAX
+#define BAND_BYTES_UNASKED ((size_t)256 << 20)
+
 /* The content of a segment's `request`. A flag for each input and output follows the sizes. */
 typedef struct shared_request {
     sn_digest staging; /* of those flags */
@@ -40,7 +44,8 @@ static snug_status find_or_trace(sn_segment *segment, const sn_saved_state *save
     sn_digest key = saved != NULL ? saved->key : shared->staging;
     evaluation->planner = segment->planner;
     evaluation->sizes = shared->sizes;
-    segment->template = sn_find_template(segment->planner, key, evaluation);
+    segment->template =
+        evaluation->band_bytes == 0 ? sn_find_template(segment->planner, key, evaluation) : NULL;
     if (segment->template != NULL) {
         return SNUG_OK;
     }
@@ -56,6 +61,22 @@ static snug_status find_or_trace(sn_segment *segment, const sn_saved_state *save
         sn_keep_template(segment->planner, template);
     }
     return SNUG_OK;
+}
+
+static bool outgrows_kernels(const sn_segment *segment, const sn_evaluation *evaluation) {
+    const sn_template *template = segment->template;
+    if (!template->is_first || evaluation->band_bytes > 0 || !segment->planner->has_pictures ||
+        segment->planner->program->device->is_host) {
+        return false;
+    }
+    for (size_t i = 0; i < template->block_count; i++) {
+        const sn_meta *extent = sn_meta_at(evaluation, template->blocks[i].extent);
+        if (extent->bytes > MOST_UNTILED_ELEMENTS &&
+            sn_tensor_count(&extent->tensor) > MOST_UNTILED_ELEMENTS) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static snug_status instantiate(sn_segment *segment, sn_evaluation *evaluation, sn_effort effort) {
@@ -81,6 +102,12 @@ static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_sav
     segment->request = request;
     evaluation->arena = sn_borrow_arena(planner);
     snug_status status = find_or_trace(segment, saved, evaluation);
+    if (status == SNUG_OK && outgrows_kernels(segment, evaluation)) {
+        sn_template_release(segment->template);
+        sn_evaluation_clear(evaluation);
+        evaluation->band_bytes = BAND_BYTES_UNASKED;
+        status = find_or_trace(segment, saved, evaluation);
+    }
     if (status == SNUG_OK) {
         status = instantiate(segment, evaluation, effort);
     }
@@ -104,7 +131,7 @@ static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_sav
 snug_status sn_plan_first(sn_planner *planner, const sn_request *request, sn_plan **plan) {
     sn_blob *shared = NULL;
     SN_TRY(share_request(planner, request, &shared));
-    sn_evaluation evaluation = {.inputs = request->inputs};
+    sn_evaluation evaluation = {.inputs = request->inputs, .band_bytes = request->band_bytes};
     snug_status status = make_plan(planner, shared, NULL, &evaluation, request->effort, plan);
     if (status == SNUG_INVALID_ARGUMENT) {
         sn_advise_on_sizes(planner->program->model, request->inputs);
@@ -118,6 +145,24 @@ snug_status sn_plan_next(const sn_plan *previous, const void *reads, sn_effort e
     sn_evaluation evaluation = {.resumed = before->saved_metas, .reads = reads};
     return make_plan(before->planner, sn_blob_retain(before->request), &before->template->saved,
                      &evaluation, effort, plan);
+}
+
+const sn_step *sn_plan_fullest_step(const sn_plan *plan) {
+    size_t *change = sn_alloc(plan->step_count + 2, sizeof *change);
+    for (size_t i = 0; i < plan->buffer_count && change != NULL; i++) {
+        change[plan->buffers[i].first_step] += plan->buffers[i].bytes;
+        change[plan->buffers[i].last_step + 1] -= plan->buffers[i].bytes;
+    }
+    const sn_step *fullest = NULL;
+    size_t alive = 0;
+    size_t most = 0;
+    for (size_t i = 0; i < plan->step_count && change != NULL; i++) {
+        alive += change[i];
+        fullest = alive > most ? &plan->steps[i] : fullest;
+        most = SN_MAX(most, alive);
+    }
+    sn_free(change);
+    return fullest;
 }
 
 void sn_plan_release(sn_plan *plan) {

@@ -30,6 +30,10 @@ typedef struct sn_request {
     const bool *staged_inputs;
     const bool *staged_outputs;
     sn_effort effort;
+
+    /* If not 0, the first segment runs pictures in bands of rows wherever its operators allow, so
+     * many that no band of a value is much larger than this. */
+    size_t band_bytes;
 } sn_request;
 
 /* Row-major bytes in one of the plan's spaces. */
@@ -54,6 +58,7 @@ typedef struct sn_plan {
     uint64_t structure;
 
     bool can_fault; /* some step may write to the frame's `fault` */
+    bool is_tiled;  /* some of its nodes run in bands */
 
     const sn_plan_tensor *inputs;  /* first segment only */
     const sn_plan_tensor *outputs; /* last segment only, else NULL */
@@ -70,6 +75,9 @@ typedef struct sn_plan {
 SNUG_MUST_CHECK snug_status sn_planner_create(const sn_program *program, sn_planner **planner);
 void sn_planner_release(sn_planner *planner);
 
+/* False if asking for bands would change no plan. */
+bool sn_planner_can_tile(const sn_planner *planner);
+
 /* How many segments it has had to trace, for want of a template that held at their sizes. */
 uint64_t sn_planner_traces(const sn_planner *planner);
 
@@ -83,6 +91,9 @@ SNUG_MUST_CHECK snug_status sn_plan_next(const sn_plan *previous, const void *re
                                          sn_effort effort, sn_plan **plan);
 
 void sn_plan_release(sn_plan *plan);
+
+/* For a refusal: the step at which the most bytes are alive. NULL if there is none. */
+const sn_step *sn_plan_fullest_step(const sn_plan *plan);
 
 SNUG_MUST_CHECK snug_status sn_step_launch(const sn_step *step, const sn_frame *frame);
 

@@ -144,6 +144,7 @@ static snug_status analyse_graph(analysis *self, const sn_graph *graph, size_t f
         facts->position = ++position;
         facts->can_fault = sn_node_can_fault(node);
         planner->reads_sizes |= sn_node_is(node, "Dimensions") || (node->op->flags & SN_OP_CONTROL);
+        planner->has_pictures |= node->op->region != NULL && !node->on_host;
         SN_TRY(describe_inputs(self, node, facts));
         SN_TRY(find_twins(self, node, facts));
         SN_TRY(sn_find_shortcut(node, &planner->arena, &facts->shortcut));
@@ -232,6 +233,10 @@ void sn_return_arena(sn_planner *planner, sn_arena *arena) {
     }
     pthread_mutex_unlock(&planner->lock);
     sn_arena_release(arena);
+}
+
+bool sn_planner_can_tile(const sn_planner *planner) {
+    return planner->has_pictures;
 }
 
 uint64_t sn_planner_traces(const sn_planner *planner) {

@@ -45,6 +45,7 @@ struct sn_planner {
     sn_planned_value *values;             /* by id */
     SN_VECTOR(const sn_meta *) constants; /* by -1 - id; equal constants share one */
     bool reads_sizes;                     /* some node needs the symbolic dimensions' values */
+    bool has_pictures;                    /* some node has a region rule */
     sn_arena arena;
 
     pthread_mutex_t lock;                             /* guards all but `traces`, from here on */

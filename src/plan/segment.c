@@ -71,6 +71,7 @@ static snug_status trace_segment(sn_tracer *tracer, const bool *staged, sn_diges
     template->is_first = saved == NULL;
     template->input_count = tracer->tensors.count;
     SN_TRY(sn_trace(tracer));
+    template->is_tiled = tracer->is_tiled;
     SN_TRY(tracer->cursors.count == 0 ? bind_outputs(tracer, staged)
                                       : sn_cut(tracer, staging, template));
     return sn_finish_template(tracer, template);
@@ -78,11 +79,12 @@ static snug_status trace_segment(sn_tracer *tracer, const bool *staged, sn_diges
 
 snug_status sn_trace_segment(sn_evaluation *evaluation, const bool *staged, sn_digest staging,
                              const sn_saved_state *saved, sn_template *template) {
-    sn_recorder recorder = {.evaluation = evaluation};
+    sn_recorder recorder = {.evaluation = evaluation, .is_stopped = evaluation->band_bytes > 0};
     sn_tracer tracer = {.planner = evaluation->planner,
                         .recorder = &recorder,
                         .arena = &evaluation->arena,
-                        .is_resumed = saved != NULL};
+                        .is_resumed = saved != NULL,
+                        .band_bytes = evaluation->band_bytes};
     snug_status status = trace_segment(&tracer, staged, staging, saved, template);
     sn_recorder_release(&recorder);
     sn_table_release(&tracer.bound);
@@ -92,5 +94,6 @@ snug_status sn_trace_segment(sn_evaluation *evaluation, const bool *staged, sn_d
     sn_vector_release(&tracer.tensors);
     sn_vector_release(&tracer.cursors);
     sn_vector_release(&tracer.arguments);
+    sn_vector_release(&tracer.deferred);
     return status;
 }

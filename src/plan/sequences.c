@@ -87,25 +87,6 @@ static snug_status erase(sn_tracer *tracer, const sn_slot *from, const sn_slot *
     return SNUG_OK;
 }
 
-/* `size` positions of an axis from `start` on; if `drops`, just one, without the axis. */
-static snug_status add_window(sn_tracer *tracer, const sn_slot *whole, int axis, int64_t start,
-                              int64_t size, bool drops, sn_slot **window) {
-    sn_tensor tensor = whole->meta->tensor;
-    tensor.data = NULL;
-    tensor.dims[axis] = size;
-    int64_t distance = sn_tensor_count(&tensor) > 0 ? start * tensor.strides[axis] : 0;
-    size_t offset =
-        whole->meta->offset + (size_t)(distance * (int64_t)snug_dtype_size(tensor.dtype));
-    tensor.rank -= drops;
-    for (int later = axis; drops && later < tensor.rank; later++) {
-        tensor.dims[later] = tensor.dims[later + 1];
-        tensor.strides[later] = tensor.strides[later + 1];
-    }
-    sn_slot part = {.buffer = whole->buffer, .base = whole->base, .name = whole->name};
-    SN_TRY(sn_add_meta(tracer->recorder, &tensor, offset, &part.meta));
-    return sn_add_slot(tracer, &part, window);
-}
-
 static snug_status count_parts(sn_tracer *tracer, const sn_slot *sizes, int64_t total,
                                int64_t *each, int64_t *count) {
     if (sizes != NULL && sizes->meta->tensor.rank > 0) {
@@ -146,7 +127,7 @@ static snug_status split(sn_tracer *tracer, const sn_node *node, sn_slot *whole,
             start = -1;
             break;
         }
-        SN_TRY(add_window(tracer, whole, axis, start, size, drops, &result->list->items[i]));
+        SN_TRY(sn_add_window(tracer, whole, axis, start, size, drops, &result->list->items[i]));
         start += size;
     }
     return start == total ? SNUG_OK
@@ -214,7 +195,7 @@ static snug_status join(sn_tracer *tracer, const sn_node *node, const sn_slot *s
         sn_slot *part = sequence->list->items[i];
         int64_t size = stacks ? 1 : part->meta->tensor.dims[axis];
         sn_slot *place = NULL;
-        SN_TRY(add_window(tracer, *result, axis, start, size, stacks, &place));
+        SN_TRY(sn_add_window(tracer, *result, axis, start, size, stacks, &place));
         SN_TRY(sn_need_on_device(tracer, part));
         if (size > 0 && !sn_move_into_place(tracer, part, place)) {
             SN_TRY(sn_draft_copy(tracer, place, part));

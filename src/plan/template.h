@@ -61,7 +61,8 @@ typedef struct sn_saved_slot {
     int64_t length; /* of a sequence; SN_NO_INDEX for a tensor */
     int32_t buffer; /* among the saved ones, or SN_NO_INDEX */
     int32_t read;   /* among the plan's reads, or SN_NO_INDEX */
-    int64_t is_on_host;
+    int32_t is_on_host;
+    int32_t is_offloaded;
 } sn_saved_slot;
 
 typedef struct sn_saved_buffer {
@@ -108,6 +109,7 @@ typedef struct sn_template {
     size_t input_count;
     size_t tensor_count;
     bool is_first;
+    bool is_tiled;
 
     sn_saved_state saved;                   /* has no cursors in a last segment */
     const sn_template_operand *saved_metas; /* where each of its metas comes from */

@@ -44,6 +44,8 @@ struct sn_slot {
     size_t read_number;   /* its place among the plan's reads, from 1; or 0 */
     sn_slot_list *list;   /* for a sequence, which has no tensor, and `length` of these */
     size_t length;
+    struct sn_banded_value *banded; /* while its node is deferred (tiling.h) */
+    bool is_offloaded;              /* shapes alone decide it, but it is too large for the host */
 };
 
 /* A value and its slot. Those of one segment form a list, in the order in which it met them. */
@@ -75,6 +77,10 @@ typedef struct sn_tracer {
     SN_VECTOR(const sn_meta *) arguments; /* of the rule that is about to be called */
     uint64_t iterations;                  /* of all loops so far in the request */
     size_t restored_bytes;                /* of the arena, before the walk */
+
+    size_t band_bytes; /* 0 unless tiling */
+    SN_VECTOR(struct sn_deferred_node *) deferred;
+    bool is_tiled; /* some stretch has run in bands */
 } sn_tracer;
 
 static inline bool sn_slot_is_empty(const sn_slot *slot) {
@@ -135,7 +141,13 @@ void sn_keep_alive(sn_tracer *tracer, sn_buffer *buffer);
 /* trace.c: walks on until the model ends, with no cursor left, or the device must be read. */
 SNUG_MUST_CHECK snug_status sn_trace(sn_tracer *tracer);
 
+/* True if the node cannot be traced without this input's elements on the host. */
+bool sn_awaits_elements(const sn_node *node, int input, const sn_slot *slot);
+
 /* host_values.c: shapes, and the values that the planner computes itself. */
+
+/* In bytes. Host memory is outside the budget, so a larger value is computed on the device. */
+#define SN_LARGEST_HOST_VALUE ((size_t)1 << 20)
 
 /* Sets *shapes to a row-major meta for each of the node's outputs. */
 SNUG_MUST_CHECK snug_status sn_infer_shapes(sn_tracer *tracer, const sn_node *node,
@@ -146,9 +158,9 @@ SNUG_MUST_CHECK snug_status sn_infer_shapes(sn_tracer *tracer, const sn_node *no
 bool sn_suits_host(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
                    const sn_meta *shapes);
 
-/* Infers, evaluates and binds the node's outputs. */
+/* Infers, evaluates and binds the node's outputs. Clears *is_done instead if they are too large. */
 SNUG_MUST_CHECK snug_status sn_evaluate_on_host(sn_tracer *tracer, const sn_node *node,
-                                                sn_slot *const *inputs);
+                                                sn_slot *const *inputs, bool *is_done);
 
 /* Binds an int64 scalar on the host. This stops the tape. */
 SNUG_MUST_CHECK snug_status sn_bind_number(sn_tracer *tracer, const sn_value *value,
@@ -191,6 +203,12 @@ SNUG_MUST_CHECK snug_status sn_lower_reshape(sn_tracer *tracer, const sn_node *n
                                              sn_slot *source, const sn_meta *shape);
 SNUG_MUST_CHECK snug_status sn_lower_views(sn_tracer *tracer, const sn_node *node,
                                            sn_slot *const *inputs, const sn_meta *shapes);
+
+/* A view of `size` positions of an axis from `start` on; if `drops`, of just one, without the axis.
+ * This stops the tape. */
+SNUG_MUST_CHECK snug_status sn_add_window(sn_tracer *tracer, const sn_slot *whole, int axis,
+                                          int64_t start, int64_t size, bool drops,
+                                          sn_slot **window);
 
 /* in_place.c */
 

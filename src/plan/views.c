@@ -164,3 +164,21 @@ snug_status sn_try_gather_view(sn_tracer *tracer, const sn_node *node, sn_slot *
     *is_done = call.decision != 0;
     return *is_done ? bind_view(tracer, node->outputs[0], inputs[0], call.outputs) : SNUG_OK;
 }
+
+snug_status sn_add_window(sn_tracer *tracer, const sn_slot *whole, int axis, int64_t start,
+                          int64_t size, bool drops, sn_slot **window) {
+    sn_tensor tensor = whole->meta->tensor;
+    tensor.data = NULL;
+    tensor.dims[axis] = size;
+    int64_t distance = sn_tensor_count(&tensor) > 0 ? start * tensor.strides[axis] : 0;
+    size_t offset =
+        whole->meta->offset + (size_t)(distance * (int64_t)snug_dtype_size(tensor.dtype));
+    tensor.rank -= drops;
+    for (int later = axis; drops && later < tensor.rank; later++) {
+        tensor.dims[later] = tensor.dims[later + 1];
+        tensor.strides[later] = tensor.strides[later + 1];
+    }
+    sn_slot part = {.buffer = whole->buffer, .base = whole->base, .name = whole->name};
+    SN_TRY(sn_add_meta(tracer->recorder, &tensor, offset, &part.meta));
+    return sn_add_slot(tracer, &part, window);
+}

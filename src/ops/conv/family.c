@@ -61,8 +61,8 @@ static int convolution_rows(const sn_node *node, int axis, int input) {
         .attributes = own_attributes " " SN_WINDOW_ATTRIBUTES " " SN_ACTIVATION_ATTRIBUTES,        \
         .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .precision = SN_PRECISION_LAYER,       \
         .layout = SN_PREFERS_CHANNELS_LAST, .rows = convolution_rows,                              \
-        .infer_dtypes = convolution_dtypes, .infer_shapes = convolution_shapes,                    \
-        .run = run_convolution,                                                                    \
+        .region = &sn_convolution_region, .infer_dtypes = convolution_dtypes,                      \
+        .infer_shapes = convolution_shapes, .run = run_convolution,                                \
     }
 
 const sn_op *const sn_conv_ops[] = {

@@ -42,7 +42,7 @@ static snug_status run_scaled(const sn_call *call) {
 }
 
 static int scaled_rows(const sn_node *node, int axis, int input) {
-    return axis == 0 ? sn_rows_broadcast(node, axis, input) : SN_ROWS_MIXED;
+    return axis != 1 ? sn_rows_broadcast(node, axis, input) : SN_ROWS_MIXED;
 }
 
 const sn_op sn_scaled_concat_op = {

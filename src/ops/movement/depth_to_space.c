@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ops/operands.h"
+#include "ops/region.h"
 #include "ops/walk.h"
 
 /* Its square is SN_MAX_BYTES. */
@@ -101,6 +102,18 @@ static snug_status space_to_depth_run(const sn_call *call) {
     return sn_launch_copy(call, &to, &from);
 }
 
+static bool map_depth_to_space(const sn_node *node, const sn_tensor *inputs, sn_row_map *map) {
+    (void)inputs;
+    *map = (sn_row_map){.input_step = 1, .output_step = sn_node_int(node, "blocksize", 1)};
+    return true;
+}
+
+static bool map_space_to_depth(const sn_node *node, const sn_tensor *inputs, sn_row_map *map) {
+    (void)inputs;
+    *map = (sn_row_map){.input_step = sn_node_int(node, "blocksize", 1), .output_step = 1};
+    return true;
+}
+
 const sn_op sn_depth_to_space_op = {
     .name = "DepthToSpace",
     .attributes = "blocksize:i mode:s",
@@ -109,6 +122,7 @@ const sn_op sn_depth_to_space_op = {
     .max_outputs = 1,
     .flags = SN_OP_MOVES,
     .rows = sn_rows_per_sample,
+    .region = &(const sn_region_rule){map_depth_to_space},
     .infer_shapes = depth_to_space_shapes,
     .run = depth_to_space_run,
 };
@@ -121,6 +135,7 @@ const sn_op sn_space_to_depth_op = {
     .max_outputs = 1,
     .flags = SN_OP_MOVES,
     .rows = sn_rows_per_sample,
+    .region = &(const sn_region_rule){map_space_to_depth},
     .infer_shapes = space_to_depth_shapes,
     .run = space_to_depth_run,
 };

@@ -3,6 +3,7 @@
 
 #include "ops/elements.h"
 #include "ops/expect.h"
+#include "ops/region.h"
 #include "ops/walk.h"
 
 enum {
@@ -136,6 +137,22 @@ static int pad_rows(const sn_node *node, int axis, int input) {
     return known && added.before[axis] == 0 && added.after[axis] == 0 ? axis : SN_ROWS_MIXED;
 }
 
+/* The margins are wide enough for a reflection at either end. */
+static bool map_pad(const sn_node *node, const sn_tensor *inputs, sn_row_map *map) {
+    const sn_call call = {.node = node, .inputs = inputs};
+    sn_list pads = sn_call_list(&call, PADS);
+    sn_list axes = sn_call_list(&call, AXES);
+    margins added;
+    if (read_margins(&pads, &axes, SN_PICTURE_RANK, &added) != SNUG_OK) {
+        return false;
+    }
+    int64_t top = added.before[SN_ROW_AXIS];
+    int64_t bottom = added.after[SN_ROW_AXIS];
+    *map =
+        (sn_row_map){.input_step = 1, .output_step = 1, .before = top + 2 * bottom, .after = top};
+    return top >= 0 && bottom >= 0 && sn_node_word(node, "mode", modes) != SN_PAD_WRAP;
+}
+
 const sn_op sn_pad_op = {
     .name = "Pad",
     .attributes = "mode:s",
@@ -146,6 +163,7 @@ const sn_op sn_pad_op = {
     .host_inputs = SN_INPUT(PADS) | SN_INPUT(AXES),
     .layout = SN_PREFERS_OUTPUT_LAYOUT,
     .rows = pad_rows,
+    .region = &(const sn_region_rule){map_pad},
     .infer_dtypes = pad_dtypes,
     .infer_shapes = pad_shapes,
     .run = pad_run,

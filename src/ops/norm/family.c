@@ -180,6 +180,13 @@ static int axis_rows(const sn_node *node, int axis, int input) {
     return before ? sn_rows_broadcast(node, axis, input) : SN_ROWS_MIXED;
 }
 
+static int softmax_rows(const sn_node *node, int axis, int input) {
+    if (sn_node_int(node, "flatten_from_axis", 0) != 0) {
+        return axis_rows(node, axis, input);
+    }
+    return sn_rows_beside(sn_node_axis(node, -1, node->inputs[0]->type.rank), axis, input);
+}
+
 static const sn_op layer_normalization = {
     .name = "LayerNormalization",
     .attributes = "axis:i epsilon:f stash_type:i",
@@ -217,9 +224,9 @@ const sn_op *const sn_norm_ops[] = {
              .rows = NULL),
     ROW_NORM("RMSNormalization", "axis:i epsilon:f stash_type:i", 2, layer_shapes,
              .precision = SN_PRECISION_NORM, .rows = axis_rows),
-    ROW_NORM("Hardmax", "axis:i flatten_from_axis:i", 1, axis_shapes, .rows = axis_rows),
-    ROW_NORM("LogSoftmax", "axis:i flatten_from_axis:i", 1, axis_shapes, .rows = axis_rows),
+    ROW_NORM("Hardmax", "axis:i flatten_from_axis:i", 1, axis_shapes, .rows = softmax_rows),
+    ROW_NORM("LogSoftmax", "axis:i flatten_from_axis:i", 1, axis_shapes, .rows = softmax_rows),
     ROW_NORM("Softmax", "axis:i flatten_from_axis:i", 1, axis_shapes,
-             .precision = SN_PRECISION_UNIT, .rows = axis_rows),
+             .precision = SN_PRECISION_UNIT, .rows = softmax_rows),
     NULL,
 };

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "ops/elements.h"
+#include "ops/region.h"
 #include "ops/registry.h"
 #include "ops/resize/request.h"
 #include "ops/rules.h"
@@ -114,6 +115,33 @@ static int resize_rows(const sn_node *node, int axis, int input) {
     return input == SN_RESIZE_SIZES_INPUT ? SN_ROWS_SHAPE : SN_ROWS_SHARED;
 }
 
+/* Only a whole scale repeats its coordinates from row to row, and only where they are not measured
+ * from both ends. */
+static bool map_resize(const sn_node *node, const sn_tensor *inputs, sn_row_map *map) {
+    const sn_resizing resizing = sn_node_resizing(node, inputs);
+    const sn_resize_axis *rows = &resizing.axes[SN_ROW_AXIS];
+    sn_resize_request request;
+    if (resizing.crops || rows->input == 0 ||
+        sn_resize_request_read(node, SN_PICTURE_RANK, &request) != SNUG_OK) {
+        return false;
+    }
+    int64_t scale = rows->output / rows->input;
+    int64_t margin = !rows->resized ? 0 : resizing.mode == SN_RESIZE_CUBIC ? 2 : 1;
+    *map = (sn_row_map){.input_step = 1, .output_step = scale, .before = margin, .after = margin};
+    const sn_call call = {.node = node, .inputs = inputs};
+    const sn_tensor *sizes = sn_call_input(&call, SN_RESIZE_SIZES_INPUT);
+    bool has_sizes = sizes != NULL && sn_tensor_count(sizes) > 0;
+    for (int i = 0; has_sizes && i < request.count; i++) {
+        if (request.axes[i] == SN_ROW_AXIS) {
+            map->size_input = SN_RESIZE_SIZES_INPUT;
+            map->size_index = i;
+        }
+    }
+    return rows->output == scale * rows->input && rows->scale == (float)scale &&
+           (!rows->resized || rows->transform != SN_RESIZE_ALIGN_CORNERS) &&
+           (!has_sizes || (sizes->dtype == SNUG_INT64 && request.policy == SN_ASPECT_STRETCH));
+}
+
 /* A cubic has four taps along each axis. */
 static double resize_rereads(const sn_node *node) {
     return pow(4, node->outputs[0]->type.rank);
@@ -131,6 +159,7 @@ static const sn_op resize = {
                    SN_INPUT(SN_RESIZE_SIZES_INPUT),
     .layout = SN_PREFERS_OUTPUT_LAYOUT,
     .rows = resize_rows,
+    .region = &(const sn_region_rule){map_resize},
     .rereads = resize_rereads,
     .infer_shapes = resize_shapes,
     .run = run_resize,

@@ -84,7 +84,7 @@ SNUG_MUST_CHECK snug_status sn_check_profiles(const snug_engine *engine, const s
 SNUG_MUST_CHECK snug_status sn_tune_profiles(snug_engine *engine, bool tunes_now,
                                              sn_progress *progress);
 
-SNUG_MUST_CHECK snug_status sn_write_need(const snug_engine *engine, const sn_plan *plan,
+SNUG_MUST_CHECK snug_status sn_write_need(snug_engine *engine, const sn_plan_ref *ref,
                                           size_t scratch, snug_need *need);
 
 /* ---- tuning.c ---- */

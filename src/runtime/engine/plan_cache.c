@@ -16,7 +16,7 @@ static size_t staging_offset(const snug_engine *engine) {
 }
 
 snug_status sn_key_create(const snug_engine *engine, sn_key *key) {
-    key->size = staging_offset(engine) + engine->port_count * sizeof(bool);
+    key->size = staging_offset(engine) + engine->port_count * sizeof(bool) + sizeof(uint8_t);
     key->bytes = sn_alloc(key->size, 1);
     return key->bytes != NULL ? SNUG_OK : sn_fail_host_memory();
 }
@@ -35,6 +35,10 @@ const snug_shape *sn_key_shapes(const sn_key *key) {
 
 bool *sn_key_staging(const snug_engine *engine, const sn_key *key) {
     return (bool *)(key->bytes + staging_offset(engine));
+}
+
+uint8_t *sn_key_band_bits(const sn_key *key) {
+    return (uint8_t *)key->bytes + key->size - 1;
 }
 
 static sn_plan_version *retain_version(sn_plan_version *version) {
@@ -61,10 +65,12 @@ static snug_status make_plan(const snug_engine *engine, const sn_plan_entry *ent
         return sn_plan_next(entry->parent->plan, entry->key.bytes + SN_KEY_HEADER, effort, plan);
     }
     const bool *staging = sn_key_staging(engine, &entry->key);
+    uint8_t band_bits = *sn_key_band_bits(&entry->key);
     sn_request request = {.inputs = sn_key_shapes(&entry->key),
                           .staged_inputs = staging,
                           .staged_outputs = staging + engine->input_count,
-                          .effort = effort};
+                          .effort = effort,
+                          .band_bytes = band_bits > 0 ? (size_t)1 << band_bits : 0};
     return sn_plan_first(engine->planner, &request, plan);
 }
 

@@ -28,7 +28,7 @@ typedef struct sn_plan_version {
 } sn_plan_version;
 
 /* A key begins with the parent version's id, or zero. A first segment's goes on with a shape per
- * input and a flag per input and output; a later segment's with the bytes read. */
+ * input a flag per input and output, and its bands' size; a later segment's with the bytes read. */
 typedef struct sn_key {
     char *bytes;
     size_t size;
@@ -57,6 +57,7 @@ typedef struct sn_plan_entry {
     atomic_uint_fast64_t runs;
     atomic_uint_fast64_t due; /* the run at which to tune it */
     atomic_bool expected;     /* the caller named these shapes, so they need not prove to recur */
+    atomic_size_t least;      /* 0 until sn_find_least_scratch has been asked */
     pthread_mutex_t tuning;   /* held by the one thread that tunes it */
 } sn_plan_entry;
 
@@ -92,6 +93,7 @@ SNUG_MUST_CHECK snug_status sn_key_create(const snug_engine *engine, sn_key *key
 void sn_key_set_shape(const sn_key *key, size_t input, int rank, const int64_t *dims);
 const snug_shape *sn_key_shapes(const sn_key *key);
 bool *sn_key_staging(const snug_engine *engine, const sn_key *key);
+uint8_t *sn_key_band_bits(const sn_key *key); /* the logarithm of its bands' bytes, or 0 */
 
 /* Makes `ref` the current version for `key`, planned with at least `effort`. Takes no lock if
  * it is that already. `parent` is NULL for a first segment. */
@@ -112,3 +114,23 @@ void sn_plan_ref_allow_graphs(snug_engine *engine, const sn_plan_ref *ref);
 void sn_plan_ref_release(snug_engine *engine, sn_plan_ref *ref);
 
 void sn_plan_cache_clear(snug_engine *engine);
+
+/* ---- bands.c ---- */
+
+bool sn_can_tile(const snug_engine *engine);
+
+/* The sizes of bands that are worth trying, as logarithms of their bytes. */
+typedef struct sn_band_range {
+    int coarsest;
+    int finest;
+} sn_band_range;
+
+sn_band_range sn_band_sizes(const sn_plan *whole);
+
+/* Makes a first segment's ref that of the same request in bands of this size; with 0, in none. */
+SNUG_MUST_CHECK snug_status sn_plan_ref_tile(snug_engine *engine, int band_bits, sn_plan_ref *ref);
+
+/* What a first segment needs once its batch is split and its picture tiled as far as they can be.
+ */
+SNUG_MUST_CHECK snug_status sn_find_least_scratch(snug_engine *engine, const sn_plan_ref *ref,
+                                                  size_t *least);

@@ -78,12 +78,19 @@ static snug_status answer(snug_engine *engine, const question *asked, sn_effort 
     return status;
 }
 
-snug_status sn_write_need(const snug_engine *engine, const sn_plan *plan, size_t scratch,
+snug_status sn_write_need(snug_engine *engine, const sn_plan_ref *ref, size_t scratch,
                           snug_need *need) {
+    const sn_plan *plan = ref->version->plan;
+    size_t least = 0;
+    /* It takes a tiled plan, which a caller with the earlier struct should not pay for. */
+    if (need->size > offsetof(snug_need, least)) {
+        SN_TRY(sn_find_least_scratch(engine, ref, &least));
+    }
     snug_need ours = {.scratch = scratch,
                       .live = plan->live_size,
                       .weights = engine->weights->image_size,
-                      .complete = plan->read_count == 0};
+                      .complete = plan->read_count == 0,
+                      .least = least + (scratch - plan->scratch_size)};
     return sn_write_sized(need, &ours, sizeof ours);
 }
 
@@ -93,8 +100,7 @@ static snug_status measure(snug_engine *engine, const question *asked, snug_need
     snug_status status = answer(engine, asked, SN_EFFORT_THOROUGH, &ref);
     if (status == SNUG_OK) {
         sn_plan_ref_quote(engine, &ref);
-        const sn_plan *plan = ref.version->plan;
-        status = sn_write_need(engine, plan, plan->scratch_size, need);
+        status = sn_write_need(engine, &ref, ref.version->plan->scratch_size, need);
     }
     sn_plan_ref_release(engine, &ref);
     return status;
@@ -131,6 +137,7 @@ snug_status snug_engine_memory(snug_engine *engine, snug_need *need) {
         snug_need one = SNUG_INIT(snug_need);
         SN_TRY(snug_engine_memory_for_profile(engine, i, &one));
         largest.scratch = SN_MAX(largest.scratch, one.scratch);
+        largest.least = SN_MAX(largest.least, one.least);
         largest.live = SN_MAX(largest.live, one.live);
         largest.complete = largest.complete && one.complete;
     }

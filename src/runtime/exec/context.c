@@ -224,7 +224,7 @@ snug_status snug_context_memory(snug_context *context, snug_need *need) {
                       plan->outputs[port - engine->input_count].size;
         }
     }
-    return sn_write_need(engine, plan, scratch, need);
+    return sn_write_need(engine, &context->segments.items[0], scratch, need);
 }
 
 snug_status snug_context_output(const snug_context *context, size_t index, snug_tensor *tensor) {

@@ -123,6 +123,8 @@ SNUG_MUST_CHECK snug_status sn_deliver_outputs(sn_run *run, const sn_plan *plan)
 SNUG_MUST_CHECK snug_status sn_context_execute(snug_context *context, bool enqueued,
                                                snug_stream stream, bool timed);
 
+size_t sn_largest_need(const sn_run *run, const sn_plan_ref *refs, size_t count);
+
 /* Fits the lease to the largest of these plans, turning to leaner versions if it must. */
 SNUG_MUST_CHECK snug_status sn_take_scratch(sn_run *run, sn_plan_ref *refs, size_t count);
 
@@ -135,6 +137,9 @@ SNUG_MUST_CHECK snug_status sn_run_first_segment(sn_run *run, sn_plan_version *v
 SNUG_MUST_CHECK snug_status sn_find_next_plan(sn_run *run);
 
 /* ---- split.c ---- */
+
+/* For first segments that sn_take_scratch has refused: turns to plans with ever smaller bands. */
+SNUG_MUST_CHECK snug_status sn_take_scratch_in_bands(sn_run *run, sn_plan_ref *refs, size_t count);
 
 bool sn_can_split(const sn_run *run);
 SNUG_MUST_CHECK snug_status sn_run_split(sn_run *run);

@@ -1,7 +1,7 @@
 /* One request: find the plan, take a lane, stage, launch. */
 #include "runtime/exec/context.h"
 
-static size_t largest_need(const sn_run *run, const sn_plan_ref *refs, size_t count) {
+size_t sn_largest_need(const sn_run *run, const sn_plan_ref *refs, size_t count) {
     size_t largest = 0;
     for (size_t i = 0; i < count; i++) {
         const sn_plan *plan = refs[i].version->plan;
@@ -13,7 +13,7 @@ static size_t largest_need(const sn_run *run, const sn_plan_ref *refs, size_t co
 }
 
 snug_status sn_take_scratch(sn_run *run, sn_plan_ref *refs, size_t count) {
-    size_t need = largest_need(run, refs, count);
+    size_t need = sn_largest_need(run, refs, count);
     snug_status status = sn_lease_fit(&run->lease, need);
     if (status != SNUG_OUT_OF_MEMORY && status != SNUG_BUFFER_TOO_SMALL) {
         return status;
@@ -21,7 +21,7 @@ snug_status sn_take_scratch(sn_run *run, sn_plan_ref *refs, size_t count) {
     for (size_t i = 0; i < count; i++) {
         SN_TRY(sn_plan_ref_use_leanest(run->engine, &refs[i]));
     }
-    return sn_lease_fit(&run->lease, largest_need(run, refs, count));
+    return sn_lease_fit(&run->lease, sn_largest_need(run, refs, count));
 }
 
 static snug_status stage_inputs(sn_run *run, const sn_plan *plan) {
@@ -96,6 +96,9 @@ static snug_status prepare_segment(sn_run *run, bool *splits) {
     snug_status status = sn_take_scratch(run, ref, 1);
     *splits =
         status == SNUG_OUT_OF_MEMORY && is_last && run->segment_count == 1 && sn_can_split(run);
+    if (status == SNUG_OUT_OF_MEMORY && run->segment_count == 1 && !*splits) {
+        return sn_take_scratch_in_bands(run, ref, 1);
+    }
     return *splits ? SNUG_OK : status;
 }
 

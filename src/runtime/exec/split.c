@@ -1,4 +1,4 @@
-/* Runs a batch that does not fit the budget in parts, all on one lease. */
+/* Runs a batch that does not fit the budget in parts, all on one lease, and a picture in bands. */
 #include "runtime/exec/context.h"
 
 /* The plan for the parts of full size, and the one for the last part. */
@@ -7,6 +7,40 @@ enum {
     LAST,
     PLAN_COUNT
 };
+
+static snug_status tile_all(sn_run *run, int band_bits, sn_plan_ref *refs, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        SN_TRY(sn_plan_ref_tile(run->engine, band_bits, &refs[i]));
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_take_scratch_in_bands(sn_run *run, sn_plan_ref *refs, size_t count) {
+    if (!sn_can_tile(run->engine)) {
+        return SNUG_OUT_OF_MEMORY;
+    }
+    const sn_band_range sizes = sn_band_sizes(refs[0].version->plan);
+    size_t untiled = sn_largest_need(run, refs, count);
+    size_t need = untiled;
+    for (int bits = sizes.coarsest; bits >= sizes.finest; bits--) {
+        SN_TRY(tile_all(run, bits, refs, count));
+        need = sn_largest_need(run, refs, count);
+        snug_status status = sn_lease_fit(&run->lease, need);
+        if (status != SNUG_OUT_OF_MEMORY) {
+            return status;
+        }
+    }
+    SN_TRY(need < untiled ? SNUG_OK : tile_all(run, 0, refs, count));
+    snug_status status = sn_take_scratch(run, refs, count);
+    const sn_plan *plan = refs[0].version->plan;
+    const sn_step *fullest = status == SNUG_OUT_OF_MEMORY ? sn_plan_fullest_step(plan) : NULL;
+    if (fullest != NULL) {
+        sn_prefix_message("%s node \"%s\" sets the floor%s", sn_step_op_name(fullest),
+                          sn_step_node_name(fullest),
+                          plan->is_tiled ? ", even with the picture tiled" : "");
+    }
+    return status;
+}
 
 static int64_t rows_of(const sn_view *view) {
     return view->tensor.rank > 0 ? view->tensor.dims[0] : 0;
@@ -75,6 +109,9 @@ static snug_status run_parts(sn_run *run, const sn_key *key, sn_plan_ref *plans)
     while (status == SNUG_OUT_OF_MEMORY && step > 1) {
         step = (step + 1) / 2;
         status = try_step(run, key, rows, step, plans);
+    }
+    if (status == SNUG_OUT_OF_MEMORY) {
+        status = sn_take_scratch_in_bands(run, plans, PLAN_COUNT);
     }
     SN_TRY_IN(status, "even with the batch split into parts of %lld", (long long)step);
     atomic_fetch_add(&run->engine->counters.splits, 1);

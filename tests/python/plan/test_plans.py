@@ -152,3 +152,16 @@ def test_scratch_follows_the_shape(runtime):
     assert widest <= large < 2 * widest
     assert small < large / 16
     assert scratch(64) == small
+
+
+@pytest.mark.parametrize("side", [40, 700])
+def test_a_large_tensor_that_decides_a_shape_is_built_within_the_budget(runtime, side):
+    net = Net()
+    x = net.input("h", "w")
+    size = net.add("ReduceProd", net.add("Shape", x), keepdims=0)
+    positions = net.add("Range", np.int64(0), size, np.int64(1))
+    count = net.add("ReduceSum", net.add("Mod", positions, np.int64(2)))
+    y = net.add("Slice", net.add("Reshape", x, ints(-1)), ints(0), count)
+    net.check(runtime, y, [{"h": side, "w": side}, {"h": side + 1, "w": 3}])
+    need = runtime.load(net.model([y])).memory_for({x: (side, side)})
+    assert (need.scratch >= 8 * side * side) == (side == 700)
