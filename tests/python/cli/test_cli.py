@@ -167,7 +167,7 @@ def test_built_engine_runs_within_its_profiles(snug, device):
 
 
 def test_small_budget_gives_the_figures(snug):
-    flags = ["--shape", "1x3x512x512", "--budget", "4MiB"]
+    flags = ["--shape", "1x3x512x512", "--budget", "128KiB"]
     assert re.search(r"\d+ bytes", snug.fails("bench", network(snug), *flags))
 
 
