@@ -102,7 +102,7 @@ static void find_reads(const planned_model *on_cpu, picture_request *request) {
     const sn_frame frame = {.device = device, .bases = bases, .fault = &fault};
     size_t held = 0;
     for (sn_plan *plan = plan_first(on_cpu, &request->shape); plan != NULL;) {
-        if (plan->scratch_size > held) {
+        if (held == 0 || plan->scratch_size > held) {
             char *larger = sn_alloc_bytes(plan->scratch_size);
             require(larger != NULL ? SNUG_OK : sn_fail_host_memory());
             memcpy(larger, held > 0 ? bases[SN_SPACE_SCRATCH] : "", held);

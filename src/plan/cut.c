@@ -107,7 +107,7 @@ static snug_status save_slot(state_saver *saver, const sn_value *value, const sn
     SN_TRY(sn_vector_push(&saver->slots, saved));
     SN_TRY(sn_vector_push(&saver->metas, on_device));
     SN_TRY(sn_vector_push(&saver->metas, (sn_template_operand){on_host, SN_NO_INDEX, 0}));
-    for (size_t i = 0; i < slot->length; i++) {
+    for (int64_t i = 0; i < saved.length; i++) {
         SN_TRY(save_slot(saver, NULL, slot->list->items[i]));
     }
     return SNUG_OK;

@@ -13,7 +13,8 @@ bool sn_awaits_elements(const sn_node *node, int input, const sn_slot *slot) {
 /* Clears *ready if the planner needs elements that only the device has. */
 static snug_status gather_inputs(sn_tracer *tracer, const sn_node *node, node_slots *slots,
                                  bool *ready) {
-    SN_TRY(sn_vector_reserve(slots, (size_t)node->input_count + node->output_count));
+    SN_TRY(sn_vector_grow(&slots->items, &slots->capacity,
+                          (size_t)node->input_count + node->output_count, sizeof(sn_slot *)));
     for (int i = 0; i < node->input_count; i++) {
         /* A host node takes its constants straight from the planner. */
         if (node->on_host && node->inputs[i] != NULL && node->inputs[i]->is_constant) {

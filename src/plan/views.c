@@ -60,7 +60,8 @@ static snug_status reshape_copy_rule(sn_rule_call *call) {
 snug_status sn_lower_reshape(sn_tracer *tracer, const sn_node *node, sn_slot *source,
                              const sn_meta *shape) {
     const sn_value *value = node->outputs[0];
-    for (const sn_slot *slot = source; slot != NULL; slot = slot->copy) {
+    const sn_slot *slot = source;
+    do {
         sn_rule_call view = {.rule = reshape_view_rule,
                              .inputs = (const sn_meta *[]){slot->meta, shape},
                              .input_count = 2,
@@ -69,7 +70,8 @@ snug_status sn_lower_reshape(sn_tracer *tracer, const sn_node *node, sn_slot *so
         if (view.decision) {
             return bind_view(tracer, value, slot, view.outputs);
         }
-    }
+        slot = slot->copy;
+    } while (slot != NULL);
     sn_rule_call copy = {.rule = reshape_copy_rule,
                          .argument = value->layout,
                          .inputs = (const sn_meta *[]){source->meta, shape},

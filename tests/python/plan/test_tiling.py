@@ -169,7 +169,8 @@ def test_what_sees_all_rows_runs_whole_behind_tiled_layers(runtime, device, bloc
 
 def test_sizes_may_depend_on_data_behind_tiled_layers(runtime, device):
     """The least scratch covers only the first segment, so the budget is somewhat above it."""
-    counted = network([lambda net, x: net.add("Compress", x, net.input("h", dtype=bool), axis=2)], 8)
+    blocks = [lambda net, x: net.add("Compress", x, net.input("h", dtype=bool), axis=2)]
+    counted = network(blocks, 8)
     check_in_budgets(runtime, device, *counted, {"n": 1, "h": 151, "w": 100}, shares=(0.3,))
 
 
