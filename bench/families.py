@@ -24,9 +24,6 @@ TIMM = """
     twins_svt_small visformer_tiny vit_tiny_patch16_224 xception41 xcit_nano_12_p16_224
 """.split()
 
-# At its full depth, with seeded weights, it magnifies even float32's rounding past the tolerance.
-TIMM_SETTINGS = {"convmixer_768_32": {"depth": 8}}
-
 SMALL = {"num_hidden_layers": 4}
 
 # name: the model's class, its configuration's class and settings, and the field that is compared
@@ -89,11 +86,7 @@ def example(model: torch.nn.Module, batch: int) -> torch.Tensor:
 def build(name: str) -> torch.nn.Module:
     """Fills what starts as zero and calibrates the batch norms, so that every layer matters."""
     torch.manual_seed(0)
-    model = (
-        Field(name)
-        if name in TRANSFORMERS
-        else timm.create_model(name, **TIMM_SETTINGS.get(name, {}))
-    ).eval()
+    model = (Field(name) if name in TRANSFORMERS else timm.create_model(name)).eval()
     for parameter in model.parameters():
         if parameter.abs().max() < 1e-4:
             parameter.data.normal_(0, 0.05)
