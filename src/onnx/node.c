@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "onnx/foreign/foreign.h"
+#include "onnx/fp8.h"
 #include "onnx/scope.h"
 #include "ops/control/control.h"
 #include "ops/registry.h"
@@ -46,7 +47,8 @@ static snug_status set_attribute(const sn_scope *scope, sn_onnx_draft *draft, co
     }
     if (attribute->tensor != NULL && sn_node_is(draft->node, "ConstantOfShape") &&
         strcmp(name, "value") == 0) {
-        return sn_scope_constant(scope, attribute->name, attribute->tensor, &draft->tensor);
+        SN_TRY(sn_scope_constant(scope, attribute->name, attribute->tensor, &draft->tensor));
+        return sn_refuse_fp8(scope->importer, draft->tensor);
     }
     return sn_fail(SNUG_UNSUPPORTED, "attribute '%.200s' is of a kind that is not supported here",
                    name);
@@ -79,6 +81,18 @@ static snug_status define_outputs(const sn_scope *scope, const sn_onnx_node *sou
     return SNUG_OK;
 }
 
+static snug_status rewrite(const sn_onnx_node *source, sn_onnx_draft *draft) {
+    if (source->foreign != NULL) {
+        return sn_foreign_lower(source->foreign, draft);
+    }
+    const sn_graph *graph = draft->node->graph;
+    const sn_node *earlier = draft->node->previous;
+    bool lowered = false;
+    SN_TRY(sn_lower_fp8(source->callee.name, draft, &lowered));
+    return lowered ? sn_check_nodes_after(graph, earlier)
+                   : sn_onnx_rewrite(source->callee.name, draft);
+}
+
 static snug_status complete(const sn_scope *scope, const sn_onnx_node *source,
                             sn_onnx_draft *draft) {
     SN_TRY(set_inputs(scope, source, draft->node));
@@ -88,8 +102,7 @@ static snug_status complete(const sn_scope *scope, const sn_onnx_node *source,
     }
     sn_model *model = scope->importer->model;
     size_t nodes_before = model->nodes.count;
-    SN_TRY(source->foreign != NULL ? sn_foreign_lower(source->foreign, draft)
-                                   : sn_onnx_rewrite(source->callee.name, draft));
+    SN_TRY(rewrite(source, draft));
     SN_TRY(
         sn_importer_charge(scope->importer, (model->nodes.count - nodes_before) * sizeof(sn_node)));
     return define_outputs(scope, source, draft);

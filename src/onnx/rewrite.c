@@ -246,7 +246,7 @@ static snug_status allow_overhang(sn_onnx_draft *draft) {
 
 /* ---- Other checks ---- */
 
-/* Both attributes concern 8-bit reals alone, which are refused. */
+/* Both attributes concern 8-bit reals alone, which fp8.c has lowered or which are refused. */
 static snug_status simplify_cast(sn_onnx_draft *draft) {
     sn_node_remove_attribute(draft->node, "saturate");
     sn_node_remove_attribute(draft->node, "round_mode");

@@ -1,6 +1,8 @@
 /* Names, captures and attribute references. */
 #include "onnx/scope.h"
 
+#include "onnx/fp8.h"
+
 #include <string.h>
 
 /* The memory of a value or a node, roughly. */
@@ -87,7 +89,8 @@ snug_status sn_scope_constant(const sn_scope *scope, sn_bytes name, sn_onnx_tens
         SN_TRY(sn_graph_add_constant(graph, label, &tensor->type, tensor->data, &tensor->constant));
     }
     *value = tensor->constant;
-    return SNUG_OK;
+    bool is_fp8 = !tensor->sparse && sn_onnx_tensor_is_fp8(tensor->message);
+    return is_fp8 ? sn_mark_fp8(scope->importer, *value) : SNUG_OK;
 }
 
 typedef struct stand_in_key {

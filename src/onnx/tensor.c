@@ -2,6 +2,7 @@
 #include "onnx/tensor.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -216,12 +217,34 @@ static void normalise_booleans(sn_blob *data) {
     }
 }
 
+bool sn_onnx_tensor_is_fp8(sn_bytes message) {
+    return sn_message_field(message, TENSOR_DATA_TYPE).value == SN_ONNX_FP8;
+}
+
+/* Replaces the bytes in *data, even on failure. Each has a sign, 4 bits of exponent and 3 more. */
+static snug_status widen_fp8(sn_type *type, sn_blob **data) {
+    sn_blob *codes = *data;
+    *data = NULL;
+    type->dtype = SNUG_FLOAT32;
+    snug_status status = sn_blob_create(codes->size * sizeof(float), data);
+    for (size_t i = 0; status == SNUG_OK && i < codes->size; i++) {
+        int code = ((const uint8_t *)codes->data)[i];
+        int exponent = code >> 3 & 15;
+        float size = ldexpf((float)((code & 7) + (exponent > 0 ? 8 : 0)), SN_MAX(exponent, 1) - 10);
+        ((float *)(*data)->data)[i] = (code & 127) == 127 ? NAN : code < 128 ? size : -size;
+    }
+    sn_blob_release(codes);
+    return status;
+}
+
 snug_status sn_onnx_decode_tensor(sn_bytes message, const sn_external_reader *external,
                                   sn_type *type, sn_blob **data) {
     SN_TRY(sn_message_check(message));
     *type = (sn_type){0};
     size_t bytes;
-    SN_TRY(sn_onnx_dtype(sn_message_field(message, TENSOR_DATA_TYPE).value, &type->dtype));
+    bool is_fp8 = sn_onnx_tensor_is_fp8(message);
+    SN_TRY(sn_onnx_dtype(is_fp8 ? SNUG_UINT8 : sn_message_field(message, TENSOR_DATA_TYPE).value,
+                         &type->dtype));
     SN_TRY(read_dims(message, TENSOR_DIMS, type, &bytes));
     if (sn_message_count(message, TENSOR_SEGMENT) > 0) {
         return sn_fail(SNUG_UNSUPPORTED, "tensors stored in segments are not supported");
@@ -237,7 +260,7 @@ snug_status sn_onnx_decode_tensor(sn_bytes message, const sn_external_reader *ex
     if (type->dtype == SNUG_BOOL) {
         normalise_booleans(*data);
     }
-    return SNUG_OK;
+    return is_fp8 ? widen_fp8(type, data) : SNUG_OK;
 }
 
 typedef struct sparse_parts {

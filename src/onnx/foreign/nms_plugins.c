@@ -87,9 +87,11 @@ static sn_value *greedy_nms(sn_onnx_draft *draft, sn_value *boxes, sn_value *sco
     return sn_draft_with_float(draft, kept, "iou_threshold", threshold);
 }
 
-static sn_value *count_true(sn_onnx_draft *draft, sn_value *flags) {
-    return SN_APPLY(draft, "ReduceSum", sn_draft_cast(draft, flags, SNUG_INT32),
-                    sn_draft_int(draft, 1));
+/* As [batch, 1], or with `rank` 1 as [batch]. Sums of reals have the faster kernel. */
+static sn_value *count_true(sn_onnx_draft *draft, sn_value *flags, int rank) {
+    sn_value *sums = SN_APPLY(draft, "ReduceSum", sn_draft_cast(draft, flags, SNUG_FLOAT32),
+                              sn_draft_int(draft, 1));
+    return sn_draft_cast(draft, sn_draft_with_int(draft, sums, "keepdims", rank == 2), SNUG_INT32);
 }
 
 /* EfficientNMS_TRT. */
@@ -174,7 +176,7 @@ static snug_status lower_efficient_nms(sn_onnx_draft *draft) {
     scores = has_logits ? SN_APPLY(draft, "Sigmoid", best.scores) : best.scores;
     return SN_FINISH(
         draft,
-        count_true(draft, SN_APPLY(draft, "GreaterOrEqual", kept, sn_draft_scalar(draft, 0))),
+        count_true(draft, SN_APPLY(draft, "GreaterOrEqual", kept, sn_draft_scalar(draft, 0)), 2),
         SN_APPLY(draft, "CastLike", pick_boxes(draft, with_blank(draft, boxes), kept), inputs[0]),
         SN_APPLY(draft, "CastLike", pick(draft, with_blank(draft, scores), kept), inputs[0]),
         sn_draft_cast(draft, pick(draft, with_blank(draft, classes), kept), SNUG_INT32));
@@ -280,8 +282,7 @@ static snug_status lower_batched_nms_of_rank(sn_onnx_draft *draft, int count_ran
     sn_node_remove_attribute(draft->node, "scoreBits");
     detections result;
     SN_TRY(detect(draft, &options, &result));
-    sn_value *count =
-        sn_draft_with_int(draft, count_true(draft, result.found), "keepdims", count_rank == 2);
+    sn_value *count = count_true(draft, result.found, count_rank);
     return SN_FINISH(draft, count, result.boxes, result.scores,
                      SN_APPLY(draft, "CastLike", result.classes, result.scores));
 }

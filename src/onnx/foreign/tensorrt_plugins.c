@@ -1,5 +1,6 @@
 /* The plug-ins of TensorRT and mmdeploy, other than NMS. */
 #include "onnx/foreign/foreign.h"
+#include "onnx/fp8.h"
 
 /* Moves an attribute to the node that produces `value`, under another name. */
 static void rename_onto(sn_onnx_draft *draft, sn_value *value, const char *from, const char *to) {
@@ -251,6 +252,8 @@ const sn_foreign_op sn_tensorrt_plugins[] = {
     {"MultiscaleDeformableAttnPlugin_TRT", lower_deformable_attention, 5, 5},
     {"ROIAlign_TRT", lower_roi_align, 3, 3},
     {"ScaledDotProductAttentionTRT", lower_dot_product_attention, 3, 4},
+    {"TRT_FP8DequantizeLinear", sn_lower_fp8_dequantize, 2, 2},
+    {"TRT_FP8QuantizeLinear", sn_lower_fp8_quantize, 2, 2},
     {"TRTBicubicInterpolate", lower_bicubic, 1, 1},
     {"TRTInstanceNormalization", lower_instance_norm, 3, 3},
     {0},

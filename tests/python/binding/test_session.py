@@ -114,6 +114,6 @@ def test_tensorrts_options_and_tensors_on_the_gpu():
     session.run_with_iobinding(binding)
     z = binding.get_outputs()[1]
     assert z.device_name() == "cuda"
-    expected = snugrt.InferenceSession(model(), providers=CPU).run(None, {"x": X})
+    expected = onnxruntime.InferenceSession(model(), providers=CPU).run(None, {"x": X})
     for actual, wanted in zip((y, z), expected, strict=True):
         assert_close(actual.numpy(), wanted, "fp16")
