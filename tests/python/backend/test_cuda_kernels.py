@@ -403,3 +403,30 @@ def test_attention(cuda_runtime, precision, depth, width, masked):
     fits = precision != "fp32" and depth % 8 == 0 and width <= 128
     kernel = "attention on tensor cores" if fits else "attention"
     check(cuda_runtime, kernel, model, requests, precision)
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_attention_drops_nan_in_hidden_keys(cuda_runtime, precision, guarded):
+    """With the guard that PyTorch exports, a query that sees a NaN gives zeros."""
+    nodes = [
+        node("Transpose", "k", "keys", perm=[0, 2, 1]),
+        node("MatMul", "q keys", "products"),
+        node("Greater", "m zero", "seen"),
+        node("Where", "seen products low", "scores"),
+        node("Softmax", "scores", "p"),
+        node("IsNaN", "p", "lost"),
+        node("Where", "lost zero p", "weights") if guarded else node("Identity", "p", "weights"),
+        node("MatMul", "weights v", "y"),
+    ]
+    shapes = {"q": ["n", "s", 16], "k": ["n", "t", 16], "v": ["n", "t", 16], "m": ["n", "s", "t"]}
+    declared = {name: (np.float32, shape) for name, shape in shapes.items()}
+    model = make_model(nodes, declared, "y", {"zero": np.float32(0), "low": np.float32(-np.inf)})
+    requests = []
+    for n, s, t in [(1, 3, 5), (2, 17, 133), (60, 67, 83)]:
+        inputs = {"q": random(n, s, 16) / 4, "k": random(n, t, 16), "v": random(n, t, 16)}
+        inputs["m"] = np.ones((n, s, t), np.float32)
+        inputs["k"][:, -1], inputs["k"][:, 2] = np.nan, np.inf
+        inputs["m"][:, 1:, [2, -1]] = 0
+        requests.append(inputs)
+    kernel = "attention" if precision == "fp32" else "attention on tensor cores"
+    check(cuda_runtime, kernel, model, requests, precision)

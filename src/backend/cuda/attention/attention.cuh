@@ -35,6 +35,8 @@ struct Attention {
     float scale;
     bool mask_is_float;
     bool zero_if_hidden;
+    bool zero_if_nan;
+    float replacing_mask; /* a mask up to this takes the place of the score; NaN if none does */
 
     Attention(const sn_attend_args &args, int queries_in_block) : block_queries(queries_in_block) {
         const sn_tensor *all[] = {&args.output, &args.queries, &args.keys, &args.values,
@@ -58,6 +60,18 @@ struct Attention {
         scale = float(args.scale);
         mask_is_float = args.mask.dtype == SNUG_FLOAT32;
         zero_if_hidden = args.zero_if_hidden;
+        zero_if_nan = args.zero_if_nan;
+        replacing_mask = args.mask_replaces ? SN_REPLACING_MASK : NAN;
+    }
+
+    /* Replacing the score also drops a NaN or an infinity that a hidden key put in it. */
+    __device__ float masked(float score, float mask_value) const {
+        return mask_value <= replacing_mask ? mask_value : score + mask_value;
+    }
+
+    /* True if a query whose weights have this sum gives zeros, whatever its sums hold. */
+    __device__ bool clears(float total) const {
+        return zero_if_nan && isnan(total);
     }
 
     /* What brings a query's weights to a sum of one. */

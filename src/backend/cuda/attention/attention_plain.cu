@@ -65,8 +65,9 @@ template <typename T>
 __device__ float final_score(const Head<T> &head, float product, int query, int key) {
     float score = product * head.job.scale;
     if (head.has_mask()) {
-        score += head.job.mask_is_float ? head.template mask_at<float>(query, key)
-                                        : head.template mask_at<T>(query, key);
+        score =
+            head.job.masked(score, head.job.mask_is_float ? head.template mask_at<float>(query, key)
+                                                          : head.template mask_at<T>(query, key));
     }
     return key < head.job.key_count ? score : -INFINITY;
 }
@@ -124,11 +125,13 @@ __global__ void __launch_bounds__(block_threads, 2)
         __syncthreads();
     }
     UNROLLED_FOR(row, 4) {
-        float share = job.share(sum_among<side_bits>(softmax[row].total));
+        float total = sum_among<side_bits>(softmax[row].total);
+        float share = job.share(total);
         UNROLLED_FOR(at, 4) {
             int column = first_column + own_column() + at;
             if (query + row < job.query_count && column < job.width) {
-                head.at(Attention::output, query + row, column) = T(sums[row][at] * share);
+                head.at(Attention::output, query + row, column) =
+                    T(job.clears(total) ? 0 : sums[row][at] * share);
             }
         }
     }

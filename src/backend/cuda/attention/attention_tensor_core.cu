@@ -104,8 +104,8 @@ template <typename T, int Size> struct Warp {
     template <typename Mask, int Fragments>
     __device__ void add_mask(float (&scores)[Fragments][4], int first_key) const {
         update(scores, [&](float score, int half, int key) {
-            return score +
-                   head.template mask_at<Mask>(first_query + lane / 4 + 8 * half, first_key + key);
+            int query = first_query + lane / 4 + 8 * half;
+            return head.job.masked(score, head.template mask_at<Mask>(query, first_key + key));
         });
     }
 
@@ -195,11 +195,13 @@ template <typename T, int Size> struct Warp {
     /* By way of shared memory, so that each thread stores whole vectors. */
     __device__ void store_results() const {
         UNROLLED_FOR(half, 2) {
-            float share = head.job.share(sum_among<2>(softmax[half].total));
+            float total = sum_among<2>(softmax[half].total);
+            float share = head.job.share(total);
+            bool clears = head.job.clears(total);
             UNROLLED_FOR(fragment, Size / 8) {
                 const float *pair = &sums[fragment][2 * half];
                 store(&own_rows[lane / 4 + 8 * half][fragment * 8 + lane % 4 * 2],
-                      Floats<2>{{pair[0] * share, pair[1] * share}});
+                      clears ? filled<2>(0) : Floats<2>{{pair[0] * share, pair[1] * share}});
             }
         }
         __syncwarp();
