@@ -62,6 +62,7 @@ def open_auto(tmp_path_factory, cpu_runtime):
         ({"version": 12040}, "driver supports CUDA 12.4"),
         ({"init_result": DRIVER_MISMATCH}, "cuInit failed"),
         ({"major": 6}, "Stand-in has compute capability 6.1"),
+        ({}, "Stand-in (compute capability 9.1) cannot run this build"),
     ],
 )
 def test_auto_warns_of_a_gpu_that_it_passes_over(open_auto, driver, cause):

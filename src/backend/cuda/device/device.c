@@ -4,6 +4,7 @@
 #include "backend/cuda/autotune/layers.h"
 #include "backend/cuda/common/kernels.h"
 #include "backend/cuda/device/calls.h"
+#include "backend/cuda/device/probe.h"
 #include "base/extras.h"
 #include "base/memory.h"
 
@@ -53,6 +54,39 @@ void sn_cuda_warn(sn_cuda_device *device, sn_cuda_warning kind, const char *cons
     }
 }
 
+static void warn_of_architecture(sn_cuda_device *device, sn_cuda_code code) {
+    bool is_own = code.capability / 10 == device->capability / 10;
+    if (is_own && (device->capability != 90 || code.has_warpgroups)) {
+        return;
+    }
+    sn_set_message("%s has compute capability %d.%d, but this build's nearest code is for sm_%d; "
+                   "build with -DSNUG_CUDA_ARCHITECTURES=%d%s-real",
+                   device->base.description, device->capability / 10, device->capability % 10,
+                   code.capability, device->capability, device->capability == 90 ? "a" : "");
+    sn_cuda_warn(device, SN_CUDA_WARN_OF_ARCHITECTURE,
+                 is_own ? "convolutions and GEMMs run without Hopper's TMA and wgmma"
+                        : "the driver must compile Snug's kernels before their first use");
+}
+
+/* A build may hold no code for a GPU, or only PTX that is newer than the driver. */
+static snug_status probe(sn_cuda_device *device) {
+    sn_device *base = &device->base;
+    snug_stream stream = NULL;
+    SN_TRY(base->backend->create_stream(base, &stream));
+    sn_cuda_code code = {0};
+    sn_cuda_scope scope = sn_cuda_enter(base);
+    snug_status status = sn_cuda_probe(stream, &code);
+    sn_cuda_leave(scope);
+    if (status == SNUG_OK) {
+        status = sn_cuda_wait_stream(base, stream);
+    }
+    sn_cuda_destroy_stream(base, stream);
+    SN_TRY_IN(status, "%s (compute capability %d.%d) cannot run this build of Snug",
+              base->description, device->capability / 10, device->capability % 10);
+    warn_of_architecture(device, code);
+    return SNUG_OK;
+}
+
 static snug_status start(sn_cuda_device *device, const sn_device_options *options) {
     sn_device *base = &device->base;
     SN_TRY(SN_DRIVER(cuDeviceGet, &device->handle, options->ordinal));
@@ -72,7 +106,8 @@ static snug_status start(sn_cuda_device *device, const sn_device_options *option
     sn_extras_start(base->extras);
     SN_TRY(sn_cuda_open_libraries(device));
     SN_TRY(SN_DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->handle));
-    return sn_cuda_find_granularity(base);
+    SN_TRY(sn_cuda_find_granularity(base));
+    return probe(device);
 }
 
 static void close_device(sn_device *base) {

@@ -45,6 +45,7 @@ static inline sn_cuda_device *sn_cuda(const sn_device *device) {
 
 /* The ways in which a device can be slower than it should be. */
 typedef enum sn_cuda_warning {
+    SN_CUDA_WARN_OF_ARCHITECTURE,
     SN_CUDA_WARN_OF_NVRTC,
     SN_CUDA_WARN_OF_CUBLAS,
     SN_CUDA_WARN_OF_CUDNN,
