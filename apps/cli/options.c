@@ -298,7 +298,8 @@ static text_list empty_list(int capacity) {
 }
 
 bool parse_options(command_bit command, int count, char **arguments, options *given) {
-    *given = (options){.runtime = SNUG_INIT(snug_runtime_options),
+    /* The program owns its process, so nothing else needs the context's stack. */
+    *given = (options){.runtime = {.size = sizeof(snug_runtime_options), .shrink_context = true},
                        .engine = SNUG_INIT(snug_engine_options),
                        .inputs = empty_list(count),
                        .shapes = empty_list(count),

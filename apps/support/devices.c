@@ -92,6 +92,7 @@ const char *unmet_option(const snug_runtime_options *wishes, const snug_runtime_
     RETURN_IF_UNMET(lanes)
     RETURN_IF_UNMET(no_cache)
     RETURN_IF_UNMET(cache_limit)
+    RETURN_IF_UNMET(shrink_context)
     bool is_met = wishes->cache_dir == NULL ||
                   (actual->cache_dir != NULL && strcmp(wishes->cache_dir, actual->cache_dir) == 0);
     return is_met ? NULL : "cache_dir";

@@ -135,10 +135,15 @@ static bool read_nodes(const char *text, void *field) {
     { #field, read, offsetof(snug_engine_options, field) }
 
 static const named_option runtime_options[] = {
-    RUNTIME(device, read_text),    RUNTIME(threads, read_count),
-    RUNTIME(lanes, read_count),    RUNTIME(budget, read_size),
-    RUNTIME(cache_dir, read_text), RUNTIME(cache_limit, read_size),
-    RUNTIME(no_cache, read_truth), {0},
+    RUNTIME(device, read_text),
+    RUNTIME(threads, read_count),
+    RUNTIME(lanes, read_count),
+    RUNTIME(budget, read_size),
+    RUNTIME(cache_dir, read_text),
+    RUNTIME(cache_limit, read_size),
+    RUNTIME(no_cache, read_truth),
+    RUNTIME(shrink_context, read_truth),
+    {0},
 };
 
 static const named_option engine_options[] = {

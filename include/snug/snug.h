@@ -144,6 +144,10 @@ typedef struct snug_runtime_options {
      * thread that creates the runtime, loads, builds or runs, and the message is one line. */
     void (*warn)(void *user, const char *message);
     void *warn_user;
+    /* Gives back the stack that the CUDA context sets aside for kernels' threads: 264 MiB on an
+     * H200. The context is the whole process's, so this is for programs whose only GPU work is
+     * Snug's. The driver grows the stack again, with a wait, for a kernel that needs some. */
+    bool shrink_context;
 } snug_runtime_options;
 
 SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_create(const snug_runtime_options *options,

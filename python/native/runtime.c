@@ -35,16 +35,18 @@ METHOD(runtime_create) {
     long long idle_timeout_ms = 0;
     long long cache_limit = 0;
     int cache = 0;
+    int shrink_context = 0;
     PyObject *allocator = NULL;
-    if (!PyArg_ParseTuple(arguments, "siiLLO&pLOO", &options.device, &options.threads,
+    if (!PyArg_ParseTuple(arguments, "siiLLO&pLOOp", &options.device, &options.threads,
                           &options.lanes, &budget, &idle_timeout_ms, to_path, &options.cache_dir,
-                          &cache, &cache_limit, &allocator, &options.warn_user)) {
+                          &cache, &cache_limit, &allocator, &options.warn_user, &shrink_context)) {
         return NULL;
     }
     options.budget = (uint64_t)budget;
     options.idle_timeout_ms = idle_timeout_ms;
     options.no_cache = !cache;
     options.cache_limit = (uint64_t)cache_limit;
+    options.shrink_context = shrink_context;
     options.warn = warn;
     if (allocator != Py_None) {
         options.scratch_allocator = (snug_allocator){allocate_scratch, release_scratch, allocator};

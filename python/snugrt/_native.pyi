@@ -46,6 +46,7 @@ def runtime_create(
     cache_limit: int,
     allocator: object,
     warn: Callable[[bytes], None],
+    shrink_context: bool,
     /,
 ) -> RuntimeHandle: ...
 def runtime_device(runtime: RuntimeHandle, /) -> tuple[str, str, str, int, int, bool]: ...

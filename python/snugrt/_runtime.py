@@ -135,6 +135,7 @@ class Runtime:
         lanes: int | None = None,
         idle_timeout: float | None = None,
         allocator: Callable[[int], Tensor] | None = None,
+        shrink_context: bool = False,
     ) -> None:
         """Opens "auto", "cpu", "cuda" or "cuda:N".
 
@@ -148,6 +149,8 @@ class Runtime:
         idle_timeout: seconds until idle scratch goes back; math.inf leaves that to `trim`.
         allocator: supplies scratch in place of the pool. Given a number of bytes, it returns a
             dense device tensor that large, which Snug drops once the device is done with it.
+        shrink_context: gives back the CUDA context's unused stack, some 260 MiB on a large GPU.
+            The context is the whole process's, so use it where Snug does all the GPU work.
         """
         lender = None if allocator is None else _ScratchLender(allocator)
         self._handle = _native.runtime_create(
@@ -161,6 +164,7 @@ class Runtime:
             _limit("cache_limit", cache_limit),
             lender,
             warn,
+            shrink_context,
         )
         self._place = Place(self._handle, Device(*_native.runtime_device(self._handle)))
         if lender is not None:

@@ -31,6 +31,7 @@ typedef struct sn_device_options {
     int ordinal;
     int threads;           /* 0: all */
     const char *cache_dir; /* NULL: keep nothing on disk */
+    bool shrink_context;   /* as in snug_runtime_options */
     /* May be NULL. For `open` and for the calls that build or load an engine, on their thread. */
     void (*warn)(void *user, const char *message);
     void *warn_user;

@@ -115,6 +115,7 @@ static snug_status open_named(const char *name, const snug_runtime_options *opti
     sn_device_options wishes = {
         .threads = options->threads,
         .cache_dir = options->cache_dir,
+        .shrink_context = options->shrink_context,
         .warn = options->warn,
         .warn_user = options->warn_user,
     };

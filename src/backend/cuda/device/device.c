@@ -106,6 +106,10 @@ static snug_status start(sn_cuda_device *device, const sn_device_options *option
     sn_extras_start(base->extras);
     SN_TRY(sn_cuda_open_libraries(device));
     SN_TRY(SN_DRIVER(cuDevicePrimaryCtxRetain, &device->context, device->handle));
+    if (options->shrink_context) {
+        /* If the driver declines, the context merely stays as large as it was. */
+        SN_DRIVER_QUIETLY(base, cuCtxSetLimit, CU_LIMIT_STACK_SIZE, 0);
+    }
     SN_TRY(sn_cuda_find_granularity(base));
     return probe(device);
 }

@@ -22,6 +22,7 @@
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxSetLimit)                                                                               \
     X(cuCtxPopCurrent)                                                                             \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
     X(cuMemGetAllocationGranularity)                                                               \
