@@ -430,3 +430,53 @@ def test_attention_drops_nan_in_hidden_keys(cuda_runtime, precision, guarded):
         requests.append(inputs)
     kernel = "attention" if precision == "fp32" else "attention on tensor cores"
     check(cuda_runtime, kernel, model, requests, precision)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+@pytest.mark.parametrize("layout", ["planes", "pixels"])
+def test_grid_sample(cuda_runtime, open_runtime, precision, mode, padding, layout):
+    """Pools before and after it ask for channels innermost."""
+    pool = {"op": "MaxPool", "kernel_shape": [1, 1]} if layout == "pixels" else {"op": "Identity"}
+    nodes = [
+        node(inputs="x", outputs="a", **pool),
+        node("GridSample", "a grid", "b", mode=mode, padding_mode=padding, align_corners=1),
+        node(inputs="b", outputs="y", **pool),
+    ]
+    declared = {"x": (np.float32, ["n", "c", "h", "w"]), "grid": (np.float32, ["n", "s", "t", 2])}
+    requests = [
+        # Numbers that every precision holds exactly. Some points lie outside the picture.
+        {
+            "x": np.round(random(n, c, 7, 10) * 16) / 16,
+            "grid": np.round(random(n, s, t, 2) * 24) / 32,
+        }
+        for n, c, s, t in [(1, 1, 1, 1), (2, 3, 5, 9), (3, 16, 33, 4), (1, 21, 6, 40)]
+    ]
+    model = make_model(nodes, declared, "y")
+    oracle = load(open_runtime("test"), model)
+    check(
+        cuda_runtime,
+        "grid_sample",
+        model,
+        requests,
+        precision,
+        expect=lambda _, inputs: oracle.run(inputs),
+    )
+
+
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_arg_max(cuda_runtime, open_runtime, dtype, axis, op, last):
+    """Whole numbers make ties."""
+    options = {"axis": axis, "select_last_index": last, "keepdims": last}
+    model, _ = node_model(op, [random(1, 1, 1, dtype=dtype)], dynamic=True, **options)
+    requests = []
+    for shape in [(1, 1, 1), (2, 21, 300), (3, 1000, 5), (1, 2, 70000), (40, 33, 257)]:
+        values = np.round(random(*shape) * 2).astype(dtype)
+        values[0, 0] = -np.inf
+        values[-1, 1::7, ::3] = np.nan
+        requests.append({"in0": values})
+    oracle = load(open_runtime("test"), model)
+    check(cuda_runtime, "arg_max", model, requests, expect=lambda _, inputs: oracle.run(inputs))

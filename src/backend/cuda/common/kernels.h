@@ -40,6 +40,8 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(greedy_nms) \
     X(nms)                                                                                         \
     X(roi_align)                                                                                   \
+    X(grid_sample)                                                                                 \
+    X(arg_max)                                                                                     \
     X(reduce)                                                                                      \
     X(layer_norm)                                                                                  \
     X(softmax)                                                                                     \
