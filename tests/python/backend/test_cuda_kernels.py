@@ -450,7 +450,7 @@ def test_grid_sample(cuda_runtime, open_runtime, precision, mode, padding, layou
             "x": np.round(random(n, c, 7, 10) * 16) / 16,
             "grid": np.round(random(n, s, t, 2) * 24) / 32,
         }
-        for n, c, s, t in [(1, 1, 1, 1), (2, 3, 5, 9), (3, 16, 33, 4), (1, 21, 6, 40)]
+        for n, c, s, t in [(1, 1, 1, 6), (2, 3, 5, 9), (3, 16, 33, 4), (1, 21, 6, 40)]
     ]
     model = make_model(nodes, declared, "y")
     oracle = load(open_runtime("test"), model)

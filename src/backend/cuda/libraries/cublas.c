@@ -114,6 +114,9 @@ static snug_status choose_epilogue(const sn_problem *problem, cublasLtEpilogue_t
         *epilogue = problem->has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
         return SNUG_OK;
     case SN_CODE_RELU:
+        if (problem->is_strict) {
+            return sn_fail(SNUG_UNSUPPORTED, "cuBLASLt's ReLU turns NaN into zero");
+        }
         *epilogue = problem->has_bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
         return SNUG_OK;
     case SN_CODE_GELU_TANH:

@@ -166,6 +166,9 @@ snug_status sn_cudnn_graph(sn_cudnn_pool *pool, cudnnHandle_t handle, const sn_p
         (problem->convolution.is_transposed && self.total > 1)) {
         return sn_fail(SNUG_UNSUPPORTED, "cuDNN would have to compile this fusion");
     }
+    if (activates && problem->is_strict) {
+        return sn_fail(SNUG_UNSUPPORTED, "cuDNN's ReLU turns NaN into zero");
+    }
     SN_TRY(add_convolution(&self));
     if (problem->has_residual) {
         SN_TRY(add_sum(&self, SN_ROLE_RESIDUAL));
