@@ -14,8 +14,8 @@ static bool is_channel_norm(const sn_node *node) {
 }
 
 sn_node *sn_open_layer_behind(const sn_value *value) {
-    for (int step = 0;
-         step < SN_LONGEST_MATCH && sn_fusable(value) && sn_value_sole_user(value) != NULL;
+    for (int step = 0; step < SN_LONGEST_MATCH && value != NULL && sn_fusable(value) &&
+                       sn_value_sole_user(value) != NULL;
          step++) {
         sn_node *node = value->producer;
         if (sn_node_is(node, "Conv") || sn_node_is(node, "ConvTranspose") ||

@@ -179,8 +179,8 @@ static bool read_sum(norm *found, const sn_node *node) {
         const sn_value *mean = beside(sn_made_by(offset->inputs[1], "Mul"), factor);
         found->x = product->inputs[1 - choice % 2];
         found->bias = offset->inputs[0];
-        if (averaged(mean, &found->axes) == found->x && is_parameter(found, found->bias) &&
-            read_factor(found, factor)) {
+        if (found->x != NULL && averaged(mean, &found->axes) == found->x &&
+            is_parameter(found, found->bias) && read_factor(found, factor)) {
             return true;
         }
     }
