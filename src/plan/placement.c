@@ -196,6 +196,9 @@ static snug_status place(sn_block *blocks, size_t count, sn_arena *arena) {
 }
 
 snug_status sn_place_quickly(sn_block *blocks, size_t count) {
+    if (count == 0) {
+        return SNUG_OK;
+    }
     sn_arena arena = {0};
     sn_arena_expect(&arena, count * USUAL_BYTES_PER_BLOCK);
     snug_status status = place(blocks, count, &arena);
