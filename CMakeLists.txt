@@ -39,6 +39,7 @@ if(SNUG_SANITIZE)
   add_compile_options(-fsanitize=${SNUG_SANITIZE} -fno-sanitize-recover=all -g -O1
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SNUG_SANITIZE})
+  add_compile_definitions(SN_VERIFY_EACH_PASS)
 endif()
 if(SNUG_FUZZ)
   add_compile_options(-gline-tables-only)

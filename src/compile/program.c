@@ -196,7 +196,9 @@ snug_status sn_program_optimise(sn_program *program, const sn_program_options *o
         .has_half = program->device->has_half,
         .fuse = !options->no_fusion,
         .saves_launches = !program->device->is_host,
+#ifdef SN_VERIFY_EACH_PASS
         .verify = true,
+#endif
         .fp32_nodes = options->fp32_nodes,
         .fp32_node_count = options->fp32_node_count,
     };

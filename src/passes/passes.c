@@ -1,4 +1,5 @@
-/* The pipeline: the passes in their order, with the verifier between them. */
+/* The pipeline: the passes in their order, and then the verifier. Builds with sanitizers verify
+ * after each pass, which names the faulty one but doubles the time that a large graph takes. */
 #include "ir/debug.h"
 #include "passes/fuse/fuse.h"
 #include "passes/pipeline.h"
@@ -51,5 +52,5 @@ snug_status sn_run_passes(sn_model *model, const sn_pass_options *options) {
             SN_TRY_IN(sn_graph_verify(model->main), "after the pass \"%s\"", at->name);
         }
     }
-    return SNUG_OK;
+    return sn_graph_verify(model->main);
 }

@@ -8,7 +8,7 @@ typedef struct sn_pass_options {
     bool has_half;            /* if not, 16-bit arithmetic in the file is widened to float32 */
     bool fuse;
     bool saves_launches; /* each kernel has a fixed cost, so fusion may span layers */
-    bool verify;         /* run the verifier after each pass */
+    bool verify;         /* run the verifier after each pass, not only after the last */
     const char *const *fp32_nodes;
     size_t fp32_node_count;
 } sn_pass_options;
