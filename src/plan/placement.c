@@ -155,7 +155,7 @@ static void place_greedily(greedy_placer *self, size_t live) {
     }
     sn_sort_keyed(self->order, self->count, self->spare);
     size_t best = SIZE_MAX;
-    for (int pass = 0; pass < MOST_PASSES && self->count > 0 && best > goal; pass++) {
+    for (int pass = 0; pass < MOST_PASSES && best > goal; pass++) {
         size_t culprit = 0;
         size_t extent = run_pass(self, goal, best - 1, &culprit);
         for (size_t i = 0; i < self->count && extent < best; i++) {

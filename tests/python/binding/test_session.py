@@ -56,6 +56,7 @@ def program(ort):
     return described(session), results
 
 
+@pytest.mark.usefixtures("cpu_runtime")
 def test_one_program_runs_on_both():
     (description, results), (expected_description, expected) = program(snugrt), program(onnxruntime)
     assert description == expected_description
@@ -73,11 +74,13 @@ def test_a_path_and_an_asynchronous_run(tmp_path):
     np.testing.assert_array_equal(z, session.run(None, {"x": X})[1])
 
 
+@pytest.mark.usefixtures("cpu_runtime")
 def test_sessions_share_a_runtime():
     first, second = (snugrt.InferenceSession(model(), providers=CPU) for _ in range(2))
     assert first.engine._model.place is second.engine._model.place
 
 
+@pytest.mark.usefixtures("cpu_runtime")
 def test_a_provider_that_is_not_available_is_passed_over_with_a_warning():
     providers = ["CoreMLExecutionProvider", ("CUDAExecutionProvider", {"device_id": 4096})]
     with pytest.warns(RuntimeWarning, match="ExecutionProvider is not available") as caught:
@@ -85,6 +88,7 @@ def test_a_provider_that_is_not_available_is_passed_over_with_a_warning():
     assert len(caught) == 2
 
 
+@pytest.mark.usefixtures("cpu_runtime")
 def test_mistakes_are_named():
     session = snugrt.InferenceSession(model(), providers=CPU)
     with pytest.raises(snugrt.Error, match="no output 'q': it has 'y', 'z'"):

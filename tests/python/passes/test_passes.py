@@ -700,6 +700,7 @@ def test_the_node_that_stops_a_proof_is_named(cpu_runtime):
     assert proved.info.batch_obstacle is None
 
 
+@pytest.mark.usefixtures("cpu_runtime")
 def test_a_caller_may_vouch_for_the_rows(tmp_path):
     nodes = [*ROW_NUMBERS, node("Abs", "numbers", "same"), node("Softmax", "x", "a")]
     nodes += [node("Gather", "a same", "b"), node("Softmax", "b", "y")]
