@@ -6,8 +6,7 @@
 #include "plan/shortcuts.h"
 #include "plan/tracer.h"
 
-/* A node this small is evaluated here if its inputs happen to be, as a loop's counters are. */
-#define MOST_RESULTS_ON_HOST 64
+/* Unless it only moves them, a node with more operands than this runs on the device. */
 #define MOST_OPERANDS_ON_HOST 4096
 
 /* The arguments of an operator's own functions, in the rule's temporary memory. */
@@ -162,7 +161,7 @@ bool sn_suits_host(sn_tracer *tracer, const sn_node *node, sn_slot *const *input
         }
     }
     for (int i = 0; i < node->output_count; i++) {
-        if (has_more_than(tracer, &shapes[i], MOST_RESULTS_ON_HOST)) {
+        if (has_more_than(tracer, &shapes[i], SN_MOST_RESULTS_ON_HOST)) {
             return false;
         }
     }

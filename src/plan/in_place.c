@@ -187,6 +187,23 @@ static bool parts_can_move(sn_tracer *tracer, sn_slot *const *parts, int count,
     return seen == count;
 }
 
+static snug_status odd_stride_rule(sn_rule_call *call) {
+    const sn_tensor *whole = &call->inputs[0]->tensor;
+    size_t stride = (size_t)whole->strides[call->argument] * snug_dtype_size(whole->dtype);
+    call->decision = stride % SN_PORT_ALIGNMENT != 0;
+    return SNUG_OK;
+}
+
+/* Parts whose lengths are counts start aligned only now and then. Using that would save a launch
+ * rarely, and would take a template for each combination of remainders. */
+static bool is_aligned_only_by_chance(sn_tracer *tracer, const sn_node *node, const sn_slot *whole,
+                                      int axis) {
+    const sn_type *type = &node->outputs[0]->type;
+    return tracer->is_resumed && node->input_count > 1 && axis < type->rank &&
+           !sn_dim_computable(tracer->planner->program->model->dims, type->dims[axis]) &&
+           sn_decide(tracer->recorder, odd_stride_rule, axis, whole->meta, NULL);
+}
+
 typedef struct placed_part {
     const sn_meta *windows;       /* the two outputs of part_rule */
     sn_template_operand *written; /* NULL unless it needs gaps */
@@ -194,7 +211,9 @@ typedef struct placed_part {
 
 snug_status sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
                                     const sn_slot *output, bool *is_done) {
-    if (!parts_can_move(tracer, inputs, node->input_count, output)) {
+    int axis = sn_node_axis(node, 0, output->meta->tensor.rank);
+    if (is_aligned_only_by_chance(tracer, node, output, axis) ||
+        !parts_can_move(tracer, inputs, node->input_count, output)) {
         return SNUG_OK;
     }
     placed_part *parts = sn_arena_alloc(tracer->arena, (size_t)node->input_count, sizeof *parts);
@@ -204,7 +223,7 @@ snug_status sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node, sn_s
     for (int i = 0; i < node->input_count; i++) {
         const sn_meta *previous = i > 0 ? parts[i - 1].windows : NULL;
         sn_rule_call call = {.rule = part_rule,
-                             .argument = sn_node_axis(node, 0, output->meta->tensor.rank),
+                             .argument = axis,
                              .inputs = (const sn_meta *[]){output->meta, inputs[i]->meta, previous},
                              .input_count = i > 0 ? 3 : 2,
                              .output_count = 2};

@@ -37,11 +37,30 @@ static snug_status share_request(const sn_planner *planner, const sn_request *re
     return SNUG_OK;
 }
 
-/* `saved` is NULL for a first segment. */
-static snug_status find_or_trace(sn_segment *segment, const sn_saved_state *saved,
+/* Whether a count is zero, small or large nearly always changes the trace. With that in the key,
+ * few templates are replayed in vain. Guards, not keys, are what makes a template safe. */
+static sn_digest key_after(const sn_segment *before, const char *reads) {
+    sn_digest key = before->template->saved.key;
+    for (size_t i = 0; i < before->plan.read_count; i++) {
+        const sn_plan_tensor *read = &before->plan.reads[i];
+        int64_t count = 0;
+        if (read->type.dtype == SNUG_INT64 && read->size == sizeof count) {
+            memcpy(&count, reads, sizeof count);
+            key.low = sn_hash_step(key.low, count == 0                         ? 1
+                                            : count <= SN_MOST_RESULTS_ON_HOST ? 2
+                                                                               : 3);
+        }
+        reads += read->size;
+    }
+    return key;
+}
+
+/* `before` is NULL for a first segment. */
+static snug_status find_or_trace(sn_segment *segment, const sn_segment *before,
                                  sn_evaluation *evaluation) {
     shared_request *shared = segment->request->data;
-    sn_digest key = saved != NULL ? saved->key : shared->staging;
+    const sn_saved_state *saved = before != NULL ? &before->template->saved : NULL;
+    sn_digest key = before != NULL ? key_after(before, evaluation->reads) : shared->staging;
     evaluation->planner = segment->planner;
     evaluation->sizes = shared->sizes;
     segment->template =
@@ -91,7 +110,7 @@ static snug_status instantiate(sn_segment *segment, sn_evaluation *evaluation, s
 }
 
 /* Takes over `request`. */
-static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_saved_state *saved,
+static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_segment *before,
                              sn_evaluation *evaluation, sn_effort effort, sn_plan **plan) {
     sn_segment *segment = sn_alloc(1, sizeof *segment);
     if (segment == NULL) {
@@ -101,12 +120,12 @@ static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_sav
     segment->planner = planner;
     segment->request = request;
     evaluation->arena = sn_borrow_arena(planner);
-    snug_status status = find_or_trace(segment, saved, evaluation);
+    snug_status status = find_or_trace(segment, before, evaluation);
     if (status == SNUG_OK && outgrows_kernels(segment, evaluation)) {
         sn_template_release(segment->template);
         sn_evaluation_clear(evaluation);
         evaluation->band_bytes = BAND_BYTES_UNASKED;
-        status = find_or_trace(segment, saved, evaluation);
+        status = find_or_trace(segment, before, evaluation);
     }
     if (status == SNUG_OK) {
         status = instantiate(segment, evaluation, effort);
@@ -143,8 +162,8 @@ snug_status sn_plan_next(const sn_plan *previous, const void *reads, sn_effort e
                          sn_plan **plan) {
     const sn_segment *before = (const sn_segment *)previous;
     sn_evaluation evaluation = {.resumed = before->saved_metas, .reads = reads};
-    return make_plan(before->planner, sn_blob_retain(before->request), &before->template->saved,
-                     &evaluation, effort, plan);
+    return make_plan(before->planner, sn_blob_retain(before->request), before, &evaluation, effort,
+                     plan);
 }
 
 const sn_step *sn_plan_fullest_step(const sn_plan *plan) {

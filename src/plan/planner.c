@@ -198,7 +198,7 @@ void sn_planner_release(sn_planner *planner) {
         return;
     }
     for (size_t i = 0; i < planner->template_count; i++) {
-        sn_template_release(planner->templates[i]);
+        sn_template_release(planner->templates[i].template);
     }
     for (size_t i = 0; i < planner->spare_count; i++) {
         sn_arena_release(&planner->spare_arenas[i]);

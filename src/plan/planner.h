@@ -36,7 +36,13 @@ typedef struct sn_planned_value {
     const sn_meta *plain;  /* for a constant: how it lies where no kernel has packed it */
 } sn_planned_value;
 
-#define SN_MOST_TEMPLATES 64
+/* The key is repeated here, so that a search touches no template but those that it finds. */
+typedef struct sn_kept_template {
+    sn_digest key;
+    struct sn_template *template;
+} sn_kept_template;
+
+#define SN_MOST_TEMPLATES 256
 #define SN_MOST_SPARE_ARENAS 8
 
 struct sn_planner {
@@ -48,8 +54,8 @@ struct sn_planner {
     bool has_pictures;                    /* some node has a region rule */
     sn_arena arena;
 
-    pthread_mutex_t lock;                             /* guards all but `traces`, from here on */
-    struct sn_template *templates[SN_MOST_TEMPLATES]; /* the most recently used first */
+    pthread_mutex_t lock;                          /* guards all but `traces`, from here on */
+    sn_kept_template templates[SN_MOST_TEMPLATES]; /* the most recently used first */
     size_t template_count;
     sn_arena
         spare_arenas[SN_MOST_SPARE_ARENAS]; /* since fresh pages cost more than planning does */

@@ -22,16 +22,16 @@ static void put_first(sn_planner *planner, size_t vacated, sn_template *template
     for (; vacated > 0; vacated--) {
         planner->templates[vacated] = planner->templates[vacated - 1];
     }
-    planner->templates[0] = template;
+    planner->templates[0] = (sn_kept_template){template->key, template};
 }
 
 static size_t retain_candidates(sn_planner *planner, sn_digest key, sn_template **candidates) {
     size_t count = 0;
     pthread_mutex_lock(&planner->lock);
     for (size_t i = 0; i < planner->template_count && count < MOST_PER_KEY; i++) {
-        if (sn_digests_equal(planner->templates[i]->key, key)) {
-            atomic_fetch_add(&planner->templates[i]->references, 1);
-            candidates[count++] = planner->templates[i];
+        if (sn_digests_equal(planner->templates[i].key, key)) {
+            atomic_fetch_add(&planner->templates[i].template->references, 1);
+            candidates[count++] = planner->templates[i].template;
         }
     }
     pthread_mutex_unlock(&planner->lock);
@@ -41,7 +41,7 @@ static size_t retain_candidates(sn_planner *planner, sn_digest key, sn_template 
 static void note_use(sn_planner *planner, sn_template *template) {
     pthread_mutex_lock(&planner->lock);
     for (size_t i = 0; i < planner->template_count; i++) {
-        if (planner->templates[i] == template) {
+        if (planner->templates[i].template == template) {
             put_first(planner, i, template);
             break;
         }
@@ -79,12 +79,12 @@ void sn_keep_template(sn_planner *planner, sn_template *template) {
     atomic_fetch_add(&template->references, 1);
     pthread_mutex_lock(&planner->lock);
     for (size_t i = 0; i < planner->template_count; i++) {
-        sn_template *other = planner->templates[i];
+        sn_template *other = planner->templates[i].template;
         bool is_surplus = sn_digests_equal(other->key, template->key) && ++siblings > MOST_PER_KEY;
         if (is_surplus || kept + 1 == SN_MOST_TEMPLATES || bytes + bytes_of(other) > MOST_BYTES) {
             dropped[dropped_count++] = other;
         } else {
-            planner->templates[kept++] = other;
+            planner->templates[kept++] = planner->templates[i];
             bytes += bytes_of(other);
         }
     }

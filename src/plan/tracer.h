@@ -146,6 +146,10 @@ bool sn_awaits_elements(const sn_node *node, int input, const sn_slot *slot);
 
 /* host_values.c: shapes, and the values that the planner computes itself. */
 
+/* A node with no more results is evaluated by the planner if its inputs happen to be on the host.
+ */
+#define SN_MOST_RESULTS_ON_HOST 64
+
 /* In bytes. Host memory is outside the budget, so a larger value is computed on the device. */
 #define SN_LARGEST_HOST_VALUE ((size_t)1 << 20)
 
