@@ -74,6 +74,10 @@ for group in "$@"; do
     test)
         install_system clang-14 clang-format-14 clang-tidy-14 git libclang-rt-14-dev \
             curl libb64-0d libcmocka-dev
+        # Ubuntu has Chromium only as a snap, so there the status page's tests are skipped.
+        if grep -qx ID=debian /etc/os-release; then
+            install_system chromium
+        fi
         install_python -r scripts/requirements/test.txt
         install_python --no-deps --upgrade --target .triton -r scripts/requirements/triton.txt
         install_python --no-deps --upgrade --target .venv/perf-analyzer \

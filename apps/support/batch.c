@@ -41,7 +41,8 @@ typedef struct batch {
 int64_t count_mergeable_rows(const signature *form, const batch_input *inputs) {
     for (size_t i = 0; i < form->inputs.count; i++) {
         const snug_shape *shape = &inputs[i].shape;
-        if (shape->rank <= 0 || shape->dims[0] != inputs[0].shape.dims[0]) {
+        if (form->inputs.items[i].has_default || shape->rank <= 0 ||
+            shape->dims[0] != inputs[0].shape.dims[0]) {
             return 0;
         }
     }
@@ -135,8 +136,8 @@ static bool bind_inputs(const batch *self, staging *gathered) {
         if (self->is_merged) {
             tensor.shape.dims[0] = self->outcome->rows;
         }
-        TRY(accepted(
-            snug_context_set_input(self->with->context, inputs->items[i].engine_name, &tensor)));
+        TRY(accepted(snug_context_set_input(self->with->context, inputs->items[i].engine_name,
+                                            tensor.shape.rank >= 0 ? &tensor : NULL)));
     }
     return true;
 }

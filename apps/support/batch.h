@@ -8,7 +8,7 @@
 #include "support/signature.h"
 
 typedef struct batch_input {
-    snug_shape shape; /* as the engine takes it */
+    snug_shape shape; /* as the engine takes it; rank -1 for an input left at its default */
     const piece *pieces;
     size_t piece_count;
 } batch_input;

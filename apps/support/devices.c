@@ -99,16 +99,17 @@ const char *unmet_option(const snug_runtime_options *wishes, const snug_runtime_
 }
 
 /* Asking waits for weights that are on their way, which a request past its deadline must not. */
-bool accepted_on(device *place, snug_status status) {
-    if (accepted(status)) {
-        return true;
-    }
+bool check_for_loss(device *place) {
     problem_kind kind = latest_problem()->kind;
     TRY(kind != PROBLEM_TIMED_OUT && kind != PROBLEM_CANCELLED &&
         snug_runtime_health(place->runtime) == SNUG_DEVICE_ERROR);
     place->is_lost = true;
     return reject_as(PROBLEM_INTERNAL, "device %s is lost until the server restarts: %s",
                      place->info.device, snug_last_error());
+}
+
+bool accepted_on(device *place, snug_status status) {
+    return accepted(status) || check_for_loss(place);
 }
 
 /* Neither runtime knows the other's memory, so the bytes pass through the host. */

@@ -36,8 +36,11 @@ void close_devices(device_set *set);
 /* The name of an option that `wishes` sets and that differs in `actual`, or NULL. */
 const char *unmet_option(const snug_runtime_options *wishes, const snug_runtime_options *actual);
 
-/* Like `accepted`, for a call that used the device. After a failure it asks whether the device is
- * lost for good, and notes that. */
+/* After a failure on the device: asks whether it is lost for good, and if so notes that and makes
+ * it the problem. Always false. */
+bool check_for_loss(device *place);
+
+/* Like `accepted`, for a call that used the device. */
 bool accepted_on(device *place, snug_status status);
 
 /* A run of bytes in the memory of the host or of a GPU. */

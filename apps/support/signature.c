@@ -131,6 +131,7 @@ static bool describe_ports(const snug_engine *engine, size_t count,
                                             .engine_name = actual.name,
                                             .index = i,
                                             .dtype = actual.dtype,
+                                            .has_default = actual.has_default,
                                             .shape = actual.shape,
                                             .reshape.rank = -1};
     }
@@ -171,6 +172,45 @@ static void release_ports(ports *list) {
         free(item->name);
     }
     free(list->items);
+}
+
+/* An optional input that is no initializer is simply required, as nothing could stand in for it. */
+static bool list_initializers(const snug_engine *engine, const port_configs *given,
+                              const char **names, size_t *count) {
+    snug_engine_info info = SNUG_INIT(snug_engine_info);
+    ports inputs = {0};
+    bool valid = accepted(snug_engine_describe(engine, &info)) &&
+                 describe_ports(engine, info.input_count, snug_engine_input, &inputs);
+    for (size_t i = 0; valid && i < given->count; i++) {
+        if (given->items[i].is_optional && port_named(&inputs, given->items[i].name) == NULL) {
+            names[(*count)++] = given->items[i].name;
+        }
+    }
+    release_ports(&inputs);
+    return valid;
+}
+
+bool load_for_config(snug_runtime *runtime, const char *path, const model_config *config,
+                     const snug_engine_options *options, snug_engine **engine) {
+    bool has_optional = false;
+    for (size_t i = 0; i < config->inputs.count; i++) {
+        has_optional |= config->inputs.items[i].is_optional;
+    }
+    if (!has_optional) {
+        return accepted(snug_engine_load(runtime, path, options, engine));
+    }
+    const char **names = calloc(config->inputs.count, sizeof *names);
+    snug_engine_options wishes = *options;
+    snug_engine *unbuilt = NULL;
+    wishes.deferred = true;
+    bool valid = obtained(names) && accepted(snug_engine_load(runtime, path, &wishes, &unbuilt)) &&
+                 list_initializers(unbuilt, &config->inputs, names, &wishes.overridable_count);
+    snug_engine_release(unbuilt);
+    wishes.deferred = options->deferred;
+    wishes.overridable = names;
+    valid = valid && accepted(snug_engine_load(runtime, path, &wishes, engine));
+    free(names);
+    return valid;
 }
 
 /* Whether the config gives dims, and all of them are one axis short of the model's shapes. */

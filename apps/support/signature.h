@@ -15,6 +15,7 @@ typedef struct port {
     snug_dtype dtype;
     snug_shape shape;   /* with the batch axis; -1 for a size or a rank that varies */
     snug_shape reshape; /* what the engine has instead, or rank -1 */
+    bool has_default;   /* an initializer, which a request may leave out */
     bool is_listed;     /* in the config */
     bool has_reshape;   /* the config wrote it, and not just [1] for a scalar */
     const char *format;
@@ -47,6 +48,10 @@ typedef struct mismatch_wording {
     const char *type;    /* the config's and the model's */
     const char *shape;   /* likewise */
 } mismatch_wording;
+
+/* Loads a model's file, making an input of each initializer that the config lists as optional. */
+bool load_for_config(snug_runtime *runtime, const char *path, const model_config *config,
+                     const snug_engine_options *options, snug_engine **engine);
 
 /* Completes the batching of a config that lists no inputs or no outputs, as Triton does: dims that
  * leave out a varying first axis mean a max_batch_size of `default_batch`, and a model that takes

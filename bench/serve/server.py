@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 from bench.serve import client
 
 PROGRAM = Path(__file__).resolve().parents[2] / "build" / "snug"
-# Without a dynamic_batching field, each request runs alone.
-UNBATCHED_CONFIG = "max_batch_size: 32\n"
+# Without a batch axis, each request runs alone.
+UNBATCHED_CONFIG = "max_batch_size: 0\n"
 
 
 def add_options(parser: argparse.ArgumentParser, device: str) -> None:

@@ -36,7 +36,7 @@ static triton_error *engine_on(backend_model *self, int ordinal, snug_engine **e
     device *place = NULL;
     RETURN_IF_ERROR(device_numbered(ordinal, &place));
     RETURN_IF_ERROR(error_unless(
-        accepted(snug_engine_load(place->runtime, self->path, &self->options, engine))));
+        load_for_config(place->runtime, self->path, &self->config.model, &self->options, engine)));
     placed_engine *entry = malloc(sizeof *entry);
     if (entry == NULL) {
         snug_engine_release(*engine);

@@ -75,7 +75,13 @@ static triton_error *read_input(const backend_request *self, const port *entry,
     uint32_t rank = 0;
     uint64_t bytes = 0;
     uint32_t piece_count = 0;
-    RETURN_IF_ERROR(TRITONBACKEND_RequestInput(self->handle, entry->engine_name, &handle));
+    triton_error *absence = TRITONBACKEND_RequestInput(self->handle, entry->engine_name, &handle);
+    if (absence != NULL && entry->has_default) {
+        TRITONSERVER_ErrorDelete(absence);
+        input->shape.rank = -1;
+        return NULL;
+    }
+    RETURN_IF_ERROR(absence);
     RETURN_IF_ERROR(
         TRITONBACKEND_InputProperties(handle, NULL, &dtype, &dims, &rank, &bytes, &piece_count));
     snug_shape declared = shape_in_triton(entry);
@@ -127,7 +133,7 @@ triton_error *request_open(backend_request *self, const backend_instance *owner,
         RETURN_IF_ERROR(read_input(self, &form->inputs.items[i], &self->inputs[i]));
     }
     bool is_batched = form->max_batch_size > 0;
-    self->rows = is_batched ? self->inputs[0].shape.dims[0] : 1;
+    self->rows = is_batched && self->inputs[0].shape.rank > 0 ? self->inputs[0].shape.dims[0] : 1;
     self->member.inputs = self->inputs;
     self->member.rows = is_batched ? count_mergeable_rows(form, self->inputs) : 0;
     return read_wanted(self, &form->outputs);

@@ -11,14 +11,14 @@ static const char *platform_of(const served_model *served) {
     return is_ensemble(served) ? "ensemble" : "onnxruntime_onnx";
 }
 
-static json_t *any_text(const char *text) {
+json_t *any_text(const char *text) {
     char *valid = public_name(text);
     json_t *result = json_string(valid);
     free(valid);
     return result;
 }
 
-static json_t *version_text(const model_version *version) {
+json_t *version_text(const model_version *version) {
     return json_sprintf("%lld", (long long)version->number);
 }
 
@@ -80,7 +80,7 @@ static json_t *port_configs_of(const signature *form, const ports *list) {
             list == &form->inputs
                 ? json_pack("{so sb sb}", "format",
                             any_text(item->format != NULL ? item->format : "FORMAT_NONE"),
-                            "allow_ragged_batch", false, "optional", false)
+                            "allow_ragged_batch", false, "optional", item->has_default)
                 : json_pack("{so}", "label_filename",
                             any_text(item->label_filename != NULL ? item->label_filename : "")));
         json_array_append_new(result, config);
@@ -199,6 +199,12 @@ json_t *describe_config(const served_model *served, const model_version *version
     return config;
 }
 
+json_t *describe_unready(const model_status *item) {
+    return json_pack("{ss ss so}", "name", item->name, "state",
+                     item->is_loading ? "LOADING" : "UNAVAILABLE", "reason",
+                     any_text(item->is_loading ? "" : item->reason));
+}
+
 json_t *describe_index(const model_states *models, bool ready_only) {
     json_t *rows = json_array();
     for (const model_status *item = models->items; item < models->items + models->count; item++) {
@@ -208,10 +214,7 @@ json_t *describe_index(const model_states *models, bool ready_only) {
                                                   "READY", "reason", ""));
         }
         if (item->served == NULL && !ready_only) {
-            json_array_append_new(rows,
-                                  json_pack("{ss ss so}", "name", item->name, "state",
-                                            item->is_loading ? "LOADING" : "UNAVAILABLE", "reason",
-                                            any_text(item->is_loading ? "" : item->reason)));
+            json_array_append_new(rows, describe_unready(item));
         }
     }
     return rows;

@@ -7,6 +7,7 @@
 
 #include "core/driver.h"
 #include "core/log.h"
+#include "support/clock.h"
 
 /* When each request takes every core, more at once only fight over them. A second lane keeps a long
  * request from holding up all others. */
@@ -66,6 +67,7 @@ bool open_host(model_host *host, const server_options *options) {
     *host =
         (model_host){.options = options,
                      .places = EMPTY_DEVICE_SET,
+                     .started = now_ns(),
                      .regions = {options->allows_shared_memory, .lock = PTHREAD_MUTEX_INITIALIZER}};
     open_workers(&host->decoders, count_cores());
     char *names = strdup(options->runtime.device != NULL ? options->runtime.device : "auto");

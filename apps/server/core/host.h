@@ -10,6 +10,7 @@ typedef struct model_host {
     const server_options *options;
     device_set places;
     size_t listed_count; /* the first devices, from --device; after them, a CPU for KIND_CPU */
+    int64_t started;
     region_set regions;
     worker_pool decoders; /* of pictures */
     atomic_bool draining; /* also cancels builds */

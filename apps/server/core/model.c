@@ -81,7 +81,8 @@ static bool add_instances(model_host *host, const served_model *target, const ch
         queue->instances = list;
         instance *added = &list[queue->instance_count++];
         *added = (instance){.place = place, .count = count};
-        TRY(accepted_on(place, snug_engine_load(place->runtime, path, &options, &added->engine)) &&
+        TRY((load_for_config(place->runtime, path, &config->model, &options, &added->engine) ||
+             check_for_loss(place)) &&
             add_contexts(added));
     }
     return queue->instance_count > 0 || reject("instance_group leaves it no device");

@@ -157,7 +157,10 @@ static bool check_input(infer_request *request, size_t place) {
     const request_input *input = &request->inputs[place];
     const port *source = input->source;
     batch_input *bound = &request->bound[place];
-    TRY(input->tensor.dtype != SNUG_DTYPE_NONE || reject("it is missing"));
+    if (input->tensor.dtype == SNUG_DTYPE_NONE) {
+        bound->shape.rank = -1;
+        return source->has_default || reject("it is missing");
+    }
     TRY(request->form->max_batch_size == 0 || check_batch(request, place));
     *bound = (batch_input){input->tensor.shape, &input->bytes, 1};
     if (input->picture_count > 0) {

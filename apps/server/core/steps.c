@@ -63,7 +63,8 @@ static bool check_ports(const ensemble *steps, const ensemble_step *step, const 
                    type == DTYPE_BYTES ? ": give that model a picture: parameter" : ""));
     }
     for (size_t i = 0; i < form->inputs.count; i++) {
-        TRY(maps_port(&step->inputs, form->inputs.items[i].name) ||
+        TRY(form->inputs.items[i].has_default ||
+            maps_port(&step->inputs, form->inputs.items[i].name) ||
             reject("its input_map lacks input '%s'", form->inputs.items[i].name));
     }
     for (const step_link *link = step->outputs.items;

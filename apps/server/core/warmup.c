@@ -94,11 +94,14 @@ static bool read_sample(const field *message, warmup_sample *sample) {
 static bool tune_for(const instance *target, const infer_request *request) {
     snug_named_shape *shapes = calloc(request->input_count + 1, sizeof *shapes);
     TRY(obtained(shapes));
+    size_t count = 0;
     for (size_t i = 0; i < request->input_count; i++) {
-        shapes[i] =
-            (snug_named_shape){request->inputs[i].source->engine_name, request->bound[i].shape};
+        if (request->bound[i].shape.rank >= 0) {
+            shapes[count++] =
+                (snug_named_shape){request->inputs[i].source->engine_name, request->bound[i].shape};
+        }
     }
-    snug_status status = snug_engine_tune(target->engine, shapes, request->input_count);
+    snug_status status = snug_engine_tune(target->engine, shapes, count);
     free(shapes);
     return status == SNUG_OUT_OF_MEMORY || accepted_on(target->place, status);
 }

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "core/metrics.h"
+#include "core/status.h"
 #include "http/envelope.h"
 #include "http/infer.h"
 #include "support/memory.h"
@@ -13,6 +14,16 @@
 static bool metrics(const http_call *asked, reply *answer) {
     answer->content_type = "text/plain; version=0.0.4; charset=utf-8";
     return write_metrics(asked->call.models, asked->connections, &answer->text);
+}
+
+static bool status_page(const http_call *asked, reply *answer) {
+    (void)asked;
+    static const unsigned char page[] = {
+#include "status_page.inc"
+    };
+    answer->content_type = "text/html; charset=utf-8";
+    buffer_add(&answer->text, page, sizeof page);
+    return !answer->text.failed;
 }
 
 #define GET(pattern, ...)                                                                          \
@@ -30,6 +41,9 @@ static const route routes[] = {
     GET("/v2/models/@/ready", .perform = model_ready),
     GET("/v2/models/@/config", .perform = model_configuration),
     GET("/v2/models/@/stats", .perform = model_statistics),
+    POST("/v2/models/@/memory", .perform = model_memory),
+    GET("/v2/status", .perform = server_status),
+    GET("/status", .handle = status_page, .kind = ROUTE_HEALTH),
     POST("/v2/repository/index", .perform = repository_index),
     POST("/v2/repository/models/*/load", .perform = repository_load),
     POST("/v2/repository/models/*/unload", .perform = repository_unload),

@@ -13,7 +13,7 @@ typedef struct route {
     bool (*handle)(const http_call *asked, reply *answer);
     enum {
         ROUTE_GUARDED,
-        ROUTE_HEALTH,  /* needs no token */
+        ROUTE_HEALTH,  /* says nothing of the models, so it needs no token */
         ROUTE_METRICS, /* is also on the port for metrics */
     } kind;
 } route;

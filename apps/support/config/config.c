@@ -65,7 +65,8 @@ static bool read_port(const field *message, port_config *port) {
     TRY(port->name != NULL || reject_at(message->line, "an %s has no name", message->name));
     TRY(reshape == NULL || port->dims.rank > 0 ||
         reject_at(message->line, "'%s' has a reshape but no dims", port->name));
-    TRY(pass_over_false(message, "is_shape_tensor") && pass_over_false(message, "optional") &&
+    TRY(pass_over_false(message, "is_shape_tensor") &&
+        get_truth(message, "optional", &port->is_optional) &&
         pass_over_false(message, "allow_ragged_batch"));
     port->dims.rank = port->dims.rank > 0 ? port->dims.rank : -1;
     port->reshape.rank = reshape != NULL ? port->reshape.rank : -1;

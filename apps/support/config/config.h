@@ -11,6 +11,7 @@ typedef struct port_config {
     snug_dtype dtype;   /* SNUG_DTYPE_NONE if not given */
     snug_shape dims;    /* rank -1 if not given */
     snug_shape reshape; /* likewise */
+    bool is_optional;
     const char *format;
     const char *label_filename;
 } port_config;

@@ -97,3 +97,15 @@ def test_one_list_of_ports_implies_batches(host, kind, name):
     assert completed["max_batch_size"] == 4 and "dynamic_batching" in completed
     assert completed["input"][0]["dims"] == completed["output"][0]["dims"] == [4]
     assert host.infer(kind, {"x": np.ones((2, 4), np.float32)})["y"].sum() == 8
+
+
+def test_an_optional_initializer(host):
+    inputs = FLOATS | {"k": (np.float32, [1])}
+    model = make_model([node("Mul", "x k", "y")], inputs, "y", {"k": np.float32([2])})
+    ports = """input [{ name: "x" data_type: TYPE_FP32 dims: [-1, 4] },
+                      { name: "k" data_type: TYPE_FP32 dims: [1] optional: true }]"""
+    host.load("optional", model, config(ports))
+    assert [port["optional"] for port in host.config("optional")["input"]] == [False, True]
+    x = {"x": np.ones((1, 4), np.float32)}
+    for given, factor in [({}, 2), ({"k": np.float32([5])}, 5), ({}, 2)]:
+        assert host.infer("optional", x | given)["y"].tolist() == [[factor] * 4]
