@@ -271,6 +271,7 @@ bool decode_pictures(worker_pool *threads, infer_request *request) {
         TRY(!input->holds_files || decode_input(threads, request, input) ||
             reject_in("input", input->source->name));
     }
+    request->work.decoding_ns = now_ns() - request->work.arrival;
     return true;
 }
 

@@ -27,6 +27,8 @@ typedef struct job {
     int64_t latest;       /* a moment at which it fails whatever its queue's policy, or 0 */
     caller from;
 
+    int64_t decoding_ns; /* spent on its pictures, after it was admitted */
+
     int64_t phase_ns[PHASE_COUNT];
 
     size_t cost; /* the bytes of its inputs */

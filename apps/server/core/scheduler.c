@@ -198,8 +198,10 @@ static void count_batch(const batch_runner *with, const batch_member *members) {
     for (const batch_member *member = members; member != NULL; member = member->next) {
         job *work = (job *)member;
         rows += work->counted_rows;
-        work->phase_ns[PHASE_QUEUE] = member->times.began - work->arrival + work->waited_ns;
-        work->phase_ns[PHASE_INPUT] = member->times.gathered - member->times.began;
+        work->phase_ns[PHASE_QUEUE] =
+            member->times.began - work->arrival + work->waited_ns - work->decoding_ns;
+        work->phase_ns[PHASE_INPUT] =
+            member->times.gathered - member->times.began + work->decoding_ns;
         work->phase_ns[PHASE_INFER] = member->times.ran - member->times.gathered - work->waited_ns;
     }
     count_run(queue->counters, rows, ((const job *)members)->phase_ns);

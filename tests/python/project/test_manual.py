@@ -42,6 +42,11 @@ COMMANDS_NOT_RUN = {
 NOT_RUN = {
     "docs/architecture.md": {"onnx -> ir": NOT_CODE},
     "docs/cli.md": {"lower bound": NOT_CODE, "first node": NOT_CODE},
+    "docs/ensembles.md": {"ensemble_scheduling": NOT_CODE},
+    "docs/pictures.md": {
+        "picture:image": NOT_CODE,
+        "street.jpg": "needs a detector; test_serve_pictures.py sends a raw body",
+    },
     "docs/install.md": {"/opt/snug": PREFIX, "find_package": PREFIX},
     "docs/scaling.md": {
         "serve.run(": "needs GPUs under Ray; test_ray.py runs the application",
