@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: fuzz.sh SECONDS [onnx|snug|npy|request|config]...
+# usage: fuzz.sh SECONDS [onnx|snug|npy|request|config|grpc|picture]...
 # Runs the fuzzers side by side under ASan, UBSan and a memory cap. What they learn stays in
 # build-fuzz/corpus for the next run. A finding is left in build-fuzz/findings; to repeat it, pass
 # that file to build-fuzz/fuzz_<target>.
@@ -7,9 +7,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 . scripts/environment.sh
 
-seconds=${1:?usage: fuzz.sh SECONDS [onnx|snug|npy|request|config]...}
+seconds=${1:?usage: fuzz.sh SECONDS [onnx|snug|npy|request|config|grpc|picture]...}
 targets=("${@:2}")
-[ ${#targets[@]} -gt 0 ] || targets=(onnx snug npy request config)
+[ ${#targets[@]} -gt 0 ] || targets=(onnx snug npy request config grpc picture)
 folder=build-fuzz
 
 # Address randomisation wider than the sanitizers expect makes them fail at start-up.

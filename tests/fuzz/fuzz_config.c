@@ -28,8 +28,11 @@ static void judge(const char *text, size_t size, buffer *verdict) {
     serving_config config;
     signature form = {0};
     latest_problem()->cause[0] = '\0';
-    if (read_config(text, size, &config) && complete_batching(fuzz_engine(), 4, &config.model) &&
-        make_signature(fuzz_engine(), &config.model, &wording, &form)) {
+    if (read_config(text, size, &config) &&
+        (config.steps.step_count > 0
+             ? make_ensemble_signature(&config.model, &config.steps, &form)
+             : complete_batching(fuzz_engine(), 4, &config.model) &&
+                   make_signature(fuzz_engine(), &config.model, &wording, &form))) {
         buffer_print(verdict, "batch %lld", (long long)form.max_batch_size);
         list_unused(&config.model.tree, verdict);
     } else {
