@@ -62,6 +62,10 @@ def post(path: str, body: Message = (), headers: Mapping[str, object] | None = N
     return [f"POST {path} HTTP/1.1\r\n{lines}\r\n".encode(), *body]
 
 
+def text(document: object) -> bytes:
+    return json.dumps(document).encode()
+
+
 def infer_path(model: str) -> str:
     return f"/v2/models/{model}/infer"
 
@@ -76,14 +80,14 @@ def binary_body(inputs: Mapping[str, Array]) -> Message:
         describe(name, array) | {"parameters": {"binary_data_size": array.nbytes}}
         for name, array in inputs.items()
     ]
-    text = json.dumps({"inputs": described, "parameters": {"binary_data_output": True}})
-    return [text.encode(), *(np.ascontiguousarray(it).data.cast("B") for it in inputs.values())]
+    head = text({"inputs": described, "parameters": {"binary_data_output": True}})
+    return [head, *(np.ascontiguousarray(it).data.cast("B") for it in inputs.values())]
 
 
 def infer(model: str, inputs: Mapping[str, Array]) -> Message:
     body = binary_body(inputs)
-    head, text, *tensors = post(infer_path(model), body, {JSON_LENGTH: len(body[0])})
-    return [b"".join((head, text)), *tensors]
+    head, description, *tensors = post(infer_path(model), body, {JSON_LENGTH: len(body[0])})
+    return [b"".join((head, description)), *tensors]
 
 
 class Connection:

@@ -56,6 +56,7 @@ class Server:
 
     def __init__(self, arguments: argparse.Namespace, repository: Path, *flags: str) -> None:
         self._command = [arguments.program, "serve", repository, "--port", "0", *flags]
+        self._command += ["--grpc-port", "0"]
         self._command += ["--device", arguments.device, "--precision", precision(arguments)]
         if arguments.cache_dir:
             self._command += ["--cache-dir", arguments.cache_dir]
@@ -64,7 +65,7 @@ class Server:
         start = time.monotonic()
         self._process = subprocess.Popen(self._command, stdout=subprocess.PIPE, text=True)
         try:
-            self.port = self._read_port()
+            self.port, self.grpc_port = self._read_ports()
             self._require_models()
         except BaseException:
             self._process.kill()
@@ -81,10 +82,10 @@ class Server:
         if self._process.returncode != 0:
             raise RuntimeError(f"the server ended with status {self._process.returncode}")
 
-    def _read_port(self) -> int:
+    def _read_ports(self) -> tuple[int, int]:
         for line in self._process.stdout or ():
-            if found := re.search(rf"{re.escape(client.HOST)}:(\d+)", line):
-                return int(found[1])
+            if found := re.findall(rf"{re.escape(client.HOST)}:(\d+)", line):
+                return int(found[0]), int(found[1])
         raise RuntimeError("the server did not start")
 
     def _require_models(self) -> None:

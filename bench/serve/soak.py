@@ -32,13 +32,13 @@ def typical(readings: list[Reading]) -> Reading:
     return Reading(*map(median, zip(*readings, strict=True)))
 
 
-def visit_until(stop: threading.Event, port: int, pace: float, number: int) -> int:
+def visit_until(stop: threading.Event, running: server.Server, pace: float, number: int) -> int:
     """Returns the number of visits. A failure stops everyone."""
     visit, rate = visitors.RATES[number]
     generator = random.Random(number)
     count = 0
     try:
-        visitor = visitors.Visitor(port, number)
+        visitor = visitors.Visitor(running.port, running.grpc_port, number)
         while not stop.wait(generator.expovariate(rate * pace)):
             visit(visitor)
             count += 1
@@ -105,7 +105,7 @@ def main() -> None:
             idle = read(running)
             busy = running.cpu_seconds() + time.process_time()
             futures = [
-                pool.submit(visit_until, stop, running.port, arguments.pace, number)
+                pool.submit(visit_until, stop, running, arguments.pace, number)
                 for number in range(len(visitors.RATES))
             ]
             try:

@@ -13,13 +13,14 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+import grpc
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
 from bench.fleet import answers, cases
-from bench.serve import client, server
+from bench.serve import client, grpc_client, server
 
 BODY_LIMIT = cases.MIB
 USUAL_SIDES = (16, 16)
@@ -30,6 +31,17 @@ CONFIGS = {
 }
 # A copy of the classifier that `unload_and_load` has to itself.
 SPARE = "spare"
+# The ensemble passes files through the reader, which only decodes them, to the classifier.
+READER_CONFIG = 'parameters { key: "picture:image" value { string_value: "" } }'
+ENSEMBLE_CONFIG = """platform: "ensemble" max_batch_size: 4
+input { name: "file" data_type: TYPE_STRING dims: 1 }
+output { name: "y" data_type: TYPE_FP32 dims: 8 }
+ensemble_scheduling {
+  step { model_name: "reader"
+         input_map { key: "image" value: "file" } output_map { key: "y" value: "pixels" } }
+  step { model_name: "classifier"
+         input_map { key: "image" value: "pixels" } output_map { key: "y" value: "y" } }
+}"""
 
 
 def generate(name: str) -> bytes:
@@ -45,6 +57,7 @@ def generate(name: str) -> bytes:
             node("Flatten", ["p"], ["y"]),
         ],
         "segmenter": [*convolution, node("Sigmoid", ["c"], ["y"])],
+        "reader": [node("Identity", ["image"], ["y"])],
         "detector": [
             node("Floor", ["image"], ["f"]),
             node("NonZero", ["f"], ["n"]),
@@ -54,6 +67,7 @@ def generate(name: str) -> bytes:
     shapes: dict[str, list[str | int]] = {
         "classifier": ["batch", 8],
         "segmenter": ["batch", 8, "height", "width"],
+        "reader": ["batch", 3, "height", "width"],
         "detector": [4, "found"],
     }
     tensor, real = helper.make_tensor_value_info, onnx.TensorProto.FLOAT
@@ -72,6 +86,8 @@ def fill(repository: Path) -> None:
     for name, config in CONFIGS.items():
         server.add_model(repository, name, generate(name), config)
     server.add_model(repository, SPARE, generate("classifier"), CONFIGS["classifier"])
+    server.add_model(repository, "reader", generate("reader"), READER_CONFIG)
+    server.add_model(repository, "ensemble", b"", ENSEMBLE_CONFIG)
 
 
 def require_status(reply: client.Reply, *allowed: int) -> None:
@@ -80,7 +96,8 @@ def require_status(reply: client.Reply, *allowed: int) -> None:
 
 
 class Visitor:
-    def __init__(self, port: int, seed: int) -> None:
+    def __init__(self, port: int, grpc_port: int, seed: int) -> None:
+        self._grpc_port = grpc_port
         self._port = port
         self._random = random.Random(seed)
         self._numbers = np.random.default_rng(seed)
@@ -99,8 +116,11 @@ class Visitor:
         return self._random.choice(list(CONFIGS)), {"image": image}
 
     def _check(self, name: str, request: cases.Request, reply: client.Reply) -> None:
+        self._check_answer(name, request, reply.tensors())
+
+    def _check_answer(self, name: str, request: cases.Request, answer: answers.Answer) -> None:
         expected = {"y": self._sessions[name].run(None, request)[0]}
-        answers.require_close(f"{name} {request['image'].shape}", reply.tensors(), expected, "fp32")
+        answers.require_close(f"{name} {request['image'].shape}", answer, expected, "fp32")
 
     def binary(self) -> None:
         with self._connect() as connection:
@@ -197,9 +217,40 @@ class Visitor:
             time.sleep(1)
             self._check(name, request, connection.receive())
 
+    def grpc_calls(self) -> None:
+        """One call, then a stream."""
+        drawn = [self._draw() for _ in range(self._random.randint(2, 8))]
+        first, *others = (grpc_client.infer(*each) for each in drawn)
+        with grpc_client.Connection(self._grpc_port) as connection:
+            replies = [connection.call(first), *connection.stream(others)]
+        for (name, request), answer in zip(drawn, replies, strict=True):
+            self._check_answer(name, request, answer)
+
+    def grpc_dropped(self) -> None:
+        """Cancels some calls, and leaves with the others unanswered."""
+        with grpc_client.Connection(self._grpc_port) as connection:
+            calls = [connection.unary.future(grpc_client.infer(*self._draw())) for _ in range(4)]
+            time.sleep(self._random.random() * 0.005)
+            calls[0].cancel()
+
+    def pictures(self) -> None:
+        """Through the ensemble: a damaged file, a lossy one, and one whose pixels are known."""
+        sides = [self._random.randint(1, 200) for _ in range(2)]
+        pixels = self._numbers.integers(0, 256, (*sides, 3), np.uint8)
+        lossy = grpc_client.encode(pixels, self._random.choice(["JPEG", "WEBP"]))
+        files = [lossy[: len(lossy) // 2], lossy, grpc_client.encode(pixels, "PNG")]
+        damaged, whole, exact = (grpc_client.infer_files("ensemble", "file", [it]) for it in files)
+        with grpc_client.Connection(self._grpc_port) as connection:
+            refusal = connection.unary.future(damaged).code()
+            if refusal != grpc.StatusCode.INVALID_ARGUMENT:
+                raise ValueError(f"a damaged picture got {refusal}")
+            connection.call(whole)
+            image = pixels.transpose(2, 0, 1)[None].astype(np.float32) / np.float32(255)
+            self._check_answer("classifier", {"image": image}, connection.call(exact))
+
     def reload(self) -> None:
         """Under the other visitors, whose requests must all be answered."""
-        name = self._random.choice(list(CONFIGS))
+        name = self._random.choice([*CONFIGS, "reader", "ensemble"])
         with self._connect() as connection:
             require_status(connection.call(client.post(f"/v2/repository/models/{name}/load")), 200)
 
@@ -225,6 +276,9 @@ RATES: list[tuple[Visit, float]] = [
     (Visitor.questions, 1),
     (Visitor.dropped, 15),
     (Visitor.wrong, 8),
+    (Visitor.grpc_calls, 4),
+    (Visitor.grpc_dropped, 4),
+    (Visitor.pictures, 4),
     (Visitor.reload, 1),
     (Visitor.unload_and_load, 1),
 ]
