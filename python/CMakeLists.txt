@@ -6,7 +6,7 @@ file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 add_library(snugrt_native MODULE ${native_sources})
 target_include_directories(snugrt_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_compile_definitions(snugrt_native PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(snugrt_native PRIVATE snug_shared)
+target_link_libraries(snugrt_native PRIVATE snug_support_pixels snug_shared)
 # The package's own copy of the library comes before any on LD_LIBRARY_PATH.
 target_link_options(snugrt_native PRIVATE -Wl,--disable-new-dtags)
 set_target_properties(snugrt_native PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so

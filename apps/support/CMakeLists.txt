@@ -13,10 +13,15 @@ file(GLOB config_sources CONFIGURE_DEPENDS config/*.c)
 snug_add_support(snug_support_serving batch.c signature.c unicode.c ${config_sources})
 target_link_libraries(snug_support_serving PUBLIC snug_support unistring)
 
-file(GLOB picture_sources CONFIGURE_DEPENDS picture/*.c)
-snug_add_support(snug_support_program files.c measure.c memory.c table.c tensor.c text.c
-                 ${picture_sources})
-target_link_libraries(snug_support_program PUBLIC snug_support_serving exif jpeg png webp webpdemux)
+snug_add_support(snug_support_pixels memory.c tensor.c picture/graph.c picture/options.c
+                 picture/picture.c picture/preprocess.c picture/resize.c)
+target_link_libraries(snug_support_pixels PUBLIC snug_support)
+
+snug_add_support(snug_support_program files.c measure.c table.c text.c picture/decode.c
+                 picture/jpeg.c picture/png.c picture/webp.c)
+target_link_libraries(snug_support_program PUBLIC snug_support_serving snug_support_pixels exif jpeg
+                                                  png webp webpdemux)
+
 # At -O2, GCC leaves the loops over a row of pixels unvectorised.
 if(NOT SNUG_SANITIZE)
   set_source_files_properties(picture/resize.c PROPERTIES COMPILE_OPTIONS -O3)

@@ -29,6 +29,7 @@ extern PyMethodDef engine_methods[];
 extern PyMethodDef context_methods[];
 extern PyMethodDef cache_methods[];
 extern PyMethodDef tensor_methods[];
+extern PyMethodDef picture_methods[];
 
 /* ---- convert.c ---- */
 

@@ -9,6 +9,7 @@ from ._engine import Engine
 from ._errors import DeadlineExceeded, Error, OutOfMemory
 from ._io_binding import IOBinding, OrtValue
 from ._native import VERSION
+from ._pictures import Picture, Preprocessor
 from ._providers import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -57,10 +58,12 @@ __all__ = [
     "NodeArg",
     "OrtValue",
     "OutOfMemory",
+    "Picture",
     "Plan",
     "PlanBuffer",
     "Port",
     "RunOptions",
+    "Preprocessor",
     "Runtime",
     "SessionOptions",
     "Stats",

@@ -72,7 +72,8 @@ static bool add_picture_input(const config_parameter *parameter, const scheduler
         return true;
     }
     added->place = queue->instances->place;
-    return load_picture_engine(added->place, &added->format, &added->engine);
+    return load_picture_engine(added->place->runtime, &added->format, &added->engine) ||
+           check_for_loss(added->place);
 }
 
 bool add_picture_inputs(const model_config *config, const scheduler *queue, signature *form) {

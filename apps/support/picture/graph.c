@@ -226,7 +226,8 @@ static void write_graph(graph_writer *self, const picture_format *format) {
     wire_close(&self->out, output);
 }
 
-bool load_picture_engine(device *place, const picture_format *format, snug_engine **engine) {
+bool load_picture_engine(snug_runtime *runtime, const picture_format *format,
+                         snug_engine **engine) {
     graph_writer self = {0};
     wire_integer(&self.out, MODEL_IR_VERSION, IR_VERSION);
     size_t start = wire_open(&self.out, MODEL_OPSET);
@@ -238,9 +239,9 @@ bool load_picture_engine(device *place, const picture_format *format, snug_engin
     snug_engine_options options = SNUG_INIT(snug_engine_options);
     options.precision = SNUG_PRECISION_FP32;
     options.no_tuning = true;
-    bool is_loaded = !self.out.failed &&
-                     accepted_on(place, snug_engine_load_memory(place->runtime, self.out.data,
-                                                                self.out.size, &options, engine));
+    bool is_loaded =
+        !self.out.failed &&
+        accepted(snug_engine_load_memory(runtime, self.out.data, self.out.size, &options, engine));
     buffer_release(&self.out);
     return is_loaded;
 }

@@ -3,10 +3,9 @@
  * inputs too, so one engine serves every size and fit. */
 #pragma once
 
-#include "support/devices.h"
 #include "support/picture/preprocess.h"
 
-bool load_picture_engine(device *place, const picture_format *format, snug_engine **engine);
+bool load_picture_engine(snug_runtime *runtime, const picture_format *format, snug_engine **engine);
 
 /* False for the rare cases that only the host gets right, such as samples of 16 bits. */
 bool suits_picture_engine(const picture_format *format, const picture *image,

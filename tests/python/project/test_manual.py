@@ -45,6 +45,7 @@ NOT_RUN = {
     "docs/ensembles.md": {"ensemble_scheduling": NOT_CODE},
     "docs/pictures.md": {
         "picture:image": NOT_CODE,
+        "snugrt.Preprocessor(": "needs a detector; test_pictures.py runs the same calls",
         "street.jpg": "needs a detector; test_serve_pictures.py sends a raw body",
     },
     "docs/install.md": {"/opt/snug": PREFIX, "find_package": PREFIX},
