@@ -21,7 +21,7 @@ fi
 prepare() {
     rm -rf $folder/seeds
     mkdir -p $folder/findings
-    PYTHONPATH=tests/python/helpers python tests/fuzz/seeds.py $folder/seeds &
+    PYTHONPATH=tests/python/helpers:$PYTHONPATH python tests/fuzz/seeds.py $folder/seeds &
     local seeding=$!
     cmake -S . -B $folder -G Ninja -DCMAKE_C_COMPILER=clang-14 -DSNUG_FUZZ=ON -DSNUG_TESTS=ON \
         -DSNUG_CPU=OFF -DSNUG_CUDA=OFF -DSNUG_CLI=OFF >/dev/null
