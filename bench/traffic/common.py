@@ -19,8 +19,10 @@ Size = tuple[int, int]
 LARGEST_SIDE = 1024
 
 
-def load(runtime: snugrt.Runtime, arguments: argparse.Namespace, name: str) -> snugrt.Engine:
-    return runtime.load(cases.model_path(arguments.folder, name), precision="fp16")
+def load(
+    runtime: snugrt.Runtime, arguments: argparse.Namespace, name: str, tuning: bool = True
+) -> snugrt.Engine:
+    return runtime.load(cases.model_path(arguments.folder, name), precision="fp16", tuning=tuning)
 
 
 def open_runtime() -> snugrt.Runtime:

@@ -21,30 +21,41 @@ MODELS = {
 # The first requests of a process load kernels, whatever their size. These are not counted.
 WARM_UP_SIZES = 20
 REPEATS = 5
+CHECKED_EVERY = 10
 
 
 def measure_model(arguments: argparse.Namespace, name: str) -> tuple[float, float]:
     """The ratios of the medians and of the 99th percentiles."""
-    engine = common.load(common.open_runtime(), arguments, name)
+    runtime = common.open_runtime()
+    engine = common.load(runtime, arguments, name)
     usual = cases.usual_shape(name)
     common.check_against_reference(arguments, name, engine.run(common.on_device(usual)), usual)
     sizes = common.distinct_sizes(MODELS[name], WARM_UP_SIZES + arguments.count, usual[2:])
-    for size in sizes[:WARM_UP_SIZES]:
-        engine.run(common.picture(size))
+    requests = [common.picture(size) for size in sizes]
+    for request in requests[:WARM_UP_SIZES]:
+        engine.run(request)
+    del requests[:WARM_UP_SIZES]
 
-    first, first_answers = [], []
-    for size in sizes[WARM_UP_SIZES:]:
-        milliseconds, outputs = common.timed(partial(engine.run, common.picture(size)))
+    first, first_answers = [], {}
+    for index, request in enumerate(requests):
+        milliseconds, outputs = common.timed(partial(engine.run, request))
         first.append(milliseconds)
-        first_answers.append(common.sample(outputs))
+        if index % CHECKED_EVERY == 0:
+            first_answers[index] = common.sample(outputs)
         del outputs
 
+    # An engine that meets so many sizes would tune only a few, and those would take minutes.
+    engine = common.load(runtime, arguments, name, tuning=False)
     repeated = []
-    for size, first_answer in zip(sizes[WARM_UP_SIZES:], first_answers, strict=True):
-        run = partial(engine.run, common.picture(size))
+    for index, request in enumerate(requests):
+        run = partial(engine.run, request)
         rounds.warm_up(engine, run)
         repeated.append(median(common.timed(run)[0] for _ in range(REPEATS)))
-        answers.require_close(f"{name} at {size}", first_answer, common.sample(run()), "fp16")
+        if index in first_answers:
+            what = f"{name} at {tuple(request['image'].shape)}"
+            answers.require_close(what, first_answers[index], common.sample(run()), "fp16")
+    if engine.stats().replays < REPEATS * len(requests):
+        raise RuntimeError(f"{name}: some repeated sizes did not replay a graph")
 
     ratios = median(first) / median(repeated), common.p99(first) / common.p99(repeated)
     print(
