@@ -37,11 +37,7 @@ PyObject *block_object(allocation *memory, PyObject *runtime_handle) {
 
 static void destroy_block(PyObject *object) {
     block *self = (block *)object;
-    if (self->memory.runtime != NULL) {
-        WITHOUT_GIL(free_allocation(&self->memory));
-    } else {
-        free(self->memory.data);
-    }
+    free_allocation(&self->memory);
     Py_XDECREF(self->runtime_handle);
     PyObject_Free(self);
     Py_DECREF(block_type);

@@ -79,7 +79,8 @@ typedef struct allocation {
     snug_stream stream;
 } allocation;
 
-/* Both are called without the GIL. */
+/* Neither needs the GIL. Freeing waits for nothing that may want it, so a block keeps the GIL:
+ * among busy threads, getting it back costs more than a small request does. */
 void free_allocation(allocation *memory);
 void *allocate_host(size_t bytes);
 
