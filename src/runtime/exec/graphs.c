@@ -4,6 +4,11 @@
 /* Fewer steps cost less to launch than to replay. */
 #define SHORTEST_RANGE 3
 
+/* Where steps take the device this long on average, the host is always ahead of it. A short graph
+ * then only costs the overlap of kernels at its two ends. */
+#define SLOW_STEP_SECONDS 12e-6
+#define SHORTEST_SLOW_RANGE 16
+
 #define FIRST_PROBATION 16
 #define PROBATION_FACTOR 4
 
@@ -42,13 +47,15 @@ static snug_status build_graph(const sn_plan *plan, const sn_frame *frame,
 /* After a failure the remaining steps are launched one by one. */
 static snug_status build_graphs(sn_graph_set *set, const sn_plan *plan, const sn_frame *frame) {
     bool covers_all = set->coverage == SN_COVERS_ALL_STEPS;
+    bool is_slow = plan->cost > SLOW_STEP_SECONDS * (double)plan->step_count;
+    size_t shortest = is_slow ? SN_MIN(SHORTEST_SLOW_RANGE, plan->step_count) : SHORTEST_RANGE;
     for (size_t first = 0; first < plan->step_count;) {
         sn_captured_range range = {.first = first, .end = first};
         while (range.end < plan->step_count && !plan->steps[range.end].calls_library &&
                (covers_all || !sn_step_touches_ports(&plan->steps[range.end]))) {
             range.end++;
         }
-        if (range.end - first >= SHORTEST_RANGE) {
+        if (range.end - first >= shortest) {
             SN_TRY(sn_vector_reserve(&set->ranges, set->ranges.count + 1));
             SN_TRY(build_graph(plan, frame, &range));
             set->ranges.items[set->ranges.count++] = range;
