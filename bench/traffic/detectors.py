@@ -10,7 +10,7 @@ import torch
 from bench.fleet import answers, cases, rounds
 from bench.traffic import common
 
-WARM_UP_PICTURES = 20
+WARM_UP_PICTURES = 50
 CHECKED_PICTURES = 5
 
 

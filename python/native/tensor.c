@@ -7,6 +7,7 @@
 #define LEGACY_CAPSULE "dltensor"
 #define VERSIONED_CAPSULE "dltensor_versioned"
 #define READ_ONLY_FLAG 1
+#define DEVICE_CUDA 2
 
 enum {
     CODE_INT = 0,
@@ -239,4 +240,52 @@ METHOD(tensor_export) {
     return capsule;
 }
 
-PyMethodDef tensor_methods[] = {ENTRY(tensor_extent), ENTRY(tensor_export), {0}};
+/* DLPack's table of C functions, which a tensor's class may offer. */
+typedef struct exchange_table {
+    uint32_t major;
+    uint32_t minor;
+    void *older_table;
+    void *allocate;
+    int (*borrow)(void *object, versioned_tensor **tensor);
+    void *adopt;
+    void *view;
+    int (*current_stream)(int device_type, int32_t ordinal, void **stream);
+} exchange_table;
+
+static void return_borrowed(PyObject *capsule) {
+    versioned_tensor *tensor = PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE);
+    if (tensor->deleter != NULL) {
+        tensor->deleter(tensor);
+    }
+}
+
+/* What `__dlpack__` gives, in a tenth of the time. The table orders no streams, so the answer is
+ * None for a GPU's tensor whose library works on another stream, and also wherever the table fails.
+ * `ordinal` is -1 for the host. */
+METHOD(tensor_borrow) {
+    PyObject *object = NULL;
+    PyObject *offer = NULL;
+    int ordinal = 0;
+    void *stream = NULL;
+    if (!PyArg_ParseTuple(arguments, "OOiO&", &object, &offer, &ordinal, to_address, &stream)) {
+        return NULL;
+    }
+    const exchange_table *table = PyCapsule_GetPointer(offer, "dlpack_exchange_api");
+    void *current = NULL;
+    versioned_tensor *tensor = NULL;
+    if (table == NULL || table->major != 1 ||
+        (ordinal >= 0 &&
+         (table->current_stream(DEVICE_CUDA, ordinal, &current) != 0 || current != stream)) ||
+        table->borrow(object, &tensor) != 0) {
+        PyErr_Clear();
+        Py_RETURN_NONE;
+    }
+    PyObject *capsule = PyCapsule_New(tensor, VERSIONED_CAPSULE, return_borrowed);
+    if (capsule == NULL && tensor->deleter != NULL) {
+        tensor->deleter(tensor);
+    }
+    return capsule;
+}
+
+PyMethodDef tensor_methods[] = {
+    ENTRY(tensor_borrow), ENTRY(tensor_extent), ENTRY(tensor_export), {0}};

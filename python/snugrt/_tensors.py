@@ -196,6 +196,14 @@ def _capsule(tensor: SupportsDLPack, stream: int | None) -> object:
         raise Error(f"cannot be lent through DLPack ({error})") from error
 
 
+def _borrowed(tensor: SupportsDLPack, ordinal: int, stream: int) -> object | None:
+    """The quick way to a capsule, which leaves subclasses and refusals to `__dlpack__`."""
+    table = vars(type(tensor)).get("__dlpack_c_exchange_api__")
+    if table is None or getattr(tensor, "requires_grad", False):
+        return None
+    return _native.tensor_borrow(tensor, table, ordinal, stream)
+
+
 def _device_capsule(tensor: SupportsDLPack, ordinal: int, stream: int) -> object:
     """PyTorch lends only the tensors of its current GPU, so that is changed for the moment."""
     torch = sys.modules.get("torch")
@@ -221,9 +229,10 @@ def source_of(tensor: Any, place: Place, stream: int, writable: bool) -> Source:
         tensor._order_before(stream)
         return tensor._export((DLPACK_CUDA, ordinal), True), 0, True
     if kind in (DLPACK_CPU, DLPACK_PINNED):
-        return _capsule(tensor, None), 0, False
+        return _borrowed(tensor, -1, 0) or _capsule(tensor, None), 0, False
     if kind in (DLPACK_CUDA, DLPACK_MANAGED) and (DLPACK_CUDA, ordinal) == place.dlpack_device:
-        return _device_capsule(tensor, ordinal, stream or DLPACK_DEFAULT_STREAM), 0, True
+        capsule = _borrowed(tensor, ordinal, stream)
+        return capsule or _device_capsule(tensor, ordinal, stream or DLPACK_DEFAULT_STREAM), 0, True
     where = f"cuda:{ordinal}" if kind == DLPACK_CUDA else f"a device of DLPack type {int(kind)}"
     raise Error(f"is on {where}, but the runtime is on {place.device.name}")
 

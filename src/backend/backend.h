@@ -83,6 +83,9 @@ struct sn_backend {
     void (*destroy_stream)(sn_device *device, snug_stream stream);
     snug_status (*wait_stream)(sn_device *device, snug_stream stream);
 
+    /* May be NULL. True if the stream has no unfinished work. Never waits. */
+    bool (*stream_done)(sn_device *device, snug_stream stream);
+
     /* NULL where all streams are plain. Gives a plain stream if this device lacks the kind. */
     snug_status (*create_stream_of_kind)(sn_device *device, sn_stream_kind kind,
                                          snug_stream *stream);
@@ -116,6 +119,10 @@ struct sn_backend {
      * thread's device state is set only once. They do not nest. */
     void (*begin_calls)(sn_device *device);
     void (*end_calls)(sn_device *device);
+
+    /* May be NULL. While set, what this thread plans and launches shares the device with several
+     * other requests, so kernels should do the least work in all rather than end soonest. */
+    void (*set_crowded)(sn_device *device, bool is_crowded);
 
     /* May be NULL. A named span of this thread's calls, for profilers. Ranges nest. */
     void (*begin_range)(sn_device *device, const char *name);

@@ -195,6 +195,34 @@ static void an_urgent_enqueue_keeps_the_order_of_the_callers_stream(void **state
     close_scene(&self);
 }
 
+static void kernels_are_told_of_a_crowd_unless_the_bits_must_not_change(void **state) {
+    scene self = open_scene(state, 0);
+    const snug_engine_options options = {sizeof options, .deterministic = true};
+    ladder exact = load_ladder(self.runtime, 2, 2, &options);
+    snug_stream streams[3];
+    request others[3];
+    for (size_t i = 0; i < 3; i++) {
+        run_ladder(&self.small, 1);
+        others[i] = request_create(&self.small, 1, 1);
+        request_move(&others[i]);
+        streams[i] = create_held_stream(self.runtime);
+        assert_ok(snug_context_enqueue(others[i].context, streams[i]));
+        assert_ok(snug_engine_wait_tuned(self.small.engine));
+    }
+    run_ladder(&exact, 1);
+    assert_int_equal(counts_of(self.runtime).crowded_requests, 0);
+    run_ladder(&self.small, 2);
+    assert_int_equal(counts_of(self.runtime).crowded_requests, 1);
+    for (size_t i = 0; i < 3; i++) {
+        finish_stream(self.runtime, streams[i]);
+    }
+    for (size_t i = 0; i < 3; i++) {
+        request_release(&others[i]);
+    }
+    snug_engine_release(exact.engine);
+    close_scene(&self);
+}
+
 static void a_timeout_covers_the_wait_for_a_lane(void **state) {
     scene self = open_scene(state, 1);
     stall(&self);
@@ -368,6 +396,7 @@ int main(void) {
         ON_TEST_DEVICE(a_large_request_lets_by_only_its_own_worth_of_work),
         ON_TEST_DEVICE(a_large_request_is_confined_only_while_small_ones_are_about),
         ON_TEST_DEVICE(an_urgent_enqueue_keeps_the_order_of_the_callers_stream),
+        ON_TEST_DEVICE(kernels_are_told_of_a_crowd_unless_the_bits_must_not_change),
         ON_GPUS(a_timeout_covers_the_wait_for_a_lane),
         ON_GPUS(a_waiting_request_can_be_cancelled),
         ON_ALL_DEVICES(a_request_stops_between_segments),

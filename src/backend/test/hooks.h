@@ -22,6 +22,7 @@ typedef struct sn_test_counts {
     size_t plays;    /* calls of replay */
     size_t executed; /* element functions that have run, replayed ones included */
     size_t executed_by_kind[SN_STREAM_KIND_COUNT];
+    size_t crowded_requests;
     size_t open_ranges; /* for profilers */
     size_t ranges;
     size_t tunings; /* steps */

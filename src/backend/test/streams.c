@@ -165,6 +165,20 @@ static snug_status wait_stream(sn_device *device, snug_stream handle) {
     return status;
 }
 
+static bool stream_done(sn_device *device, snug_stream handle) {
+    const sn_test_stream *stream = sn_test_stream_of(device, handle);
+    pthread_mutex_lock(&sn_test_lock);
+    bool done = !stream->held && stream->finished == stream->submitted;
+    pthread_mutex_unlock(&sn_test_lock);
+    return done;
+}
+
+static void set_crowded(sn_device *device, bool is_crowded) {
+    pthread_mutex_lock(&sn_test_lock);
+    sn_test_device_of(device)->counts.crowded_requests += is_crowded;
+    pthread_mutex_unlock(&sn_test_lock);
+}
+
 static void hold(sn_device *device, snug_stream handle, bool held) {
     sn_test_stream *stream = sn_test_stream_of(device, handle);
     pthread_mutex_lock(&sn_test_lock);
@@ -255,6 +269,8 @@ static snug_status elapsed(sn_device *device, sn_event *start, sn_event *end,
 void sn_test_add_streams(sn_test_backend *table) {
     table->backend.create_stream = create_stream;
     table->backend.create_stream_of_kind = create_stream_of_kind;
+    table->backend.stream_done = stream_done;
+    table->backend.set_crowded = set_crowded;
     table->backend.is_captured = is_captured;
     table->backend.destroy_stream = destroy_stream;
     table->backend.wait_stream = wait_stream;

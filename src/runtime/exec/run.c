@@ -126,6 +126,19 @@ static snug_status run_segments(sn_run *run) {
     return SNUG_OK;
 }
 
+/* A crowd changes the choice of kernels, and so the last bits of the result. */
+static snug_status run_among_others(sn_run *run) {
+    sn_device *device = run->engine->runtime->device;
+    if (device->backend->set_crowded == NULL || run->engine->options.deterministic ||
+        !sn_schedule_is_crowded(run->engine->pool)) {
+        return run_segments(run);
+    }
+    device->backend->set_crowded(device, true);
+    snug_status status = run_segments(run);
+    device->backend->set_crowded(device, false);
+    return status;
+}
+
 static snug_status copy_word(sn_device *device, snug_stream stream, int32_t *to, int32_t *from) {
     sn_tensor target = {.data = to, .dtype = SNUG_INT32, .rank = 1, .dims = {1}, .strides = {1}};
     sn_tensor source = target;
@@ -244,7 +257,7 @@ static snug_status execute(snug_context *context, bool enqueued, snug_stream str
                             .given = context->scratch,
                             .given_size = context->scratch_size}};
     bool is_captured = enqueued && sn_is_captured(engine->runtime->device, stream);
-    snug_status status = is_captured ? sn_run_captured(&run) : run_segments(&run);
+    snug_status status = is_captured ? sn_run_captured(&run) : run_among_others(&run);
     if (status == SNUG_OK && !is_captured) {
         status = finish(&run);
     }

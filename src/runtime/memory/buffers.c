@@ -208,7 +208,8 @@ snug_status sn_buffers_create_chunk(sn_pool *pool, size_t chunk_size, size_t siz
 /* True if the block's event now marks the end of the stream's work; else that work is done. */
 static bool mark_end_of_use(sn_device *device, sn_heap_block *block, snug_stream stream) {
     const sn_backend *backend = device->backend;
-    if (device->is_host) {
+    /* An event would cost the block's next user a round trip to the device. */
+    if (device->is_host || (backend->stream_done != NULL && backend->stream_done(device, stream))) {
         return false;
     }
     if ((block->event != NULL || backend->create_event(device, false, &block->event) == SNUG_OK) &&

@@ -9,6 +9,19 @@
  * many times its cost, plus RECENT, it is overtaken no more. */
 #define LONGEST_SLOWDOWN 16
 
+/* With this many requests running, the next does not have the device to itself. */
+#define CROWD 3
+
+bool sn_schedule_is_crowded(sn_pool *pool) {
+    size_t busy = 0;
+    sn_lock(pool);
+    for (size_t i = 0; i < pool->lane_count && busy < CROWD; i++) {
+        busy += !sn_lane_idle(pool, &pool->lanes[i]);
+    }
+    sn_unlock(pool);
+    return busy == CROWD;
+}
+
 void sn_schedule_note(sn_pool *pool, sn_rank rank) {
     sn_recent_ranks *schedule = &pool->schedule;
     sn_rank leader = schedule->leader;

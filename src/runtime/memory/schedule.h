@@ -16,6 +16,9 @@ typedef struct sn_recent_ranks {
     int64_t leader_seen_at;
 } sn_recent_ranks;
 
+/* True if several requests are on the device now. */
+bool sn_schedule_is_crowded(sn_pool *pool);
+
 /* Locked. Call once for each request that arrives. */
 void sn_schedule_note(sn_pool *pool, sn_rank rank);
 

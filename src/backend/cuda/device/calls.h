@@ -42,6 +42,8 @@ void sn_cuda_destroy_stream(sn_device *device, snug_stream stream);
 snug_status sn_cuda_wait_stream(sn_device *device, snug_stream stream);
 snug_status sn_cuda_create_stream_of_kind(sn_device *device, sn_stream_kind kind,
                                           snug_stream *stream);
+bool sn_cuda_stream_done(sn_device *device, snug_stream stream);
+void sn_cuda_set_crowded(sn_device *device, bool is_crowded);
 bool sn_cuda_is_captured(sn_device *device, snug_stream stream);
 snug_status sn_cuda_create_event(sn_device *device, bool timed, sn_event **event);
 void sn_cuda_destroy_event(sn_device *device, sn_event *event);

@@ -23,3 +23,6 @@ uint64_t sn_cuda_current_serial(void);
 
 /* How many multiprocessors the kernels on this stream may use. */
 int sn_cuda_multiprocessors_of(snug_stream stream);
+
+/* True if this thread's request shares the device with several others (backend.h, set_crowded). */
+bool sn_cuda_is_crowded(void);

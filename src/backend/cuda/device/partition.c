@@ -1,11 +1,12 @@
-/* Urgent and confined streams. A confined stream belongs to a green context: a share of the
- * multiprocessors that has the primary context's memory and kernels. */
-#include "backend/cuda/device/calls.h"
-#include "backend/cuda/device/launch.h"
+/* How requests share the multiprocessors. A confined stream belongs to a green context: a share of
+ * the multiprocessors that has the primary context's memory and kernels. */
+#include "backend/cuda/device/graphs.h"
 
 /* The share is rounded down to whole groups of this many, which clusters need. */
 #define MULTIPROCESSORS_PER_GROUP 8
 #define CONFINED_PERCENT 80
+
+static _Thread_local bool crowded;
 
 static snug_status create_partition(sn_cuda_device *device) {
     CUdevResource whole;
@@ -71,4 +72,14 @@ int sn_cuda_multiprocessors_of(snug_stream stream) {
                        sn_driver.cuStreamGetGreenCtx(stream, &context) == CUDA_SUCCESS &&
                        context == device->partition;
     return is_confined ? device->partition_size : device->multiprocessors;
+}
+
+void sn_cuda_set_crowded(sn_device *device, bool is_crowded) {
+    (void)device;
+    crowded = is_crowded;
+}
+
+/* A graph outlasts the crowd. */
+bool sn_cuda_is_crowded(void) {
+    return crowded && !sn_cuda_is_building_graph();
 }

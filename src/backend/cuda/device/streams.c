@@ -18,6 +18,13 @@ snug_status sn_cuda_wait_stream(sn_device *device, snug_stream stream) {
     return SN_DRIVER_ON(device, cuStreamSynchronize, stream);
 }
 
+bool sn_cuda_stream_done(sn_device *device, snug_stream stream) {
+    sn_cuda_scope scope = sn_cuda_enter(device);
+    CUresult result = sn_driver.cuStreamQuery(stream);
+    sn_cuda_leave(scope);
+    return result == CUDA_SUCCESS;
+}
+
 snug_status sn_cuda_create_event(sn_device *device, bool timed, sn_event **event) {
     CUevent created = NULL;
     SN_TRY(SN_DRIVER_ON(device, cuEventCreate, &created,

@@ -236,12 +236,23 @@ __global__ void __launch_bounds__(threads, 1)
 #endif
 }
 
+/* A block overlaps one tile's epilogue with the next one's loads only if it has several. So beside
+ * other requests, which use the rest of the GPU, a small GEMM takes fewer blocks. */
+unsigned block_count(unsigned tiles, snug_stream stream) {
+    auto blocks = unsigned(sn_cuda_multiprocessors_of(stream));
+    if (sn_cuda_is_crowded()) {
+        constexpr unsigned enough_tiles = 16;
+        blocks = SN_MIN(blocks, SN_MAX(blocks / 3 + 1, tiles / enough_tiles));
+    }
+    return SN_MIN(tiles, blocks);
+}
+
 template <int Index>
 snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &job) {
     constexpr TileShape shape = tile_shapes[Index];
     using Memory = Buffers<shape.columns, shape.stages>;
     static_assert(shape.rows == tile_rows && shape.mainloop == Mainloop::persistent);
-    auto blocks = SN_MIN(job.tiles, unsigned(sn_cuda_multiprocessors_of(stream)));
+    auto blocks = block_count(job.tiles, stream);
     const Grid grid = {dim3(blocks), dim3(threads), sizeof(Memory) + Memory::barrier_bytes};
     return launch(dtype == SNUG_FLOAT16
                       ? persistent_gemm_kernel<__half, shape.columns, shape.stages>

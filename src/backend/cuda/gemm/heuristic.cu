@@ -5,6 +5,10 @@
 
 #include "backend/cuda/gemm/tile.cuh"
 
+extern "C" {
+#include "backend/cuda/device/launch.h"
+}
+
 namespace {
 
 constexpr int configuration_count = tile_shape_count * (most_split_bits + 1);
@@ -62,12 +66,22 @@ constexpr Costs costs_of(Mainloop mainloop) {
     return mainloop == Mainloop::tma ? tma_costs : vector_costs;
 }
 
+/* Small tiles and split sums fill an idle GPU at the cost of more work. Beside other requests that
+ * work is taken from them, so a GEMM is then laid out for a quarter of the multiprocessors. */
+Chip usable_chip() {
+    Chip chip = current_chip();
+    if (sn_cuda_is_crowded()) {
+        chip.multiprocessors = SN_MAX(chip.multiprocessors / 4, 1);
+    }
+    return chip;
+}
+
 /* Every layer of a request at a new size is judged in all configurations. So what they have in
  * common is found once, and the loop over tile shapes is unrolled, which makes their sizes
  * constants. */
 struct Judge {
     const GemmSize size;
-    const Chip chip = current_chip();
+    const Chip chip = usable_chip();
     const int64_t groups;
     unsigned mainloops = 0; /* a bit for each that can feed this GEMM */
 
