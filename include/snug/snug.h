@@ -562,7 +562,10 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_survey_model(const char *path, snug_su
  * The budget holds. Under pressure a request releases idle scratch, evicts the least recently
  * used weights, waits for running requests, and splits a batch whose rows are independent, in
  * that order. If it still cannot fit, it fails with SNUG_OUT_OF_MEMORY before anything is
- * launched, and the message gives the bytes needed. */
+ * launched, and the message gives the bytes needed.
+ *
+ * Snug is a good neighbour. Nothing that it does in the background makes the application's own CUDA
+ * calls fail: it never captures a stream. It warns when it must take a slower path. */
 
 typedef struct snug_context snug_context;
 
