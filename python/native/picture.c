@@ -68,7 +68,7 @@ METHOD(picture_open) {
     if (handle == NULL) {
         free_maker(maker);
     }
-    return handle;
+    return handle; /* NOLINT(clang-analyzer-unix.Malloc): the handle owns the maker */
 }
 
 METHOD(picture_plan) {

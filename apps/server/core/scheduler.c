@@ -151,8 +151,8 @@ static bool have_all_left(void *members) {
 /* Gives the context the batch's earliest deadline and its leader's priority. */
 static bool prepare_context(const batch_runner *with, batch_member *members, int64_t now) {
     const scheduler *queue = with->user;
-    int64_t deadline = INT64_MAX;
-    for (const batch_member *member = members; member != NULL; member = member->next) {
+    int64_t deadline = ((const job *)members)->deadline;
+    for (const batch_member *member = members->next; member != NULL; member = member->next) {
         deadline = earlier(deadline, ((const job *)member)->deadline);
     }
     double seconds = (double)(deadline > now ? deadline - now : 1) / NS_PER_S;

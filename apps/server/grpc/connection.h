@@ -102,7 +102,7 @@ struct grpc_call {
 
 /* Sends what can be sent without waiting. A thread other than the connection's own then wakes that
  * one if there is more. */
-void pump_connection(grpc_connection *connection, bool wakes);
+void pump_connection(grpc_connection *self, bool wakes);
 
 /* ---- call.c: what comes in ---- */
 

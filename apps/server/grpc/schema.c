@@ -3,17 +3,17 @@
 
 #define FIELDS(...) ((const schema_field[]){__VA_ARGS__, {0}})
 #define BOOL(number, name)                                                                         \
-    { number, name, .type = SCHEMA_BOOL }
+    { number, SCHEMA_BOOL, name, .inner = NULL }
 #define INTEGER(number, name)                                                                      \
-    { number, name, .type = SCHEMA_INTEGER }
+    { number, SCHEMA_INTEGER, name, .inner = NULL }
 #define STRING(number, name)                                                                       \
-    { number, name, .type = SCHEMA_STRING }
+    { number, SCHEMA_STRING, name, .inner = NULL }
 #define ENUM(number, name, list)                                                                   \
-    { number, name, SCHEMA_ENUM, .values = list }
+    { number, SCHEMA_ENUM, name, .values = list }
 #define MESSAGE(number, name, fields)                                                              \
-    { number, name, SCHEMA_MESSAGE, .inner = fields }
+    { number, SCHEMA_MESSAGE, name, .inner = fields }
 #define MAP(number, name, key, value)                                                              \
-    { number, name, SCHEMA_MAP, .inner = FIELDS(key, value) }
+    { number, SCHEMA_MAP, name, .inner = FIELDS(key, value) }
 
 #define TEXT_KEY STRING(1, NULL)
 #define DATA_TYPES                                                                                 \
@@ -26,12 +26,12 @@ const schema_field no_fields[] = {{0}};
 const schema_field model_request[] = {STRING(1, "name"), STRING(2, "version"), {0}};
 const schema_field index_request[] = {BOOL(2, "ready"), {0}};
 const schema_field load_request[] = {
-    STRING(2, "name"), {3, "parameters", .type = SCHEMA_PARAMETERS}, {0}};
+    STRING(2, "name"), {3, SCHEMA_PARAMETERS, "parameters", .inner = NULL}, {0}};
 const schema_field region_request[] = {STRING(1, "name"), {0}};
 const schema_field system_register_request[] = {
     STRING(1, "name"), STRING(2, "key"), INTEGER(3, "offset"), INTEGER(4, "byte_size"), {0}};
 const schema_field cuda_register_request[] = {STRING(1, "name"),
-                                              {2, "raw_handle", .type = SCHEMA_BASE64},
+                                              {2, SCHEMA_BASE64, "raw_handle", .inner = NULL},
                                               INTEGER(3, "device_id"),
                                               INTEGER(4, "byte_size"),
                                               {0}};

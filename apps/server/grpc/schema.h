@@ -20,8 +20,8 @@ typedef enum schema_type {
 /* A message is a list of these, which ends with a number of 0. A JSON list is a repeated field. */
 typedef struct schema_field {
     int number;
-    const char *name; /* NULL for the whole JSON value, rather than a member of it */
     schema_type type;
+    const char *name; /* NULL for the whole JSON value, rather than a member of it */
     const struct schema_field *inner;
     const char *values; /* of an enum, from 0, with '|' between */
 } schema_field;
