@@ -1,6 +1,7 @@
 """Starts NVIDIA's Triton on loopback with the backend installed, and talks to it.
 
 `scripts/setup.sh test` puts the server and its gRPC client in .triton, or see $SNUG_TRITON.
+$SNUG_TRITON_BACKENDS may name a folder of backends in which ours is installed already.
 """
 
 import contextlib
@@ -37,6 +38,8 @@ class RefusedError(Exception):
 def install_backend(prefix):
     if not SERVER.exists():
         pytest.skip(f"{SERVER} is missing; run scripts/setup.sh test")
+    if installed := os.environ.get("SNUG_TRITON_BACKENDS"):
+        return Path(installed)
     if not (BUILD / "libtriton_snug.so").exists():
         pytest.skip(f"{BUILD} holds no Triton backend")
     command = ["cmake", "--install", BUILD, "--component", "triton", "--prefix", prefix]
