@@ -90,21 +90,22 @@ static void fill_words(chunk t) {
     }
 }
 
-void sn_cpu_copy_chunk(chunk t, int64_t size) {
-    if (t.to_column != 1 && t.to_row == 1) {
-        t = flipped(t);
+void sn_cpu_copy_chunk(chunk part, int64_t size) {
+    if (part.to_column != 1 && part.to_row == 1) {
+        part = flipped(part);
     }
-    if (t.to_column == 1 && t.from_column == 1 && t.columns >= 8) {
-        for (int64_t row = 0; row < t.rows; row++) {
-            memcpy(t.to + row * t.to_row * size, t.from + row * t.from_row * size,
-                   (size_t)(t.columns * size));
+    if (part.to_column == 1 && part.from_column == 1 && part.columns >= 8) {
+        for (int64_t row = 0; row < part.rows; row++) {
+            memcpy(part.to + row * part.to_row * size, part.from + row * part.from_row * size,
+                   (size_t)(part.columns * size));
         }
-    } else if (size == 4 && t.to_column == 1 && t.from_row == 1 && t.rows >= 4 && t.columns >= 4) {
-        transpose_words(t);
-    } else if (size == 4 && t.to_column == 1 && t.from_column == 0 && t.columns >= 4) {
-        fill_words(t);
+    } else if (size == 4 && part.to_column == 1 && part.from_row == 1 && part.rows >= 4 &&
+               part.columns >= 4) {
+        transpose_words(part);
+    } else if (size == 4 && part.to_column == 1 && part.from_column == 0 && part.columns >= 4) {
+        fill_words(part);
     } else {
-        copy_elements(t, size);
+        copy_elements(part, size);
     }
 }
 

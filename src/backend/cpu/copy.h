@@ -19,7 +19,7 @@ static inline sn_copy_chunk sn_copy_chunk_reversed(sn_copy_chunk chunk) {
 }
 
 /* On the calling thread. */
-void sn_cpu_copy_chunk(sn_copy_chunk chunk, int64_t element_size);
+void sn_cpu_copy_chunk(sn_copy_chunk part, int64_t size);
 
 /* As sn_backend.copy_tensor, but the tensors may be empty. */
 void sn_cpu_copy(const sn_device *device, const sn_tensor *to, const sn_tensor *from);

@@ -40,5 +40,5 @@ bool sn_background_must_yield(snug_runtime *runtime);
  * hold no memory. */
 void sn_background_withdraw(snug_runtime *runtime, const snug_engine *engine);
 
-void sn_background_open(sn_background *background);
-void sn_background_close(sn_background *background);
+void sn_background_open(sn_background *self);
+void sn_background_close(sn_background *self);

@@ -39,7 +39,10 @@ static snug_status new_block(sn_pool *pool, size_t size, sn_heap_block **block) 
         }
         SN_TRY(sn_lease_park(holder));
     }
-    return claim_block(pool, NULL, size, block);
+    SN_TRY(claim_block(pool, NULL, size, block));
+    return *block != NULL
+               ? SNUG_OK
+               : sn_fail(SNUG_INTERNAL_ERROR, "a claim ended with no memory and no error");
 }
 
 /* An output of snug_context_run is written on a lane's stream, which the caller cannot name. */
