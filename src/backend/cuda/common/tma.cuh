@@ -7,12 +7,38 @@
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+/* A place in a ring of stages. */
+template <int Stages> struct Cursor {
+    int stage = 0;
+    int lap = 0;
+
+    __device__ void advance() {
+        lap += stage == Stages - 1;
+        stage = stage == Stages - 1 ? 0 : stage + 1;
+    }
+
+    __device__ void skip(int steps) {
+        lap = (lap + (stage + steps) / Stages) & 1;
+        stage = (stage + steps) % Stages;
+    }
+};
+
 /* The box of a matrix that begins at a column and a row. What lies outside is zero. */
 __device__ inline void start_box(void *to, const CUtensorMap &map, Barrier &barrier, int column,
                                  int row) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
                  "[%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
                  "l"(&map), "r"(shared_address(&barrier)), "r"(column), "r"(row)
+                 : "memory");
+}
+
+/* The same in one of many matrices, which three more coordinates pick. */
+__device__ inline void start_box(void *to, const CUtensorMap &map, Barrier &barrier, int column,
+                                 int row, int inner, int middle, int outer) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(shared_address(&barrier)), "r"(column), "r"(row), "r"(inner),
+                 "r"(middle), "r"(outer)
                  : "memory");
 }
 

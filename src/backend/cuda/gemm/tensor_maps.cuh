@@ -1,13 +1,13 @@
 /* A GEMM as Hopper's TMA unit is told of it. */
 #pragma once
 
-#include <cuda.h>
-
+#include "backend/cuda/common/tensor_map.cuh"
 #include "backend/cuda/common/tma.cuh"
 #include "backend/cuda/gemm/tile.cuh"
 
 /* A box has the rows of a tile, or its columns for the weights, and the elements of a step. */
 constexpr int tma_depth = step_bytes / 2;
+static_assert(tma_depth == box_columns);
 
 /* Each is unrolled over a whole tile, so the rare ones are left to the other tiles. */
 #define PERSISTENT_ACTIVATIONS                                                                     \
@@ -30,22 +30,6 @@ snug_status launch_persistent_gemm(snug_stream stream, snug_dtype dtype, int sha
                                    const TmaGemm &job);
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-/* A place in a ring of stages. */
-template <int Stages> struct Cursor {
-    int stage = 0;
-    int lap = 0;
-
-    __device__ void advance() {
-        lap += stage == Stages - 1;
-        stage = stage == Stages - 1 ? 0 : stage + 1;
-    }
-
-    __device__ void skip(int steps) {
-        lap = (lap + (stage + steps) / Stages) & 1;
-        stage = (stage + steps) % Stages;
-    }
-};
 
 /* Starts the copies of one tile's steps. */
 struct TmaProducer {

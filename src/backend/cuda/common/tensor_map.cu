@@ -1,0 +1,76 @@
+/* Has the driver encode tensor maps. */
+#include "backend/cuda/common/tensor_map.cuh"
+
+namespace {
+
+/* The driver is not linked, so the runtime finds its functions. NULL if it cannot. */
+template <typename Function> Function *driver_function(const char *name) {
+    void *address = nullptr;
+    cudaError_t error = cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault);
+    return error == cudaSuccess ? reinterpret_cast<Function *>(address) : nullptr;
+}
+
+struct Encoders {
+    decltype(cuTensorMapEncodeTiled) *tiled =
+        driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+    decltype(cuTensorMapEncodeIm2col) *im2col =
+        driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
+};
+
+const Encoders &encoders() {
+    static const Encoders found;
+    return found;
+}
+
+bool has_faulty_driver() {
+    int version = 0;
+    return cudaDriverGetVersion(&version) == cudaSuccess && version <= 13010;
+}
+
+uint64_t extent_in_bytes(const MappedTensor &tensor) {
+    uint64_t bytes = 2 * tensor.sizes[0];
+    for (int axis = 1; axis < tensor.rank; axis++) {
+        bytes += (tensor.sizes[axis] - 1) * tensor.byte_strides[axis - 1];
+    }
+    return bytes;
+}
+
+/* Drivers up to 13.1 set a bit that is only right for tensors of 128 KiB or more. */
+snug_status finish_map(CUresult result, CUtensorMap &map, const MappedTensor &tensor) {
+    static const bool is_faulty = has_faulty_driver();
+    if (result != CUDA_SUCCESS) {
+        return sn_fail(SNUG_DEVICE_ERROR, "the driver refused a tensor map (error %d)",
+                       int(result));
+    }
+    if (is_faulty && extent_in_bytes(tensor) < (128 << 10)) {
+        map.opaque[1] &= ~(uint64_t(1) << 21);
+    }
+    return SNUG_OK;
+}
+
+} // namespace
+
+bool can_encode_tensor_maps() {
+    return encoders().tiled != nullptr && encoders().im2col != nullptr;
+}
+
+snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows) {
+    const cuuint32_t box[] = {box_columns, cuuint32_t(box_rows), 1, 1, 1};
+    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+    CUresult result =
+        encoders().tiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, tensor.rank,
+                         const_cast<void *>(tensor.data), tensor.sizes, tensor.byte_strides, box,
+                         steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return finish_map(result, map, tensor);
+}
+
+snug_status encode_im2col_map(CUtensorMap &map, const MappedTensor &tensor, const int (&first)[2],
+                              const int (&last)[2], const cuuint32_t (&steps)[4], int box_rows) {
+    CUresult result = encoders().im2col(
+        &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, tensor.rank, const_cast<void *>(tensor.data),
+        tensor.sizes, tensor.byte_strides, first, last, box_columns, box_rows, steps,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return finish_map(result, map, tensor);
+}

@@ -1,0 +1,30 @@
+/* Tensor maps, which tell Hopper's TMA unit how a tensor of 16-bit elements lies in memory. A box
+ * arrives in shared memory as swizzled rows of 128 bytes, with zeros outside the tensor. */
+#pragma once
+
+#include <cuda.h>
+
+#include "backend/cuda/common/launch.cuh"
+
+constexpr int box_columns = 64;
+
+/* Axes are innermost first. The elements of axis 0 are neighbours. */
+struct MappedTensor {
+    static constexpr int most_axes = 5;
+
+    const void *data;
+    int rank;
+    cuuint64_t sizes[most_axes];
+    cuuint64_t byte_strides[most_axes - 1]; /* from axis 1 on; multiples of 16 */
+};
+
+/* False if the driver lacks the functions that the rest need. */
+bool can_encode_tensor_maps();
+
+/* A box is `box_rows` along axis 1. */
+snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows);
+
+/* For channels, width, height and batch. A box is one tap of `box_rows` windows, whose corners run
+ * from `first` to `last` pixels beyond the picture's first and last. */
+snug_status encode_im2col_map(CUtensorMap &map, const MappedTensor &tensor, const int (&first)[2],
+                              const int (&last)[2], const cuuint32_t (&steps)[4], int box_rows);
