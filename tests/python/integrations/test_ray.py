@@ -35,6 +35,9 @@ def private_environment(home):
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # Serve's own threads would connect again while the cluster is being shut down.
         "RAY_ENABLE_AUTO_CONNECT": "0",
+        # On a busy machine the proxy needs longer to start than Serve would wait for it.
+        "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
+        "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "60",
         "RAY_enable_metrics_collection": "0",
         "RAY_memory_monitor_refresh_ms": "0",
         # ONNX Runtime, which support.py imports, would report to Microsoft.
