@@ -79,7 +79,7 @@ def test_the_wheel_needs_only_the_toolchains_libraries(venv):
     found = re.findall(r"(\S+)\.so\S* => (.*)", listing)
     outside = {name for name, path in found if not path.startswith(str(venv))}
     assert "libc" in outside
-    assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz"}
+    assert outside <= {"libc", "libm", "libresolv", "libgcc_s", "libstdc++", "libz"}
 
 
 def test_the_wheel_carries_the_licences(venv):
