@@ -91,6 +91,7 @@ static bool write_inference(void *user, const char *model, int64_t version,
         return write_infer_response(model, version, request, self->answer);
     }
     size_t start = wire_open(text, STREAM_RESPONSE);
+    mark_final_response(text);
     TRY(write_infer_response(model, version, request, self->answer));
     wire_close_before(text, start, reply_size(self->answer) - text->size);
     return true;
@@ -195,6 +196,7 @@ bool answer_with_problem(const grpc_message *message, reply *answer) {
     span id = find_wire_field(buffer_span(&message->bytes), INFER_ID).bytes;
     start = wire_open(text, STREAM_RESPONSE);
     wire_bytes(text, INFER_ID, id.start, id.size);
+    mark_final_response(text);
     wire_close(text, start);
     return add_prefix(CODING_NONE, answer);
 }

@@ -15,8 +15,14 @@ enum {
     REQUEST_RAW_INPUTS
 };
 enum {
-    RESPONSE_OUTPUTS = 5,
+    RESPONSE_PARAMETERS = 4,
+    RESPONSE_OUTPUTS,
     RESPONSE_RAW_OUTPUTS
+};
+enum {
+    PARAMETER_KEY = 1,
+    PARAMETER_VALUE,
+    PARAMETER_BOOL = 1
 };
 enum {
     TENSOR_NAME = 1,
@@ -205,6 +211,15 @@ bool read_infer_request(span message, infer_request *request) {
 }
 
 /* ---- The response ---- */
+
+void mark_final_response(buffer *response) {
+    size_t entry = wire_open(response, RESPONSE_PARAMETERS);
+    wire_string(response, PARAMETER_KEY, "triton_final_response");
+    size_t value = wire_open(response, PARAMETER_VALUE);
+    wire_integer(response, PARAMETER_BOOL, true);
+    wire_close(response, value);
+    wire_close(response, entry);
+}
 
 static void describe_output(const request_output *output, buffer *text) {
     size_t start = wire_open(text, RESPONSE_OUTPUTS);

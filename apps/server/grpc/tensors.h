@@ -16,6 +16,9 @@ bool read_name_field(span message, uint64_t number, char *name);
 /* The request borrows the message. */
 bool read_infer_request(span message, infer_request *request);
 
+/* Triton marks the last response to each request of a stream, and here that is every one. */
+void mark_final_response(buffer *response);
+
 /* Adds the response to a reply, whose tail then points into the request. */
 bool write_infer_response(const char *model, int64_t version, const infer_request *request,
                           reply *answer);

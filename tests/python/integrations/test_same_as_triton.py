@@ -1,5 +1,9 @@
 """The same requests to `snug serve` and to a real Triton with Snug's backend, field by field."""
 
+import queue
+import uuid
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -24,6 +28,15 @@ CONFIG = f"""backend: "snug" max_batch_size: 8 instance_group {{ kind: {KIND} }}
             {{ name: "sum" data_type: TYPE_FP32 dims: [4] label_filename: "labels.txt" }}]
     dynamic_batching {{ preferred_batch_size: [4] priority_levels: 2 default_priority_level: 2 }}
     parameters {{ key: "metadata" value {{ string_value: "{{'task': 'detect'}}" }} }}"""
+ENSEMBLE = """platform: "ensemble" max_batch_size: 8
+    input [{ name: "a" data_type: TYPE_FP32 dims: [4] },
+           { name: "b" data_type: TYPE_FP32 dims: [2, 2] }]
+    output { name: "sum" data_type: TYPE_FP32 dims: [4] }
+    ensemble_scheduling { step [
+        { model_name: "m" model_version: -1 output_map { key: "negative" value: "t" }
+          input_map [{ key: "a" value: "a" }, { key: "b" value: "b" }] },
+        { model_name: "m" model_version: 1 output_map { key: "sum" value: "sum" }
+          input_map [{ key: "a" value: "t" }, { key: "b" value: "b" }] } ] }"""
 FEED = {"a": random(3, 4), "b": random(3, 2, 2)}
 
 
@@ -36,7 +49,9 @@ def addresses(tmp_path_factory):
         add_model(theirs.repository, "m", MODEL, CONFIG)
         (theirs.repository / "m" / "labels.txt").write_text("a\nb\nc\nd\n")
         theirs.load("m", None, None)
-        with Server(theirs.repository, "--grpc-port", 0) as ours:
+        (theirs.repository / "pair").mkdir()
+        theirs.load("pair", None, ENSEMBLE)
+        with Server(theirs.repository, "--grpc-port", 0, "--allow-client-shm") as ours:
             yield {
                 "http": (ours.address, f"127.0.0.1:{theirs.http_port}"),
                 "grpc": (ours.grpc_address, f"127.0.0.1:{theirs.grpc_port}"),
@@ -60,18 +75,80 @@ def describe(method, *arguments):
     return ask
 
 
+def fields_of(result, module=triton):
+    """Triton lists the outputs in an order of its own."""
+    reply = dict(result.get_response(**{} if module is http else {"as_json": True}))
+    reply.pop("raw_output_contents", None)
+    reply["outputs"] = {output["name"]: output for output in reply["outputs"]}
+    return reply
+
+
+def values_of(result, module=triton):
+    return {name: result.as_numpy(name).tolist() for name in fields_of(result, module)["outputs"]}
+
+
 @pytest.mark.parametrize("wanted", [None, {"sum": 0}, {"sum": 2, "negative": 0}])
 def test_inference(both, wanted):
     def ask(module, client):
         outputs = [module.InferRequestedOutput(k, class_count=v) for k, v in (wanted or {}).items()]
         inputs = tensors(module, **FEED)
         result = client.infer("m", inputs, outputs=outputs or None, request_id="7", priority=1)
-        reply = dict(result.get_response(**{} if module is http else {"as_json": True}))
-        reply.pop("raw_output_contents", None)
-        reply["outputs"] = {output["name"]: output for output in reply["outputs"]}
-        return reply, {name: result.as_numpy(name).tolist() for name in reply["outputs"]}
+        return fields_of(result, module), values_of(result, module)
 
     ours, theirs = both(ask)
+    assert ours == theirs
+
+
+def test_a_stream_with_a_bad_request_in_it(addresses):
+    def ask(address):
+        answers, found = queue.Queue(), []
+        with connect(address) as client:
+            client.start_stream(lambda result, error: answers.put(result))
+            for number, model in enumerate(["m", "absent", "m"]):
+                client.async_stream_infer(model, tensors(**FEED), request_id=str(number))
+                result = answers.get(timeout=60)
+                found.append(result and (fields_of(result), values_of(result)))
+        return found
+
+    ours, theirs = map(ask, addresses["grpc"])
+    assert ours == theirs and [bool(each) for each in ours] == [True, False, True]
+
+
+def test_an_ensemble(both):
+    def ask(module, client):
+        result = client.infer("pair", tensors(module, **FEED))
+        return fields_of(result, module), values_of(result, module)
+
+    ours, theirs = both(ask)
+    assert all(name.startswith("sequence_") for name in theirs[0].pop("parameters"))
+    assert ours == theirs
+    ours, theirs = both(describe("get_model_metadata", "pair"))
+    assert ours == theirs
+    ours, theirs = (it.get("config", it) for it in both(describe("get_model_config", "pair")))
+    for step in theirs["ensemble_scheduling"]["step"]:
+        step.pop("model_namespace", None)
+    assert ours["ensemble_scheduling"] == theirs["ensemble_scheduling"]
+
+
+def test_system_shared_memory(both):
+    size = FEED["a"].nbytes
+    path = Path("/dev/shm", f"snug-test-{uuid.uuid4()}")
+
+    def ask(module, client):
+        path.write_bytes(FEED["a"].tobytes() + bytes(size))
+        client.register_system_shared_memory("r", f"/{path.name}", 2 * size)
+        status = describe("get_system_shared_memory_status")(module, client)
+        a = module.InferInput("a", FEED["a"].shape, "FP32").set_shared_memory("r", size)
+        output = module.InferRequestedOutput("sum")
+        output.set_shared_memory("r", size, size)
+        result = client.infer("m", [a, *tensors(module, b=FEED["b"])], outputs=[output])
+        client.unregister_system_shared_memory("r")
+        return status, fields_of(result, module), path.read_bytes()
+
+    try:
+        ours, theirs = both(ask)
+    finally:
+        path.unlink()
     assert ours == theirs
 
 
@@ -101,7 +178,7 @@ def test_counts_and_the_index(both):
     assert ours["inference_stats"].keys() == theirs["inference_stats"].keys()
     ours, theirs = both(describe("get_model_repository_index"))
     if isinstance(ours, list):
-        assert ours[0].pop("reason") == ""
+        assert [model.pop("reason") for model in ours] == ["", ""]
     assert ours == theirs
 
 
