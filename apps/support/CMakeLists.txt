@@ -13,8 +13,8 @@ file(GLOB config_sources CONFIGURE_DEPENDS config/*.c)
 snug_add_support(snug_support_serving batch.c signature.c unicode.c ${config_sources})
 target_link_libraries(snug_support_serving PUBLIC snug_support unistring)
 
-snug_add_support(snug_support_pixels memory.c tensor.c picture/graph.c picture/options.c
-                 picture/picture.c picture/preprocess.c picture/resize.c)
+snug_add_support(snug_support_pixels memory.c tensor.c picture/graph.c picture/graph_writer.c
+                 picture/options.c picture/picture.c picture/preprocess.c picture/resize.c)
 target_link_libraries(snug_support_pixels PUBLIC snug_support)
 
 snug_add_support(snug_support_program files.c measure.c table.c text.c picture/decode.c

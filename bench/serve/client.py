@@ -6,6 +6,7 @@ Requests are built ahead of time and go over a raw keep-alive socket. Tensors ar
 import json
 import multiprocessing
 import socket
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -84,10 +85,26 @@ def binary_body(inputs: Mapping[str, Array]) -> Message:
     return [head, *(np.ascontiguousarray(it).data.cast("B") for it in inputs.values())]
 
 
-def infer(model: str, inputs: Mapping[str, Array]) -> Message:
-    body = binary_body(inputs)
+def _post_binary(model: str, body: Message) -> Message:
     head, description, *tensors = post(infer_path(model), body, {JSON_LENGTH: len(body[0])})
     return [b"".join((head, description)), *tensors]
+
+
+def infer(model: str, inputs: Mapping[str, Array]) -> Message:
+    return _post_binary(model, binary_body(inputs))
+
+
+def as_elements(files: Sequence[bytes]) -> bytes:
+    """The data of a BYTES tensor."""
+    return b"".join(struct.pack("<I", len(file)) + file for file in files)
+
+
+def infer_files(model: str, name: str, files: Sequence[bytes]) -> Message:
+    data = as_elements(files)
+    described = {"name": name, "shape": [len(files), 1], "datatype": "BYTES"}
+    inputs = [described | {"parameters": {"binary_data_size": len(data)}}]
+    head = text({"inputs": inputs, "parameters": {"binary_data_output": True}})
+    return _post_binary(model, [head, data])
 
 
 class Connection:

@@ -4,7 +4,6 @@ gRPC does not survive a fork, so a process that forks clients must not have conn
 """
 
 import io
-import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -30,7 +29,7 @@ def infer(model: str, inputs: Mapping[str, Array]) -> bytes:
 def infer_files(model: str, name: str, files: Sequence[bytes]) -> bytes:
     message = service_pb2.ModelInferRequest(model_name=model)
     message.inputs.add(name=name, datatype="BYTES", shape=[len(files), 1])
-    message.raw_input_contents.append(b"".join(struct.pack("<I", len(it)) + it for it in files))
+    message.raw_input_contents.append(client.as_elements(files))
     return bytes(message.SerializeToString())
 
 

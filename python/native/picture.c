@@ -43,7 +43,8 @@ static bool open_maker(const snug_engine *model, size_t index, const char *text,
            read_picture_options(text, &options) &&
            settle_picture_format(&options, &input, spell_shape(&input.shape).text,
                                  &maker->format) &&
-           (info.is_host || load_picture_engine(maker->runtime, &maker->format, &maker->engine));
+           (info.is_host ||
+            load_picture_engine(maker->runtime, &maker->format, false, &maker->engine));
 }
 
 METHOD(picture_open) {

@@ -39,10 +39,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = strndup((const char *)data, (size_t)(end - data));
     picture_options options;
     picture image = {0};
-    if (read_picture_options(text, &options) &&
-        decode_picture((span){(const char *)end + 1, size - (size_t)(end + 1 - data)}, &image)) {
+    span file = {(const char *)end + 1, size - (size_t)(end + 1 - data)};
+    if (read_picture_options(text, &options) && decode_picture(file, &image)) {
         convert(&options, &image);
     }
+    buffer_release(&image.samples);
+    (void)decode_to_planes(file, &image);
     buffer_release(&image.samples);
     free(text);
     require(pool_bytes_in_use() == 0, "all host memory back");

@@ -92,6 +92,10 @@ def pictures():
         file = io.BytesIO()
         Image.radial_gradient("L").resize((11, 9)).convert(mode).save(file, kind, **options)
         yield file.getvalue()
+    # Large enough to be decoded as planes.
+    file = io.BytesIO()
+    Image.radial_gradient("L").resize((65, 67)).convert("RGB").save(file, "JPEG")
+    yield file.getvalue()
 
 
 def grpc_messages():

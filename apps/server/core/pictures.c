@@ -68,11 +68,14 @@ static bool add_picture_input(const config_parameter *parameter, const scheduler
                               &added->format) &&
         check_size(input, &added->format) &&
         add_geometry_outputs(form, (size_t)(input - form->inputs.items)));
-    if (queue->instance_count > 1 || queue->instances->place->info.is_host) {
+    if (queue->instance_count > 1 || queue->instances->place->info.is_host ||
+        !format_suits_picture_engine(&added->format)) {
         return true;
     }
     added->place = queue->instances->place;
-    return load_picture_engine(added->place->runtime, &added->format, &added->engine) ||
+    snug_runtime *runtime = added->place->runtime;
+    return (load_picture_engine(runtime, &added->format, false, &added->pixel_engine) &&
+            load_picture_engine(runtime, &added->format, true, &added->plane_engine)) ||
            check_for_loss(added->place);
 }
 
@@ -92,7 +95,8 @@ void release_picture_inputs(signature *form) {
     for (size_t i = 0; i < form->inputs.count; i++) {
         picture_input *input = form->inputs.items[i].picture;
         if (input != NULL) {
-            snug_engine_release(input->engine);
+            snug_engine_release(input->pixel_engine);
+            snug_engine_release(input->plane_engine);
             free(input);
         }
     }
@@ -129,7 +133,8 @@ static bool make_on_device(picture_task *self, const picture *image, const pictu
     snug_tensor tensor = self->tensor;
     tensor.data = memory->data;
     tensor.location = SNUG_DEVICE;
-    if (!run_picture_engine(kind->engine, &kind->format, image, fit, &tensor)) {
+    snug_engine *engine = image->has_planes ? kind->plane_engine : kind->pixel_engine;
+    if (!run_picture_engine(engine, &kind->format, image, fit, &tensor)) {
         free_piece(memory);
         return false;
     }
@@ -140,16 +145,22 @@ static bool make_tensor(picture_task *self, picture *image) {
     const picture_input *kind = self->group->kind;
     decoded_picture *result = self->result;
     picture_fit fit;
+    TRY(kind->place != NULL ? decode_to_planes(self->file, image)
+                            : decode_picture(self->file, image));
     TRY(plan_picture(&kind->format, image, &self->tensor, &fit));
     result->scale[0] = (float)fit_scale(&fit.columns);
     result->scale[1] = (float)fit_scale(&fit.rows);
     result->offset[0] = (float)fit_offset(&fit.columns);
     result->offset[1] = (float)fit_offset(&fit.rows);
-    if (kind->engine != NULL && suits_picture_engine(&kind->format, image, &fit)) {
+    if (kind->place != NULL && suits_picture_engine(&kind->format, image, &fit)) {
         if (make_on_device(self, image, &fit)) {
             return true;
         }
         TRY(latest_problem()->kind == PROBLEM_TOO_LARGE);
+    }
+    if (image->has_planes) {
+        buffer_release(&image->samples);
+        TRY(decode_picture(self->file, image));
     }
     TRY(buffer_reserve(&result->memory, bytes_of(&self->tensor)));
     self->group->held += result->memory.capacity;
@@ -178,8 +189,7 @@ static void run_task(worker_task *task) {
     picture image = {0};
     pool_swap_held(self->group->held);
     bool done = self->group->has_failed ||
-                (is_still_wanted(self->group->work) && decode_picture(self->file, &image) &&
-                 make_tensor(self, &image));
+                (is_still_wanted(self->group->work) && make_tensor(self, &image));
     buffer_release(&image.samples);
     finish_task(self, done);
 }

@@ -14,8 +14,9 @@
 /* What a port of the signature points to. */
 struct picture_input {
     picture_format format;
-    device *place; /* these two are NULL where the host resizes */
-    snug_engine *engine;
+    device *place; /* these three are NULL where the host resizes */
+    snug_engine *pixel_engine;
+    snug_engine *plane_engine;
 };
 
 /* Acts on the config's `picture:` parameters. For each, the signature also gains the outputs

@@ -87,10 +87,18 @@ bool is_picture(span file) {
     return find_decoder(file) != NULL;
 }
 
-bool decode_picture(span file, picture *result) {
+static bool decode_with(picture_decoder decode, span file, picture *result) {
     *result = (picture){0};
-    picture_decoder decode = find_decoder(file);
     TRY(decode != NULL || reject("%s: expected a JPEG, PNG or WebP file",
                                  file.size > 0 ? "the format is unknown" : "it is empty"));
     return decode(file, result) && turn_upright(result);
+}
+
+bool decode_picture(span file, picture *result) {
+    return decode_with(find_decoder(file), file, result);
+}
+
+bool decode_to_planes(span file, picture *result) {
+    picture_decoder decode = find_decoder(file);
+    return decode_with(decode == decode_jpeg ? decode_jpeg_to_planes : decode, file, result);
 }

@@ -1,11 +1,11 @@
 /* Writes the model as ONNX, and binds a picture and its taps to it. */
 #include "support/picture/graph.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "support/onnx_fields.h"
+#include "support/picture/graph_writer.h"
 #include "support/protobuf.h"
 #include "support/tensor.h"
 
@@ -28,116 +28,74 @@ static const axis_names rows = {0,        "row_places", "row_weights", "rows_ins
 static const axis_names columns = {1,       "column_places", "column_weights", "columns_inside",
                                    "width", "column_taps"};
 
-/* ---- Writing ONNX ---- */
+/* ---- A JPEG's planes ----
+ *
+ * This is libjpeg's integer arithmetic. Every value on the way has at most 24 bits, so float32
+ * gives the very bytes that libjpeg would. */
 
-typedef struct graph_writer {
-    buffer out;
-    int value_count;
-} graph_writer;
+#define FIXED_POINT 65536.0F
+#define NEUTRAL_CHROMA 128
 
-typedef struct value_name {
-    char text[32];
-} value_name;
-
-/* An attribute that is a whole number, or a list of them if `count` is above 1. */
-typedef struct node_attribute {
-    const char *name;
-    int count;
-    int64_t values[3];
-} node_attribute;
-
-static value_name name_of(const char *text) {
-    value_name name;
-    snprintf(name.text, sizeof name.text, "%s", text);
-    return name;
+static value_name reshape(graph_writer *self, value_name value, const int64_t *sizes, size_t rank) {
+    value_name shape = add_constant(self, SNUG_INT64, sizes, rank);
+    return NODE(self, "Reshape", NO_ATTRIBUTE, value, shape);
 }
 
-static value_name next_name(graph_writer *self) {
-    value_name name;
-    snprintf(name.text, sizeof name.text, "value%d", self->value_count++);
-    return name;
+static value_name clip_to_bytes(graph_writer *self, value_name image) {
+    value_name darkest = add_scalar(self, 0);
+    value_name brightest = add_scalar(self, UINT8_MAX);
+    return NODE(self, "Clip", NO_ATTRIBUTE, image, darkest, brightest);
 }
 
-/* `sizes` ends with NULL. Each is a number, or the name of a size that varies. */
-static void add_input(graph_writer *self, const char *name, snug_dtype dtype,
-                      const char *const *sizes) {
-    buffer *out = &self->out;
-    size_t input = wire_open(out, GRAPH_INPUT);
-    wire_string(out, VALUE_NAME, name);
-    size_t type = wire_open(out, VALUE_TYPE);
-    size_t tensor = wire_open(out, TYPE_TENSOR);
-    wire_integer(out, TYPE_ELEMENT, dtype);
-    size_t shape = wire_open(out, TYPE_SHAPE);
-    for (; *sizes != NULL; sizes++) {
-        size_t dim = wire_open(out, SHAPE_DIM);
-        int64_t size = strtoll(*sizes, NULL, 10);
-        if (size > 0) {
-            wire_integer(out, DIM_VALUE, size);
-        } else {
-            wire_string(out, DIM_PARAM, *sizes);
-        }
-        wire_close(out, dim);
-    }
-    wire_close(out, shape);
-    wire_close(out, tensor);
-    wire_close(out, type);
-    wire_close(out, input);
+/* What one plane adds to red, green and blue, as [pairs of pixels, 2, 3]. `enlarged` is
+ * [2, pairs, 2, 1]. Halves round up in even columns, and down in odd ones. */
+static value_name weigh_chroma(graph_writer *self, value_name enlarged, int64_t plane) {
+    static const float gains[][PICTURE_CHANNELS] = {
+        {0, -22554 / FIXED_POINT, 116130 / FIXED_POINT},
+        {91881 / FIXED_POINT, -46802 / FIXED_POINT, 0},
+    };
+    value_name first = add_constant(self, SNUG_INT64, &plane, 1);
+    value_name end = add_constant(self, SNUG_INT64, (int64_t[]){plane + 1}, 1);
+    value_name halves = add_constant(self, SNUG_FLOAT32, (float[]){8 / 16.0F, 7 / 16.0F}, 2);
+    halves = reshape(self, halves, (int64_t[]){2, 1}, 2);
+    value_name neutral = add_scalar(self, NEUTRAL_CHROMA);
+    value_name gain = add_constant(self, SNUG_FLOAT32, gains[plane], PICTURE_CHANNELS);
+    value_name chroma = NODE(self, "Slice", NO_ATTRIBUTE, enlarged, first, end);
+    chroma = NODE(self, "Add", NO_ATTRIBUTE, chroma, halves);
+    chroma = NODE(self, "Floor", NO_ATTRIBUTE, chroma);
+    chroma = NODE(self, "Sub", NO_ATTRIBUTE, chroma, neutral);
+    return NODE(self, "Mul", NO_ATTRIBUTE, chroma, gain);
 }
 
-/* A list, or a scalar if `count` is 0. */
-static value_name add_constant(graph_writer *self, snug_dtype dtype, const void *values,
-                               size_t count) {
-    value_name name = next_name(self);
-    size_t start = wire_open(&self->out, GRAPH_INITIALIZER);
-    if (count > 0) {
-        wire_integer(&self->out, TENSOR_DIM, (int64_t)count);
-    }
-    wire_integer(&self->out, TENSOR_DTYPE, dtype);
-    wire_string(&self->out, TENSOR_NAME, name.text);
-    wire_bytes(&self->out, TENSOR_RAW_DATA, values,
-               (count > 0 ? count : 1) * snug_dtype_size(dtype));
-    wire_close(&self->out, start);
-    return name;
+static value_name enlarge_chroma(graph_writer *self) {
+    add_input(self, "chroma", SNUG_UINT8,
+              (const char *[]){"2", "1", "half_height", "half_width", NULL});
+    value_name scales = add_constant(self, SNUG_FLOAT32, (float[]){1, 1, 2, 2}, 4);
+    value_name chroma = NODE(self, "Cast", ATTRIBUTE("to", SNUG_FLOAT32), name_of("chroma"));
+    chroma = NODE(self, "Resize", ((node_attribute){"mode", .text = "linear"}), chroma, name_of(""),
+                  scales);
+    return reshape(self, chroma, (int64_t[]){2, -1, 2, 1}, 4);
 }
 
-static value_name add_scalar(graph_writer *self, float value) {
-    return add_constant(self, SNUG_FLOAT32, &value, 0);
+/* Gives [height, width, 3] in bytes, with both sides rounded up to even numbers. */
+static value_name convert_planes(graph_writer *self) {
+    add_input(self, "luma", SNUG_UINT8, (const char *[]){"even_height", "even_width", NULL});
+    value_name enlarged = enlarge_chroma(self);
+    value_name blue = weigh_chroma(self, enlarged, 0);
+    value_name red = weigh_chroma(self, enlarged, 1);
+    value_name half = add_scalar(self, 0.5F);
+    value_name colour = NODE(self, "Add", NO_ATTRIBUTE, blue, red);
+    colour = NODE(self, "Add", NO_ATTRIBUTE, colour, half);
+    colour = NODE(self, "Floor", NO_ATTRIBUTE, colour);
+    value_name luma = reshape(self, name_of("luma"), (int64_t[]){1, -1, 2, 1}, 4);
+    luma = NODE(self, "Cast", ATTRIBUTE("to", SNUG_FLOAT32), luma);
+    value_name image = clip_to_bytes(self, NODE(self, "Add", NO_ATTRIBUTE, luma, colour));
+    image = NODE(self, "Cast", ATTRIBUTE("to", SNUG_UINT8), image);
+    value_name sides = NODE(self, "Shape", NO_ATTRIBUTE, name_of("luma"));
+    value_name channels = add_constant(self, SNUG_INT64, (int64_t[]){PICTURE_CHANNELS}, 1);
+    value_name shape = NODE(self, "Concat", ATTRIBUTE("axis", 0), sides, channels);
+    return NODE(self, "Reshape", NO_ATTRIBUTE, image, shape);
 }
-
-static void write_node(graph_writer *self, const char *op, const value_name *inputs, size_t count,
-                       node_attribute attribute, const char *output) {
-    buffer *out = &self->out;
-    size_t node = wire_open(out, GRAPH_NODE);
-    for (size_t i = 0; i < count; i++) {
-        wire_string(out, NODE_INPUT, inputs[i].text);
-    }
-    wire_string(out, NODE_OUTPUT, output);
-    wire_string(out, NODE_OP, op);
-    if (attribute.name != NULL) {
-        int kind = attribute.count > 1 ? KIND_INTS : KIND_INT;
-        size_t start = wire_open(out, NODE_ATTRIBUTE);
-        wire_string(out, ATTRIBUTE_NAME, attribute.name);
-        wire_integer(out, ATTRIBUTE_KIND, kind);
-        for (int i = 0; i < attribute.count; i++) {
-            wire_integer(out, FIELD_OF(kind), attribute.values[i]);
-        }
-        wire_close(out, start);
-    }
-    wire_close(out, node);
-}
-
-static value_name add_node(graph_writer *self, const char *op, const value_name *inputs,
-                           size_t count, node_attribute attribute) {
-    value_name name = next_name(self);
-    write_node(self, op, inputs, count, attribute, name.text);
-    return name;
-}
-
-#define NO_ATTRIBUTE ((node_attribute){0})
-#define ATTRIBUTE(name, value) ((node_attribute){name, 1, {value}})
-#define NODE(self, op, attribute, ...)                                                             \
-    add_node(self, op, (value_name[]){__VA_ARGS__},                                                \
-             sizeof((value_name[]){__VA_ARGS__}) / sizeof(value_name), attribute)
 
 /* ---- The model ---- */
 
@@ -155,10 +113,7 @@ static value_name resample(graph_writer *self, value_name image, const axis_name
         NODE(self, "Gather", ATTRIBUTE("axis", names->axis), image, name_of(names->places));
     taps = NODE(self, "Cast", ATTRIBUTE("to", SNUG_FLOAT32), taps);
     taps = NODE(self, "Mul", NO_ATTRIBUTE, taps, name_of(names->weights));
-    value_name sums = add_sum(self, taps, names->axis + 1, false);
-    value_name darkest = add_scalar(self, 0);
-    value_name brightest = add_scalar(self, UINT8_MAX);
-    return NODE(self, "Clip", NO_ATTRIBUTE, sums, darkest, brightest);
+    return clip_to_bytes(self, add_sum(self, taps, names->axis + 1, false));
 }
 
 static value_name mix_channels(graph_writer *self, value_name image, const picture_format *format) {
@@ -208,17 +163,22 @@ static value_name normalise(graph_writer *self, value_name image, const picture_
     return is_real(format->dtype) ? image : NODE(self, "Floor", NO_ATTRIBUTE, image);
 }
 
-static void write_graph(graph_writer *self, const picture_format *format) {
+static value_name take_pixels(graph_writer *self) {
     add_input(self, "pixels", SNUG_UINT8,
               (const char *[]){"source_height", "source_width", "3", NULL});
-    value_name image = resample(self, name_of("pixels"), &columns);
+    return name_of("pixels");
+}
+
+static void write_graph(graph_writer *self, const picture_format *format, bool takes_planes) {
+    value_name image = takes_planes ? convert_planes(self) : take_pixels(self);
+    image = resample(self, image, &columns);
     image = mix_channels(self, resample(self, image, &rows), format);
     if (format->options.fit == FIT_LETTERBOX) {
         image = fill_padding(self, image, format);
     }
     image = normalise(self, image, format);
     if (format->options.layout == LAYOUT_NCHW) {
-        image = NODE(self, "Transpose", ((node_attribute){"perm", 3, {2, 0, 1}}), image);
+        image = NODE(self, "Transpose", ((node_attribute){"perm", 3, {2, 0, 1}, NULL}), image);
     }
     write_node(self, "Cast", &image, 1, ATTRIBUTE("to", format->dtype), RESULT);
     size_t output = wire_open(&self->out, GRAPH_OUTPUT);
@@ -226,7 +186,7 @@ static void write_graph(graph_writer *self, const picture_format *format) {
     wire_close(&self->out, output);
 }
 
-bool load_picture_engine(snug_runtime *runtime, const picture_format *format,
+bool load_picture_engine(snug_runtime *runtime, const picture_format *format, bool takes_planes,
                          snug_engine **engine) {
     graph_writer self = {0};
     wire_integer(&self.out, MODEL_IR_VERSION, IR_VERSION);
@@ -234,7 +194,7 @@ bool load_picture_engine(snug_runtime *runtime, const picture_format *format,
     wire_integer(&self.out, OPSET_VERSION, OPSET);
     wire_close(&self.out, start);
     start = wire_open(&self.out, MODEL_GRAPH);
-    write_graph(&self, format);
+    write_graph(&self, format, takes_planes);
     wire_close(&self.out, start);
     snug_engine_options options = SNUG_INIT(snug_engine_options);
     options.precision = SNUG_PRECISION_FP32;
@@ -249,7 +209,8 @@ bool load_picture_engine(snug_runtime *runtime, const picture_format *format,
 /* ---- Running it ---- */
 
 /* The host reports a pixel that the type cannot hold, where the model's cast would wrap it. */
-static bool holds_every_sample(const picture_format *format) {
+bool format_suits_picture_engine(const picture_format *format) {
+    TRY(format->dtype != SNUG_FLOAT64);
     uint64_t element;
     snug_tensor probe = {.data = &element, .dtype = format->dtype};
     for (size_t channel = 0; channel < channel_count(format); channel++) {
@@ -263,7 +224,7 @@ static bool holds_every_sample(const picture_format *format) {
 bool suits_picture_engine(const picture_format *format, const picture *image,
                           const picture_fit *fit) {
     return image->sample_bytes == 1 && !resizes_height_first(fit) &&
-           format->dtype != SNUG_FLOAT64 && holds_every_sample(format);
+           format_suits_picture_engine(format);
 }
 
 /* The taps of every pixel of the tensor along an axis, the padding included. */
@@ -312,13 +273,34 @@ static bool bind_axis(snug_context *context, const picture_format *format, const
                  (snug_shape){3 - names->axis, {length, 1, 1}}));
 }
 
+static bool bind_planes(snug_context *context, const picture *image) {
+    int64_t height = (int64_t)(image->height + 1) / 2;
+    int64_t width = (int64_t)(image->width + 1) / 2;
+    int64_t pitch = (int64_t)in_whole_blocks(image->width);
+    snug_tensor luma = {.data = plane_row(image, 0, 0),
+                        .dtype = SNUG_UINT8,
+                        .shape = {2, {2 * height, 2 * width}},
+                        .strides = (int64_t[]){pitch, 1}};
+    snug_tensor chroma = {
+        .data = plane_row(image, 1, 0),
+        .dtype = SNUG_UINT8,
+        .shape = {4, {2, 1, height, width}},
+        .strides = (int64_t[]){plane_row(image, 2, 0) - plane_row(image, 1, 0), 0, pitch / 2, 1}};
+    return accepted(snug_context_set_input(context, "luma", &luma)) &&
+           accepted(snug_context_set_input(context, "chroma", &chroma));
+}
+
+static bool bind_picture(snug_context *context, const picture *image) {
+    snug_shape shape = {3, {(int64_t)image->height, (int64_t)image->width, PICTURE_CHANNELS}};
+    return image->has_planes ? bind_planes(context, image)
+                             : bind(context, "pixels", SNUG_UINT8, image->samples.data, shape);
+}
+
 bool run_picture_engine(snug_engine *engine, const picture_format *format, const picture *image,
                         const picture_fit *fit, const snug_tensor *tensor) {
     snug_context *context = NULL;
     axis_inputs inputs[2] = {0};
-    snug_shape shape = {3, {(int64_t)image->height, (int64_t)image->width, PICTURE_CHANNELS}};
-    bool done = accepted(snug_context_create(engine, &context)) &&
-                bind(context, "pixels", SNUG_UINT8, image->samples.data, shape) &&
+    bool done = accepted(snug_context_create(engine, &context)) && bind_picture(context, image) &&
                 bind_axis(context, format, &fit->rows, &rows, &inputs[0]) &&
                 bind_axis(context, format, &fit->columns, &columns, &inputs[1]) &&
                 accepted(snug_context_set_output(context, RESULT, tensor)) &&

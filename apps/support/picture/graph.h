@@ -5,9 +5,12 @@
 
 #include "support/picture/preprocess.h"
 
-bool load_picture_engine(snug_runtime *runtime, const picture_format *format, snug_engine **engine);
+/* An engine takes either pictures that have planes, or the others. */
+bool load_picture_engine(snug_runtime *runtime, const picture_format *format, bool takes_planes,
+                         snug_engine **engine);
 
 /* False for the rare cases that only the host gets right, such as samples of 16 bits. */
+bool format_suits_picture_engine(const picture_format *format);
 bool suits_picture_engine(const picture_format *format, const picture *image,
                           const picture_fit *fit);
 

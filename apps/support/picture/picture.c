@@ -18,3 +18,21 @@ bool allocate_picture(picture *result, size_t height, size_t width, size_t sampl
     result->samples.size = height * row_bytes(result);
     return true;
 }
+
+bool allocate_planes(picture *result, size_t height, size_t width) {
+    TRY(check_picture_size(height, width));
+    result->height = height;
+    result->width = width;
+    result->sample_bytes = 1;
+    result->has_planes = true;
+    return buffer_reserve(&result->samples,
+                          in_whole_blocks(height) * in_whole_blocks(width) * 3 / 2);
+}
+
+uint8_t *plane_row(const picture *image, int plane, size_t row) {
+    size_t pitch = in_whole_blocks(image->width);
+    size_t luma_bytes = in_whole_blocks(image->height) * pitch;
+    uint8_t *luma = (uint8_t *)image->samples.data;
+    return plane == 0 ? luma + row * pitch
+                      : luma + luma_bytes + (size_t)(plane - 1) * luma_bytes / 4 + row * pitch / 2;
+}

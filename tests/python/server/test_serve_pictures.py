@@ -1,5 +1,6 @@
 """Pictures that clients send as files."""
 
+import io
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -51,6 +52,22 @@ def test_the_answers_are_those_of_snug_run(serve, snug, tmp_path_factory, device
         assert (found.dtype, found.shape) == (dtype, expected.shape)
         np.testing.assert_allclose(np.float32(found), expected, atol=tolerance, err_msg=options)
         assert np.mean(np.abs(np.float32(found) - expected)) < tolerance / 4
+
+
+def test_a_gpu_finishes_decoding_to_the_very_bytes_of_libjpeg(serve, tmp_path, device):
+    add_model(tmp_path, "m", echo(np.uint8, ["n", "height", "width", 3]), taking(""))
+    server = serve(tmp_path, device=device)
+    for size, options in [
+        ((64, 64), {"quality": 100}),
+        ((65, 71), {"progressive": True}),
+        ((97, 66), {"quality": 10}),
+        ((72, 121), {}),
+        ((70, 70), {"subsampling": "4:2:2"}),
+    ]:
+        content = encode(size=size, **options)
+        expected = np.asarray(Image.open(io.BytesIO(content)))
+        np.testing.assert_array_equal(send(server, "m", content).arrays()["y"][0], expected)
+        assert "truncated" in send(server, "m", content[: len(content) // 2]).error()
 
 
 def test_a_gpu_gets_the_bytes_and_the_host_what_is_past_its_budget(serve, tmp_path, open_runtime):
