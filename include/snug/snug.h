@@ -170,13 +170,17 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_device(const snug_runtime *run
 /* Device bytes held now. */
 typedef struct snug_memory {
     size_t size;
-    uint64_t weights;
+    uint64_t weights; /* shared ones count once */
     uint64_t scratch;
     uint64_t buffers; /* from snug_runtime_allocate */
     uint64_t total;
     uint64_t peak; /* the highest total so far */
     uint64_t budget;
     uint64_t replays; /* an estimate for the driver's graphs: in the budget, but not in the total */
+    /* Sums so far, which show what pressure on the budget costs. */
+    uint64_t copied_weights;       /* bytes brought to the device, at loads and after evictions */
+    uint64_t mappings;             /* times that pages were taken from the device */
+    uint64_t mapping_microseconds; /* spent taking pages and giving them back, on all threads */
 } snug_memory;
 
 SNUG_API SNUG_MUST_CHECK snug_status snug_runtime_memory(snug_runtime *runtime,
@@ -342,7 +346,10 @@ typedef struct snug_engine_options {
     size_t overridable_count;
 } snug_engine_options;
 
-/* Loads an .onnx or a .snug file, told apart by content. */
+/* Loads an .onnx or a .snug file, told apart by content.
+ *
+ * Equal weights are held once, on the device and on the host, whichever of the runtime's engines
+ * they belong to. Tensors are compared byte for byte as they are packed, and shared by the page. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_load(snug_runtime *runtime, const char *path,
                                                       const snug_engine_options *options,
                                                       snug_engine **engine);
@@ -498,6 +505,7 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_engine_tune(snug_engine *engine,
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_wait_tuned(snug_engine *engine);
 
 /* Gives the weights' device memory back once no request uses it. The next request restores it.
+ * Weights that a resident engine shares stay until that one is evicted or released too.
  * Fails while a context that was captured into the caller's CUDA graph holds them. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_evict(snug_engine *engine);
 
@@ -507,14 +515,14 @@ typedef struct snug_engine_stats {
     uint64_t failures;
     uint64_t plans_built;
     uint64_t replays;      /* runs that used a CUDA graph */
-    uint64_t evictions;    /* times the weights left the device */
+    uint64_t evictions;    /* times it ceased to be resident */
     uint64_t splits;       /* runs whose batch was split to fit the budget */
     uint64_t memory_waits; /* runs that waited for other requests' memory */
     uint64_t size_waits;   /* waits for a size that depends on data */
     uint64_t staged_bytes; /* inputs and outputs copied on the caller's behalf */
-    uint64_t weights;
+    uint64_t weights;      /* those that it shares with other engines included */
     uint64_t peak_scratch;
-    bool resident; /* the weights are on the device */
+    bool resident; /* all of the weights are on the device */
 } snug_engine_stats;
 
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_statistics(snug_engine *engine,

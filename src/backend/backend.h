@@ -65,6 +65,7 @@ struct sn_backend {
     /* Addresses are reserved apart from the pages behind them, so that pages can come and go
      * under a graph. A mapping covers a whole sn_pages, and its content starts
      * undefined. The caller waits for the work that uses a mapping before it unmaps.
+     * On a host device, pages are only a claim, and any part of a mapping may be unmapped.
      * Exhaustion is SNUG_OUT_OF_MEMORY. */
     snug_status (*reserve)(sn_device *device, size_t size, void **address);
     void (*unreserve)(sn_device *device, void *address, size_t size);

@@ -89,7 +89,9 @@ struct sn_kernel {
 
 /* The engine's weight image while it is being built. */
 typedef struct sn_weights {
-    /* Adds `size` zero bytes. `memory` is where to write them, valid until the next call. */
+    /* Adds `size` zero bytes. `memory` is where to write them, valid until the next call. The
+     * runtime moves them later and then rewrites `*offset`, which must lie in the kernel's state.
+     * So each addition is found by its own offset alone. */
     snug_status (*add)(struct sn_weights *weights, size_t size, size_t *offset, void **memory);
 } sn_weights;
 

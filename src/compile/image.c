@@ -32,7 +32,13 @@ static snug_status add_bytes(sn_weights *weights, size_t size, size_t *offset, v
     if (end >= image->capacity) {
         SN_TRY(grow(image, end));
     }
-    *offset = image->size;
+    if (size > 0) {
+        SN_TRY(sn_vector_push(&image->blocks, (sn_image_block){.offset = image->size,
+                                                               .size = end - image->size,
+                                                               .reference = offset,
+                                                               .kernel = image->preparing}));
+    }
+    *offset = size > 0 ? image->size : 0;
     *memory = image->bytes + image->size;
     image->size = end;
     return SNUG_OK;
@@ -97,6 +103,10 @@ snug_status sn_image_add_constant(sn_image *image, const sn_value *value, sn_pac
 
 void sn_image_finish(sn_image *image) {
     sn_map_release(&image->packed, NULL);
+    for (size_t i = 0; i < image->blocks.count; i++) {
+        sn_image_block *block = &image->blocks.items[i];
+        block->digest = sn_digest_of(image->bytes + block->offset, block->size);
+    }
 }
 
 void sn_image_free_bytes(void *bytes, size_t capacity) {

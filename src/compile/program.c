@@ -57,8 +57,9 @@ static snug_status prepare_kernel(compiler *self, const sn_node *node) {
         .precision = node->fp32_required ? SNUG_PRECISION_FP32 : program->precision,
     };
     program->kernels[node->id] = kernel;
+    self->image.preparing = kernel;
     SN_TRY((*kind)->prepare != NULL ? (*kind)->prepare(kernel, &self->image.weights) : SNUG_OK);
-    kernel->weights_end = self->image.size;
+    self->image.preparing = NULL;
     return SNUG_OK;
 }
 
@@ -222,6 +223,7 @@ snug_status sn_program_lower(sn_program *program, const sn_prepacked *prepacked,
     sn_image_finish(&self.image);
     program->image = self.image.bytes;
     program->image_size = self.image.size;
+    program->blocks = self.image.blocks;
     program->image_capacity = self.image.capacity;
     sn_free(self.packed_uses);
     sn_vector_release(&self.kernels);
@@ -246,7 +248,19 @@ snug_status sn_program_create(sn_device *device, sn_model *model, const sn_progr
     return SNUG_OK;
 }
 
+void sn_program_relocate(sn_program *program) {
+    for (size_t i = 0; i < program->blocks.count; i++) {
+        const sn_image_block *block = &program->blocks.items[i];
+        *block->reference = block->offset;
+        if (block->kernel != NULL) {
+            block->kernel->weights_end =
+                SN_MAX(block->kernel->weights_end, block->offset + block->size);
+        }
+    }
+}
+
 void sn_program_drop_image(sn_program *program) {
+    sn_vector_release(&program->blocks);
     sn_image_free_bytes(program->image, program->image_capacity);
     program->image = NULL;
 }

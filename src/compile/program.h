@@ -28,8 +28,9 @@ typedef struct sn_program {
     bool rows_independent;
     const char *batch_obstacle; /* why they are not, or NULL */
 
-    void *image; /* the weights as they are to lie on the device, in pageable host memory */
+    void *image; /* the packed weights, end to end in pageable host memory */
     size_t image_size;
+    sn_image_blocks blocks; /* of the image */
 
     /* The rest is for the planner. */
     sn_kernel **kernels;     /* by node id; NULL where the reference kernel or a view will do */
@@ -53,6 +54,9 @@ SNUG_MUST_CHECK snug_status sn_program_optimise(sn_program *program,
  * another form of one, the result is SNUG_INVALID_MODEL. */
 SNUG_MUST_CHECK snug_status sn_program_lower(sn_program *program, const sn_prepacked *prepacked,
                                              sn_progress *progress);
+
+/* Tells the kernels and constants the offsets that the runtime has given the blocks. */
+void sn_program_relocate(sn_program *program);
 
 /* Frees the image once the runtime has its own copy. image_size stays. */
 void sn_program_drop_image(sn_program *program);

@@ -48,6 +48,23 @@ static void the_least_recently_used_weights_leave_and_return(void **state) {
     close_all(runtime, models, 4);
 }
 
+static void scratch_in_steady_use_stays_while_weights_come_and_go(void **state) {
+    snug_runtime *runtime = open_runtime(state, (snug_runtime_options){.budget = 25 * PAGE});
+    ladder models[13];
+    load_ladders(runtime, models, SN_COUNT_OF(models), 2);
+    int64_t many_rows = ROWS_PER_PAGE / (device_of(runtime)->is_host ? 1 : 2);
+    snug_memory before = {0};
+    for (size_t turn = 0; turn < 4 * SN_COUNT_OF(models); turn++) {
+        before = turn == 2 * SN_COUNT_OF(models) ? memory_of(runtime) : before;
+        run_ladder(&models[turn % SN_COUNT_OF(models)], turn % 2 ? 1 : many_rows);
+    }
+    snug_memory after = memory_of(runtime);
+    assert_in_range(after.scratch, 2 * PAGE, 3 * PAGE);
+    assert_int_equal(after.mappings - before.mappings, 2 * SN_COUNT_OF(models));
+    assert_int_equal(after.copied_weights - before.copied_weights, 4 * SN_COUNT_OF(models) * PAGE);
+    close_all(runtime, models, SN_COUNT_OF(models));
+}
+
 static void a_budget_too_small_for_a_model_gives_the_figures(void **state) {
     snug_runtime *runtime = open_runtime(state, (snug_runtime_options){.budget = 4 * PAGE});
     ladder models[] = {load_ladder(runtime, 2, 1, NULL), load_ladder(runtime, 6, 2, NULL)};
@@ -307,6 +324,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_ALL_DEVICES(idle_scratch_goes_before_weights),
         ON_ALL_DEVICES(the_least_recently_used_weights_leave_and_return),
+        ON_BOTH_DEVICES(scratch_in_steady_use_stays_while_weights_come_and_go),
         ON_BOTH_DEVICES(a_budget_too_small_for_a_model_gives_the_figures),
         ON_BOTH_DEVICES(buffers_count_against_the_budget),
         ON_ALL_DEVICES(a_batch_that_cannot_fit_is_split),

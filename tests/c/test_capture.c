@@ -111,6 +111,23 @@ static void the_callers_graph_outlives_trims_and_pressure(void **state) {
     close_scene(&self);
 }
 
+static void weights_in_the_callers_graph_are_shared_without_moving(void **state) {
+    scene self = open_scene(state, 0);
+    request_move(&self.one);
+    assert_ok(snug_context_set_scratch(self.one.context, self.scratch, PAGE));
+    sn_graph_exec *graph = capture(&self, self.one.context, SNUG_OK, "");
+    ladder tuned = load_tuned_ladder(self.runtime, 4, 1, 2);
+    assert_int_equal(memory_of(self.runtime).weights, 6 * PAGE);
+    run_ladder(&tuned, 2);
+    assert_ok(snug_engine_evict(tuned.engine));
+    assert_int_equal(memory_of(self.runtime).weights, 4 * PAGE);
+    snug_engine_release(tuned.engine);
+    launch(&self, graph);
+    request_check(&self.one);
+    self.device->backend->destroy_graph(self.device, graph);
+    close_scene(&self);
+}
+
 static void a_fault_in_the_callers_graph_is_reported_once(void **state) {
     scene self = open_scene(state, 0);
     self.one.picks[1] = self.model.table_rows;
@@ -129,6 +146,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_TEST_DEVICE(what_a_graph_cannot_keep_is_refused_untouched),
         ON_TEST_DEVICE(the_callers_graph_outlives_trims_and_pressure),
+        ON_TEST_DEVICE(weights_in_the_callers_graph_are_shared_without_moving),
         ON_TEST_DEVICE(a_fault_in_the_callers_graph_is_reported_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

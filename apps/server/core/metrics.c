@@ -59,6 +59,11 @@ static const metric device_metrics[] = {
     GAUGE("snug_device_weights_bytes", memory.weights, "Device memory held for weights"),
     GAUGE("snug_device_scratch_bytes", memory.scratch, "Device memory held for requests"),
     GAUGE("snug_device_graphs_bytes", memory.replays, "Estimate of the driver's memory for graphs"),
+    COUNTER("snug_device_weights_copied_bytes_total", memory.copied_weights,
+            "Weights brought to the device, at loads and after evictions"),
+    COUNTER("snug_device_mappings_total", memory.mappings, "Times that pages were taken"),
+    COUNTER("snug_device_mapping_microseconds_total", memory.mapping_microseconds,
+            "Time spent taking pages and giving them back"),
 };
 
 /* A model or a device that is NULL has no label. */

@@ -213,13 +213,30 @@ static bool remove_mapping(sn_test_region *region, const char *address, size_t s
     return false;
 }
 
+/* Other mappings of the region may be in use, as engines share the pieces of one. */
+static bool is_under_work(const sn_test_region *region, const char *address, size_t size) {
+    uintptr_t shadow = (uintptr_t)region->shadow + (size_t)(address - region->address);
+    for (const sn_test_stream *stream = region->device->streams; stream; stream = stream->next) {
+        for (const sn_test_work *work = stream->first; work != NULL; work = work->next) {
+            for (size_t at = 0; at + sizeof(uintptr_t) <= work->size; at += sizeof(uintptr_t)) {
+                uintptr_t word;
+                memcpy(&word, work->arguments + at, sizeof word);
+                if (word - shadow < size) {
+                    return true;
+                }
+            }
+        }
+    }
+    return false;
+}
+
 static void unmap(sn_device *base, void *address, size_t size) {
     sn_test_device *device = sn_test_device_of(base);
     pthread_mutex_lock(&sn_test_lock);
     sn_test_region *region = sn_test_find_region(address);
     if (region == NULL || !remove_mapping(region, address, size)) {
         sn_test_ruin(device, "an unmapped range is not one whole mapping");
-    } else if (region->queued > 0) {
+    } else if (region->queued > 0 && is_under_work(region, address, size)) {
         sn_test_ruin(device, "memory was unmapped under queued work");
     } else {
         char *shadow = region->shadow + ((char *)address - region->address);

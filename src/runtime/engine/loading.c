@@ -92,14 +92,15 @@ static snug_status assemble(snug_engine *engine, sn_progress *progress) {
     sn_planner *planner = NULL;
     status = status == SNUG_OK ? sn_planner_create(program, &planner) : status;
     if (status == SNUG_OK) {
-        status =
-            sn_weights_create(engine->pool, program->image, program->image_size, &engine->weights);
+        status = sn_weights_create(engine->pool, program->image, program->blocks.items,
+                                   program->blocks.count, &engine->weights);
     }
     if (status != SNUG_OK) {
         sn_planner_release(planner);
         sn_program_release(program);
         return status;
     }
+    sn_program_relocate(program);
     sn_program_drop_image(program);
     for (size_t i = 0; i < program->model->nodes.count; i++) {
         if (program->kernels[i] != NULL) {

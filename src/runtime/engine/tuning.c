@@ -72,7 +72,7 @@ typedef struct attempt {
 
 static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn_lease *lease,
                               char **bases, size_t used, attempt *self) {
-    bases[SN_SPACE_WEIGHTS] = engine->weights->range.base;
+    bases[SN_SPACE_WEIGHTS] = engine->weights->base;
     bases[SN_SPACE_SCRATCH] = lease->scratch;
     sn_frame frame = {engine->runtime->device, lease->stream, bases, lease->lane->fault};
     SN_TRY(sn_residency_await(engine->pool, engine->weights, frame.stream));

@@ -42,7 +42,7 @@ static snug_status launch_segment(sn_run *run, sn_plan_version *version, const s
     snug_engine *engine = run->engine;
     const sn_plan *plan = version->plan;
     char **bases = run->context->bases;
-    bases[SN_SPACE_WEIGHTS] = engine->weights->range.base;
+    bases[SN_SPACE_WEIGHTS] = engine->weights->base;
     bases[SN_SPACE_SCRATCH] = run->lease.scratch;
     if (plan->read_count == 0) {
         sn_place_outputs(run, plan, bases);

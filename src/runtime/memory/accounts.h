@@ -1,6 +1,6 @@
 /* The pool's lock and accounts. Only the files of this folder include this header.
  *
- * The lock guards the accounts, the queue, and who owns each lane, weight image and buffer. A
+ * The lock guards the accounts, the queue, and who owns each lane, piece and buffer. A
  * thread first takes ownership under the lock and then calls the driver without it, so bytes are
  * counted before they exist and until they are gone. Throughout the folder, functions marked
  * "Locked" are called with the lock held; those marked "Relocks" also let go of it for a while. */
@@ -16,7 +16,7 @@ static inline void sn_unlock(sn_pool *pool) {
     pthread_mutex_unlock(&pool->lock);
 }
 
-/* Locked. Wakes all who wait for memory, a lane or a weight image. */
+/* Locked. Wakes all who wait for memory, a lane or weights. */
 static inline void sn_announce(sn_pool *pool) {
     pthread_cond_broadcast(&pool->changed);
 }

@@ -1,4 +1,4 @@
-/* Grants claims, and makes room for them: idle scratch, then weights, then graphs, or waiting. */
+/* Grants claims in their order, and has room made for them (reclaim.h) or lets them wait. */
 #include "runtime/memory/budget.h"
 
 #include "runtime/memory/accounts.h"
@@ -64,12 +64,9 @@ static size_t growth(const sn_claim *claim, const sn_lane *lane) {
     return lane != NULL && claim->scratch > lane->counted ? claim->scratch - lane->counted : 0;
 }
 
-static bool must_restore(const sn_claim *claim) {
-    return claim->weights != NULL && claim->weights->state == SN_ABSENT;
-}
-
 static size_t bytes_to_add(const sn_claim *claim, const sn_lane *lane) {
-    return growth(claim, lane) + claim->loose + (must_restore(claim) ? claim->weights->size : 0);
+    size_t absent = claim->weights != NULL ? sn_residency_bytes(claim->weights, SN_ABSENT) : 0;
+    return growth(claim, lane) + claim->loose + absent;
 }
 
 static void grant_lane(sn_pool *pool, sn_claim *claim, sn_lane *lane) {
@@ -77,6 +74,9 @@ static void grant_lane(sn_pool *pool, sn_claim *claim, sn_lane *lane) {
     if (more > 0 && lane->range.extents.count >= MANY_HANDLES && !pool->conserves_addresses) {
         size_t generous = SN_MAX(more, sn_whole_pages(pool, lane->counted / 8));
         more = sn_committed(pool) + generous <= claim->ceiling ? generous : more;
+    }
+    if (more > 0) {
+        sn_reclaim_note_growth(pool, lane);
     }
     claim->lane = lane;
     claim->lane_busy =
@@ -93,15 +93,7 @@ static void grant_lane(sn_pool *pool, sn_claim *claim, sn_lane *lane) {
 static void grant(sn_pool *pool, sn_claim *claim, sn_lane *lane) {
     size_t before = sn_committed(pool);
     sn_charge(pool, claim->loose_account, claim->loose);
-    claim->restores = must_restore(claim);
-    if (claim->restores) {
-        claim->weights->state = SN_COMING;
-        sn_charge(pool, SN_ACCOUNT_WEIGHTS, claim->weights->size);
-    }
-    if (claim->weights != NULL) {
-        claim->weights->users++;
-        claim->weights->last_use = ++pool->clock;
-    }
+    claim->restores = claim->weights != NULL && sn_residency_use(pool, claim->weights);
     if (lane != NULL) {
         grant_lane(pool, claim, lane);
     }
@@ -131,14 +123,17 @@ static const sn_claim *first_in_line(const sn_pool *pool) {
     return claim;
 }
 
-/* A claim that adds nothing may pass those that are only busy making room. */
+/* Grants a claim that has no need of the front of the queue. One that adds nothing may pass those
+ * that are only busy making room, so lanes do not stand idle while the driver unmaps. */
 static bool grant_at_once(sn_pool *pool, sn_claim *claim) {
-    sn_lane *lane;
-    if (!find_place(pool, claim, &lane) || !has_room(pool, claim, lane)) {
+    const sn_claim *first = first_in_line(pool);
+    bool passes = first != NULL && !claim->is_holder;
+    if (passes && first->waited && !first->is_making_room) {
         return false;
     }
-    const sn_claim *first = first_in_line(pool);
-    if (first != NULL && !claim->is_holder && (first->waited || bytes_to_add(claim, lane) > 0)) {
+    sn_lane *lane;
+    if (!find_place(pool, claim, &lane) || !has_room(pool, claim, lane) ||
+        (passes && bytes_to_add(claim, lane) > 0)) {
         return false;
     }
     grant(pool, claim, lane);
@@ -148,9 +143,9 @@ static bool grant_at_once(sn_pool *pool, sn_claim *claim) {
 /* The least that the pool could hold with the claim granted. */
 static size_t bare_need(const sn_pool *pool, const sn_claim *claim) {
     size_t scratch = SN_MAX(claim->scratch, claim->lane != NULL ? claim->lane->counted : 0);
-    bool adds_weights = claim->weights != NULL && claim->weights->holds == 0;
+    const sn_residency *weights = claim->is_holder ? claim->using : claim->weights;
     return pool->buffers.in_use + pool->held_weights + scratch + claim->loose + claim->holding +
-           (adds_weights ? claim->weights->size : 0);
+           (weights != NULL ? sn_residency_unheld_bytes(weights) : 0);
 }
 
 static snug_status refuse(const sn_pool *pool, const sn_claim *claim) {
@@ -176,72 +171,17 @@ static snug_status refuse(const sn_pool *pool, const sn_claim *claim) {
                    pool->buffers.in_use + (for_buffer ? claim->loose : 0), snug_last_error());
 }
 
-/* The bytes of a lane that the claim, which would run on `chosen`, has no use for. */
-static size_t spare_bytes(sn_pool *pool, const sn_claim *claim, const sn_lane *chosen,
-                          sn_lane *lane) {
-    size_t kept = chosen != NULL && lane == chosen ? claim->scratch : 0;
-    return lane->counted > kept && sn_lane_idle(pool, lane) ? lane->counted - kept : 0;
-}
-
-/* What could be freed without waiting. */
-typedef struct slack {
-    size_t bytes;
-    sn_lane *lane;         /* with the most to spare */
-    sn_residency *weights; /* the least recently used */
-} slack;
-
-static slack find_slack(sn_pool *pool, const sn_claim *claim, const sn_lane *chosen) {
-    slack found = {.bytes = sn_buffers_idle_bytes(pool) + sn_graphs_idle_bytes(pool)};
-    size_t most = 0;
-    for (size_t i = 0; i < pool->lane_count; i++) {
-        size_t spare = spare_bytes(pool, claim, chosen, &pool->lanes[i]);
-        found.bytes += spare;
-        if (spare > most) {
-            most = spare;
-            found.lane = &pool->lanes[i];
-        }
-    }
-    for (size_t i = 0; i < pool->residencies.count && claim->patience == SN_WAITS; i++) {
-        sn_residency *weights = pool->residencies.items[i];
-        if (weights != claim->weights && sn_residency_idle(pool, weights)) {
-            found.bytes += weights->size;
-            if (found.weights == NULL || weights->last_use < found.weights->last_use) {
-                found.weights = weights;
-            }
-        }
-    }
-    return found;
-}
-
-/* Relocks if it frees something: the cheapest to do without. A lane keeps `kept` bytes. */
-static snug_status free_slack(sn_pool *pool, const slack *found, size_t kept, bool *freed) {
-    *freed = true;
-    if (found->lane != NULL) {
-        sn_lane_shrink(pool, found->lane, kept);
-        return SNUG_OK;
-    }
-    if (sn_buffers_release_one(pool, 0)) {
-        return SNUG_OK;
-    }
-    if (found->weights != NULL) {
-        return sn_residency_evict(pool, found->weights);
-    }
-    *freed = sn_graphs_release_one(pool);
-    return SNUG_OK;
-}
-
 /* Relocks if it frees something. Frees nothing if the claim would have to wait all the same. */
-static snug_status reclaim(sn_pool *pool, const sn_claim *claim, const sn_lane *chosen,
-                           bool *freed) {
+static snug_status make_room(sn_pool *pool, sn_claim *claim, const sn_lane *chosen, bool *freed) {
     *freed = sn_return_loans(pool);
     if (*freed) {
         return SNUG_OK;
     }
-    slack found = find_slack(pool, claim, chosen);
-    if (sn_committed(pool) + bytes_to_add(claim, chosen) > claim->ceiling + found.bytes) {
-        return SNUG_OK;
-    }
-    return free_slack(pool, &found, found.lane == chosen ? claim->scratch : 0, freed);
+    size_t lacking = sn_committed(pool) + bytes_to_add(claim, chosen) - claim->ceiling;
+    claim->is_making_room = true;
+    snug_status status = sn_reclaim(pool, claim, chosen, lacking, freed);
+    claim->is_making_room = false;
+    return status;
 }
 
 bool sn_budget_relieve(sn_pool *pool, snug_status status) {
@@ -253,8 +193,7 @@ bool sn_budget_relieve(sn_pool *pool, snug_status status) {
     size_t wanted = PAGES_OF_RELIEF * pool->device->granularity;
     bool relieved = false;
     for (bool freed = true; freed && sn_committed(pool) + wanted > before;) {
-        slack found = find_slack(pool, &(sn_claim){0}, NULL);
-        freed = free_slack(pool, &found, 0, &freed) == SNUG_OK && freed;
+        freed = sn_reclaim(pool, &(sn_claim){0}, NULL, 0, &freed) == SNUG_OK && freed;
         relieved |= freed;
     }
     sn_unlock(pool);
@@ -273,7 +212,7 @@ static snug_status advance(sn_pool *pool, sn_claim *claim, bool *stuck) {
         return SNUG_OK;
     }
     bool freed = false;
-    SN_TRY(reclaim(pool, claim, lane, &freed));
+    SN_TRY(make_room(pool, claim, lane, &freed));
     *stuck = !freed;
     return SNUG_OK;
 }
@@ -318,7 +257,11 @@ static snug_status take_turns(sn_pool *pool, sn_claim *claim) {
         if (bare_need(pool, claim) > claim->ceiling) {
             return claim->is_holder ? SNUG_OK : refuse(pool, claim);
         }
-        bool is_first = first_in_line(pool) == claim;
+        const sn_claim *first = first_in_line(pool);
+        bool is_first = first == claim;
+        if (first != NULL && first->is_making_room && grant_at_once(pool, claim)) {
+            return SNUG_OK;
+        }
         /* Read first: work that is seen to end during the turn must not be slept through. */
         bool polls = is_first && device_has_work(pool);
         bool stuck = true;
@@ -347,6 +290,9 @@ static snug_status queue_up(sn_pool *pool, sn_claim *claim) {
         claim->next = pool->queue;
         pool->queue = claim;
     }
+    if (claim->weights != NULL) {
+        claim->weights->last_use = pool->clock; /* so that they are not evicted while it waits */
+    }
     snug_status status = take_turns(pool, claim);
     sn_claim **link = &pool->queue;
     while (*link != claim) {
@@ -363,7 +309,8 @@ snug_status sn_budget_claim(sn_pool *pool, sn_claim *claim) {
     if (claim->needs_lane && claim->ticket != NULL) {
         sn_schedule_note(pool, claim->rank);
     }
-    while (claim->weights != NULL && claim->weights->state == SN_COMING && status == SNUG_OK) {
+    while (claim->weights != NULL && sn_residency_bytes(claim->weights, SN_COMING) > 0 &&
+           status == SNUG_OK) {
         status = wait_once(pool, claim->ticket, INT64_MAX, "while it waited for its weights");
     }
     if (status == SNUG_OK && !grant_at_once(pool, claim) && claim->patience != SN_TAKES_FREE) {

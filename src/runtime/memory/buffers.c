@@ -161,7 +161,7 @@ static void destroy_chunk(sn_pool *pool, sn_heap_chunk *chunk, size_t counted) {
         destroy_block(device, block);
     }
     if (chunk != NULL) {
-        sn_range_close(device, &chunk->range);
+        sn_range_close(&pool->mapper, &chunk->range);
         sn_free(chunk);
     }
     sn_lock(pool);
@@ -189,10 +189,10 @@ static snug_status adopt_chunk(sn_pool *pool, sn_heap_chunk *chunk, size_t size,
 snug_status sn_buffers_create_chunk(sn_pool *pool, size_t chunk_size, size_t size,
                                     sn_heap_block **block) {
     sn_heap_chunk *chunk = sn_alloc(1, sizeof *chunk);
-    snug_status status = chunk != NULL ? sn_range_open(pool->device, &chunk->range, chunk_size)
+    snug_status status = chunk != NULL ? sn_range_open(&pool->mapper, &chunk->range, chunk_size)
                                        : sn_fail_host_memory();
     if (status == SNUG_OK) {
-        status = sn_range_grow(pool->device, &chunk->range, chunk_size);
+        status = sn_range_grow(&pool->mapper, &chunk->range, chunk_size);
     }
     if (status == SNUG_OK) {
         sn_lock(pool);

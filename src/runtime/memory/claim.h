@@ -11,8 +11,8 @@ typedef enum sn_patience {
 
 typedef struct sn_claim {
     sn_residency *weights; /* or NULL */
-    bool needs_lane;
     size_t scratch; /* in the lane, in whole pages */
+    bool needs_lane;
     bool enqueued;
     snug_stream stream; /* if enqueued */
     size_t loose;       /* bytes outside lanes and weights */
@@ -24,12 +24,13 @@ typedef struct sn_claim {
     sn_rank rank;
 
     bool is_holder;
-    size_t holding; /* a holder's bytes, but for those of `lane` */
+    const sn_residency *using; /* a holder's weights */
+    size_t holding;            /* a holder's other bytes, but for those of `lane` */
 
     /* Results. A holder that is to grow its lane sets `lane` beforehand. */
     sn_lane *lane;
-    bool granted;
     sn_stream_kind stream_kind;
+    bool granted;
     bool lane_busy; /* earlier work may still use the lane */
     bool restores;  /* the claimant must bring the weights in */
     bool waited;
@@ -38,5 +39,6 @@ typedef struct sn_claim {
 
     /* Guarded by the pool's lock while the claim is in the queue. */
     struct sn_claim *next;
+    bool is_making_room;
     double overtaken_by; /* the cost of the claims that it has let by */
 } sn_claim;

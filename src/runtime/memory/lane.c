@@ -7,8 +7,8 @@ static snug_status reserve(sn_pool *pool, sn_lane *lane) {
     if (lane->range.reserved >= size) {
         return SNUG_OK;
     }
-    sn_range_close(pool->device, &lane->range);
-    return sn_range_open(pool->device, &lane->range, size);
+    sn_range_close(&pool->mapper, &lane->range);
+    return sn_range_open(&pool->mapper, &lane->range, size);
 }
 
 snug_status sn_lane_open(sn_pool *pool, sn_lane *lane, sn_stream_kind kind) {
@@ -32,7 +32,7 @@ snug_status sn_lane_open(sn_pool *pool, sn_lane *lane, sn_stream_kind kind) {
 
 void sn_lane_close(sn_pool *pool, sn_lane *lane) {
     sn_device *device = pool->device;
-    sn_range_close(device, &lane->range);
+    sn_range_close(&pool->mapper, &lane->range);
     if (lane->event != NULL) {
         device->backend->destroy_event(device, lane->event);
     }
@@ -81,10 +81,11 @@ void sn_lane_shrink(sn_pool *pool, sn_lane *lane, size_t size) {
         return;
     }
     lane->owned = true;
+    sn_announce(pool);
     sn_unlock(pool);
-    sn_range_shrink(pool->device, &lane->range, size);
+    sn_range_shrink(&pool->mapper, &lane->range, size);
     if (pool->conserves_addresses && lane->range.mapped == 0) {
-        sn_range_close(pool->device, &lane->range);
+        sn_range_close(&pool->mapper, &lane->range);
     }
     sn_lock(pool);
     sn_lane_recount(pool, lane);

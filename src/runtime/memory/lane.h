@@ -19,7 +19,8 @@ typedef struct sn_lane {
     snug_stream last_stream;
     sn_rank rank; /* of its latest request */
     int64_t started_at;
-    int age; /* since a request needed more than half of it */
+    bool gave_way; /* it was shrunk to make room, and has not grown since */
+    int age;       /* since a request needed more than half of it */
 
     /* Only the owner touches these. All are made on first use and then keep their addresses. */
     sn_range range;

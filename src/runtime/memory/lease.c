@@ -57,7 +57,7 @@ static snug_status enter_lane(sn_lease *lease, const sn_claim *claim) {
     lease->lane = lane;
     lease->lane_size_before = lane->range.mapped;
     if (claim->restores) {
-        SN_TRY(sn_residency_restore(pool, lease->weights, NULL));
+        SN_TRY(sn_residency_restore(pool, lease->weights));
     }
     bool has_kinds = lease->ticket != NULL && device->backend->create_stream_of_kind != NULL;
     lease->stream_kind = has_kinds ? claim->stream_kind : SN_STREAM_PLAIN;
@@ -69,7 +69,7 @@ static snug_status enter_lane(sn_lease *lease, const sn_claim *claim) {
     }
     if (claim->scratch > lane->range.mapped &&
         lane->range.extents.count >= HANDLES_BEFORE_MERGING) {
-        sn_range_shrink(device, &lane->range, 0);
+        sn_range_shrink(&pool->mapper, &lane->range, 0);
     }
     return SNUG_OK;
 }
@@ -79,7 +79,7 @@ static snug_status realise(sn_lease *lease, const sn_claim *claim) {
     sn_lane *lane = claim->lane;
     snug_status status = claim->is_holder ? SNUG_OK : enter_lane(lease, claim);
     if (status == SNUG_OK) {
-        status = sn_range_grow(pool->device, &lane->range, lane->counted);
+        status = sn_range_grow(&pool->mapper, &lane->range, lane->counted);
     }
     if (claim->loose > 0 && status == SNUG_OK) {
         status = borrow(lease, claim->loose);
@@ -128,7 +128,8 @@ static void let_go(sn_lease *lease) {
 void sn_lease_describe(const sn_lease *lease, sn_claim *claim) {
     claim->is_holder = true;
     claim->lane = lease->lane;
-    claim->holding = (lease->weights->holds == 0 ? lease->weights->size : 0) + lease->borrowed;
+    claim->using = lease->weights;
+    claim->holding = lease->borrowed;
 }
 
 static sn_claim claim_for(const sn_lease *lease, size_t size) {

@@ -11,9 +11,11 @@ static bool has_limited_addresses(void) {
 
 snug_status sn_pool_open(sn_pool *pool, sn_device *device, const snug_runtime_options *options) {
     pthread_mutex_init(&pool->lock, NULL);
+    pthread_mutex_init(&pool->sharing, NULL);
     pthread_mutex_init(&pool->pinned.lock, NULL);
     sn_condition_init(&pool->changed);
     pool->device = device;
+    pool->mapper.device = device;
     pool->pinned.device = device;
     pool->process = getpid();
     pool->conserves_addresses = device->is_host && has_limited_addresses();
@@ -46,9 +48,11 @@ void sn_pool_close(sn_pool *pool) {
     sn_pinned_close(&pool->pinned);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->pinned.lock);
+    pthread_mutex_destroy(&pool->sharing);
     pthread_mutex_destroy(&pool->lock);
     sn_vector_release(&pool->graphs.caches);
-    sn_vector_release(&pool->residencies);
+    sn_vector_release(&pool->pieces);
+    sn_vector_release(&pool->slabs);
     sn_vector_release(&pool->loans);
     sn_free(pool->lanes);
 }
@@ -63,6 +67,9 @@ snug_memory sn_pool_usage(sn_pool *pool) {
         .peak = SN_MAX(pool->peak, sn_held(pool)),
         .budget = pool->budget,
         .replays = pool->held[SN_ACCOUNT_GRAPHS],
+        .copied_weights = pool->copied_weights,
+        .mappings = pool->mapper.mappings,
+        .mapping_microseconds = pool->mapper.microseconds,
     };
     sn_unlock(pool);
     return usage;

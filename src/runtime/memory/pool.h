@@ -4,8 +4,8 @@
  * The rest of the runtime takes memory through leases (lease.h), weights (weights.h) and buffers
  * (allocate.h), and never sees the lock. Within this folder, calls run one way:
  *
- *   pool > housekeeping > allocate > lease, weights > budget
- *        > residency, buffers, loans, graph_memory, schedule > lane > accounts
+ *   pool > housekeeping > allocate > lease, weights > sharing, budget > ownership, reclaim
+ *        > residency, buffers, loans, graph_memory, schedule > piece, lane > accounts
  *
  * and any of them may use range, pinned, view and transfer, which know nothing of the pool. */
 #pragma once
@@ -19,6 +19,7 @@
 #include "runtime/memory/lane.h"
 #include "runtime/memory/loans.h"
 #include "runtime/memory/pinned.h"
+#include "runtime/memory/reclaim.h"
 #include "runtime/memory/residency.h"
 #include "runtime/memory/schedule.h"
 
@@ -52,12 +53,19 @@ struct sn_pool {
     struct sn_claim *queue;
     sn_recent_ranks schedule;
     uint64_t clock; /* counts claims, to order uses */
-    SN_VECTOR(sn_residency *) residencies;
+    sn_pressure pressure;
+    uint64_t copied_weights;      /* bytes, at loads and after evictions */
+    SN_VECTOR(sn_piece *) pieces; /* changed only under `sharing` too */
     SN_VECTOR(sn_loan) loans;
     sn_buffers buffers;
     sn_graph_memory graphs;
     sn_housekeeper housekeeper;
 
+    /* Held while an engine's weights are added or removed, and taken before `lock`. */
+    pthread_mutex_t sharing;
+    SN_VECTOR(struct sn_slab *) slabs;
+
+    sn_mapper mapper;
     sn_pinned_pool pinned; /* has a lock of its own */
 };
 

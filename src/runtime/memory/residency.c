@@ -1,157 +1,112 @@
-/* Moves weights to the device and off it. */
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
+/* Keeps the accounts of weights as their pieces come and go. */
 #include <unistd.h>
 
 #include "runtime/memory/accounts.h"
 
-static int open_unlinked(const char *folder) {
-    char path[PATH_MAX];
-    if (folder == NULL || snprintf(path, sizeof path, "%s/snug-XXXXXX", folder) >= PATH_MAX) {
-        return -1;
+size_t sn_residency_bytes(const sn_residency *weights, sn_presence state) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        const sn_piece *piece = weights->pieces.items[i];
+        bytes += piece->state == state ? piece->size : 0;
     }
-    int file = mkostemp(path, O_CLOEXEC);
-    if (file >= 0) {
-        unlink(path);
-    }
-    return file;
+    return bytes;
 }
 
-static bool write_all(int file, const char *memory, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = write(file, memory + done, size - done);
-        if (count == 0 || (count < 0 && errno != EINTR)) {
-            return false;
+size_t sn_residency_unheld_bytes(const sn_residency *weights) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        const sn_piece *piece = weights->pieces.items[i];
+        bytes += piece->holds == 0 ? piece->size : 0;
+    }
+    return bytes;
+}
+
+bool sn_residency_moving(const sn_residency *weights) {
+    bool is_moving = weights->evictors > 0;
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        is_moving |= sn_piece_moving(weights->pieces.items[i]);
+    }
+    return is_moving;
+}
+
+bool sn_residency_is_resident(const sn_residency *weights) {
+    return !weights->is_dismissed && sn_residency_bytes(weights, SN_PRESENT) == weights->size;
+}
+
+bool sn_residency_use(sn_pool *pool, sn_residency *weights) {
+    bool restores = false;
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        sn_piece *piece = weights->pieces.items[i];
+        if (piece->state == SN_ABSENT) {
+            piece->state = SN_COMING;
+            sn_charge(pool, SN_ACCOUNT_WEIGHTS, piece->size);
+            restores = true;
         }
-        done += count > 0 ? (size_t)count : 0;
     }
-    return true;
+    weights->users++;
+    weights->is_dismissed = false;
+    weights->last_use = ++pool->clock;
+    return restores;
 }
 
-snug_status sn_residency_spill(const sn_pool *pool, sn_residency *weights, const void *image) {
-    /* /tmp comes last because it is often memory. */
-    const char *folders[] = {secure_getenv("TMPDIR"), pool->cache_folder, "/var/tmp", "/tmp"};
-    int error = 0;
-    for (size_t i = 0; i < SN_COUNT_OF(folders); i++) {
-        int file = open_unlinked(folders[i]);
-        void *mapping = file >= 0 && write_all(file, image, weights->image_size)
-                            ? mmap(NULL, weights->image_size, PROT_READ, MAP_SHARED, file, 0)
-                            : MAP_FAILED;
-        error = errno;
-        if (file >= 0) {
-            close(file);
-        }
-        if (mapping != MAP_FAILED) {
-            weights->spilled = mapping;
-            return SNUG_OK;
-        }
+void sn_residency_hold(sn_pool *pool, sn_residency *weights, int change) {
+    pool->held_weights += sn_residency_unheld_bytes(weights);
+    weights->holds += change;
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        weights->pieces.items[i]->holds += change;
     }
-    return sn_fail(SNUG_IO_ERROR, "cannot write %s of evicted weights to a temporary file: %s",
-                   sn_size_text(weights->image_size).chars, strerror(error));
+    pool->held_weights -= sn_residency_unheld_bytes(weights);
 }
 
-static snug_status send_part(sn_pool *pool, sn_residency *weights, size_t part) {
-    sn_device *device = pool->device;
-    size_t offset = part * weights->part_size;
-    SN_TRY(device->backend->copy(device, pool->weight_stream, weights->range.base + offset,
-                                 (char *)weights->pinned + offset,
-                                 SN_MIN(weights->part_size, weights->image_size - offset)));
-    snug_status status =
-        device->backend->record_event(device, weights->parts[part], pool->weight_stream);
-    if (status != SNUG_OK) {
-        (void)device->backend->wait_stream(device, pool->weight_stream);
+static bool has_work(sn_pool *pool, const sn_residency *weights) {
+    /* The users that a forked child inherits run only in its parent. */
+    bool found = weights->users > 0 && pool->process == getpid();
+    for (size_t i = 0; i < pool->lane_count && !found; i++) {
+        found = !sn_lane_reached(pool, &pool->lanes[i], weights->serials[i]);
     }
-    return status;
+    return found;
 }
 
-snug_status sn_residency_send_parts(sn_pool *pool, sn_residency *weights, size_t count) {
-    snug_status status = SNUG_OK;
-    pthread_mutex_lock(&weights->sending);
-    while (weights->parts_sent < count && status == SNUG_OK) {
-        status = send_part(pool, weights, weights->parts_sent);
-        weights->parts_sent += status == SNUG_OK;
+bool sn_piece_unused(sn_pool *pool, const sn_piece *piece) {
+    bool is_unused = piece->holds == 0 && !piece->is_compared;
+    for (size_t i = 0; i < piece->owners.count && is_unused; i++) {
+        is_unused = !has_work(pool, piece->owners.items[i]);
     }
-    pthread_mutex_unlock(&weights->sending);
-    return status;
+    return is_unused;
 }
 
-static snug_status fill(sn_pool *pool, sn_residency *weights, const void *image) {
-    if (!pool->device->is_host) {
-        weights->parts_sent = 0;
-        SN_TRY(sn_residency_send_parts(pool, weights, 1));
-        weights->in_flight = true;
-        return SNUG_OK;
-    }
-    memcpy(weights->range.base, image != NULL ? image : weights->spilled, weights->image_size);
-    if (image == NULL) {
-        /* Leaves the file's pages to the system, which may drop them. */
-        madvise(weights->spilled, weights->image_size, MADV_DONTNEED);
-    }
-    return SNUG_OK;
-}
-
-/* Locked. Ends a move. */
-static void settle(sn_pool *pool, sn_residency *weights) {
-    weights->state = weights->range.mapped > 0 ? SN_PRESENT : SN_ABSENT;
-    sn_refund(pool, SN_ACCOUNT_WEIGHTS, weights->size - weights->range.mapped);
+void sn_piece_settle(sn_pool *pool, sn_piece *piece) {
+    piece->state = piece->pages != NULL ? SN_PRESENT : SN_ABSENT;
+    sn_refund(pool, SN_ACCOUNT_WEIGHTS, piece->pages != NULL ? 0 : piece->size);
     sn_announce(pool);
 }
 
-snug_status sn_residency_restore(sn_pool *pool, sn_residency *weights, const void *image) {
-    snug_status status = sn_range_grow(pool->device, &weights->range, weights->size);
-    if (status == SNUG_OK) {
-        status = fill(pool, weights, image);
+/* Locked. Counts an eviction for each owner that had all of its weights until this piece left. */
+static void count_eviction(const sn_piece *piece) {
+    for (size_t i = 0; i < piece->owners.count; i++) {
+        sn_residency *owner = piece->owners.items[i];
+        bool was_whole = sn_residency_bytes(owner, SN_ABSENT) == piece->size;
+        owner->evictions += was_whole && !owner->is_dismissed;
     }
-    if (status != SNUG_OK) {
-        sn_range_shrink(pool->device, &weights->range, 0);
+}
+
+snug_status sn_piece_evict(sn_pool *pool, sn_piece *piece) {
+    piece->state = SN_GOING;
+    sn_announce(pool);
+    sn_unlock(pool);
+    snug_status status = sn_piece_spill(pool, piece);
+    if (status == SNUG_OK) {
+        sn_piece_leave(pool, piece);
     }
     sn_lock(pool);
-    settle(pool, weights);
-    sn_unlock(pool);
+    sn_piece_settle(pool, piece);
+    if (status == SNUG_OK) {
+        count_eviction(piece);
+    }
     return status;
 }
 
-snug_status sn_residency_send(sn_pool *pool, sn_residency *weights, bool *in_flight) {
-    sn_device *device = pool->device;
-    *in_flight = weights->in_flight;
-    if (*in_flight) {
-        SN_TRY(sn_residency_send_parts(pool, weights, weights->part_count));
-        *in_flight = !device->backend->event_done(device, weights->parts[weights->part_count - 1]);
-        if (!*in_flight) {
-            weights->in_flight = false;
-        }
-    }
-    return SNUG_OK;
-}
-
-snug_status sn_residency_order(sn_device *device, const sn_residency *weights, snug_stream stream,
-                               size_t size, size_t *arrived) {
-    size = SN_MIN(size, weights->image_size);
-    if (size <= *arrived) {
-        return SNUG_OK;
-    }
-    size_t part = (size - 1) / weights->part_size;
-    *arrived = (part + 1) * weights->part_size;
-    return device->backend->order_after(device, stream, weights->parts[part]);
-}
-
-bool sn_residency_idle(sn_pool *pool, sn_residency *weights) {
-    bool idle = weights->state == SN_PRESENT && weights->users == 0 && weights->holds == 0 &&
-                weights->size > 0;
-    for (size_t i = 0; i < pool->lane_count && idle; i++) {
-        idle = sn_lane_reached(pool, &pool->lanes[i], weights->serials[i]);
-    }
-    return idle;
-}
-
-/* Relocks. */
-static void await_users(sn_pool *pool, sn_residency *weights) {
-    /* The users that a forked child inherits run only in its parent. */
+void sn_residency_await_users(sn_pool *pool, sn_residency *weights) {
     while (weights->users > 0 && pool->process == getpid()) {
         sn_await_change(pool);
     }
@@ -160,49 +115,112 @@ static void await_users(sn_pool *pool, sn_residency *weights) {
     }
 }
 
-static snug_status leave_device(sn_pool *pool, sn_residency *weights, bool for_good) {
-    sn_device *device = pool->device;
-    if (device->is_host && weights->spilled == NULL && !for_good) {
-        SN_TRY(sn_residency_spill(pool, weights, weights->range.base));
+/* Locked. True if an owner is dismissed, and no other is resident. */
+static bool is_unwanted(const sn_piece *piece) {
+    bool has_dismissed_owner = false;
+    for (size_t i = 0; i < piece->owners.count; i++) {
+        if (sn_residency_is_resident(piece->owners.items[i])) {
+            return false;
+        }
+        has_dismissed_owner |= piece->owners.items[i]->is_dismissed;
     }
-    if (atomic_exchange(&weights->in_flight, false)) {
-        (void)device->backend->wait_event(device, weights->parts[weights->parts_sent - 1]);
+    return has_dismissed_owner;
+}
+
+snug_status sn_residency_evict_dismissed(sn_pool *pool) {
+    for (size_t i = 0; i < pool->pieces.count;) {
+        sn_piece *piece = pool->pieces.items[i++];
+        if (piece->state == SN_PRESENT && is_unwanted(piece) && sn_piece_unused(pool, piece)) {
+            SN_TRY(sn_piece_evict(pool, piece));
+            i = 0; /* the list may have changed meanwhile */
+        }
     }
-    sn_range_shrink(device, &weights->range, 0);
     return SNUG_OK;
 }
 
+/* Locked. */
+static bool is_in_other_hands(const sn_residency *weights) {
+    bool found = false;
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        found |= sn_piece_moving(weights->pieces.items[i]) || weights->pieces.items[i]->is_compared;
+    }
+    return found;
+}
+
 /* Relocks. */
-static snug_status withdraw(sn_pool *pool, sn_residency *weights, bool for_good) {
-    while (sn_residency_moving(weights)) {
+static snug_status dismiss(sn_pool *pool, sn_residency *weights) {
+    sn_residency_await_users(pool, weights);
+    while (is_in_other_hands(weights)) {
         sn_await_change(pool);
     }
-    if (weights->state == SN_ABSENT || weights->size == 0) {
-        return SNUG_OK;
+    if (weights->holds > 0) {
+        return sn_fail(SNUG_INVALID_ARGUMENT,
+                       "the weights cannot be evicted while a context that was captured into a "
+                       "CUDA graph lives: release it first");
     }
-    weights->state = SN_GOING;
-    sn_announce(pool);
-    await_users(pool, weights);
-    bool is_held = weights->holds > 0;
-    sn_unlock(pool);
-    snug_status status = is_held ? sn_fail(SNUG_INVALID_ARGUMENT,
-                                           "the weights cannot be evicted while a context that was "
-                                           "captured into a CUDA graph lives: release it first")
-                                 : leave_device(pool, weights, for_good);
-    sn_lock(pool);
-    weights->evictions += status == SNUG_OK;
-    settle(pool, weights);
+    bool was_resident = sn_residency_is_resident(weights);
+    weights->is_dismissed = true;
+    snug_status status = sn_residency_evict_dismissed(pool);
+    weights->is_dismissed = status == SNUG_OK;
+    weights->evictions += was_resident && !sn_residency_is_resident(weights);
     return status;
 }
 
 snug_status sn_residency_evict(sn_pool *pool, sn_residency *weights) {
-    return withdraw(pool, weights, false);
+    if (weights->size == 0) {
+        return SNUG_OK;
+    }
+    weights->evictors++;
+    sn_announce(pool);
+    snug_status status = dismiss(pool, weights);
+    weights->evictors--;
+    sn_announce(pool);
+    return status;
 }
 
-void sn_residency_discard(sn_pool *pool, sn_residency *weights) {
-    /* Even an engine without weights has kernels that must outlive its work. */
-    await_users(pool, weights);
-    (void)withdraw(pool, weights, true);
+snug_status sn_residency_restore(sn_pool *pool, sn_residency *weights) {
+    snug_status status = SNUG_OK;
+    sn_lock(pool);
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        sn_piece *piece = weights->pieces.items[i];
+        if (piece->state != SN_COMING) {
+            continue;
+        }
+        if (status == SNUG_OK) {
+            sn_unlock(pool);
+            status = sn_piece_enter(pool, piece);
+            sn_lock(pool);
+        }
+        pool->copied_weights += status == SNUG_OK ? piece->filled : 0;
+        sn_piece_settle(pool, piece);
+    }
+    sn_unlock(pool);
+    return status;
+}
+
+snug_status sn_residency_send(sn_pool *pool, sn_residency *weights, bool *in_flight) {
+    *in_flight = false;
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        bool is_on_its_way = false;
+        SN_TRY(sn_piece_send(pool, weights->pieces.items[i], &is_on_its_way));
+        *in_flight |= is_on_its_way;
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_residency_order(sn_device *device, const sn_residency *weights, snug_stream stream,
+                               size_t end, size_t *arrived) {
+    for (size_t i = 0; i < weights->pieces.count && *arrived < end; i++) {
+        const sn_piece *piece = weights->pieces.items[i];
+        size_t start = (uintptr_t)piece->address - (uintptr_t)weights->base;
+        if (start >= end || start + piece->filled <= *arrived || !piece->in_flight) {
+            continue;
+        }
+        size_t part = (SN_MIN(end - start, piece->filled) - 1) / piece->part_size;
+        SN_TRY(device->backend->order_after(device, stream, piece->parts[part]));
+        *arrived = start + SN_MIN((part + 1) * piece->part_size, piece->filled);
+    }
+    return SNUG_OK;
 }
 
 snug_status sn_residency_await(sn_pool *pool, sn_residency *weights, snug_stream stream) {

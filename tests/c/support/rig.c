@@ -150,7 +150,7 @@ static float random_real(uint64_t *state) {
 }
 
 static float table_element(const ladder *model, uint64_t table, int64_t index) {
-    uint64_t state = (model->seed * 2 + table) << 32 | (uint64_t)index;
+    uint64_t state = (model->seeds[table] * 2 + table) << 32 | (uint64_t)index;
     return random_real(&state);
 }
 
@@ -166,9 +166,7 @@ static void add_table(test_model *file, const ladder *model, const char *name, u
     sn_free(elements);
 }
 
-snug_status try_load_ladder(snug_runtime *runtime, size_t weight_pages, uint64_t seed,
-                            const snug_engine_options *options, ladder *model) {
-    *model = (ladder){runtime, NULL, (int64_t)weight_pages * ROWS_PER_PAGE / 2, seed};
+static snug_status load_tables(ladder *model, const snug_engine_options *options) {
     test_model file = {0};
     model_input(&file, "x", SNUG_FLOAT32, "rows 64");
     model_input(&file, "picks", SNUG_INT64, "rows");
@@ -185,10 +183,23 @@ snug_status try_load_ladder(snug_runtime *runtime, size_t weight_pages, uint64_t
     model_node(&file, "LogSoftmax", "f", "y");
     model_output(&file, "y");
     const test_bytes *bytes = model_bytes(&file);
-    snug_status status =
-        snug_engine_load_memory(runtime, bytes->items, bytes->count, options, &model->engine);
+    snug_status status = snug_engine_load_memory(model->runtime, bytes->items, bytes->count,
+                                                 options, &model->engine);
     model_release(&file);
     return status;
+}
+
+snug_status try_load_ladder(snug_runtime *runtime, size_t weight_pages, uint64_t seed,
+                            const snug_engine_options *options, ladder *model) {
+    *model = (ladder){runtime, NULL, (int64_t)weight_pages * ROWS_PER_PAGE / 2, {seed, seed}};
+    return load_tables(model, options);
+}
+
+ladder load_tuned_ladder(snug_runtime *runtime, size_t weight_pages, uint64_t backbone,
+                         uint64_t head) {
+    ladder model = {runtime, NULL, (int64_t)weight_pages * ROWS_PER_PAGE / 2, {backbone, head}};
+    assert_ok(load_tables(&model, NULL));
+    return model;
 }
 
 ladder load_ladder(snug_runtime *runtime, size_t weight_pages, uint64_t seed,

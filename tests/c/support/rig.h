@@ -62,7 +62,7 @@ typedef struct ladder {
     snug_runtime *runtime;
     snug_engine *engine;
     int64_t table_rows;
-    uint64_t seed;
+    uint64_t seeds[2]; /* of its tables */
 } ladder;
 
 /* Different seeds give different weights. */
@@ -71,6 +71,10 @@ SNUG_MUST_CHECK snug_status try_load_ladder(snug_runtime *runtime, size_t weight
                                             ladder *model);
 ladder load_ladder(snug_runtime *runtime, size_t weight_pages, uint64_t seed,
                    const snug_engine_options *options);
+
+/* A ladder whose tables are seeded apart, as a fine-tuned model's backbone and head are. */
+ladder load_tuned_ladder(snug_runtime *runtime, size_t weight_pages, uint64_t backbone,
+                         uint64_t head);
 snug_need need_of(const ladder *model, int64_t rows);
 
 snug_engine *load_spreader(snug_runtime *runtime);
