@@ -85,6 +85,9 @@ static bool execute(const command *chosen, int count, char **arguments) {
     if (chosen->bit == FOR_CACHE) {
         return cache_command(&given);
     }
+    for (size_t i = 0; i < given.operator_libraries.count; i++) {
+        TRY(accepted(snug_operators_load(given.operator_libraries.items[i])));
+    }
     if (chosen->bit == FOR_SERVE) {
         return serve_command(&given);
     }

@@ -196,6 +196,8 @@ static const flag flags[] = {
      "cap on device memory, such as 4GiB"},
     {"fp32-node", "NAME", FOR_MODELS | FOR_EXEC, read_item, FIELD(fp32_nodes),
      "keep this node in fp32 under fp16 and bf16; may be repeated"},
+    {"custom-operators", "LIBRARY", FOR_ENGINES, read_item, FIELD(operator_libraries),
+     "load a shared library of operators; may be repeated"},
     {"loop-limit", "N", FOR_ENGINES, read_count, FIELD(loop_limit),
      "most Loop and Scan iterations a request (default " TEXT_OF(SNUG_DEFAULT_LOOP_LIMIT) ")"},
     {"cache-dir", "DIR", FOR_ALL, read_text, FIELD(runtime.cache_dir),
@@ -305,7 +307,8 @@ bool parse_options(command_bit command, int count, char **arguments, options *gi
                        .shapes = empty_list(count),
                        .profiles = empty_list(count),
                        .first_models = empty_list(count),
-                       .fp32_nodes = empty_list(count)};
+                       .fp32_nodes = empty_list(count),
+                       .operator_libraries = empty_list(count)};
     const struct option *list = list_flags(command);
     const char *letters = command == FOR_BUILD ? "-:ho:" : "-:h";
     for (int code; (code = getopt_long(count, arguments, letters, list, NULL)) != -1;) {

@@ -40,6 +40,7 @@ typedef struct options {
     text_list shapes;
     text_list profiles;
     text_list fp32_nodes;
+    text_list operator_libraries;
     const char *output;
     const char *output_dir;
     const char *labels;

@@ -258,6 +258,13 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_cache_list(const char *folder,
 SNUG_API SNUG_MUST_CHECK snug_status snug_cache_prune(const char *folder, uint64_t limit,
                                                       uint64_t *freed);
 
+/* ---- Custom operators ---- */
+
+/* Loads a shared library that implements snug/operators.h, and so runs its code. From then on every
+ * model that this process loads may use its operators. Nothing else loads one: no model file,
+ * engine file or request can. Loading the same content again does nothing. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_operators_load(const char *path);
+
 /* ---- Engine: a compiled model ---- */
 
 typedef struct snug_engine snug_engine;

@@ -30,6 +30,7 @@ extern PyMethodDef context_methods[];
 extern PyMethodDef cache_methods[];
 extern PyMethodDef tensor_methods[];
 extern PyMethodDef picture_methods[];
+extern PyMethodDef operator_methods[];
 
 /* ---- convert.c ---- */
 

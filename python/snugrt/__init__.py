@@ -31,7 +31,7 @@ from ._reports import (
     Port,
     Stats,
 )
-from ._runtime import Runtime, cache_entries, prune_cache
+from ._runtime import Runtime, cache_entries, load_operators, prune_cache
 from ._session import InferenceSession, ModelMetadata, NodeArg
 from ._tensors import DeviceArray
 
@@ -71,6 +71,7 @@ __all__ = [
     "cache_entries",
     "get_available_providers",
     "get_device",
+    "load_operators",
     "onnxruntime",
     "prune_cache",
     "set_default_logger_severity",

@@ -82,6 +82,11 @@ def prune_cache(limit: int | str, folder: Path | None = None) -> int:
     return _native.cache_prune(_folder(folder), _bytes(limit))
 
 
+def load_operators(library: Path) -> None:
+    """Loads a shared library of custom operators, for every model that this process loads later."""
+    _native.operators_load(encode_path(library))
+
+
 def _reporter(progress: Progress) -> Callable[[str, float], bool]:
     def report(stage: str, fraction: float) -> bool:
         try:

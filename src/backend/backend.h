@@ -79,6 +79,9 @@ struct sn_backend {
     void (*free_pinned)(sn_device *device, void *memory);
     sn_place (*locate)(sn_device *device, const void *pointer);
 
+    /* Only for a device that the host simulates: where the bytes at an address really are. */
+    void *(*host_address)(void *address);
+
     /* Created streams do not synchronise with the default stream. */
     snug_status (*create_stream)(sn_device *device, snug_stream *stream);
     void (*destroy_stream)(sn_device *device, snug_stream stream);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "compile/custom_operator.h"
 #include "passes/passes.h"
 
 /* A constant that crosses a branch's border may be needed on the host on the other side. Up to
@@ -121,6 +122,7 @@ static snug_status compile_node(compiler *self, const sn_node *node) {
                          SN_AT_PACKING + done * (SN_AT_KERNELS - SN_AT_PACKING)));
     }
     program->data_dependent |= sn_node_waits(node);
+    SN_TRY(sn_custom_check_device(node, program->device));
     if (launches(node)) {
         SN_TRY(prepare_kernel(self, node));
     }

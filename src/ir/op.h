@@ -54,6 +54,7 @@ enum {
     SN_OP_CONTROL = 1 << 4,    /* has subgraphs or handles sequences */
     SN_OP_CAN_FAULT = 1 << 5,  /* its kernels check indices, and may write to `fault` */
     SN_OP_MOVES_DIMS = 1 << 6, /* shape arithmetic is followed through it while compiling */
+    SN_OP_CUSTOM = 1 << 7,     /* a user's library runs it, so it cannot join a graph of Snug's */
 };
 
 /* How an operator's results behave in 16 bits. passes/mixed_precision.c draws the conclusions. */

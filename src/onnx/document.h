@@ -85,6 +85,7 @@ typedef struct sn_onnx_node {
     sn_onnx_attributes attributes;
     sn_onnx_function *function;          /* set by sn_onnx_resolve if the node calls one */
     const struct sn_foreign_op *foreign; /* likewise, if it is an operator of another tool's */
+    const sn_op *custom;                 /* likewise, if a user's library has it */
 } sn_onnx_node;
 
 typedef enum sn_onnx_origin {

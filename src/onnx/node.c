@@ -85,6 +85,9 @@ static snug_status rewrite(const sn_onnx_node *source, sn_onnx_draft *draft) {
     if (source->foreign != NULL) {
         return sn_foreign_lower(source->foreign, draft);
     }
+    if (source->custom != NULL) {
+        return sn_node_check(draft->node);
+    }
     const sn_graph *graph = draft->node->graph;
     const sn_node *earlier = draft->node->previous;
     bool lowered = false;
@@ -108,10 +111,16 @@ static snug_status complete(const sn_scope *scope, const sn_onnx_node *source,
     return define_outputs(scope, source, draft);
 }
 
+static const sn_op *first_op_of(const sn_onnx_node *source) {
+    if (source->foreign != NULL) {
+        return sn_op_find("Identity");
+    }
+    return source->custom != NULL ? source->custom
+                                  : sn_onnx_op(source->callee.domain, source->callee.name);
+}
+
 snug_status sn_scope_build_operator(const sn_scope *scope, const sn_onnx_node *source) {
-    const sn_op *op = source->foreign != NULL
-                          ? sn_op_find("Identity")
-                          : sn_onnx_op(source->callee.domain, source->callee.name);
+    const sn_op *op = first_op_of(source);
     size_t outputs =
         op->max_outputs == SN_VARIADIC ? source->outputs.count : named_count(&source->outputs);
     const char *name;

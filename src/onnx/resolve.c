@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "onnx/custom.h"
 #include "onnx/document.h"
 #include "onnx/foreign/foreign.h"
 
@@ -59,8 +60,8 @@ static snug_status report_missing(const resolver *self, sn_inventory *inventory)
         sn_text_append(&list, "%s%s (%zu node%s)", i > 0 ? ", " : "", op->label, op->nodes,
                        op->nodes > 1 ? "s" : "");
     }
-    sn_set_message("%zu unsupported operator%s: %s. A local function of the same name in the file "
-                   "can define one",
+    sn_set_message("%zu unsupported operator%s: %s. To define one, add a local function of that "
+                   "name to the file, or load a library of custom operators",
                    self->missing.count, self->missing.count > 1 ? "s" : "", sn_text_peek(&list));
     sn_text_release(&list);
     return SNUG_UNSUPPORTED;
@@ -128,9 +129,11 @@ static snug_status resolve_node(resolver *self, sn_onnx_node *node, int64_t opse
     if (node->function != NULL) {
         return resolve_function(self, node->function, depth + 1);
     }
-    node->foreign =
-        callee->overload.size == 0 ? sn_foreign_find(callee->domain, callee->name) : NULL;
-    return node->foreign != NULL ? SNUG_OK : note_missing(self, callee);
+    if (callee->overload.size == 0) {
+        node->foreign = sn_foreign_find(callee->domain, callee->name);
+        node->custom = sn_custom_find(callee->domain, callee->name);
+    }
+    return node->foreign != NULL || node->custom != NULL ? SNUG_OK : note_missing(self, callee);
 }
 
 static snug_status resolve_body(resolver *self, const sn_onnx_body *body, int64_t opset,

@@ -8,7 +8,7 @@
 #include "passes/pipeline.h"
 
 static bool reads_only_host(const sn_node *node) {
-    if (node->op->flags & (SN_OP_CONTROL | SN_OP_SHAPE_ONLY)) {
+    if (node->op->flags & (SN_OP_CONTROL | SN_OP_SHAPE_ONLY | SN_OP_CUSTOM)) {
         return (node->op->flags & SN_OP_SHAPE_ONLY) != 0;
     }
     for (int i = 0; i < node->input_count; i++) {

@@ -109,7 +109,10 @@ static void store(const sn_build *build, sn_digest key, sn_snapshot *snapshot) {
     sn_text_release(&label);
 }
 
-static snug_status lower_and_store(sn_build *build, sn_digest key, sn_snapshot *snapshot) {
+static snug_status compile_and_store(sn_build *build, const sn_program_options *options,
+                                     sn_digest key, sn_snapshot *snapshot) {
+    sn_snapshot_open(snapshot, build->program->model);
+    SN_TRY(sn_program_optimise(build->program, options));
     SN_TRY(sn_snapshot_begin(snapshot, build->program->model));
     SN_TRY(sn_program_lower(build->program, NULL, build->progress));
     SN_TRY(sn_report(build->progress, "storing", SN_AT_STORING));
@@ -125,12 +128,12 @@ static snug_status compile(sn_build *build, const sn_digest *key, sn_model **mod
     sn_source_drop_content(build->source);
     SN_TRY(sn_program_create(build->device, taken, &options, &build->program));
     SN_TRY(sn_report(build->progress, "compiling", SN_AT_COMPILING));
-    SN_TRY(sn_program_optimise(build->program, &options));
     if (key == NULL) {
+        SN_TRY(sn_program_optimise(build->program, &options));
         return sn_program_lower(build->program, NULL, build->progress);
     }
     sn_snapshot snapshot = {0};
-    snug_status status = lower_and_store(build, *key, &snapshot);
+    snug_status status = compile_and_store(build, &options, *key, &snapshot);
     sn_snapshot_release(&snapshot);
     return status;
 }

@@ -31,6 +31,10 @@ typedef struct sn_snapshot {
     bool failed;
 } sn_snapshot;
 
+/* Before the passes: notes the libraries of custom operators that the model uses. The passes may
+ * remove such a node and keep the sizes that its rule gave. */
+void sn_snapshot_open(sn_snapshot *self, const sn_model *model);
+
 /* Before sn_program_lower: holds on to the constants, which that lets go of. */
 SNUG_MUST_CHECK snug_status sn_snapshot_begin(sn_snapshot *snapshot, const sn_model *model);
 
@@ -40,7 +44,8 @@ SNUG_MUST_CHECK snug_status sn_snapshot_finish(sn_snapshot *snapshot, const sn_p
 void sn_snapshot_release(sn_snapshot *snapshot);
 
 /* Makes a lowered program from the snapshot that starts at `offset`, a multiple of the alignment.
- * SNUG_INVALID_MODEL means that it does not suit the device's kernels. */
+ * SNUG_INVALID_MODEL means that it does not suit the device's kernels, or that a library of
+ * custom operators that it was built with is not loaded. */
 SNUG_MUST_CHECK snug_status sn_snapshot_restore(sn_blob *content, size_t offset, sn_device *device,
                                                 const sn_program_options *options,
                                                 sn_program **program);

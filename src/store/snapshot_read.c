@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ir/dim_table.h"
+#include "onnx/custom.h"
 #include "ops/registry.h"
 #include "store/snapshot.h"
 
@@ -192,6 +193,7 @@ static snug_status take_node(snapshot_reader *in, sn_graph *graph) {
     SN_TRY(take(in, &bare, sizeof bare));
     SN_TRY(take_copy(in, &op_name));
     bare.op = sn_op_find(op_name);
+    bare.op = bare.op != NULL ? bare.op : sn_custom_find_by_full_name(op_name);
     if (bare.op == NULL || bare.id >= in->model->nodes.count ||
         !in->model->nodes.items[bare.id]->removed) {
         return malformed();
@@ -251,6 +253,20 @@ static snug_status make_nodes(sn_model *model, size_t count) {
     return SNUG_OK;
 }
 
+static snug_status take_custom_libraries(snapshot_reader *in) {
+    uint64_t has_library;
+    SN_TRY(take_number(in, &has_library));
+    while (has_library) {
+        sn_digest digest;
+        SN_TRY(take(in, &digest, sizeof digest));
+        if (sn_custom_find_library(digest) == NULL) {
+            return sn_fail(SNUG_INVALID_MODEL, "the cached engine has other custom operators");
+        }
+        SN_TRY(take_number(in, &has_library));
+    }
+    return SNUG_OK;
+}
+
 static snug_status take_model(snapshot_reader *in) {
     size_t start = in->at;
     uint64_t size;
@@ -259,6 +275,7 @@ static snug_status take_model(snapshot_reader *in) {
         return malformed();
     }
     in->bulk = start + size;
+    SN_TRY(take_custom_libraries(in));
     SN_TRY(sn_model_create(&in->model));
     SN_TRY(take_number(in, &in->imported_nodes));
     SN_TRY(take_dims(in));

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ir/dim_table.h"
+#include "onnx/custom.h"
 #include "store/snapshot.h"
 
 static const char padding[SN_SNAPSHOT_ALIGNMENT];
@@ -162,6 +163,23 @@ static void put_graph(sn_snapshot *self, const sn_graph *graph) {
     }
 }
 
+void sn_snapshot_open(sn_snapshot *self, const sn_model *model) {
+    put_number(self, 0); /* the structure's size, which is known last */
+    for (const sn_custom_library *library = sn_custom_libraries(); library;
+         library = library->next) {
+        bool is_used = false;
+        for (size_t i = 0; i < model->nodes.count && !is_used; i++) {
+            const sn_custom_op *custom = sn_custom_of(model->nodes.items[i]);
+            is_used = custom != NULL && custom->library == library;
+        }
+        if (is_used) {
+            put_number(self, true);
+            put(self, &library->digest, sizeof library->digest);
+        }
+    }
+    put_number(self, false);
+}
+
 snug_status sn_snapshot_begin(sn_snapshot *snapshot, const sn_model *model) {
     SN_TRY(sn_vector_reserve(&snapshot->constants, model->values.count));
     for (size_t i = 0; i < model->values.count; i++) {
@@ -175,7 +193,6 @@ snug_status sn_snapshot_begin(sn_snapshot *snapshot, const sn_model *model) {
 snug_status sn_snapshot_finish(sn_snapshot *snapshot, const sn_program *program) {
     const sn_model *model = program->model;
     SN_TRY(sn_vector_push(&snapshot->pieces, (sn_span){0}));
-    put_number(snapshot, 0);
     put_number(snapshot, program->imported_nodes);
     put_dims(snapshot, model->dims);
     put_number(snapshot, model->nodes.count);

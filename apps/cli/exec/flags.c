@@ -83,7 +83,8 @@ static const struct {
     {" timingCacheFile ", "tuning results go to the cache; --cache-dir says where"},
     {" layerPrecisions layerOutputTypes precisionConstraints ", "--fp32-node keeps a node in fp32"},
     {" inputIOFormats outputIOFormats ", "inputs and outputs keep the model's types and layout"},
-    {" plugins staticPlugins dynamicPlugins ", "TensorRT's plug-ins cannot be loaded"},
+    {" plugins staticPlugins dynamicPlugins ",
+     "TensorRT's plug-ins cannot be loaded; --custom-operators loads Snug's"},
     {" profile useProfile ", "the last shapes make one profile; 'snug build' takes several"},
     {" useSpinWait ", "how a run waits is left to the driver"},
 };

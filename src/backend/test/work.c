@@ -191,7 +191,16 @@ static void fail_captures(sn_device *device, bool fail) {
     pthread_mutex_unlock(&sn_test_lock);
 }
 
+static void *host_address(void *address) {
+    pthread_mutex_lock(&sn_test_lock);
+    const sn_test_region *region = sn_test_find_region(address);
+    void *shadow = region != NULL ? region->shadow + ((char *)address - region->address) : address;
+    pthread_mutex_unlock(&sn_test_lock);
+    return shadow;
+}
+
 void sn_test_add_work(sn_test_backend *table) {
+    table->backend.host_address = host_address;
     table->backend.copy = copy;
     table->backend.copy_tensor = copy_tensor;
     table->backend.launch_elements = launch_elements;

@@ -44,6 +44,10 @@ static snug_status build_graph(const sn_plan *plan, const sn_frame *frame,
     return status;
 }
 
+static bool can_join_graph(const sn_step *step) {
+    return !step->calls_library && (step->node == NULL || !(step->node->op->flags & SN_OP_CUSTOM));
+}
+
 /* After a failure the remaining steps are launched one by one. */
 static snug_status build_graphs(sn_graph_set *set, const sn_plan *plan, const sn_frame *frame) {
     bool covers_all = set->coverage == SN_COVERS_ALL_STEPS;
@@ -51,7 +55,7 @@ static snug_status build_graphs(sn_graph_set *set, const sn_plan *plan, const sn
     size_t shortest = is_slow ? SN_MIN(SHORTEST_SLOW_RANGE, plan->step_count) : SHORTEST_RANGE;
     for (size_t first = 0; first < plan->step_count;) {
         sn_captured_range range = {.first = first, .end = first};
-        while (range.end < plan->step_count && !plan->steps[range.end].calls_library &&
+        while (range.end < plan->step_count && can_join_graph(&plan->steps[range.end]) &&
                (covers_all || !sn_step_touches_ports(&plan->steps[range.end]))) {
             range.end++;
         }

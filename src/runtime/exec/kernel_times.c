@@ -45,7 +45,9 @@ snug_status sn_launch_timed(sn_kernel_times *timing, const sn_plan *plan, const 
     if (events == NULL) {
         return sn_fail_host_memory();
     }
+    sn_begin_calls(frame->device);
     snug_status status = time_steps(timing, plan, frame, events);
+    sn_end_calls(frame->device);
     for (size_t i = 0; i <= plan->step_count && events[i] != NULL; i++) {
         frame->device->backend->destroy_event(frame->device, events[i]);
     }

@@ -50,7 +50,10 @@ static snug_status launch_segment(sn_run *run, sn_plan_version *version, const s
     int32_t *fault = run->is_captured ? run->context->captures.fault : run->lease.lane->fault;
     sn_frame frame = {engine->runtime->device, run->lease.stream, bases, fault};
     if (run->is_captured) {
-        return sn_launch_steps(plan, 0, plan->step_count, &frame, NULL);
+        sn_begin_calls(frame.device);
+        snug_status status = sn_launch_steps(plan, 0, plan->step_count, &frame, NULL);
+        sn_end_calls(frame.device);
+        return status;
     }
     run->may_fault |= version->may_fault;
     if (run->timed) {
