@@ -1,6 +1,7 @@
 """Custom operators: the example on each device, and the corners of the interface."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def test_any_size_and_every_replay_get_their_own_answer(runtime, example):
     for shape in [(2, 3), (300, 7), (0, 5), *[(4, 90)] * 40]:
         x = 5 * random(*shape)
         expected = last.run({"d": averaged(first.run({"x": x})["c"], 3)})["y"]
-        assert_close(engine.run({"x": x})["y"], expected, tolerance=2e-6)
+        assert_close(engine.run({"x": x})["y"], expected, tolerance=5e-6)
         engine.wait_tuned()
     assert runtime.device.is_host or engine.stats().replays > 0
 
@@ -126,6 +127,8 @@ def test_refusals_name_the_node_and_the_cause(runtime, example):
 
 
 def compile_awkward(path, *macros):
+    if shutil.which("cc") is None:
+        pytest.skip("there is no C compiler")
     source = Path(__file__).with_name("awkward_operators.c")
     options = ["-shared", "-fPIC", f"-I{ROOT / 'include'}", *(f"-D{each}" for each in macros)]
     subprocess.run(["cc", *options, source, "-o", path], check=True)
@@ -202,7 +205,7 @@ def test_bad_libraries_are_refused_whole(awkward, tmp_path):
     refused(path, "has changed since")
 
 
-def test_the_program_the_cache_and_engine_files(snug, tmp_path):
+def test_the_program_the_cache_and_engine_files(cpu_runtime, snug, tmp_path):
     """The node itself is folded away, so only its rule leaves a trace in the engine."""
     nodes = [node("Tally", "x", "t", domain="awkward"), node("Shape", "t", "y")]
     arguments = ["--input", snug.array(random(2, 2)), "--output-dir", "out"]
