@@ -5,9 +5,8 @@
  * the number of waits for the device that must precede it, so independent sizes share a wait. */
 #include <stdlib.h>
 
+#include "passes/analysis/nominal.h"
 #include "passes/pipeline.h"
-
-#define NOMINAL_SIZE 256
 
 /* How far past the first unplaced node a candidate may lie. This keeps the pass linear. */
 #define WINDOW 256
@@ -35,16 +34,6 @@ typedef struct node_scheduler {
     double peak;
 } node_scheduler;
 
-static double nominal_bytes(const node_scheduler *self, const sn_value *value) {
-    double bytes = (double)snug_dtype_size(value->type.dtype);
-    for (int axis = 0; axis < value->type.rank; axis++) {
-        sn_dim dim = value->type.dims[axis];
-        bool computable = sn_dim_computable(value->graph->model->dims, dim);
-        bytes *= computable ? (double)SN_MAX(sn_dim_value(dim, self->sizes), 0) : NOMINAL_SIZE;
-    }
-    return bytes;
-}
-
 static usage *memory_of(const node_scheduler *self, const sn_value *value) {
     return &self->values[self->values[value->id].owner];
 }
@@ -56,7 +45,7 @@ static void measure(node_scheduler *self, const sn_graph *graph) {
             const sn_value *output = node->outputs[i];
             usage *own = &self->values[output->id];
             own->owner = views ? self->values[node->inputs[0]->id].owner : output->id;
-            own->bytes = views || node->on_host ? 0 : nominal_bytes(self, output);
+            own->bytes = views || node->on_host ? 0 : sn_nominal_bytes(output, self->sizes);
             memory_of(self, output)->uses += output->uses.count + (size_t)output->output_uses;
         }
     }
@@ -184,16 +173,11 @@ static snug_status schedule_graph(sn_graph *graph, void *user) {
     return SNUG_OK;
 }
 
-static snug_status schedule(node_scheduler *self, sn_model *model, snug_shape *shapes) {
-    if (!self->sizes || !self->values || !self->stages || !self->original || !shapes) {
+static snug_status schedule(node_scheduler *self, sn_model *model) {
+    if (!self->values || !self->stages || !self->original) {
         return sn_fail_host_memory();
     }
-    for (size_t i = 0; i < model->main->inputs.count; i++) {
-        for (int axis = 0; axis < SN_MAX_RANK; axis++) {
-            shapes[i].dims[axis] = axis == 0 ? 1 : NOMINAL_SIZE;
-        }
-    }
-    sn_dims_evaluate(model->dims, shapes, self->sizes);
+    SN_TRY(sn_nominal_sizes(model, &self->sizes));
     for (size_t i = 0; i < model->values.count; i++) {
         self->values[i].owner = (uint32_t)i;
     }
@@ -202,14 +186,11 @@ static snug_status schedule(node_scheduler *self, sn_model *model, snug_shape *s
 
 snug_status sn_schedule(sn_model *model) {
     node_scheduler self = {
-        .sizes = sn_alloc(sn_dims_count(model->dims), sizeof(int64_t)),
         .values = sn_alloc(model->values.count, sizeof(usage)),
         .stages = sn_alloc(model->nodes.count, sizeof(size_t)),
         .original = sn_alloc(model->nodes.count, sizeof(turn)),
     };
-    snug_shape *shapes = sn_alloc(model->main->inputs.count, sizeof *shapes);
-    snug_status status = schedule(&self, model, shapes);
-    sn_free(shapes);
+    snug_status status = schedule(&self, model);
     sn_free(self.sizes);
     sn_free(self.values);
     sn_free(self.stages);

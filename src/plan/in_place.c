@@ -13,17 +13,19 @@ static bool same_strides(const sn_tensor *a, const sn_tensor *b) {
     return true;
 }
 
-static bool lie_alike(const sn_tensor *a, const sn_tensor *b) {
+bool sn_tensors_lie_alike(const sn_tensor *a, const sn_tensor *b) {
     return a->dtype == b->dtype && a->rank == b->rank &&
            memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(int64_t)) == 0 && same_strides(a, b);
 }
 
 /* ---- An output over an input ---- */
 
-/* Decides whether input 0 starts its buffer and lies as input 1 does. */
+/* Decides whether both start their buffers, and lie alike. */
 static snug_status alike_rule(sn_rule_call *call) {
-    const sn_meta *input = call->inputs[0];
-    call->decision = input->offset == 0 && lie_alike(&input->tensor, &call->inputs[1]->tensor);
+    const sn_meta *a = call->inputs[0];
+    const sn_meta *b = call->inputs[1];
+    call->decision =
+        a->offset == 0 && b->offset == 0 && sn_tensors_lie_alike(&a->tensor, &b->tensor);
     return SNUG_OK;
 }
 
@@ -45,7 +47,7 @@ static bool starts_root(sn_tracer *tracer, const sn_buffer *buffer) {
     return buffer->parent == NULL;
 }
 
-/* True if every input that lies in `root` is all of it, laid out as the output is. */
+/* True if every input that lies in `root` starts it, laid out as the output is. */
 static bool only_read_alike(sn_tracer *tracer, const sn_draft *draft, sn_buffer *const *roots,
                             const sn_buffer *root) {
     const sn_evaluation *evaluation = tracer->recorder->evaluation;
@@ -69,7 +71,9 @@ static int32_t overwritable_input(sn_tracer *tracer, int32_t step, sn_buffer *co
     const sn_draft *draft = &tracer->drafts.items[step];
     const sn_template_operand *operands = &tracer->operands.items[draft->first_operand];
     const sn_buffer *output = tracer->buffers.items[operands[draft->step.input_count].buffer];
-    if (output->parent != NULL || output->space != SN_SPACE_SCRATCH) {
+    /* The buffer of a concatenation may hold earlier slices. */
+    bool is_new = output->first_step == step && !output->carried;
+    if (output->parent != NULL || output->space != SN_SPACE_SCRATCH || !is_new) {
         return SN_NO_INDEX;
     }
     for (int i = 0; i < draft->step.input_count; i++) {
@@ -117,7 +121,7 @@ bool sn_move_into_place(sn_tracer *tracer, sn_slot *part, const sn_slot *place) 
     sn_tape_stop(tracer->recorder);
     if (!sn_slot_owns_buffer(tracer, part) || part->buffer->exposed ||
         place->meta->offset % SN_PORT_ALIGNMENT != 0 ||
-        !lie_alike(&part->meta->tensor, &place->meta->tensor)) {
+        !sn_tensors_lie_alike(&part->meta->tensor, &place->meta->tensor)) {
         return false;
     }
     move_inside(part->buffer, place->buffer, place->meta);
@@ -129,6 +133,19 @@ typedef enum part_fit {
     PART_FITS,
     PART_FITS_WITH_GAPS, /* its axes are in the whole's order, but other parts lie between them */
 } part_fit;
+
+/* A writer that was promised contiguous channels, or aligned pixels, keeps them. */
+static bool keeps_vectors(const sn_tensor *part, const sn_tensor *whole) {
+    int64_t vector = SN_PORT_ALIGNMENT / (int64_t)snug_dtype_size(whole->dtype);
+    for (int axis = 0; axis < part->rank; axis++) {
+        bool scatters = part->strides[axis] == 1 && whole->strides[axis] != 1;
+        bool misaligns = part->strides[axis] % vector == 0 && whole->strides[axis] % vector != 0;
+        if (part->dims[axis] > 1 && (scatters || misaligns)) {
+            return false;
+        }
+    }
+    return true;
+}
 
 /* Inputs: the whole, a part, and the previous part's window, if any. Gives the part's window in the
  * whole and the same at offset 0, and decides its part_fit. `argument` is the axis. */
@@ -151,7 +168,8 @@ static snug_status part_rule(sn_rule_call *call) {
     } else {
         const sn_type type = sn_tensor_type(part);
         const sn_tensor in_same_order = sn_tensor_dense_like(&type, whole, NULL);
-        call->decision = same_strides(part, &in_same_order) ? PART_FITS_WITH_GAPS : PART_NEEDS_COPY;
+        bool fits = same_strides(part, &in_same_order) && keeps_vectors(part, whole);
+        call->decision = fits ? PART_FITS_WITH_GAPS : PART_NEEDS_COPY;
     }
     return SNUG_OK;
 }

@@ -1,5 +1,5 @@
 /* Turns a device node into a view where strides allow, and otherwise into a step. */
-#include "plan/tracer.h"
+#include "plan/concat_slices.h"
 
 /* A decision holds the layouts of this many operands. */
 #define LAYOUT_BITS 4
@@ -155,16 +155,21 @@ static snug_status arrange_inputs(sn_tracer *tracer, const sn_node *node, sn_slo
 }
 
 /* Sets *has_elements if the step has anything to write. */
-static snug_status add_outputs(sn_tracer *tracer, const sn_node *node, sn_slot **slots,
+static snug_status add_outputs(sn_tracer *tracer, const sn_template_step *step, sn_slot **slots,
                                const sn_meta *shapes, const sn_layout *layouts,
                                bool *has_elements) {
+    const sn_node *node = step->node;
     for (int i = 0; i < node->output_count; i++) {
         const sn_value *value = node->outputs[i];
         const sn_meta *meta = &shapes[i];
         sn_layout layout = layouts[i] != SN_LAYOUT_ANY ? layouts[i] : value->layout;
         SN_TRY(lay_out(tracer, node, slots, layout, &meta));
         sn_slot *slot = NULL;
-        SN_TRY(sn_add_scratch(tracer, value->name, sn_unify(tracer->recorder, value, meta), &slot));
+        meta = sn_unify(tracer->recorder, value, meta);
+        if (i == 0 && meta->bytes > 0 && sn_writes_slices(step->kernel)) {
+            SN_TRY(sn_write_as_slice(tracer, value, meta, &slot));
+        }
+        SN_TRY(slot == NULL ? sn_add_scratch(tracer, value->name, meta, &slot) : SNUG_OK);
         SN_TRY(sn_bind_value(tracer, value, slot));
         bool is_written = i == 0 || sn_value_used(value);
         slots[node->input_count + i] = is_written ? slot : NULL;
@@ -193,7 +198,7 @@ static snug_status lower_step(sn_tracer *tracer, const sn_node *node, sn_slot **
     SN_TRY(arrange_inputs(tracer, node, slots, layouts));
     bool has_elements = false;
     bool is_done = false;
-    SN_TRY(add_outputs(tracer, node, slots, shapes, layouts + node->input_count, &has_elements));
+    SN_TRY(add_outputs(tracer, &step, slots, shapes, layouts + node->input_count, &has_elements));
     if (has_elements && sn_node_is(node, "Concat")) {
         SN_TRY(sn_concatenate_in_place(tracer, node, slots, slots[node->input_count], &is_done));
     }
@@ -230,5 +235,8 @@ snug_status sn_lower_node(sn_tracer *tracer, const sn_node *node, sn_slot **slot
     if (slots[0] != NULL && node->op->view != NULL) {
         return sn_lower_views(tracer, node, slots, shapes);
     }
-    return lower_step(tracer, node, slots, shapes);
+    if (sn_node_is(node, "Concat")) {
+        SN_TRY(sn_concatenate_slices(tracer, node, slots, shapes, &is_done));
+    }
+    return is_done ? SNUG_OK : lower_step(tracer, node, slots, shapes);
 }

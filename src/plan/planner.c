@@ -1,8 +1,8 @@
 /* Analyses a program for the planner: twins, last uses, and the metadata of constants. */
 #include "ops/control/control.h"
 #include "ops/traits.h"
+#include "plan/concat_slices.h"
 #include "plan/shortcuts.h"
-#include "plan/template.h"
 
 #define MOST_SPARE_BYTES ((size_t)4 << 20)
 
@@ -172,7 +172,8 @@ static snug_status analyse(analysis *self) {
     }
     const sn_meta *absent = NULL;
     SN_TRY(intern_constant(self, &(sn_tensor){0}, &absent));
-    return analyse_graph(self, model->main, SIZE_MAX);
+    SN_TRY(analyse_graph(self, model->main, SIZE_MAX));
+    return sn_find_concat_homes(planner);
 }
 
 snug_status sn_planner_create(const sn_program *program, sn_planner **planner) {

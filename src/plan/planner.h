@@ -34,6 +34,8 @@ typedef struct sn_planned_value {
     bool is_capture;       /* a loop's body takes it from outside, in every iteration */
     const sn_meta *host;   /* for a constant whose elements the host has kept */
     const sn_meta *plain;  /* for a constant: how it lies where no kernel has packed it */
+    const sn_value *whole; /* the concatenation in which it has a home (concat_slices.h), or NULL */
+    int64_t first_channel; /* of that home */
 } sn_planned_value;
 
 /* The key is repeated here, so that a search touches no template but those that it finds. */

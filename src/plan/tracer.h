@@ -216,6 +216,9 @@ SNUG_MUST_CHECK snug_status sn_add_window(sn_tracer *tracer, const sn_slot *whol
 
 /* in_place.c */
 
+/* True if they have one dtype and shape, and each element lies where the other's would. */
+bool sn_tensors_lie_alike(const sn_tensor *a, const sn_tensor *b);
+
 /* Moves a Concat's inputs inside its output and sets *is_done, if all of them can be. */
 SNUG_MUST_CHECK snug_status sn_concatenate_in_place(sn_tracer *tracer, const sn_node *node,
                                                     sn_slot *const *inputs, const sn_slot *output,

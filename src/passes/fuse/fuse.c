@@ -56,7 +56,7 @@ snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *option
         SN_TRY(SWEEP(model, sn_fuse_scaled_concat, sn_fuse_activation));
     }
     sn_remove_dead(model);
-    return SNUG_OK;
+    return sn_split_skip_convolution(model);
 }
 
 snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *options) {

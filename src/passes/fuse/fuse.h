@@ -15,8 +15,8 @@ SNUG_MUST_CHECK snug_status sn_fuse_patterns(sn_model *model);
  * ConvTranspose and Linear, and gives those the residual and the activation that follow them. */
 SNUG_MUST_CHECK snug_status sn_fuse_layers(sn_model *model);
 
-/* Makes ScaledConcat. Where launches are worth saving, also makes SqueezeExcite and joins the
- * Linears of one input. */
+/* Makes ScaledConcat, and splits the convolution of a U-Net's largest concatenation. Where launches
+ * are worth saving, also makes SqueezeExcite and joins the Linears of one input. */
 SNUG_MUST_CHECK snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options);
 
 /* Likewise, once the precision is set: makes SummedLayerNorm and the fused depthwise convolutions.

@@ -69,6 +69,9 @@ SNUG_MUST_CHECK snug_status sn_shrink_mask(sn_node *node);
 /* sibling_linears.c */
 SNUG_MUST_CHECK snug_status sn_join_siblings(sn_node *node);
 
+/* skip_convolution.c: this one looks at the whole model. */
+SNUG_MUST_CHECK snug_status sn_split_skip_convolution(sn_model *model);
+
 /* epilogue.c */
 SNUG_MUST_CHECK snug_status sn_fuse_residual(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_fuse_activation(sn_node *node);

@@ -95,7 +95,8 @@ def test_channels_stay_last_between_convolutions(runtime):
     gate = net.add("Sigmoid", conv(net, net.add("GlobalAveragePool", x)))
     x = net.add("Resize", net.add("Mul", x, gate), "", np.float32([1, 1, 2, 2]))
     x = net.add("Pad", x, ints(0, 0, 1, 1, 0, 0, 1, 1), mode="reflect")
-    x = net.add("MaxPool", net.add("Concat", x, net.add("Abs", x), axis=1), kernel_shape=[2, 2])
+    x = net.add("Concat", net.add("Neg", x), net.add("Abs", x), axis=1)
+    x = net.add("MaxPool", x, kernel_shape=[2, 2])
     x = net.add("LayerNormalization", net.add("Transpose", x, perm=[0, 2, 3, 1]), net.noise(32))
     x = conv(net, net.add("Transpose", x, perm=[0, 3, 1, 2]), 32)
     assert inner_copies(checked_plan(runtime, net, [x])) == 0

@@ -111,9 +111,6 @@ snug_status sn_find_algorithms(sn_cuda_device *device, const sn_problem *problem
                                const sn_algorithm_search *search, sn_algorithms *algorithms) {
     sn_algorithm_search settled = *search;
     settled.form = simplest_form(problem, search->form);
-    if (settled.form != SN_FORM_WHOLE && problem->output_gap != 0) {
-        return sn_fail(SNUG_UNSUPPORTED, "the epilogue needs a dense output");
-    }
     if (search->solver == SN_SOLVER_OWN_GEMM) {
         return sn_own_gemm_find(problem, search, algorithms);
     }
@@ -121,6 +118,9 @@ snug_status sn_find_algorithms(sn_cuda_device *device, const sn_problem *problem
     if (search->solver == SN_SOLVER_REFERENCE) {
         return sn_algorithms_add(algorithms, &(sn_algorithm_config){.solver = SN_SOLVER_REFERENCE},
                                  NULL);
+    }
+    if (part.has_residual && part.gaps[SN_ROLE_RESIDUAL] != part.gaps[SN_ROLE_OUTPUT]) {
+        return sn_fail(SNUG_UNSUPPORTED, "a library's residual must lie as its output does");
     }
     return search->solver == SN_SOLVER_CUBLAS ? sn_cublas_find(device, &part, &settled, algorithms)
                                               : sn_cudnn_find(device, &part, &settled, algorithms);
@@ -195,6 +195,8 @@ static snug_status launch_epilogue(const sn_problem *problem, sn_form form,
         .bias_dtype = problem->dtype,
         .rows = sn_problem_rows(problem),
         .channels = sn_problem_columns(problem),
+        .gap = problem->gaps[SN_ROLE_OUTPUT],
+        .residual_gap = problem->gaps[SN_ROLE_RESIDUAL],
         .activation = problem->activation,
     };
     return sn_cuda_epilogue(stream, &args);

@@ -25,7 +25,7 @@ sn_tensor sn_convolution_tensor(const sn_problem *problem, sn_role role) {
                                               axis->output};
         type.dims[2 + i] = sizes[role];
     }
-    int64_t gap = role == SN_ROLE_OUTPUT ? problem->output_gap : 0;
+    int64_t gap = problem->gaps[role];
     type.dims[1] += gap;
     sn_tensor tensor = sn_tensor_dense(&type, SN_LAYOUT_CHANNELS_LAST, NULL);
     tensor.dims[1] -= gap;

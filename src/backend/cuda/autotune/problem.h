@@ -58,8 +58,8 @@ typedef struct sn_gemm_problem {
     sn_gemm_operand right;
 } sn_gemm_problem;
 
-/* A 1x1 convolution is both a convolution and a GEMM. The bias and the residual are dense and
- * aligned, in the output's dtype. Problems are compared as bytes, so there is no padding. */
+/* A 1x1 convolution is both a convolution and a GEMM. The bias and the residual are aligned, in
+ * the output's dtype. Problems are compared as bytes, so there is no padding. */
 typedef struct sn_problem {
     snug_dtype operand_dtype;
     snug_dtype dtype;
@@ -71,7 +71,9 @@ typedef struct sn_problem {
     int64_t is_deterministic;  /* so never tuned, and apart from equal problems that are */
     sn_convolution convolution;
     sn_gemm_problem gemm;
-    int64_t output_gap; /* elements between the rows of a slice of a concatenation */
+    /* By role: the elements between the pixels of a convolution's tensor that is a slice of the
+     * channels of a wider one. */
+    int64_t gaps[SN_ROLE_COUNT];
 } sn_problem;
 
 _Static_assert(offsetof(sn_problem, is_deterministic) ==

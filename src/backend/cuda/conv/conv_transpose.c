@@ -84,6 +84,7 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
     }
     const sn_node *node = kernel->node;
     kernel->state = self;
+    kernel->strided_output = true;
     kernel->packing[1].is_private = true;
     kernel->packing[SN_BIAS_INPUT].dtype = node->outputs[0]->type.dtype;
     const int64_t strides[] = {attribute_at(node, "strides", 0), attribute_at(node, "strides", 1)};
@@ -126,8 +127,8 @@ static int64_t pose(const sn_step *step, const sn_window *window, int64_t phase,
                     sn_cuda_gemm *gemm) {
     const sn_tensor *input = &step->inputs[0].tensor;
     const sn_tensor *output = &step->outputs[0].tensor;
-    int64_t pixel = output->dims[1];
-    int64_t line = output->dims[3] * pixel;
+    int64_t pixel = output->strides[3];
+    int64_t line = output->strides[2];
     *gemm = (sn_cuda_gemm){
         .operand_dtype = output->dtype,
         .dtype = output->dtype,
@@ -135,7 +136,7 @@ static int64_t pose(const sn_step *step, const sn_window *window, int64_t phase,
         .batch = input->dims[0],
         .groups = window->groups,
         .input_channels = input->dims[1],
-        .output_channels = pixel,
+        .output_channels = output->dims[1],
         .input_pitch = input->dims[1],
         .output_pitch = window->strides[1] * pixel,
     };
@@ -144,7 +145,7 @@ static int64_t pose(const sn_step *step, const sn_window *window, int64_t phase,
         pose_axis(window, 0, phase / window->strides[1], input->dims[2], output->dims[2], &axes[0]);
     int64_t left =
         pose_axis(window, 1, phase % window->strides[1], input->dims[3], output->dims[3], &axes[1]);
-    gemm->output_gaps[0] = (output->dims[2] - axes[0].output * window->strides[0]) * line;
+    gemm->output_gaps[0] = output->strides[0] - axes[0].output * window->strides[0] * line;
     gemm->output_gaps[1] = window->strides[0] * line - axes[1].output * gemm->output_pitch;
     return top * line + left * pixel;
 }

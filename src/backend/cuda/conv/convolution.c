@@ -13,19 +13,18 @@ static bool accepts(const sn_device *device, const sn_node *node) {
     return (sn_node_is(node, "Conv") || is_transposed(node)) && sn_layer_dtypes_suit(node);
 }
 
-/* True if our GEMM kernels will write a slice of a concatenation unaided. */
-static bool can_leave_gaps(const sn_kernel *kernel) {
+/* True if our GEMM kernels will read and write slices of a concatenation unaided. */
+static bool takes_gaps(const sn_kernel *kernel) {
     const sn_node *node = kernel->node;
     const sn_type *output = &node->outputs[0]->type;
     return output->rank == 4 && !is_transposed(node) && kernel->state == NULL &&
-           (output->dtype != SNUG_FLOAT32 || kernel->precision != SNUG_PRECISION_FP32) &&
-           sn_node_input(node, SN_ROLE_RESIDUAL) == NULL;
+           (output->dtype != SNUG_FLOAT32 || kernel->precision != SNUG_PRECISION_FP32);
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
     sn_layer_prepare(kernel, kernel->node->outputs[0]->type.dtype, SN_LAYOUT_CHANNELS_LAST);
     SN_TRY(is_transposed(kernel->node) ? SNUG_OK : sn_stem_prepare(kernel, weights));
-    kernel->strided_output = can_leave_gaps(kernel);
+    kernel->strided_output = takes_gaps(kernel);
     return SNUG_OK;
 }
 
@@ -33,10 +32,36 @@ static void release(sn_kernel *kernel) {
     sn_free(kernel->state);
 }
 
+/* The elements between the pixels of a picture that is a slice of the channels of a wider one, or 0
+ * unless they lie evenly apart, each aligned. */
+static int64_t gap_of(const sn_operand *operand) {
+    const sn_tensor *slice = &operand->tensor;
+    if (slice->rank != 4 || sn_tensor_has_layout(slice, SN_LAYOUT_CHANNELS_LAST)) {
+        return 0;
+    }
+    sn_type type = sn_tensor_type(slice);
+    type.dims[1] = slice->strides[slice->dims[3] > 1 ? 3 : slice->dims[2] > 1 ? 2 : 0];
+    bool fits = type.dims[1] > slice->dims[1] && operand->alignment >= SN_LIBRARY_ALIGNMENT &&
+                (size_t)type.dims[1] * snug_dtype_size(type.dtype) % SN_LIBRARY_ALIGNMENT == 0;
+    const sn_tensor whole = sn_tensor_dense(&type, SN_LAYOUT_CHANNELS_LAST, NULL);
+    for (int axis = 0; axis < slice->rank && fits; axis++) {
+        fits = slice->dims[axis] == 1 || slice->strides[axis] == whole.strides[axis];
+    }
+    return fits ? type.dims[1] - slice->dims[1] : 0;
+}
+
+/* The same for an input that the layer can read as it lies. */
+static int64_t input_gap(const sn_step *step, sn_role role) {
+    bool is_read = step->kernel->strided_output && role != SN_ROLE_WEIGHTS &&
+                   sn_step_has_input(step, (int)role) &&
+                   step->inputs[role].tensor.dtype == step->outputs[0].tensor.dtype;
+    return is_read ? gap_of(&step->inputs[role]) : 0;
+}
+
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
     bool is_stem = step->kernel->state != NULL;
     for (int i = is_stem ? SN_ROLE_RESIDUAL : 0; i < step->input_count; i++) {
-        inputs[i] = SN_LAYOUT_CHANNELS_LAST;
+        inputs[i] = input_gap(step, (sn_role)i) > 0 ? SN_LAYOUT_ANY : SN_LAYOUT_CHANNELS_LAST;
     }
     outputs[0] = SN_LAYOUT_CHANNELS_LAST;
 }
@@ -100,7 +125,7 @@ static void pose_as_gemm(sn_problem *problem) {
         .rows = sn_problem_rows(problem),
         .columns = columns,
         .depth = depth,
-        .left = {.alignment = SN_LIBRARY_ALIGNMENT, .pitch = depth},
+        .left = {.alignment = SN_LIBRARY_ALIGNMENT, .pitch = depth + problem->gaps[SN_ROLE_INPUT]},
         .right = {.is_column_major = !convolution->is_transposed,
                   .alignment = SN_LIBRARY_ALIGNMENT,
                   .pitch = convolution->is_transposed ? columns : depth},
@@ -151,31 +176,37 @@ static snug_status end_with_reference(sn_step *step, sn_layer *layer) {
     return status;
 }
 
-/* False unless the output's pixels lie evenly apart, each aligned. */
-static bool pose_gaps(sn_problem *problem, const sn_tensor *output) {
-    int64_t pitch = output->strides[output->rank - 1];
-    problem->output_gap = SN_MAX(pitch - output->dims[1], 0);
-    const sn_tensor posed = sn_convolution_tensor(problem, SN_ROLE_OUTPUT);
-    bool fits = (size_t)pitch * snug_dtype_size(output->dtype) % SN_LIBRARY_ALIGNMENT == 0;
-    for (int axis = 0; axis < output->rank && fits; axis++) {
-        fits = output->dims[axis] == 1 || output->strides[axis] == posed.strides[axis];
-    }
-    return fits;
-}
-
-static snug_status choose(const sn_step *step, sn_layer *layer) {
+/* Feeds the tensors that have gaps as they lie if `keeps_gaps`, and otherwise through copies. */
+static snug_status feed(const sn_step *step, bool keeps_gaps) {
+    sn_layer *layer = step->state;
     const sn_tensor *output = &step->outputs[0].tensor;
-    if (!sn_tensor_has_layout(output, SN_LAYOUT_CHANNELS_LAST)) {
-        snug_status status =
-            pose_gaps(&layer->problem, output) ? sn_layer_choose(step) : SNUG_UNSUPPORTED;
-        if (status != SNUG_UNSUPPORTED) {
-            return status;
+    int64_t *gaps = layer->problem.gaps;
+    bool is_stem = step->kernel->state != NULL;
+    for (sn_role role = is_stem ? SN_ROLE_RESIDUAL : 0; role < SN_ROLE_OUTPUT; role++) {
+        gaps[role] = keeps_gaps ? input_gap(step, role) : 0;
+        if (gaps[role] == 0 && layer->feeds[role].kind == SN_FEED_DIRECT) {
+            SN_TRY(sn_layer_feed_as(step, role, output->dtype, SN_LAYOUT_CHANNELS_LAST));
         }
-        layer->problem.output_gap = 0;
+    }
+    gaps[SN_ROLE_OUTPUT] = keeps_gaps ? gap_of(&step->outputs[0]) : 0;
+    if (gaps[SN_ROLE_OUTPUT] == 0 && layer->feeds[SN_ROLE_OUTPUT].kind == SN_FEED_DIRECT &&
+        !sn_tensor_has_layout(output, SN_LAYOUT_CHANNELS_LAST)) {
         SN_TRY(sn_layer_feed_copy(layer, SN_ROLE_OUTPUT, output, output->dtype,
                                   SN_LAYOUT_CHANNELS_LAST));
     }
+    pose_as_gemm(&layer->problem);
+    return SNUG_OK;
+}
+
+static snug_status choose(const sn_step *step, sn_layer *layer) {
+    const int64_t *gaps = layer->problem.gaps;
+    SN_TRY(feed(step, true));
     snug_status status = sn_layer_choose(step);
+    if (status == SNUG_UNSUPPORTED &&
+        (gaps[SN_ROLE_INPUT] | gaps[SN_ROLE_RESIDUAL] | gaps[SN_ROLE_OUTPUT]) != 0) {
+        SN_TRY(feed(step, false));
+        status = sn_layer_choose(step);
+    }
     if (status != SNUG_UNSUPPORTED || !can_pad_by_copy(layer)) {
         return status;
     }
@@ -187,18 +218,11 @@ static snug_status plan(sn_step *step) {
     if (step->outputs[0].tensor.rank > 2 + SN_LIBRARY_SPATIAL_RANK) {
         return sn_fail(SNUG_UNSUPPORTED, "cuDNN takes at most three spatial axes");
     }
-    snug_dtype dtype = step->outputs[0].tensor.dtype;
-    sn_layer *layer = sn_layer_begin(step, dtype);
+    sn_layer *layer = sn_layer_begin(step, step->outputs[0].tensor.dtype);
     layer->problem.convolution = pose(step);
-    bool is_stem = step->kernel->state != NULL;
-    if (is_stem) {
+    if (step->kernel->state != NULL) {
         SN_TRY(sn_stem_plan(step, layer));
     }
-    for (sn_role role = is_stem ? SN_ROLE_RESIDUAL : 0; role < SN_ROLE_OUTPUT; role++) {
-        SN_TRY(sn_layer_feed_as(step, role, dtype, SN_LAYOUT_CHANNELS_LAST));
-    }
-    pose_as_gemm(&layer->problem);
-
     snug_status status = choose(step, layer);
     if (status == SNUG_UNSUPPORTED) {
         return end_with_reference(step, layer);

@@ -8,15 +8,17 @@
 extern "C" {
 #endif
 
-/* data = act(data + bias[channel] + residual), in place on dense rows x channels. */
+/* data = act(data + bias[channel] + residual), in place on rows x channels. */
 typedef struct sn_cuda_epilogue_args {
     void *data;
     const void *bias;      /* may be NULL */
-    const void *residual;  /* may be NULL; lies as `data` does, in its dtype */
+    const void *residual;  /* may be NULL; in the dtype of `data` */
     snug_dtype dtype;      /* float32, float16 or bfloat16 */
     snug_dtype bias_dtype; /* float32, or `dtype` */
     int64_t rows;
     int64_t channels;
+    int64_t gap; /* elements between the rows of `data` */
+    int64_t residual_gap;
     sn_activation activation;
 } sn_cuda_epilogue_args;
 

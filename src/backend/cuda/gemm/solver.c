@@ -27,8 +27,8 @@ static bool pose(const sn_problem *problem, sn_cuda_gemm *posed) {
         .input_channels = gemm->depth,
         .output_channels = columns,
         .input_pitch = gemm->left.pitch,
-        .output_pitch = columns + problem->output_gap,
-        .residual_pitch = columns,
+        .output_pitch = columns + problem->gaps[SN_ROLE_OUTPUT],
+        .residual_pitch = columns + problem->gaps[SN_ROLE_RESIDUAL],
         .axes = {{1, 1, 1, 1, 1, 0}, {1, 1, 1, 1, 1, 0}},
     };
     if (problem->is_strict || gemm->batch != 0) {
@@ -37,7 +37,7 @@ static bool pose(const sn_problem *problem, sn_cuda_gemm *posed) {
     posed->batch = convolution->batch;
     posed->groups = convolution->groups;
     posed->input_channels = convolution->input_channels;
-    posed->input_pitch = convolution->input_channels;
+    posed->input_pitch = convolution->input_channels + problem->gaps[SN_ROLE_INPUT];
     for (int i = 0; i < 2; i++) {
         const sn_convolution_axis *axis = &convolution->axes[i];
         posed->axes[i] = (sn_cuda_gemm_axis){axis->input,  axis->output,   axis->kernel,

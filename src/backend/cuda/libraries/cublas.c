@@ -148,7 +148,7 @@ static snug_status describe_operation(const sn_problem *problem, const void *bia
 static snug_status describe(const sn_problem *problem, const void *bias, cublas_matmul *described) {
     const sn_gemm_problem *gemm = &problem->gemm;
     const sn_gemm_operand output = {
-        .pitch = gemm->columns + problem->output_gap,
+        .pitch = gemm->columns + problem->gaps[SN_ROLE_OUTPUT],
         .batch_stride = gemm->rows * gemm->columns,
     };
     SN_TRY(describe_operation(problem, bias, &described->operation));
