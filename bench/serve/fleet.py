@@ -40,9 +40,11 @@ def ask(connection: client.Connection, traffic: Traffic, precision: str, draw: D
     return Outcome(draw, milliseconds, traffic.distance(draw, reply.tensors(), precision))
 
 
-def ask_until(port: int, traffic: Traffic, precision: str, end: float, seed: int) -> list[Outcome]:
+def ask_until(
+    port: int, traffic: Traffic, precision: str, end: float, first_seed: int, index: int
+) -> list[Outcome]:
     """One client, which sends its next request as soon as it has checked the last answer."""
-    generator = random.Random(seed)
+    generator = random.Random(first_seed + index)
     outcomes = []
     with client.Connection(port) as connection:
         while time.monotonic() < end:
@@ -69,10 +71,15 @@ def report_speed(outcomes: list[Outcome], seconds: float) -> None:
             print(f"{kind:8}{len(times):10}{figures}")
 
 
+def judge_coverage(outcomes: list[Outcome], traffic: Traffic) -> list[str]:
+    names = {it.draw.name for it in outcomes if not it.error and traffic.is_checked(it.draw)}
+    return [f"no answer of {name} was checked" for name in traffic.names if name not in names]
+
+
 def judge_answers(outcomes: list[Outcome], traffic: Traffic, precision: str) -> list[str]:
     checked = [it for it in outcomes if not it.error and traffic.is_checked(it.draw)]
     names = {it.draw.name for it in checked}
-    faults = [f"no answer of {name} was checked" for name in traffic.names if name not in names]
+    faults = []
     if checked:
         kinds = Counter(it.draw.kind for it in checked)
         several = sum(len(it.draw.rows) > 1 for it in checked)
@@ -114,38 +121,73 @@ def judge_memory(running: server.Server, budget: int) -> list[str]:
     return [] if 0 < peak <= budget else [f"a peak of {peak:.0f} bytes breaks the budget"]
 
 
+def pressure(running: server.Server) -> dict[str, float]:
+    """The server's counters that show what its budget costs."""
+    scales = {
+        "requests": ("nv_inference_request_success", 1),
+        "runs": ("nv_inference_exec_count", 1),
+        "waits for memory": ("snug_model_memory_waits_total", 1),
+        "evictions": ("snug_model_evictions_total", 1),
+        "splits": ("snug_model_splits_total", 1),
+        "MiB of weights copied": ("snug_device_weights_copied_bytes_total", MIB),
+        "mappings": ("snug_device_mappings_total", 1),
+        "ms in mapping": ("snug_device_mapping_microseconds_total", 1000),
+    }
+    return {label: running.metric(name) / scale for label, (name, scale) in scales.items()}
+
+
+def load_server(
+    running: server.Server, traffic: Traffic, arguments: argparse.Namespace
+) -> tuple[list[Outcome], float]:
+    """Returns the outcomes after the warm-up, and the answers a second."""
+    precision = server.precision(arguments)
+
+    def send(seconds: float, first_seed: int) -> list[Outcome]:
+        end = time.monotonic() + seconds
+        work = partial(ask_until, running.port, traffic, precision, end, first_seed)
+        return sum(client.in_processes(work, arguments.clients), [])
+
+    if arguments.warm_up > 0:
+        send(arguments.warm_up, arguments.clients)
+    before = pressure(running)
+    start = time.monotonic()
+    outcomes = send(arguments.seconds, 0)
+    seconds = time.monotonic() - start
+    report_speed(outcomes, seconds)
+    print(", ".join(f"{it - before[label]:.0f} {label}" for label, it in pressure(running).items()))
+    parts = ("weights", "scratch", "graphs")
+    held = (f"{running.metric(f'snug_device_{it}_bytes') / MIB:.0f} of {it}" for it in parts)
+    print("it ends with, in MiB,", ", ".join(held), flush=True)
+    return outcomes, sum(not it.error for it in outcomes) / seconds
+
+
 def serve(mark: Mark, arguments: argparse.Namespace) -> list[str]:
     """Returns what went wrong."""
     precision = server.precision(arguments)
     traffic = Traffic(arguments.names, arguments.large_share, arguments.seed)
     start = time.monotonic()
-    traffic.prepare(arguments.folder)
-    print(f"the references took {time.monotonic() - start:.0f} s", flush=True)
+    traffic.prepare(None if arguments.no_references else arguments.folder)
+    print(f"the pictures and references took {time.monotonic() - start:.0f} s", flush=True)
     budget = arguments.budget_mib * MIB
     with server.empty_repository() as repository:
         for name in arguments.names:
             config = "" if name in cases.DETECTORS else server.batching_config(MAX_BATCH)
             server.add_model(repository, name, cases.model_path(arguments.folder, name), config)
-        flags = ("--budget", str(budget), *HOST_LIMITS)
-        with server.Server(arguments, repository, *flags) as running:
+        with server.Server(arguments, repository, "--budget", str(budget), *HOST_LIMITS) as running:
             print(f"the server loaded {len(arguments.names)} models in {running.loading:.0f} s")
-            start = time.monotonic()
-            work = partial(ask_until, running.port, traffic, precision, start + arguments.seconds)
-            outcomes = sum(client.in_processes(work, arguments.clients), [])
-            report_speed(outcomes, time.monotonic() - start)
-            counts = (
-                f"{running.metric(f'snug_model_{name}_total'):.0f} {name.replace('_', ' ')}"
-                for name in ("evictions", "splits", "memory_waits")
-            )
-            requests = running.metric("nv_inference_request_success")
-            print(
-                f"{requests:.0f} requests in {running.rows_and_runs()[1]:.0f} runs;",
-                ", ".join(counts),
-            )
-            faults = judge_answers(outcomes, traffic, precision)
+            outcomes, rate = load_server(running, traffic, arguments)
+            faults = [] if arguments.no_references else judge_coverage(outcomes, traffic)
+            faults += judge_answers(outcomes, traffic, precision)
             faults += judge_errors(outcomes, running.port, traffic, precision)
             faults += judge_memory(running, budget)
             mark("served")
+        if arguments.compare:
+            with server.Server(arguments, repository, *HOST_LIMITS) as running:
+                print("with no budget:")
+                outcomes, free_rate = load_server(running, traffic, arguments)
+                faults += judge_answers(outcomes, traffic, precision)
+                faults += judge_errors(outcomes, running.port, traffic, precision)
+            print(f"the budget keeps {rate / free_rate:.0%} of the throughput (target: 80%)")
     return faults
 
 
@@ -157,13 +199,20 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--large-share", type=float, default=0.002, help="of all requests")
     parser.add_argument("--seed", type=int, default=0, help="chooses the sampled sizes")
+    parser.add_argument("--warm-up", type=float, default=0, help="seconds that are not counted")
+    parser.add_argument("--compare", action="store_true", help="serve again, with no budget")
+    parser.add_argument(
+        "--no-references", action="store_true", help="start sooner: compare only equal rows"
+    )
     arguments = parser.parse_args()
     on_gpu = arguments.device != "cpu"
     trace = observe(serve, arguments, gpu=on_gpu)
     if on_gpu:
+        end = trace.marks["served"]
+        peak = max(it.gpu_mib for it in trace.samples if it.seconds <= end.seconds)
         print(
-            f"the driver shows a peak of {max(it.gpu_mib for it in trace.samples):.0f} MiB and "
-            f"{trace.marks['served'].gpu_mib:.0f} at the end, with the context and kernel code"
+            f"under the budget the driver shows a peak of {peak:.0f} MiB and "
+            f"{end.gpu_mib:.0f} at the end, with the context and kernel code"
         )
     sys.exit("\n".join(f"FAILED: {fault}" for fault in trace.result) or None)
 

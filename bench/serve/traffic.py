@@ -109,7 +109,7 @@ class Traffic:
                 size = _random_size(name, generator)
                 if size != self.usual(name).size or name in cases.FIXED_SIZE:
                     sizes.append(size)
-        self._references: dict[str, References] = {}
+        self._references: dict[str, References] = {name: {} for name in names}
 
     @staticmethod
     def usual(name: str) -> Draw:
@@ -120,16 +120,24 @@ class Traffic:
         shape = cases.large_shape(name)
         return Draw(name, "large", _size(shape), (0,) * (shape[0] - 1) + (1,))
 
-    def prepare(self, folder: Path) -> None:
-        """Paints the pictures, for forked clients to share, and computes the references."""
+    def _fixed_draws(self, name: str) -> list[Draw]:
+        """The large one comes last."""
+        draws = [Draw(name, "sampled", size, (0,)) for size in self._sampled[name]]
+        return [*draws, self.usual(name), self.large(name)._replace(rows=(0,))]
+
+    def prepare(self, folder: Path | None) -> None:
+        """Paints the pictures, for forked clients to share. With the models' folder, computes the
+        references."""
         names = self.names[::-1]  # The slowest models stand last in the fleet.
+        for name in names:
+            for draw in self._fixed_draws(name):
+                image(draw)
+        if folder is None:
+            return
         paths = [cases.model_path(folder, name) for name in names]
         wanted = []
         for name, path in zip(names, paths, strict=True):
-            draws = [Draw(name, "sampled", size, (0,)) for size in self._sampled[name]]
-            draws += [self.usual(name), self.large(name)._replace(rows=(0,))]
-            for draw in draws:
-                image(draw)
+            draws = self._fixed_draws(name)
             is_light = self._large_share > 0 and path.stat().st_size <= LIGHT_MODEL_BYTES
             wanted.append(draws if is_light else draws[:-1])
         with ProcessPoolExecutor(math.ceil(len(os.sched_getaffinity(0)) / 2)) as pool:
