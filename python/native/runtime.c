@@ -90,8 +90,9 @@ METHOD(runtime_memory) {
     if (status != SNUG_OK) {
         return raise_status(status);
     }
-    return Py_BuildValue("KKKKKKK", memory.weights, memory.scratch, memory.buffers, memory.total,
-                         memory.peak, memory.budget, memory.replays);
+    return Py_BuildValue("KKKKKKKKKK", memory.weights, memory.scratch, memory.buffers, memory.total,
+                         memory.peak, memory.budget, memory.replays, memory.copied_weights,
+                         memory.mappings, memory.mapping_microseconds);
 }
 
 METHOD(runtime_health) {

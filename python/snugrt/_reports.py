@@ -29,6 +29,10 @@ class Memory:
     peak: int  # the highest total so far
     budget: int  # 0 for none
     replays: int  # an estimate for the driver's graphs: in the budget, but not in the total
+    # Sums so far, which show what pressure on the budget costs.
+    copied_weights: int = 0  # bytes brought to the device, at loads and after evictions
+    mappings: int = 0  # times that pages were taken from the device
+    mapping_microseconds: int = 0  # spent taking pages and giving them back, on all threads
 
 
 @dataclass(frozen=True)

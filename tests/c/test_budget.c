@@ -182,6 +182,21 @@ static void unstall(request *stalled, snug_stream stream) {
     request_check(stalled);
 }
 
+static void a_wait_for_a_lane_is_no_wait_for_memory(void **state) {
+    snug_runtime *runtime = open_runtime(state, (snug_runtime_options){.lanes = 1});
+    ladder model = load_ladder(runtime, 4, 1, NULL);
+    request stalled;
+    snug_stream stream = stall(&stalled, &model);
+    errand next;
+    start_errand(&next, &model, 1);
+    await_waiters(runtime, 1);
+    unstall(&stalled, stream);
+    finish_errand(&next);
+    assert_int_equal(stats_of(model.engine).memory_waits, 0);
+    request_release(&stalled);
+    close_all(runtime, &model, 1);
+}
+
 static void a_large_request_waits_and_small_ones_do_not_pass_it(void **state) {
     snug_runtime *runtime = open_runtime(state, (snug_runtime_options){.budget = 14 * PAGE});
     ladder models[] = {load_ladder(runtime, 4, 1, NULL), load_ladder(runtime, 8, 2, NULL)};
@@ -330,6 +345,7 @@ int main(void) {
         ON_ALL_DEVICES(a_batch_that_cannot_fit_is_split),
         ON_BOTH_DEVICES(a_split_batch_may_live_on_the_device),
         ON_BOTH_DEVICES(a_size_that_comes_from_data_may_be_refused),
+        ON_TEST_DEVICE(a_wait_for_a_lane_is_no_wait_for_memory),
         ON_TEST_DEVICE(a_large_request_waits_and_small_ones_do_not_pass_it),
         ON_ALL_DEVICES(requests_that_grow_midway_do_not_deadlock),
         ON_GPUS(weights_never_leave_under_a_request),

@@ -114,10 +114,14 @@ static bool has_room(const sn_pool *pool, const sn_claim *claim, const sn_lane *
     return more == 0 || sn_committed(pool) + more <= claim->ceiling;
 }
 
+static bool is_held_up_by_weights(const sn_claim *claim) {
+    return claim->weights != NULL && sn_residency_moving(claim->weights);
+}
+
 /* The first claim in the queue that is not held up by its own weights' coming or going. */
 static const sn_claim *first_in_line(const sn_pool *pool) {
     const sn_claim *claim = pool->queue;
-    while (claim != NULL && claim->weights != NULL && sn_residency_moving(claim->weights)) {
+    while (claim != NULL && is_held_up_by_weights(claim)) {
         claim = claim->next;
     }
     return claim;
@@ -204,10 +208,11 @@ bool sn_budget_relieve(sn_pool *pool, snug_status status) {
 static snug_status advance(sn_pool *pool, sn_claim *claim, bool *stuck) {
     sn_lane *lane;
     *stuck = !find_place(pool, claim, &lane);
+    claim->lacks_room = !*stuck && !has_room(pool, claim, lane);
     if (*stuck) {
         return SNUG_OK;
     }
-    if (has_room(pool, claim, lane)) {
+    if (!claim->lacks_room) {
         grant(pool, claim, lane);
         return SNUG_OK;
     }
@@ -275,6 +280,8 @@ static snug_status take_turns(sn_pool *pool, sn_claim *claim) {
             return SNUG_OK;
         }
         claim->waited = true;
+        claim->waited_for_memory |=
+            first == NULL || first->lacks_room || is_held_up_by_weights(claim);
         SN_TRY(wait_once(pool, claim->ticket, polls ? POLL_MICROSECONDS : INT64_MAX,
                          "while it waited for a lane or for memory"));
     }

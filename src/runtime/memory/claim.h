@@ -11,7 +11,7 @@ typedef enum sn_patience {
 
 typedef struct sn_claim {
     sn_residency *weights; /* or NULL */
-    size_t scratch; /* in the lane, in whole pages */
+    size_t scratch;        /* in the lane, in whole pages */
     bool needs_lane;
     bool enqueued;
     snug_stream stream; /* if enqueued */
@@ -34,11 +34,13 @@ typedef struct sn_claim {
     bool lane_busy; /* earlier work may still use the lane */
     bool restores;  /* the claimant must bring the weights in */
     bool waited;
-    size_t added; /* bytes that the claimant must now bring into being */
-    size_t total; /* the pool's, with those */
+    bool waited_for_memory; /* and not just for a lane */
+    size_t added;           /* bytes that the claimant must now bring into being */
+    size_t total;           /* the pool's, with those */
 
     /* Guarded by the pool's lock while the claim is in the queue. */
     struct sn_claim *next;
+    bool lacks_room; /* in its latest turn, though it had a lane */
     bool is_making_room;
     double overtaken_by; /* the cost of the claims that it has let by */
 } sn_claim;

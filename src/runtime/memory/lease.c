@@ -159,7 +159,7 @@ static snug_status obtain(sn_lease *lease, size_t size, bool *granted) {
     snug_status status;
     do {
         status = sn_budget_claim(lease->pool, &claim);
-        lease->waited |= claim.waited;
+        lease->waited |= claim.waited_for_memory;
         if (!claim.granted) {
             return status;
         }

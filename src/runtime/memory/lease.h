@@ -23,7 +23,7 @@ typedef struct sn_lease {
     size_t borrowed; /* from the runtime's scratch allocator */
     size_t lane_size_before;
     void *parked; /* the scratch's content, while the lease has had to let go */
-    bool waited;
+    bool waited;  /* for memory, and not just for a lane */
 } sn_lease;
 
 /* Takes a lane with `size` bytes of scratch, or grows to that size, keeping the content; the lane,

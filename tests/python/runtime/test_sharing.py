@@ -46,9 +46,13 @@ def test_a_backbone_is_shared_behind_first_layers_of_any_size(device):
         check(engine, *case)
     for engine in engines:
         engine.evict()
-    assert runtime.memory().weights == 0
+    evicted = runtime.memory()
+    assert evicted.weights == 0
     for engine, case in zip(engines, cases, strict=True):
         check(engine, *case)
+    restored = runtime.memory()
+    assert 0 < restored.copied_weights - evicted.copied_weights <= restored.weights
+    assert restored.mappings > evicted.mappings
 
 
 def test_one_changed_element_is_not_shared(device):
