@@ -67,7 +67,7 @@ static planned_model load(const char *path, const char *device) {
 }
 
 static sn_plan *plan_first(const planned_model *model, const snug_shape *shape) {
-    const sn_request request = {shape, model->staged, model->staged + 1, SN_EFFORT_QUICK, 0};
+    const sn_request request = {shape, model->staged, model->staged + 1, SN_EFFORT_QUICK, {0}};
     sn_plan *plan = NULL;
     require(sn_plan_first(model->planner, &request, &plan));
     return plan;

@@ -83,16 +83,49 @@ static bool read_graph(const model *loaded, inspection *found) {
     return true;
 }
 
+/* The scratch of a plan, and the most bytes that are alive in it. */
+static snug_need need_of(const snug_plan_report *plan, bool is_complete) {
+    snug_need need = {.complete = is_complete};
+    uint64_t *change = keep(allocate(plan->step_count + 2, sizeof *change));
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        const snug_plan_buffer *placed = &plan->buffers[i];
+        uint64_t end = placed->offset + placed->bytes;
+        need.scratch = end > need.scratch ? end : need.scratch;
+        change[placed->first_step] += placed->bytes;
+        change[placed->last_step + 1] -= placed->bytes;
+    }
+    uint64_t alive = 0;
+    for (size_t step = 0; step <= plan->step_count; step++) {
+        alive += change[step];
+        need.live = alive > need.live ? alive : need.live;
+    }
+    return need;
+}
+
+/* What the budget leaves beside the weights, which take whole pages. */
+static bool find_room(const model *loaded, const snug_need *need, uint64_t *room) {
+    snug_memory memory = SNUG_INIT(snug_memory);
+    TRY(accepted(snug_runtime_memory(loaded->runtime, &memory)));
+    uint64_t limit = memory.budget > 0 ? memory.budget : UINT64_MAX;
+    uint64_t weights = memory.weights > need->weights ? memory.weights : need->weights;
+    *room = limit > weights ? limit - weights : 0;
+    return true;
+}
+
 static bool draw_plan(const model *loaded, const memory_row *row, const char *path) {
+    uint64_t room = 0;
     snug_plan_report *plan = NULL;
-    TRY(accepted(snug_engine_plan_report(loaded->engine, row->asked.shapes,
-                                         loaded->info.input_count, &plan)));
+    TRY(find_room(loaded, &row->need, &room));
+    TRY(accepted(snug_engine_plan_report_within(loaded->engine, row->asked.shapes,
+                                                loaded->info.input_count, room, &plan)));
+    const snug_need need = need_of(plan, row->need.complete);
     FILE *file;
     bool created = create_file(path, &file);
     if (created) {
         const char *title =
-            format("%s, %s", basename(loaded->path), request_text(loaded, row->asked));
-        write_plan_svg(file, title, plan, &row->need);
+            format("%s, %s%s", basename(loaded->path), request_text(loaded, row->asked),
+                   need.scratch < row->need.scratch ? ", split or tiled for the budget" : "");
+        write_plan_svg(file, title, plan, &need);
     }
     snug_free(plan);
     return created && finish_file(path, file);

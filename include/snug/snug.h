@@ -332,7 +332,7 @@ typedef struct snug_engine_options {
     void *progress_user;
 
     /* Equal inputs give the same bits in every run and every process, given the same device, thread
-     * count and versions. Kernels are never tuned, and a batch is never split to fit the budget. */
+     * count and versions. Kernels are never tuned, and nothing is split or tiled for the budget. */
     bool deterministic;
 
     /* Results of the main graph's nodes, by name, that follow the model's own outputs in their
@@ -502,6 +502,13 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_engine_plan_report(snug_engine *engine
                                                              size_t count,
                                                              snug_plan_report **report);
 
+/* The plan that the request would take if it had only `scratch` bytes: that of a part of its batch,
+ * tiled if need be. If nothing fits, it is the plan behind snug_need's `least`. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_plan_report_within(snug_engine *engine,
+                                                                    const snug_named_shape *shapes,
+                                                                    size_t count, uint64_t scratch,
+                                                                    snug_plan_report **report);
+
 /* Tunes for these shapes now, on Snug's own buffers. A shape that recurs is tuned anyway. */
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_tune(snug_engine *engine,
                                                       const snug_named_shape *shapes, size_t count);
@@ -574,10 +581,13 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_survey_model(const char *path, snug_su
  * Scratch is shared: all engines of a runtime draw on one pool, and an idle context holds no
  * device memory.
  *
- * The budget holds. Under pressure a request releases idle scratch, evicts the least recently
- * used weights, waits for running requests, and splits a batch whose rows are independent, in
- * that order. If it still cannot fit, it fails with SNUG_OUT_OF_MEMORY before anything is
- * launched, and the message gives the bytes needed.
+ * The budget holds. Under pressure a request releases idle scratch, and then takes the cheapest way
+ * in: it splits a batch whose rows are independent, tiles its picture, evicts weights, or waits for
+ * running requests. If nothing fits, it fails with SNUG_OUT_OF_MEMORY before anything is launched,
+ * and the message gives the least bytes that would do and the node that needs them.
+ *
+ * Any picture fits. A convolutional model runs a large picture in bands of rows, with the whole
+ * picture's answer to rounding. Inputs and outputs on the host need not fit the budget.
  *
  * Snug is a good neighbour. Nothing that it does in the background makes the application's own CUDA
  * calls fail: it never captures a stream. It warns when it must take a slower path. */

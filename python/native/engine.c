@@ -335,12 +335,14 @@ static PyObject *output_shape_object(const void *shapes, size_t index) {
 METHOD(engine_plan) {
     snug_engine *engine = NULL;
     shape_list list = {0};
-    if (!PyArg_ParseTuple(arguments, "O&O&", to_engine, &engine, to_shape_list, &list)) {
+    unsigned long long scratch = 0;
+    if (!PyArg_ParseTuple(arguments, "O&KO&", to_engine, &engine, &scratch, to_shape_list, &list)) {
         return NULL;
     }
     snug_plan_report *report = NULL;
     snug_status status;
-    WITHOUT_GIL(status = snug_engine_plan_report(engine, list.shapes, list.count, &report));
+    WITHOUT_GIL(
+        status = snug_engine_plan_report_within(engine, list.shapes, list.count, scratch, &report));
     PyMem_Free(list.shapes);
     if (status != SNUG_OK) {
         return raise_status(status);

@@ -1,6 +1,7 @@
 """A compiled model, and the pool of contexts behind its `run`."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -178,9 +179,17 @@ class Engine:
         """What a profile's largest request needs; by default the most over all profiles."""
         return Need(*_native.engine_memory(self._handle, profile_index(profile)))
 
-    def plan(self, shapes: Shapes | None = None) -> Plan:
-        """The plan behind `memory_for`."""
-        steps, buffers, output_shapes = _native.engine_plan(self._handle, _named_shapes(shapes))
+    def plan(self, shapes: Shapes | None = None, *, scratch: int | None = None) -> Plan:
+        """The plan behind `memory_for`, or the one that would run in `scratch` bytes.
+
+        That may be the plan of a part of the batch, and tiled. If nothing fits, it is the smallest.
+        """
+        if scratch is not None and scratch < 0:
+            raise Error(f"scratch is {scratch}: expected a number of bytes, or None")
+        room = sys.maxsize if scratch is None else min(scratch, sys.maxsize)
+        steps, buffers, output_shapes = _native.engine_plan(
+            self._handle, room, _named_shapes(shapes)
+        )
         return Plan(
             steps,
             tuple(PlanBuffer(*buffer) for buffer in buffers),

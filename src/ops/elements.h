@@ -10,6 +10,7 @@
 #include "ops/linalg/elements.h"
 #include "ops/movement/elements.h"
 #include "ops/norm/elements.h"
+#include "ops/norm/plane_elements.h"
 #include "ops/pool/elements.h"
 #include "ops/quantize/elements.h"
 #include "ops/recurrent/elements.h"
@@ -33,6 +34,7 @@
     SN_LINALG_ELEMENTS(X)                                                                          \
     SN_MOVEMENT_ELEMENTS(X)                                                                        \
     SN_NORM_ELEMENTS(X)                                                                            \
+    SN_PLANE_ELEMENTS(X)                                                                           \
     SN_POOL_ELEMENTS(X)                                                                            \
     SN_QUANTIZE_ELEMENTS(X)                                                                        \
     SN_RECURRENT_ELEMENTS(X)                                                                       \

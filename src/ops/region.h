@@ -27,8 +27,16 @@ typedef struct sn_row_map {
     int size_index;
 } sn_row_map;
 
+/* An operator has either `map_rows` or `find_rescalings`. */
 struct sn_region_rule {
     /* For a picture of rank 4 that the shape rule has accepted. Only host inputs have data. False
      * if this node cannot run in bands. */
     bool (*map_rows)(const sn_node *node, const sn_tensor *inputs, sn_row_map *map);
+
+    /* For an operator that rescales each plane by statistics of the whole picture, as a group norm
+     * does. Input 0 of the call is the moments [N, C, 2] in place of the picture, and its output is
+     * the rescalings [N, SN_RESCALING_ROWS, C]. ops/norm/plane_elements.h describes both. */
+    snug_status (*find_rescalings)(const sn_call *call);
+    size_t (*workspace)(const sn_call *call); /* of that call; may be NULL */
+    bool activates;                           /* the node's activation follows the rescaling */
 };

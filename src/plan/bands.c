@@ -1,71 +1,13 @@
 /* Drafts a stretch of deferred nodes band by band.
  *
- * Each band first passes its demand backwards, from the next rows of the exported values to the
- * rows that those need of every other. Then each node computes the rows that it has not computed
- * yet. A value keeps the rows that a later band will read again, as a line buffer does, so a skip
- * connection becomes a delay of some rows. Only rows that a band's own padding spoils are computed
- * twice. */
+ * In each turn, a node computes the rows that its schedule asks for. A value keeps the rows that a
+ * later band will read again, as a line buffer does, so a skip connection becomes a delay of some
+ * rows. Only rows that a band's own padding spoils are computed twice. */
 #include "plan/tiling.h"
-
-typedef struct row_range {
-    int64_t begin;
-    int64_t end;
-} row_range;
-
-/* The rows on which a node runs, and the rows that it then gives, spoilt ones included. */
-typedef struct band_region {
-    row_range input;
-    row_range output;
-} band_region;
-
-/* For the output rows from self->done up to `end`. Where it begins does not depend on `end`. */
-static band_region region_for(const sn_deferred_node *self, int64_t end) {
-    const sn_row_map *map = &self->map;
-    int64_t height = self->input_height;
-    int64_t fewest_rows = SN_MAX(map->before + map->after + map->input_step, 1);
-    int64_t first_read = self->done / map->output_step * map->input_step - map->before;
-    int64_t steps_before = SN_MAX(SN_MIN(first_read, height - fewest_rows), 0) / map->input_step;
-    int64_t groups = (end + map->output_step - 1) / map->output_step;
-    int64_t end_read =
-        SN_MAX(groups * map->input_step + map->after, steps_before * map->input_step + fewest_rows);
-    int64_t steps_after = SN_MIN(SN_MAX(height - end_read, 0) / map->input_step,
-                                 (self->height - end) / map->output_step);
-    return (band_region){
-        {steps_before * map->input_step, height - steps_after * map->input_step},
-        {steps_before * map->output_step, self->height - steps_after * map->output_step},
-    };
-}
-
-static row_range rows_of_input(const band_region *region, const sn_banded_input *input) {
-    return input->is_mapped ? region->input : region->output;
-}
-
-static sn_banded_value *banded_source(const sn_banded_input *input) {
-    return input->slot != NULL ? input->slot->banded : NULL;
-}
-
-static void pass_demand_back(const sn_tracer *tracer, int64_t band, int64_t count) {
-    for (size_t index = tracer->deferred.count; index-- > 0;) {
-        sn_deferred_node *self = tracer->deferred.items[index];
-        for (int i = 0; i < self->node->output_count; i++) {
-            if (self->outputs[i].is_exported) {
-                self->wanted = SN_MAX(self->wanted, self->height * (band + 1) / count);
-            }
-        }
-        const band_region region = region_for(self, self->wanted);
-        for (int i = 0; i < self->node->input_count && self->wanted > self->done; i++) {
-            sn_banded_value *source = banded_source(&self->inputs[i]);
-            if (source != NULL) {
-                int64_t end = rows_of_input(&region, &self->inputs[i]).end;
-                source->producer->wanted = SN_MAX(source->producer->wanted, end);
-            }
-        }
-    }
-}
 
 /* `slot` has the rows from `first` on. */
 static snug_status take_rows(sn_tracer *tracer, sn_slot *slot, int axis, int64_t first,
-                             row_range rows, sn_slot **taken) {
+                             sn_row_range rows, sn_slot **taken) {
     if (slot == NULL || rows.begin < first || rows.end > first + slot->meta->tensor.dims[axis]) {
         return sn_fail(SNUG_INTERNAL_ERROR, "a band reads rows that are not there");
     }
@@ -93,7 +35,7 @@ static snug_status add_rows(sn_tracer *tracer, const sn_banded_value *value, con
 
 /* Copies `rows`, which is all that `from` has, to their place in `to`, which starts at `first`. */
 static snug_status copy_rows(sn_tracer *tracer, int axis, sn_slot *to, int64_t first, sn_slot *from,
-                             row_range rows) {
+                             sn_row_range rows) {
     sn_slot *place = NULL;
     SN_TRY(take_rows(tracer, to, axis, first, rows, &place));
     return sn_draft_copy(tracer, place, from);
@@ -101,6 +43,7 @@ static snug_status copy_rows(sn_tracer *tracer, int axis, sn_slot *to, int64_t f
 
 static snug_status export_rows(sn_tracer *tracer, sn_banded_value *value, sn_slot *fresh) {
     const sn_deferred_node *producer = value->producer;
+    const sn_row_range rows = {producer->done, producer->wanted};
     sn_slot *whole = value->whole;
     if (whole->buffer == NULL) {
         sn_layout layout =
@@ -110,14 +53,21 @@ static snug_status export_rows(sn_tracer *tracer, sn_banded_value *value, sn_slo
         whole->meta = added->meta;
         whole->buffer = added->buffer;
     }
-    return copy_rows(tracer, producer->axis, whole, 0, fresh,
-                     (row_range){producer->done, producer->wanted});
+    if (value->streamed_to == 0) {
+        return copy_rows(tracer, producer->axis, whole, 0, fresh, rows);
+    }
+    whole->buffer->space = value->streamed_to;
+    whole->buffer->is_streamed = true;
+    sn_slot *window = NULL;
+    SN_TRY(take_rows(tracer, whole, producer->axis, 0, rows, &window));
+    SN_TRY(sn_finish_transfer(tracer, &value->download));
+    return sn_start_download(tracer, window, fresh, &value->download);
 }
 
 /* Joins the kept rows and the fresh ones, which lie within `result`. Where rows are contiguous, the
  * result is written in place, and the kept rows are then copied over its spoilt ones. */
 static snug_status append_rows(sn_tracer *tracer, sn_banded_value *value, sn_slot *result,
-                               row_range computed, sn_slot *fresh) {
+                               sn_row_range computed, sn_slot *fresh) {
     const sn_deferred_node *producer = value->producer;
     int axis = producer->axis;
     int64_t first = SN_MIN(value->first, computed.begin);
@@ -127,21 +77,21 @@ static snug_status append_rows(sn_tracer *tracer, sn_banded_value *value, sn_slo
     SN_TRY(take_rows(tracer, joined, axis, first, computed, &place));
     if (!sn_move_into_place(tracer, result, place)) {
         SN_TRY(copy_rows(tracer, axis, joined, first, fresh,
-                         (row_range){producer->done, producer->wanted}));
+                         (sn_row_range){producer->done, producer->wanted}));
     }
     SN_TRY(copy_rows(tracer, axis, joined, first, value->held,
-                     (row_range){value->first, producer->done}));
-    return take_rows(tracer, joined, axis, first, (row_range){value->first, producer->wanted},
+                     (sn_row_range){value->first, producer->done}));
+    return take_rows(tracer, joined, axis, first, (sn_row_range){value->first, producer->wanted},
                      &value->held);
 }
 
-static snug_status receive_rows(sn_tracer *tracer, sn_banded_value *value, row_range computed) {
+static snug_status receive_rows(sn_tracer *tracer, sn_banded_value *value, sn_row_range computed) {
     const sn_deferred_node *producer = value->producer;
     sn_slot *result = NULL;
     sn_slot *fresh = NULL;
     SN_TRY(sn_find_slot(tracer, value->value, &result));
     SN_TRY(take_rows(tracer, result, producer->axis, computed.begin,
-                     (row_range){producer->done, producer->wanted}, &fresh));
+                     (sn_row_range){producer->done, producer->wanted}, &fresh));
     SN_TRY(value->is_exported ? export_rows(tracer, value, fresh) : SNUG_OK);
     if (value->held != NULL) {
         return append_rows(tracer, value, result, computed, fresh);
@@ -167,36 +117,71 @@ static snug_status resize_for_band(sn_tracer *tracer, int index, int64_t height,
     return sn_add_slot(tracer, &band, sizes);
 }
 
-static snug_status cut_inputs(sn_tracer *tracer, const sn_deferred_node *self,
-                              const band_region *region, sn_slot **slots) {
+/* Starts the uploads for the node's rows from `done` up to `end`, unless they have started. */
+static snug_status prefetch(sn_tracer *tracer, sn_deferred_node *self, int64_t end) {
+    const sn_band_region region = sn_region_for(self, (sn_row_range){self->done, end});
     for (int i = 0; i < self->node->input_count; i++) {
-        const sn_banded_input *input = &self->inputs[i];
-        const sn_banded_value *source = banded_source(input);
-        slots[i] = source != NULL ? source->held : input->slot;
-        if (input->axis != SN_NO_INDEX) {
-            SN_TRY(take_rows(tracer, slots[i], input->axis, source != NULL ? source->first : 0,
-                             rows_of_input(region, input), &slots[i]));
+        sn_banded_input *input = &self->inputs[i];
+        if (sn_slot_is_streamed(input->slot) && input->upload.to == NULL) {
+            sn_slot *window = NULL;
+            SN_TRY(take_rows(tracer, input->slot, input->axis, 0, sn_rows_of_input(&region, input),
+                             &window));
+            SN_TRY(sn_start_upload(tracer, window, &input->upload));
         }
     }
-    int64_t height = region->output.end - region->output.begin;
-    return self->map.size_input > 0
-               ? resize_for_band(tracer, self->map.size_index, height, &slots[self->map.size_input])
-               : SNUG_OK;
+    return SNUG_OK;
+}
+
+static snug_status cut_input(sn_tracer *tracer, sn_banded_input *input,
+                             const sn_band_region *region, sn_slot **slot) {
+    if (input->upload.to != NULL) {
+        *slot = input->upload.to;
+        return sn_finish_transfer(tracer, &input->upload);
+    }
+    const sn_banded_value *source = sn_banded_source(input);
+    *slot = source != NULL ? source->held : input->slot;
+    if (input->axis == SN_NO_INDEX) {
+        return SNUG_OK;
+    }
+    return take_rows(tracer, *slot, input->axis, source != NULL ? source->first : 0,
+                     sn_rows_of_input(region, input), slot);
+}
+
+/* Room for a node's inputs and outputs, or NULL. */
+static sn_slot **add_slots(sn_tracer *tracer, const sn_node *node) {
+    size_t count = (size_t)node->input_count + (size_t)node->output_count;
+    return sn_arena_alloc(tracer->arena, count, sizeof(sn_slot *));
+}
+
+static snug_status lower(sn_tracer *tracer, const sn_deferred_node *self, sn_slot **slots,
+                         int64_t height) {
+    const sn_meta *shapes = NULL;
+    SN_TRY(sn_infer_shapes(tracer, self->node, slots, &shapes));
+    if (self->role != SN_COMPUTES) {
+        return sn_lower_barrier(tracer, self, slots, shapes);
+    }
+    if (shapes[0].tensor.dims[self->axis] != height) {
+        return sn_fail(SNUG_INTERNAL_ERROR, "its band has another height than its rule promised");
+    }
+    return sn_lower_node(tracer, self->node, slots, shapes);
 }
 
 static snug_status compute_rows(sn_tracer *tracer, sn_deferred_node *self) {
-    const sn_node *node = self->node;
-    const band_region region = region_for(self, self->wanted);
-    size_t count = (size_t)node->input_count + (size_t)node->output_count;
-    sn_slot **slots = sn_arena_alloc(tracer->arena, count, sizeof(sn_slot *));
-    SN_TRY(slots != NULL ? cut_inputs(tracer, self, &region, slots) : sn_fail_host_memory());
-    const sn_meta *shapes = NULL;
-    SN_TRY(sn_infer_shapes(tracer, node, slots, &shapes));
-    if (shapes[0].tensor.dims[self->axis] != region.output.end - region.output.begin) {
-        return sn_fail(SNUG_INTERNAL_ERROR, "its band has another height than its rule promised");
+    const sn_band_region region = sn_region_for(self, (sn_row_range){self->done, self->wanted});
+    sn_slot **slots = add_slots(tracer, self->node);
+    if (slots == NULL) {
+        return sn_fail_host_memory();
     }
-    SN_TRY(sn_lower_node(tracer, node, slots, shapes));
-    for (int i = 0; i < node->output_count; i++) {
+    SN_TRY(prefetch(tracer, self, self->wanted));
+    for (int i = 0; i < self->node->input_count; i++) {
+        SN_TRY(cut_input(tracer, &self->inputs[i], &region, &slots[i]));
+    }
+    int64_t height = region.output.end - region.output.begin;
+    if (self->map.size_input > 0) {
+        SN_TRY(resize_for_band(tracer, self->map.size_index, height, &slots[self->map.size_input]));
+    }
+    SN_TRY(lower(tracer, self, slots, height));
+    for (int i = 0; i < self->output_count; i++) {
         SN_TRY(receive_rows(tracer, &self->outputs[i], region.output));
     }
     self->done = self->wanted;
@@ -205,7 +190,7 @@ static snug_status compute_rows(sn_tracer *tracer, sn_deferred_node *self) {
 
 /* Once a band has no more use for a value, the rows to keep move to a buffer of their own. */
 static snug_status trim(sn_tracer *tracer, sn_banded_value *value) {
-    const row_range kept = {value->keep, value->producer->done};
+    const sn_row_range kept = {value->keep, value->producer->done};
     if (value->held == NULL || kept.begin >= kept.end) {
         value->held = NULL;
         return SNUG_OK;
@@ -222,22 +207,37 @@ static snug_status trim(sn_tracer *tracer, sn_banded_value *value) {
     return sn_draft_copy(tracer, value->held, rows);
 }
 
-static snug_status take_turn(sn_tracer *tracer, size_t index) {
-    sn_deferred_node *self = tracer->deferred.items[index];
+/* The upload of the next band runs beside the rest of this one. */
+static snug_status advance(sn_tracer *tracer, const sn_stretch *stretch, sn_deferred_node *self,
+                           int64_t turn) {
+    self->wanted = self->ends[turn];
+    if (self->wanted <= self->done) {
+        return SNUG_OK;
+    }
+    SN_TRY(compute_rows(tracer, self));
+    while (turn < stretch->turns && self->ends[turn] <= self->done) {
+        turn++;
+    }
+    return turn < stretch->turns ? prefetch(tracer, self, self->ends[turn]) : SNUG_OK;
+}
+
+static snug_status take_turn(sn_tracer *tracer, const sn_stretch *stretch, size_t index,
+                             int64_t turn) {
+    sn_deferred_node *self = stretch->nodes[index];
     const sn_node *node = self->node;
-    SN_TRY(self->wanted > self->done ? compute_rows(tracer, self) : SNUG_OK);
-    const band_region next = region_for(self, self->height);
+    SN_TRY(advance(tracer, stretch, self, turn));
+    const sn_band_region next = sn_region_for(self, (sn_row_range){self->done, self->height});
     for (int i = 0; i < node->input_count && self->done < self->height; i++) {
-        sn_banded_value *source = banded_source(&self->inputs[i]);
+        sn_banded_value *source = sn_banded_source(&self->inputs[i]);
         if (source != NULL) {
-            source->keep = SN_MIN(source->keep, rows_of_input(&next, &self->inputs[i]).begin);
+            source->keep = SN_MIN(source->keep, sn_rows_of_input(&next, &self->inputs[i]).begin);
         }
     }
     for (int i = 0; i < node->input_count; i++) {
-        sn_banded_value *source = banded_source(&self->inputs[i]);
+        sn_banded_value *source = sn_banded_source(&self->inputs[i]);
         SN_TRY(source != NULL && source->last_user == index ? trim(tracer, source) : SNUG_OK);
     }
-    for (int i = 0; i < node->output_count; i++) {
+    for (int i = 0; i < self->output_count; i++) {
         sn_banded_value *output = &self->outputs[i];
         output->keep = self->done;
         output->held = output->last_user > index ? output->held : NULL;
@@ -245,14 +245,38 @@ static snug_status take_turn(sn_tracer *tracer, size_t index) {
     return SNUG_OK;
 }
 
-snug_status sn_draft_bands(sn_tracer *tracer, int64_t count) {
-    for (int64_t band = 0; band < count; band++) {
-        pass_demand_back(tracer, band, count);
-        for (size_t index = 0; index < tracer->deferred.count; index++) {
-            const sn_deferred_node *self = tracer->deferred.items[index];
-            SN_TRY_IN(self->is_live ? take_turn(tracer, index) : SNUG_OK, "%s node \"%s\"",
-                      self->node->op->name, self->node->name);
+snug_status sn_draft_bands(sn_tracer *tracer, const sn_stretch *stretch) {
+    for (int64_t turn = 0; turn < stretch->turns; turn++) {
+        for (size_t index = 0; index < stretch->count; index++) {
+            const sn_node *node = stretch->nodes[index]->node;
+            SN_TRY_IN(take_turn(tracer, stretch, index, turn), "%s node \"%s\"", node->op->name,
+                      node->name);
         }
+    }
+    for (size_t index = 0; index < stretch->count; index++) {
+        for (int i = 0; i < stretch->nodes[index]->output_count; i++) {
+            SN_TRY(sn_finish_transfer(tracer, &stretch->nodes[index]->outputs[i].download));
+        }
+    }
+    return SNUG_OK;
+}
+
+snug_status sn_draft_whole(sn_tracer *tracer, sn_deferred_node *self) {
+    const sn_node *node = self->node;
+    sn_slot **slots = add_slots(tracer, node);
+    if (slots == NULL) {
+        return sn_fail_host_memory();
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        slots[i] = self->inputs[i].slot;
+        SN_TRY(sn_fetch_whole(tracer, slots[i]));
+    }
+    self->wanted = self->height;
+    SN_TRY(lower(tracer, self, slots, self->height));
+    for (int i = 0; i < self->output_count; i++) {
+        sn_slot *result = NULL;
+        SN_TRY(sn_find_slot(tracer, node->outputs[i], &result));
+        *self->outputs[i].whole = *result;
     }
     return SNUG_OK;
 }

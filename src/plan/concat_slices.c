@@ -38,7 +38,7 @@ static snug_status same_place_rule(sn_rule_call *call) {
 /* Bands of a tiled picture have buffers of their own. */
 static const sn_planned_value *home_of(const sn_tracer *tracer, const sn_value *value) {
     const sn_planned_value *facts = &tracer->planner->values[value->id];
-    return facts->whole != NULL && tracer->band_bytes == 0 ? facts : NULL;
+    return facts->whole != NULL && tracer->tiling.band_bytes == 0 ? facts : NULL;
 }
 
 /* NULL until the first slice is written. */

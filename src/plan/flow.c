@@ -66,7 +66,7 @@ bool sn_cuts_before(const sn_tracer *tracer, const sn_node *node) {
 }
 
 static bool is_full(const sn_tracer *tracer) {
-    return tracer->drafts.count > MOST_STEPS ||
+    return tracer->drafts.count - tracer->swept_steps > MOST_STEPS ||
            tracer->arena->used - tracer->restored_bytes > MOST_TRACED_BYTES;
 }
 

@@ -1,6 +1,7 @@
 /* From a template and its metas to a plan: kernels are planned, buffers placed, and operands given
  * their offsets. This is all that a request at a new size pays for, besides the tape. */
 #include "plan/placement.h"
+#include "plan/placement_in_tiers.h"
 #include "plan/template.h"
 
 /* Nearly every plan reaches its lower bound long before this is spent. */
@@ -207,7 +208,7 @@ static snug_status place_blocks(instantiation *self, sn_effort effort) {
     SN_TRY(report != NULL ? list_blocks(self, report) : sn_fail_host_memory());
     sn_block *blocks = self->blocks;
     size_t count = self->block_count;
-    SN_TRY(sn_place_quickly(blocks, count));
+    SN_TRY(plan->is_tiled ? sn_place_in_tiers(blocks, count) : sn_place_quickly(blocks, count));
     SN_TRY(sn_blocks_live(blocks, count, &plan->live_size));
     if (effort == SN_EFFORT_THOROUGH) {
         SN_TRY(tighten(blocks, count, plan->live_size));
@@ -259,6 +260,7 @@ static snug_status describe_tensors(instantiation *self) {
             .offset = model->base + meta->offset + self->starts[model->buffer] +
                       block_offset(self, model->buffer),
             .size = buffer->is_used ? meta->bytes : 0,
+            .is_streamed = buffer->is_streamed,
         };
     }
     plan->inputs = template->is_first ? tensors : NULL;
@@ -326,6 +328,7 @@ snug_status sn_instantiate(const sn_template *template, sn_evaluation *evaluatio
     instantiation self = {.template = template, .evaluation = evaluation, .segment = segment};
     segment->plan.structure = template->structure;
     segment->plan.is_tiled = template->is_tiled;
+    segment->plan.is_capped = template->is_capped;
     segment->plan.can_fault = template->can_fault;
     SN_TRY(start(&self, &evaluation->arena));
     SN_TRY(plan_steps(&self));

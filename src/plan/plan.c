@@ -63,8 +63,9 @@ static snug_status find_or_trace(sn_segment *segment, const sn_segment *before,
     sn_digest key = before != NULL ? key_after(before, evaluation->reads) : shared->staging;
     evaluation->planner = segment->planner;
     evaluation->sizes = shared->sizes;
-    segment->template =
-        evaluation->band_bytes == 0 ? sn_find_template(segment->planner, key, evaluation) : NULL;
+    segment->template = evaluation->tiling.band_bytes == 0
+                            ? sn_find_template(segment->planner, key, evaluation)
+                            : NULL;
     if (segment->template != NULL) {
         return SNUG_OK;
     }
@@ -84,8 +85,8 @@ static snug_status find_or_trace(sn_segment *segment, const sn_segment *before,
 
 static bool outgrows_kernels(const sn_segment *segment, const sn_evaluation *evaluation) {
     const sn_template *template = segment->template;
-    if (!template->is_first || evaluation->band_bytes > 0 || !segment->planner->has_pictures ||
-        segment->planner->program->device->is_host) {
+    if (!template->is_first || evaluation->tiling.band_bytes > 0 ||
+        !segment->planner->has_pictures || segment->planner->program->device->is_host) {
         return false;
     }
     for (size_t i = 0; i < template->block_count; i++) {
@@ -124,7 +125,8 @@ static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_seg
     if (status == SNUG_OK && outgrows_kernels(segment, evaluation)) {
         sn_template_release(segment->template);
         sn_evaluation_clear(evaluation);
-        evaluation->band_bytes = BAND_BYTES_UNASKED;
+        evaluation->tiling =
+            (sn_tiling){.band_bytes = BAND_BYTES_UNASKED, .kept_bytes = MOST_UNTILED_ELEMENTS};
         status = find_or_trace(segment, before, evaluation);
     }
     if (status == SNUG_OK) {
@@ -150,7 +152,7 @@ static snug_status make_plan(sn_planner *planner, sn_blob *request, const sn_seg
 snug_status sn_plan_first(sn_planner *planner, const sn_request *request, sn_plan **plan) {
     sn_blob *shared = NULL;
     SN_TRY(share_request(planner, request, &shared));
-    sn_evaluation evaluation = {.inputs = request->inputs, .band_bytes = request->band_bytes};
+    sn_evaluation evaluation = {.inputs = request->inputs, .tiling = request->tiling};
     snug_status status = make_plan(planner, shared, NULL, &evaluation, request->effort, plan);
     if (status == SNUG_INVALID_ARGUMENT) {
         sn_advise_on_sizes(planner->program->model, request->inputs);
@@ -166,7 +168,29 @@ snug_status sn_plan_next(const sn_plan *previous, const void *reads, sn_effort e
                      plan);
 }
 
-const sn_step *sn_plan_fullest_step(const sn_plan *plan) {
+static size_t scratch_of_step(const sn_step *step) {
+    size_t bytes = step->workspace_size;
+    for (int i = 0; i < step->input_count + step->output_count; i++) {
+        const sn_tensor *tensor = &step->inputs[i].tensor;
+        if (step->inputs[i].space == SN_SPACE_SCRATCH) {
+            bytes += (size_t)sn_tensor_count(tensor) * snug_dtype_size(tensor->dtype);
+        }
+    }
+    return bytes;
+}
+
+static const sn_step *largest_step(const sn_plan *plan) {
+    const sn_step *largest = NULL;
+    size_t most = 0;
+    for (const sn_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        size_t bytes = step->node != NULL ? scratch_of_step(step) : 0;
+        largest = bytes > most ? step : largest;
+        most = SN_MAX(most, bytes);
+    }
+    return largest;
+}
+
+static const sn_step *fullest_step(const sn_plan *plan) {
     size_t *change = sn_alloc(plan->step_count + 2, sizeof *change);
     for (size_t i = 0; i < plan->buffer_count && change != NULL; i++) {
         change[plan->buffers[i].first_step] += plan->buffers[i].bytes;
@@ -182,6 +206,10 @@ const sn_step *sn_plan_fullest_step(const sn_plan *plan) {
     }
     sn_free(change);
     return fullest;
+}
+
+const sn_step *sn_plan_floor_step(const sn_plan *plan) {
+    return plan->is_tiled ? largest_step(plan) : fullest_step(plan);
 }
 
 void sn_plan_release(sn_plan *plan) {

@@ -21,6 +21,17 @@ typedef enum sn_effort {
     SN_EFFORT_THOROUGH, /* searches for a tight placement; for shapes that recur */
 } sn_effort;
 
+/* How a first segment runs its pictures in bands of rows, wherever its operators allow. */
+typedef struct sn_tiling {
+    size_t band_bytes; /* no band of a value is much larger; 0 for no tiling */
+    size_t kept_bytes; /* values above this in all are computed again rather than kept whole */
+
+    /* Large staged ports pass through scratch band by band. Outputs can only do so if the plan is
+     * also the last segment, and none of them overlaps an input. */
+    bool streams_inputs;
+    bool streams_outputs;
+} sn_tiling;
+
 /* Inputs and outputs are dense and row-major. One that is staged lies in scratch, and the runtime
  * copies it in before the first segment or out after the last. The others are read or written
  * where the caller has them, in spaces SN_SPACE_FIRST_PORT and up, outputs only by the last
@@ -30,10 +41,7 @@ typedef struct sn_request {
     const bool *staged_inputs;
     const bool *staged_outputs;
     sn_effort effort;
-
-    /* If not 0, the first segment runs pictures in bands of rows wherever its operators allow, so
-     * many that no band of a value is much larger than this. */
-    size_t band_bytes;
+    sn_tiling tiling;
 } sn_request;
 
 /* Row-major bytes in one of the plan's spaces. */
@@ -41,8 +49,19 @@ typedef struct sn_plan_tensor {
     sn_type type;
     int32_t space;
     size_t offset;
-    size_t size; /* 0: nothing to copy, as for an input that no step reads */
+    size_t size;      /* 0: nothing to copy, as for an input that no step reads */
+    bool is_streamed; /* a staged port that the steps copy themselves, through an sn_streamer */
 } sn_plan_tensor;
+
+/* What the base of a streamed port's space points to, in place of its elements.
+ *
+ * Both calls get a step that copies between dense scratch and a window of the port, which it
+ * describes as if the port were row-major. The copy starts after the work that is on the frame's
+ * stream, and may run beside what comes later, until `finish` is called with the same operands. */
+typedef struct sn_streamer {
+    snug_status (*start)(struct sn_streamer *self, const sn_step *step, const sn_frame *frame);
+    snug_status (*finish)(struct sn_streamer *self, const sn_step *step, const sn_frame *frame);
+} sn_streamer;
 
 typedef struct sn_plan {
     sn_step *steps;
@@ -59,6 +78,7 @@ typedef struct sn_plan {
 
     bool can_fault; /* some step may write to the frame's `fault` */
     bool is_tiled;  /* some of its nodes run in bands */
+    bool is_capped; /* the bound on its steps has made some bands larger than was asked */
 
     const sn_plan_tensor *inputs;  /* first segment only */
     const sn_plan_tensor *outputs; /* last segment only, else NULL */
@@ -92,8 +112,9 @@ SNUG_MUST_CHECK snug_status sn_plan_next(const sn_plan *previous, const void *re
 
 void sn_plan_release(sn_plan *plan);
 
-/* For a refusal: the step at which the most bytes are alive. NULL if there is none. */
-const sn_step *sn_plan_fullest_step(const sn_plan *plan);
+/* For a refusal: the step at which the most bytes are alive. In a tiled plan that would be some
+ * band beside a whole value, so it is the one with the largest operands. NULL if there is none. */
+const sn_step *sn_plan_floor_step(const sn_plan *plan);
 
 SNUG_MUST_CHECK snug_status sn_step_launch(const sn_step *step, const sn_frame *frame);
 

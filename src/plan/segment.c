@@ -1,5 +1,5 @@
 /* Tracing one segment: bind the inputs or resume, walk the graph, then bind the outputs or cut. */
-#include "plan/tracer.h"
+#include "plan/tiling.h"
 
 /* Gives the model's input number `argument`. */
 static snug_status input_rule(sn_rule_call *call) {
@@ -21,7 +21,11 @@ static snug_status bind_inputs(sn_tracer *tracer, const bool *staged) {
         sn_slot *slot = NULL;
         SN_TRY(sn_add_scratch(tracer, value->name, call.outputs, &slot));
         slot->buffer->first_step = 0;
-        slot->buffer->space = staged[i] ? SN_SPACE_SCRATCH : SN_SPACE_FIRST_PORT + (int32_t)i;
+        slot->buffer->is_streamed =
+            staged[i] && tracer->tiling.streams_inputs &&
+            slot->meta->bytes > tracer->tiling.band_bytes / SN_STREAMED_SHARE;
+        bool lies_in_scratch = staged[i] && !slot->buffer->is_streamed;
+        slot->buffer->space = lies_in_scratch ? SN_SPACE_SCRATCH : SN_SPACE_FIRST_PORT + (int32_t)i;
         SN_TRY(sn_bind_value(tracer, value, slot));
         SN_TRY(sn_expose(tracer, slot));
     }
@@ -54,7 +58,7 @@ static snug_status bind_outputs(sn_tracer *tracer, const bool *staged) {
         int32_t space = staged[port] ? SN_SPACE_SCRATCH : SN_SPACE_FIRST_PORT + (int32_t)port;
         sn_slot *slot = NULL;
         SN_TRY(sn_find_slot(tracer, graph->outputs.items[i], &slot));
-        SN_TRY(deliver(tracer, space, &slot));
+        SN_TRY(sn_slot_is_streamed(slot) ? SNUG_OK : deliver(tracer, space, &slot));
         SN_TRY(sn_expose(tracer, slot));
     }
     for (size_t i = first; i < tracer->tensors.count; i++) {
@@ -72,6 +76,7 @@ static snug_status trace_segment(sn_tracer *tracer, const bool *staged, sn_diges
     template->input_count = tracer->tensors.count;
     SN_TRY(sn_trace(tracer));
     template->is_tiled = tracer->is_tiled;
+    template->is_capped = tracer->is_capped;
     SN_TRY(tracer->cursors.count == 0 ? bind_outputs(tracer, staged)
                                       : sn_cut(tracer, staging, template));
     return sn_finish_template(tracer, template);
@@ -79,12 +84,14 @@ static snug_status trace_segment(sn_tracer *tracer, const bool *staged, sn_diges
 
 snug_status sn_trace_segment(sn_evaluation *evaluation, const bool *staged, sn_digest staging,
                              const sn_saved_state *saved, sn_template *template) {
-    sn_recorder recorder = {.evaluation = evaluation, .is_stopped = evaluation->band_bytes > 0};
+    sn_recorder recorder = {.evaluation = evaluation,
+                            .is_stopped = evaluation->tiling.band_bytes > 0};
     sn_tracer tracer = {.planner = evaluation->planner,
                         .recorder = &recorder,
                         .arena = &evaluation->arena,
                         .is_resumed = saved != NULL,
-                        .band_bytes = evaluation->band_bytes};
+                        .tiling = evaluation->tiling,
+                        .staged = staged};
     snug_status status = trace_segment(&tracer, staged, staging, saved, template);
     sn_recorder_release(&recorder);
     sn_table_release(&tracer.bound);

@@ -21,8 +21,8 @@ static snug_status launch_on_frame(const sn_call *call, int element, const void 
                                                    size, count);
 }
 
-/* Runs the step's reference kernel on `frame`; with no frame, asks for its workspace. */
-static snug_status call_operator(const sn_step *step, const sn_frame *frame, size_t *workspace) {
+snug_status sn_call_step(const sn_step *step, const sn_frame *frame,
+                         snug_status (*use)(const sn_call *call, void *user), void *user) {
     sn_tensor on_stack[STACK_TENSORS];
     size_t count = (size_t)step->input_count + (size_t)step->output_count;
     sn_tensor *tensors = count <= STACK_TENSORS ? on_stack : sn_alloc(count, sizeof *tensors);
@@ -35,29 +35,36 @@ static snug_status call_operator(const sn_step *step, const sn_frame *frame, siz
         tensors[i] = bound ? sn_bind(frame, operand) : operand->tensor;
     }
     sn_call call = {.node = step->node, .inputs = tensors, .outputs = tensors + step->input_count};
-    snug_status status = SNUG_OK;
-    if (workspace != NULL) {
-        *workspace = step->node->op->workspace(&call);
-    } else if (frame != NULL) {
+    if (frame != NULL) {
         call.workspace = step->workspace_size > 0 ? sn_workspace(frame, step) : NULL;
         call.fault = frame->fault;
         call.launch = launch_on_frame;
         call.launcher = frame;
-        status = sn_call_execute(&call);
     }
+    snug_status status = use(&call, user);
     if (tensors != on_stack) {
         sn_free(tensors);
     }
     return status;
 }
 
+static snug_status ask_workspace(const sn_call *call, void *size) {
+    *(size_t *)size = call->node->op->workspace(call);
+    return SNUG_OK;
+}
+
+static snug_status execute(const sn_call *call, void *unused) {
+    (void)unused;
+    return sn_call_execute(call);
+}
+
 static snug_status plan_reference(sn_step *step) {
     bool asks = step->node->op->workspace != NULL;
-    return asks ? call_operator(step, NULL, &step->workspace_size) : SNUG_OK;
+    return asks ? sn_call_step(step, NULL, ask_workspace, &step->workspace_size) : SNUG_OK;
 }
 
 static snug_status launch_reference(const sn_step *step, const sn_frame *frame) {
-    return call_operator(step, frame, NULL);
+    return sn_call_step(step, frame, execute, NULL);
 }
 
 static snug_status launch_copy(const sn_step *step, const sn_frame *frame) {

@@ -15,7 +15,7 @@
 /* The sizes of one segment of one request. */
 typedef struct sn_evaluation {
     const sn_planner *planner;
-    size_t band_bytes; /* as in sn_request */
+    sn_tiling tiling;
 
     /* What rules may read besides their inputs. */
     const snug_shape *inputs; /* in a first segment */

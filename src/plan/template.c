@@ -15,8 +15,8 @@ static snug_status pack_buffers(const sn_tracer *tracer, sn_template *template) 
     }
     for (size_t i = 0; i < count; i++) {
         const sn_buffer *buffer = tracer->buffers.items[i];
-        buffers[i] = (sn_template_buffer){SN_NO_INDEX, SN_ABSENT_META, buffer->space, SN_NO_INDEX,
-                                          buffer->last_step >= 0};
+        buffers[i] = (sn_template_buffer){SN_NO_INDEX, SN_ABSENT_META,         buffer->space,
+                                          SN_NO_INDEX, buffer->last_step >= 0, buffer->is_streamed};
         if (takes_scratch(buffer)) {
             buffers[i].block = (int32_t) template->block_count;
             blocks[template->block_count++] =

@@ -32,6 +32,7 @@ typedef struct sn_template_buffer {
     int32_t space;  /* these two are those of the outermost buffer around it */
     int32_t block;  /* SN_NO_INDEX if that takes no scratch */
     bool is_used;
+    bool is_streamed;
 } sn_template_buffer;
 
 /* An outermost buffer in scratch. */
@@ -109,6 +110,7 @@ typedef struct sn_template {
     size_t input_count;
     size_t tensor_count;
     bool is_first;
+    bool is_capped;
     bool is_tiled;
 
     sn_saved_state saved;                   /* has no cursors in a last segment */
@@ -149,6 +151,12 @@ double sn_step_cost(const sn_step *step, const sn_device *device);
 extern const sn_kernel sn_reference_kernel;
 extern const sn_kernel sn_copy_kernel;
 extern const sn_kernel sn_literal_kernel; /* its input is on the host */
+
+/* Makes the call of a reference kernel for a step, and returns what `use` does with it. With no
+ * frame, only host operands have data. */
+SNUG_MUST_CHECK snug_status sn_call_step(const sn_step *step, const sn_frame *frame,
+                                         snug_status (*use)(const sn_call *call, void *user),
+                                         void *user);
 
 /* Calls the kernel's `plan`, and falls back on the reference kernel if that declines. */
 SNUG_MUST_CHECK snug_status sn_plan_kernel(const sn_program *program, sn_step *step,

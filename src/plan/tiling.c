@@ -1,8 +1,5 @@
-/* Chooses the stretches of the graph that run in bands. */
+/* Decides which nodes can run in bands, and defers them. */
 #include "plan/tiling.h"
-
-/* Bounds the size of a tiled plan: no stretch drafts more nodes than this, over all its bands. */
-#define MOST_BANDED_NODES 8192
 
 static const sn_tensor *tensor_of(const sn_slot *slot) {
     return &slot->meta->tensor;
@@ -100,7 +97,7 @@ static snug_status try_axis(sn_tracer *tracer, sn_deferred_node *self, const sn_
     for (int i = 0; i < node->input_count; i++) {
         self->inputs[i] = (sn_banded_input){.slot = self->inputs[i].slot, .axis = SN_NO_INDEX};
     }
-    if (node->op->region != NULL) {
+    if (node->op->region != NULL && node->op->region->map_rows != NULL) {
         SN_TRY(apply_region_rule(tracer, self, fits));
     } else {
         *fits = apply_row_rule(self);
@@ -133,6 +130,7 @@ static snug_status find_axis(sn_tracer *tracer, sn_deferred_node *self, bool fol
 
 static snug_status defer(sn_tracer *tracer, sn_deferred_node *self, const sn_meta *shapes) {
     const sn_node *node = self->node;
+    self->output_count = node->output_count;
     self->outputs =
         sn_arena_alloc(tracer->arena, (size_t)node->output_count, sizeof *self->outputs);
     if (self->outputs == NULL) {
@@ -148,8 +146,17 @@ static snug_status defer(sn_tracer *tracer, sn_deferred_node *self, const sn_met
     return sn_vector_push(&tracer->deferred, self);
 }
 
+/* Once it has been measured, a barrier is done, or else it rescales row by row. */
+static snug_status pass_barrier(sn_tracer *tracer, sn_deferred_node *self, const sn_meta *shapes) {
+    bool reduces = self->role == SN_REDUCES;
+    SN_TRY(sn_begin_measuring(tracer, self, shapes));
+    SN_TRY(sn_sweep_to_measure(tracer, self));
+    SN_TRY(sn_end_measuring(tracer, self));
+    return reduces ? SNUG_OK : defer(tracer, self, shapes);
+}
+
 snug_status sn_defer_node(sn_tracer *tracer, const sn_node *node, sn_slot *const *inputs,
-                          const sn_meta *shapes, bool *is_deferred) {
+                          const sn_meta *shapes, bool *is_done) {
     sn_deferred_node *self = sn_arena_alloc(tracer->arena, 1, sizeof *self);
     sn_banded_input *banded =
         sn_arena_alloc(tracer->arena, (size_t)node->input_count, sizeof *banded);
@@ -161,78 +168,18 @@ snug_status sn_defer_node(sn_tracer *tracer, const sn_node *node, sn_slot *const
         banded[i].slot = inputs[i];
     }
     bool follows = reads_deferred(node, inputs);
-    SN_TRY(find_axis(tracer, self, follows, shapes, is_deferred));
-    if (follows && !*is_deferred) {
-        SN_TRY(sn_draft_deferred(tracer, node));
-        SN_TRY(find_axis(tracer, self, false, shapes, is_deferred));
+    SN_TRY(find_axis(tracer, self, follows, shapes, is_done));
+    if (!*is_done && sn_find_barrier(tracer, self)) {
+        *is_done = true;
+        return pass_barrier(tracer, self, shapes);
     }
-    return *is_deferred ? defer(tracer, self, shapes) : SNUG_OK;
-}
-
-/* Marks what is needed from `position` on, and gives the bytes of the largest value that is not. */
-static size_t mark_needs(sn_tracer *tracer, int32_t position) {
-    size_t largest = 0;
-    for (size_t index = tracer->deferred.count; index-- > 0;) {
-        sn_deferred_node *self = tracer->deferred.items[index];
-        for (int i = 0; i < self->node->output_count; i++) {
-            sn_banded_value *output = &self->outputs[i];
-            output->is_exported = output->value->output_uses > 0 ||
-                                  tracer->planner->values[output->value->id].last_use >= position;
-            output->last_user = SN_MAX(output->last_user, index);
-            self->is_live |= output->is_exported;
-            largest = SN_MAX(largest, output->is_exported ? 0 : output->whole->meta->bytes);
-        }
-        for (int i = 0; self->is_live && i < self->node->input_count; i++) {
-            const sn_slot *slot = self->inputs[i].slot;
-            if (slot != NULL && slot->banded != NULL) {
-                slot->banded->producer->is_live = true;
-                slot->banded->last_user = SN_MAX(slot->banded->last_user, index);
-            }
-        }
-    }
-    return largest;
-}
-
-static snug_status draft_whole(sn_tracer *tracer, const sn_deferred_node *self) {
-    const sn_node *node = self->node;
-    size_t count = (size_t)node->input_count + (size_t)node->output_count;
-    sn_slot **slots = sn_arena_alloc(tracer->arena, count, sizeof(sn_slot *));
-    if (slots == NULL) {
-        return sn_fail_host_memory();
+    if (follows && !*is_done) {
+        SN_TRY(sn_sweep_for_inputs(tracer, node, inputs));
+        SN_TRY(find_axis(tracer, self, false, shapes, is_done));
     }
     for (int i = 0; i < node->input_count; i++) {
-        slots[i] = self->inputs[i].slot;
+        bool is_cut = *is_done && banded[i].axis != SN_NO_INDEX;
+        SN_TRY(is_cut ? SNUG_OK : sn_fetch_whole(tracer, inputs[i]));
     }
-    SN_TRY(sn_lower_node(tracer, node, slots, self->outputs[0].whole->meta));
-    for (int i = 0; i < node->output_count; i++) {
-        sn_slot *result = NULL;
-        SN_TRY(sn_find_slot(tracer, node->outputs[i], &result));
-        *self->outputs[i].whole = *result;
-    }
-    return SNUG_OK;
-}
-
-snug_status sn_draft_deferred(sn_tracer *tracer, const sn_node *next) {
-    size_t count = tracer->deferred.count;
-    if (count == 0) {
-        return SNUG_OK;
-    }
-    size_t largest =
-        mark_needs(tracer, next != NULL ? tracer->planner->nodes[next->id].position : INT32_MAX);
-    size_t bands = (largest + tracer->band_bytes - 1) / tracer->band_bytes;
-    bands = SN_MIN(bands, MOST_BANDED_NODES / count);
-    if (bands > 1) {
-        tracer->is_tiled = true;
-        SN_TRY(sn_draft_bands(tracer, (int64_t)bands));
-    }
-    for (size_t index = 0; index < count; index++) {
-        const sn_deferred_node *self = tracer->deferred.items[index];
-        SN_TRY(bands > 1 ? SNUG_OK : draft_whole(tracer, self));
-        for (int i = 0; i < self->node->output_count; i++) {
-            self->outputs[i].whole->banded = NULL;
-            SN_TRY(sn_bind_value(tracer, self->outputs[i].value, self->outputs[i].whole));
-        }
-    }
-    tracer->deferred.count = 0;
-    return SNUG_OK;
+    return *is_done ? defer(tracer, self, shapes) : SNUG_OK;
 }

@@ -78,7 +78,7 @@ static snug_status visit_node(sn_tracer *tracer, const sn_node *node, sn_slot **
     SN_TRY(sn_infer_shapes(tracer, node, slots, &shapes));
     if (sn_suits_host(tracer, node, slots, shapes)) {
         SN_TRY(sn_evaluate_on_host(tracer, node, slots, &is_done));
-    } else if (tracer->band_bytes > 0 && tracer->cursors.count == 1) {
+    } else if (tracer->tiling.band_bytes > 0 && tracer->cursors.count == 1) {
         SN_TRY(sn_defer_node(tracer, node, slots, shapes, &is_done));
     }
     return is_done ? SNUG_OK : sn_lower_node(tracer, node, slots, shapes);

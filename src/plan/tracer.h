@@ -23,6 +23,7 @@ typedef struct sn_buffer {
     bool exposed;     /* it holds one of the plan's tensors, so it stays in its space */
     bool carried;     /* an earlier segment placed it */
     bool in_sequence; /* a sequence keeps it, and would keep any parent too */
+    bool is_streamed; /* a port that only streaming.c may touch */
 } sn_buffer;
 
 typedef struct sn_slot sn_slot;
@@ -76,15 +77,25 @@ typedef struct sn_tracer {
     SN_VECTOR(sn_graph_cursor) cursors;
     SN_VECTOR(const sn_meta *) arguments; /* of the rule that is about to be called */
     uint64_t iterations;                  /* of all loops so far in the request */
-    size_t restored_bytes;                /* of the arena, before the walk */
+    size_t restored_bytes;                /* of the arena, before the walk or by sweeps */
 
-    size_t band_bytes; /* 0 unless tiling */
+    sn_tiling tiling;
+    const bool *staged; /* by port */
     SN_VECTOR(struct sn_deferred_node *) deferred;
-    bool is_tiled; /* some stretch has run in bands */
+    size_t banded_nodes; /* drafted so far, over all bands */
+    size_t swept_steps;  /* which do not count against the bound on a loop's steps */
+    bool is_tiled;       /* some stretch has run in bands */
+    bool is_capped;      /* as in sn_plan */
 } sn_tracer;
 
 static inline bool sn_slot_is_empty(const sn_slot *slot) {
     return slot->meta->bytes == 0;
+}
+
+/* False for an output that is still being computed, whose readers get its bands. */
+static inline bool sn_slot_is_streamed(const sn_slot *slot) {
+    return slot != NULL && slot->banded == NULL && slot->buffer != NULL &&
+           slot->buffer->is_streamed;
 }
 
 /* slots.c: making slots, and drafting the steps that move them. */

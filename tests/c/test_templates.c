@@ -49,7 +49,7 @@ static size_t plan_spread(sn_planner *planner, int64_t rows) {
     sn_plan *first = NULL;
     sn_plan *second = NULL;
     bool planned =
-        sn_plan_first(planner, &(sn_request){shapes, staged, staged + 2, SN_EFFORT_QUICK, 0},
+        sn_plan_first(planner, &(sn_request){shapes, staged, staged + 2, SN_EFFORT_QUICK, {0}},
                       &first) == SNUG_OK &&
         sn_plan_next(first, reads, SN_EFFORT_QUICK, &second) == SNUG_OK;
     size_t size = planned && second->cost > 0 ? second->outputs[0].size : 0;
@@ -105,7 +105,8 @@ static void the_cache_of_templates_is_bounded(void **state) {
             staged[i] = pattern >> (SN_COUNT_OF(names) + i) & 1;
         }
         sn_plan *plan = NULL;
-        const sn_request asked = {shapes, staged, staged + SN_COUNT_OF(names), SN_EFFORT_QUICK, 0};
+        const sn_request asked = {
+            shapes, staged, staged + SN_COUNT_OF(names), SN_EFFORT_QUICK, {0}};
         assert_ok(sn_plan_first(engine->planner, &asked, &plan));
         assert_int_equal(plan->outputs[0].type.dims[0], __builtin_popcount(pattern % 32));
         sn_plan_release(plan);

@@ -29,5 +29,5 @@ static bool map_convolution(const sn_node *node, const sn_tensor *inputs, sn_row
     return maps;
 }
 
-const sn_region_rule sn_window_region = {map_window};
-const sn_region_rule sn_convolution_region = {map_convolution};
+const sn_region_rule sn_window_region = {.map_rows = map_window};
+const sn_region_rule sn_convolution_region = {.map_rows = map_convolution};

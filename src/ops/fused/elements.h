@@ -2,7 +2,7 @@
  * floats. */
 #pragma once
 
-#include "ops/elementwise/activation.h"
+#include "ops/norm/plane_elements.h"
 
 typedef struct {
     float *means;
@@ -49,6 +49,27 @@ SN_ELEMENT void sn_scale_planes_element(const sn_scale_planes_args *args, int64_
     double value = sn_load_real(&args->input, sn_locate_index(&args->input, index));
     sn_store_real(&args->output, sn_locate_index(&args->output, index),
                   value * args->gates[index / args->pixels]);
+}
+
+/* These two lead from a tiled picture's moments to its rescalings. An index for each plane. */
+typedef struct {
+    float *means;
+    const double *moments;
+} sn_take_means_args;
+
+SN_ELEMENT void sn_take_means_element(const sn_take_means_args *args, int64_t index) {
+    args->means[index] = (float)args->moments[2 * index];
+}
+
+typedef struct {
+    float *rescalings;
+    const float *gates;
+    int64_t channels;
+} sn_gate_rescaling_args;
+
+SN_ELEMENT void sn_gate_rescaling_element(const sn_gate_rescaling_args *args, int64_t index) {
+    const double rows[SN_RESCALING_ROWS] = {0, 1, args->gates[index], 0};
+    sn_store_rescaling(args->rescalings, args->channels, index, rows);
 }
 
 /* In place, a pixel for each index. */
@@ -115,4 +136,7 @@ SN_ELEMENT void sn_add_terms_element(const sn_add_terms_args *args, int64_t inde
 }
 
 #define SN_FUSED_ELEMENTS(X)                                                                       \
-    X(scale_part) X(add_terms) X(normalize_pixels) X(squeeze_planes) X(gate_layer) X(scale_planes)
+    X(scale_part)                                                                                  \
+    X(add_terms)                                                                                   \
+    X(normalize_pixels)                                                                            \
+    X(squeeze_planes) X(gate_layer) X(scale_planes) X(take_means) X(gate_rescaling)

@@ -122,7 +122,7 @@ const sn_op sn_depth_to_space_op = {
     .max_outputs = 1,
     .flags = SN_OP_MOVES,
     .rows = sn_rows_per_sample,
-    .region = &(const sn_region_rule){map_depth_to_space},
+    .region = &(const sn_region_rule){.map_rows = map_depth_to_space},
     .infer_shapes = depth_to_space_shapes,
     .run = depth_to_space_run,
 };
@@ -135,7 +135,7 @@ const sn_op sn_space_to_depth_op = {
     .max_outputs = 1,
     .flags = SN_OP_MOVES,
     .rows = sn_rows_per_sample,
-    .region = &(const sn_region_rule){map_space_to_depth},
+    .region = &(const sn_region_rule){.map_rows = map_space_to_depth},
     .infer_shapes = space_to_depth_shapes,
     .run = space_to_depth_run,
 };

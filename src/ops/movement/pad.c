@@ -163,7 +163,7 @@ const sn_op sn_pad_op = {
     .host_inputs = SN_INPUT(PADS) | SN_INPUT(AXES),
     .layout = SN_PREFERS_OUTPUT_LAYOUT,
     .rows = pad_rows,
-    .region = &(const sn_region_rule){map_pad},
+    .region = &(const sn_region_rule){.map_rows = map_pad},
     .infer_dtypes = pad_dtypes,
     .infer_shapes = pad_shapes,
     .run = pad_run,

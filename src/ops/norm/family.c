@@ -4,6 +4,7 @@
 #include "ops/elements.h"
 #include "ops/elementwise/pointwise.h"
 #include "ops/norm/rows.h"
+#include "ops/region.h"
 #include "ops/registry.h"
 #include "ops/rules.h"
 
@@ -98,6 +99,22 @@ static snug_status group_shapes(const sn_infer *infer) {
     }
     return SNUG_OK;
 }
+
+static snug_status find_rescalings(const sn_call *call) {
+    const sn_tensor *moments = &call->inputs[0];
+    int64_t channels = moments->dims[1];
+    const sn_norm_rescaling_args args = {
+        .rescalings = call->outputs[0].data,
+        .moments = moments->data,
+        .scale = call->inputs[1],
+        .bias = call->inputs[2],
+        .group_channels = channels / sn_node_int(call->node, "num_groups", channels),
+        .epsilon = sn_node_float(call->node, "epsilon", 1e-5f),
+    };
+    return SN_LAUNCH(call, norm_rescaling, &args, moments->dims[0] * channels);
+}
+
+static const sn_region_rule group_region = {.find_rescalings = find_rescalings, .activates = true};
 
 static snug_status batch_dtypes(const sn_infer *infer) {
     if (sn_node_int(infer->node, "training_mode", 0) != 0 || infer->node->output_count > 1) {
@@ -214,10 +231,10 @@ const sn_op *const sn_norm_ops[] = {
     &local_response_normalization,
     ROW_NORM("GroupNormalization", "epsilon:f num_groups:i stash_type:i " SN_ACTIVATION_ATTRIBUTES,
              3, group_shapes, .precision = SN_PRECISION_NORM, .layout = SN_PREFERS_OUTPUT_LAYOUT,
-             .rows = sn_rows_per_sample),
+             .rows = sn_rows_per_sample, .region = &group_region),
     ROW_NORM("InstanceNormalization", "epsilon:f " SN_ACTIVATION_ATTRIBUTES, 3, channel_shapes,
              .precision = SN_PRECISION_NORM, .layout = SN_PREFERS_OUTPUT_LAYOUT,
-             .rows = sn_rows_per_sample),
+             .rows = sn_rows_per_sample, .region = &group_region),
     ROW_NORM("LpNormalization", "axis:i p:i", 1, lp_shapes, .precision = SN_PRECISION_UNIT,
              .rows = axis_rows),
     ROW_NORM("MeanVarianceNormalization", "axes:I epsilon:f", 1, mean_variance_shapes,

@@ -110,4 +110,30 @@ SN_ELEMENT void sn_scan_element(const sn_scan_args *args, int64_t index) {
     }
 }
 
-#define SN_REDUCE_ELEMENTS(X) X(summarize_parts) X(reduce) X(find_extreme) X(scan)
+/* Joins the reduction of one band of a tiled picture to that of the bands before it. */
+typedef struct {
+    sn_tensor output; /* of all bands so far */
+    sn_tensor band;
+    double *totals; /* the output, unrounded */
+    sn_reduce_kind kind;
+    double share; /* of the band in the picture */
+    bool is_first;
+} sn_fold_band_args;
+
+SN_ELEMENT void sn_fold_band_element(const sn_fold_band_args *args, int64_t index) {
+    double value = sn_load_real(&args->band, sn_locate_index(&args->band, index));
+    value *= args->kind == SN_REDUCE_MEAN ? args->share : 1;
+    if (!args->is_first) {
+        double total = args->totals[index];
+        if (args->kind == SN_REDUCE_MAX || args->kind == SN_REDUCE_MIN) {
+            bool stays = args->kind == SN_REDUCE_MAX ? total > value : total < value;
+            value = stays || isnan(total) ? total : value;
+        } else {
+            value += total;
+        }
+    }
+    args->totals[index] = value;
+    sn_store_real(&args->output, sn_locate_index(&args->output, index), value);
+}
+
+#define SN_REDUCE_ELEMENTS(X) X(summarize_parts) X(reduce) X(find_extreme) X(scan) X(fold_band)

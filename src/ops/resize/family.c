@@ -159,7 +159,7 @@ static const sn_op resize = {
                    SN_INPUT(SN_RESIZE_SIZES_INPUT),
     .layout = SN_PREFERS_OUTPUT_LAYOUT,
     .rows = resize_rows,
-    .region = &(const sn_region_rule){map_resize},
+    .region = &(const sn_region_rule){.map_rows = map_resize},
     .rereads = resize_rereads,
     .infer_shapes = resize_shapes,
     .run = run_resize,

@@ -84,8 +84,9 @@ SNUG_MUST_CHECK snug_status sn_check_profiles(const snug_engine *engine, const s
 SNUG_MUST_CHECK snug_status sn_tune_profiles(snug_engine *engine, bool tunes_now,
                                              sn_progress *progress);
 
+/* `staged` is NULL, or the request's key at worst, once its outputs have their memory. */
 SNUG_MUST_CHECK snug_status sn_write_need(snug_engine *engine, const sn_plan_ref *ref,
-                                          size_t scratch, snug_need *need);
+                                          const sn_key *staged, size_t scratch, snug_need *need);
 
 /* ---- tuning.c ---- */
 

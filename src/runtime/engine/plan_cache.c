@@ -6,6 +6,7 @@
 
 #define MAX_ENTRIES 256
 #define MAX_HOST_BYTES ((size_t)16 << 20)
+#define MAX_TILED_HOST_BYTES ((size_t)128 << 20)
 #define KEPT_QUOTES 64
 
 /* A tuned entry outlasts this many runs of others, so that passing shapes do not flush it out. */
@@ -16,9 +17,18 @@ static size_t staging_offset(const snug_engine *engine) {
 }
 
 snug_status sn_key_create(const snug_engine *engine, sn_key *key) {
-    key->size = staging_offset(engine) + engine->port_count * sizeof(bool) + sizeof(uint8_t);
+    key->size = staging_offset(engine) + engine->port_count * sizeof(bool) + sizeof(sn_key_bands);
     key->bytes = sn_alloc(key->size, 1);
     return key->bytes != NULL ? SNUG_OK : sn_fail_host_memory();
+}
+
+snug_status sn_key_copy(const sn_key *source, sn_key *key) {
+    *key = (sn_key){sn_alloc(source->size, 1), source->size};
+    if (key->bytes == NULL) {
+        return sn_fail_host_memory();
+    }
+    memcpy(key->bytes, source->bytes, key->size);
+    return SNUG_OK;
 }
 
 void sn_key_set_shape(const sn_key *key, size_t input, int rank, const int64_t *dims) {
@@ -37,8 +47,8 @@ bool *sn_key_staging(const snug_engine *engine, const sn_key *key) {
     return (bool *)(key->bytes + staging_offset(engine));
 }
 
-uint8_t *sn_key_band_bits(const sn_key *key) {
-    return (uint8_t *)key->bytes + key->size - 1;
+sn_key_bands *sn_key_bands_of(const sn_key *key) {
+    return (sn_key_bands *)(key->bytes + key->size) - 1;
 }
 
 static sn_plan_version *retain_version(sn_plan_version *version) {
@@ -59,19 +69,23 @@ static void release_version(snug_engine *engine, sn_plan_version *version) {
     sn_free(version);
 }
 
+snug_status sn_plan_for_key(const snug_engine *engine, const sn_key *key, sn_effort effort,
+                            sn_plan **plan) {
+    const bool *staging = sn_key_staging(engine, key);
+    sn_request request = {.inputs = sn_key_shapes(key),
+                          .staged_inputs = staging,
+                          .staged_outputs = staging + engine->input_count,
+                          .effort = effort,
+                          .tiling = sn_tiling_for(*sn_key_bands_of(key))};
+    return sn_plan_first(engine->planner, &request, plan);
+}
+
 static snug_status make_plan(const snug_engine *engine, const sn_plan_entry *entry,
                              sn_effort effort, sn_plan **plan) {
     if (entry->parent != NULL) {
         return sn_plan_next(entry->parent->plan, entry->key.bytes + SN_KEY_HEADER, effort, plan);
     }
-    const bool *staging = sn_key_staging(engine, &entry->key);
-    uint8_t band_bits = *sn_key_band_bits(&entry->key);
-    sn_request request = {.inputs = sn_key_shapes(&entry->key),
-                          .staged_inputs = staging,
-                          .staged_outputs = staging + engine->input_count,
-                          .effort = effort,
-                          .band_bytes = band_bits > 0 ? (size_t)1 << band_bits : 0};
-    return sn_plan_first(engine->planner, &request, plan);
+    return sn_plan_for_key(engine, &entry->key, effort, plan);
 }
 
 static snug_status make_version(snug_engine *engine, const sn_plan_entry *entry, sn_effort effort,
@@ -126,6 +140,7 @@ static snug_status make_entry(snug_engine *engine, const sn_key *key, sn_plan_ve
     }
     atomic_init(&entry->current, version);
     entry->leanest = retain_version(version);
+    entry->is_tiled = version->plan->is_tiled;
     *result = entry;
     return SNUG_OK;
 }
@@ -136,6 +151,13 @@ void sn_plan_ref_release(snug_engine *engine, sn_plan_ref *ref) {
     *ref = (sn_plan_ref){0};
 }
 
+void sn_plan_ref_assign(snug_engine *engine, sn_plan_ref *ref, const sn_plan_ref *source) {
+    const sn_plan_ref copy = {source->entry, retain_version(source->version)};
+    atomic_fetch_add(&copy.entry->references, 1);
+    sn_plan_ref_release(engine, ref);
+    *ref = copy;
+}
+
 /* Needs the lock, as do the functions down to `insert`. */
 static sn_plan_ref ref_to(sn_plan_entry *entry, sn_plan_version *version) {
     atomic_fetch_add(&entry->references, 1);
@@ -144,10 +166,10 @@ static sn_plan_ref ref_to(sn_plan_entry *entry, sn_plan_version *version) {
 
 static void recount(sn_plan_cache *cache, sn_plan_entry *entry) {
     const sn_plan_version *current = entry->current;
-    cache->host_bytes -= entry->host_bytes;
+    cache->host_bytes[entry->is_tiled] -= entry->host_bytes;
     entry->host_bytes = sizeof *entry + 2 * entry->key.size + current->plan->host_bytes +
                         (entry->leanest != current ? entry->leanest->plan->host_bytes : 0);
-    cache->host_bytes += entry->host_bytes;
+    cache->host_bytes[entry->is_tiled] += entry->host_bytes;
 }
 
 static bool is_quoted(const sn_plan_cache *cache, const sn_plan_entry *entry) {
@@ -157,6 +179,7 @@ static bool is_quoted(const sn_plan_cache *cache, const sn_plan_entry *entry) {
 typedef struct victim_search {
     const sn_plan_cache *cache;
     const sn_plan_entry *spared;
+    bool takes[2]; /* by `is_tiled` */
     sn_plan_entry *oldest;
 } victim_search;
 
@@ -169,7 +192,8 @@ static void consider_victim(void *user, const void *key, size_t key_size, void *
     (void)key_size;
     victim_search *search = user;
     sn_plan_entry *entry = value;
-    if (entry != search->spared && !is_quoted(search->cache, entry) &&
+    if (entry != search->spared && search->takes[entry->is_tiled] &&
+        !is_quoted(search->cache, entry) &&
         (search->oldest == NULL || claim_to_stay(entry) < claim_to_stay(search->oldest))) {
         search->oldest = entry;
     }
@@ -178,7 +202,7 @@ static void consider_victim(void *user, const void *key, size_t key_size, void *
 /* The caller takes over the cache's reference. */
 static void remove_entry(sn_plan_cache *cache, sn_plan_entry *entry) {
     sn_map_remove(&cache->entries, entry->key.bytes, entry->key.size);
-    cache->host_bytes -= entry->host_bytes;
+    cache->host_bytes[entry->is_tiled] -= entry->host_bytes;
     entry->host_bytes = 0;
     for (size_t i = 0; i < SN_PROBATION_LENGTH; i++) {
         cache->probation[i] = cache->probation[i] != entry ? cache->probation[i] : NULL;
@@ -214,8 +238,12 @@ static sn_plan_entry *put_on_probation(sn_plan_cache *cache, sn_plan_entry *fres
 
 /* Hands over an entry if the cache is past a bound. */
 static sn_plan_entry *remove_excess(sn_plan_cache *cache, const sn_plan_entry *spared) {
-    victim_search search = {cache, spared, NULL};
-    if (cache->entries.count > MAX_ENTRIES || cache->host_bytes > MAX_HOST_BYTES) {
+    bool is_crowded = cache->entries.count > MAX_ENTRIES;
+    victim_search search = {.cache = cache,
+                            .spared = spared,
+                            .takes = {is_crowded || cache->host_bytes[0] > MAX_HOST_BYTES,
+                                      is_crowded || cache->host_bytes[1] > MAX_TILED_HOST_BYTES}};
+    if (search.takes[0] || search.takes[1]) {
         sn_map_visit(&cache->entries, consider_victim, &search);
     }
     if (search.oldest != NULL) {
@@ -343,6 +371,12 @@ snug_status sn_plan_ref_use_leanest(snug_engine *engine, sn_plan_ref *ref) {
     release_version(engine, ref->version);
     ref->version = leanest;
     return SNUG_OK;
+}
+
+snug_status sn_plan_ref_squeeze(snug_engine *engine, size_t room, sn_plan_ref *ref) {
+    const sn_plan *plan = ref->version->plan;
+    bool may_shrink = plan->live_size <= room || ref->version->effort != SN_EFFORT_QUICK;
+    return plan->scratch_size > room && may_shrink ? sn_plan_ref_use_leanest(engine, ref) : SNUG_OK;
 }
 
 void sn_plan_ref_quote(snug_engine *engine, const sn_plan_ref *ref) {

@@ -28,11 +28,20 @@ typedef struct sn_plan_version {
 } sn_plan_version;
 
 /* A key begins with the parent version's id, or zero. A first segment's goes on with a shape per
- * input a flag per input and output, and its bands' size; a later segment's with the bytes read. */
+ * input, a flag per input and output, and an sn_key_bands; a later segment's with the bytes read.
+ */
 typedef struct sn_key {
     char *bytes;
     size_t size;
 } sn_key;
+
+typedef struct sn_key_bands {
+    uint8_t level;      /* bands.c's measure of their size; 0 for no tiling */
+    bool holds_outputs; /* none may leave scratch before the end */
+} sn_key_bands;
+
+/* More than the sizes of bands that are tried for one request. */
+#define SN_BAND_LEVELS 24
 
 #define SN_KEY_HEADER sizeof(uint64_t)
 
@@ -58,7 +67,13 @@ typedef struct sn_plan_entry {
     atomic_uint_fast64_t due; /* the run at which to tune it */
     atomic_bool expected;     /* the caller named these shapes, so they need not prove to recur */
     atomic_size_t least;      /* 0 until sn_find_least_scratch has been asked */
-    pthread_mutex_t tuning;   /* held by the one thread that tunes it */
+    bool is_tiled;            /* its host bytes count against a bound of their own */
+
+    /* What bands.c has learnt of the request in bands, by level modulo SN_BAND_LEVELS. */
+    atomic_size_t tiled_needs[SN_BAND_LEVELS]; /* 0 until it is known */
+    atomic_uint capped_levels;                 /* a bit for each whose plan `is_capped` */
+
+    pthread_mutex_t tuning; /* held by the one thread that tunes it */
 } sn_plan_entry;
 
 #define SN_PROBATION_LENGTH 24
@@ -67,7 +82,7 @@ typedef struct sn_plan_entry {
 typedef struct sn_plan_cache {
     pthread_mutex_t lock; /* guards the fields that are not atomic */
     sn_map entries;
-    size_t host_bytes;
+    size_t host_bytes[2]; /* by `is_tiled` */
     uint64_t quotes;
 
     /* Two rings, with counts of all that was ever put in them: the entries on probation, NULL for
@@ -88,12 +103,18 @@ typedef struct sn_plan_ref {
     sn_plan_version *version;
 } sn_plan_ref;
 
-/* A zeroed key for a first segment, to be freed with sn_free(key->bytes), and its parts. */
+/* A zeroed or copied key for a first segment, to be freed with sn_free(key->bytes), and its parts.
+ */
 SNUG_MUST_CHECK snug_status sn_key_create(const snug_engine *engine, sn_key *key);
+SNUG_MUST_CHECK snug_status sn_key_copy(const sn_key *source, sn_key *key);
 void sn_key_set_shape(const sn_key *key, size_t input, int rank, const int64_t *dims);
 const snug_shape *sn_key_shapes(const sn_key *key);
 bool *sn_key_staging(const snug_engine *engine, const sn_key *key);
-uint8_t *sn_key_band_bits(const sn_key *key); /* the logarithm of its bands' bytes, or 0 */
+sn_key_bands *sn_key_bands_of(const sn_key *key);
+
+/* Plans a first segment, and keeps nothing. */
+SNUG_MUST_CHECK snug_status sn_plan_for_key(const snug_engine *engine, const sn_key *key,
+                                            sn_effort effort, sn_plan **plan);
 
 /* Makes `ref` the current version for `key`, planned with at least `effort`. Takes no lock if
  * it is that already. `parent` is NULL for a first segment. */
@@ -107,6 +128,12 @@ SNUG_MUST_CHECK snug_status sn_plan_ref_replan(snug_engine *engine, sn_plan_ref 
 /* Chooses the entry's version with the least scratch, after a thorough search. */
 SNUG_MUST_CHECK snug_status sn_plan_ref_use_leanest(snug_engine *engine, sn_plan_ref *ref);
 
+/* The same, but only if the present version needs more than `room` and another may need less. */
+SNUG_MUST_CHECK snug_status sn_plan_ref_squeeze(snug_engine *engine, size_t room, sn_plan_ref *ref);
+
+/* Makes `ref` one more reference to what `source` has. */
+void sn_plan_ref_assign(snug_engine *engine, sn_plan_ref *ref, const sn_plan_ref *source);
+
 /* Keeps the entry cached for the caller who was told its size. */
 void sn_plan_ref_quote(snug_engine *engine, const sn_plan_ref *ref);
 
@@ -119,16 +146,16 @@ void sn_plan_cache_clear(snug_engine *engine);
 
 bool sn_can_tile(const snug_engine *engine);
 
-/* The sizes of bands that are worth trying, as logarithms of their bytes. */
-typedef struct sn_band_range {
-    int coarsest;
-    int finest;
-} sn_band_range;
+sn_tiling sn_tiling_for(sn_key_bands bands);
 
-sn_band_range sn_band_sizes(const sn_plan *whole);
+/* Makes `tiled` the request of the first segment `whole` in the largest bands that need no more
+ * than `room`, or else in those that need the least. It is `whole` itself if the request cannot be
+ * tiled. */
+SNUG_MUST_CHECK snug_status sn_find_tiled_plan(snug_engine *engine, const sn_plan_ref *whole,
+                                               size_t room, sn_plan_ref *tiled);
 
-/* Makes a first segment's ref that of the same request in bands of this size; with 0, in none. */
-SNUG_MUST_CHECK snug_status sn_plan_ref_tile(snug_engine *engine, int band_bits, sn_plan_ref *ref);
+/* For a report: splits and tiles a first segment until it needs no more than `room`, if it can. */
+SNUG_MUST_CHECK snug_status sn_plan_ref_shrink(snug_engine *engine, size_t room, sn_plan_ref *ref);
 
 /* What a first segment needs once its batch is split and its picture tiled as far as they can be.
  */

@@ -78,19 +78,32 @@ static snug_status answer(snug_engine *engine, const question *asked, sn_effort 
     return status;
 }
 
-snug_status sn_write_need(snug_engine *engine, const sn_plan_ref *ref, size_t scratch,
-                          snug_need *need) {
+static snug_status raise_least(snug_engine *engine, const sn_key *key, size_t *least) {
+    sn_plan_ref ref = {0};
+    size_t found = 0;
+    snug_status status = sn_find_plan(engine, key, NULL, SN_EFFORT_QUICK, &ref);
+    if (status == SNUG_OK) {
+        status = sn_find_least_scratch(engine, &ref, &found);
+    }
+    sn_plan_ref_release(engine, &ref);
+    *least = SN_MAX(*least, found);
+    return status;
+}
+
+snug_status sn_write_need(snug_engine *engine, const sn_plan_ref *ref, const sn_key *staged,
+                          size_t scratch, snug_need *need) {
     const sn_plan *plan = ref->version->plan;
     size_t least = 0;
     /* It takes a tiled plan, which a caller with the earlier struct should not pay for. */
     if (need->size > offsetof(snug_need, least)) {
         SN_TRY(sn_find_least_scratch(engine, ref, &least));
+        SN_TRY(staged != NULL ? raise_least(engine, staged, &least) : SNUG_OK);
     }
     snug_need ours = {.scratch = scratch,
                       .live = plan->live_size,
                       .weights = engine->weights->image_size,
                       .complete = plan->read_count == 0,
-                      .least = least + (scratch - plan->scratch_size)};
+                      .least = SN_MIN(least, scratch)};
     return sn_write_sized(need, &ours, sizeof ours);
 }
 
@@ -100,7 +113,7 @@ static snug_status measure(snug_engine *engine, const question *asked, snug_need
     snug_status status = answer(engine, asked, SN_EFFORT_THOROUGH, &ref);
     if (status == SNUG_OK) {
         sn_plan_ref_quote(engine, &ref);
-        status = sn_write_need(engine, &ref, ref.version->plan->scratch_size, need);
+        status = sn_write_need(engine, &ref, NULL, ref.version->plan->scratch_size, need);
     }
     sn_plan_ref_release(engine, &ref);
     return status;
@@ -282,6 +295,12 @@ static snug_plan_report *make_report(const sn_plan *plan, size_t output_count,
 
 snug_status snug_engine_plan_report(snug_engine *engine, const snug_named_shape *shapes,
                                     size_t count, snug_plan_report **report) {
+    return snug_engine_plan_report_within(engine, shapes, count, UINT64_MAX, report);
+}
+
+snug_status snug_engine_plan_report_within(snug_engine *engine, const snug_named_shape *shapes,
+                                           size_t count, uint64_t scratch,
+                                           snug_plan_report **report) {
     SN_REQUIRE(engine);
     SN_REQUIRE(report);
     *report = NULL;
@@ -289,6 +308,9 @@ snug_status snug_engine_plan_report(snug_engine *engine, const snug_named_shape 
     sn_plan_ref ref = {0};
     snug_status status =
         answer(engine, &(question){.shapes = shapes, .count = count}, SN_EFFORT_THOROUGH, &ref);
+    if (status == SNUG_OK) {
+        status = sn_plan_ref_shrink(engine, scratch, &ref);
+    }
     if (status == SNUG_OK) {
         const sn_plan *plan = ref.version->plan;
         size_t output_count = plan->read_count == 0 ? engine->port_count - engine->input_count : 0;

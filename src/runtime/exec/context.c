@@ -69,6 +69,7 @@ void snug_context_release(snug_context *context) {
     snug_engine *engine = context->engine;
     sn_job_forget(&engine->runtime->workers, &context->job);
     release_device_state(context);
+    sn_streaming_release(engine->runtime->device, &context->streaming);
     sn_captures_release(engine, &context->captures);
     for (size_t i = 0; i < context->segments.count; i++) {
         sn_plan_ref_release(engine, &context->segments.items[i]);
@@ -216,15 +217,24 @@ snug_status snug_context_memory(snug_context *context, snug_need *need) {
     sn_plan_ref_quote(engine, &context->segments.items[0]);
     const sn_plan *plan = context->segments.items[0].version->plan;
     size_t scratch = plan->scratch_size;
-    /* An allocator may answer with memory that has to be staged. */
-    bool allocates = context->allocator != NULL && plan->read_count == 0;
-    for (size_t port = engine->input_count; port < engine->port_count && allocates; port++) {
-        if (!context->bindings[port].is_bound) {
+    sn_key key;
+    SN_TRY(sn_key_copy(&context->key, &key));
+    for (size_t port = engine->input_count; port < engine->port_count && plan->read_count == 0;
+         port++) {
+        const sn_port_binding *binding = &context->bindings[port];
+        if (binding->is_bound) {
+            sn_key_bands_of(&key)->holds_outputs |=
+                sn_extents_overlap(&context->input_extents, &binding->view);
+        } else if (context->allocator != NULL) {
+            /* It may answer with memory that has to be staged. */
+            sn_key_staging(engine, &key)[port] = true;
             scratch = sn_round_up(scratch, SN_BUFFER_ALIGNMENT) +
                       plan->outputs[port - engine->input_count].size;
         }
     }
-    return sn_write_need(engine, &context->segments.items[0], scratch, need);
+    snug_status status = sn_write_need(engine, &context->segments.items[0], &key, scratch, need);
+    sn_free(key.bytes);
+    return status;
 }
 
 snug_status snug_context_output(const snug_context *context, size_t index, snug_tensor *tensor) {

@@ -4,6 +4,7 @@
 #include "runtime/engine/engine.h"
 #include "runtime/exec/graphs.h"
 #include "runtime/exec/overlap.h"
+#include "runtime/exec/streaming.h"
 #include "runtime/memory/transfer.h"
 
 typedef struct sn_port_binding {
@@ -55,6 +56,7 @@ struct snug_context {
     bool fault_is_ours;      /* the latest enqueue writes it */
     sn_event *consumed;      /* once the caller has asked about it */
     bool consumed_is_marked; /* by the latest enqueue; else `done` stands in for it */
+    sn_streaming streaming;
     sn_captures captures;
     sn_ticket ticket;
     sn_job job;
@@ -67,6 +69,7 @@ typedef struct sn_run {
     const sn_view *views; /* by port */
     sn_lease lease;
     size_t segment_count;
+    int64_t part_rows; /* 0 unless the batch is split */
     bool timed;
     bool is_captured; /* into the caller's graph; the lease then holds no lane */
     sn_graph_use graphs;
@@ -75,6 +78,10 @@ typedef struct sn_run {
     bool marks_inputs;
     size_t staged_bytes;
 } sn_run;
+
+static inline char *sn_port_base(const sn_run *run, size_t port, const sn_plan_tensor *region) {
+    return region->is_streamed ? (char *)&run->context->streaming : run->views[port].tensor.data;
+}
 
 /* ---- capture.c ---- */
 
@@ -95,6 +102,14 @@ SNUG_MUST_CHECK snug_status sn_find_first_plan(snug_context *context, sn_effort 
  * else sets `mark` to the last one that does. */
 SNUG_MUST_CHECK snug_status sn_mark_inputs(sn_run *run, const sn_plan *plan, sn_mark *mark);
 
+/* ---- fit.c ---- */
+
+/* Takes scratch for the latest segment, turning to a leaner version of its plan if it must. */
+SNUG_MUST_CHECK snug_status sn_fit_later_segment(sn_run *run, sn_plan_ref *ref);
+
+/* The same, but may replace the plan by a tiled one, or set `part_rows` and the parts' plans. */
+SNUG_MUST_CHECK snug_status sn_fit_first_segment(sn_run *run);
+
 /* ---- launch.c ---- */
 
 /* Launches a version's steps, after the weights that they read. */
@@ -110,6 +125,9 @@ bool sn_output_is_staged(const snug_context *context, size_t port);
 /* Gives every output its final shape and its memory, calling the allocator. */
 SNUG_MUST_CHECK snug_status sn_resolve_outputs(sn_run *run, const sn_plan *plan);
 
+/* Sets the outputs' part of a key by the memory that they were given. */
+void sn_key_resolved_outputs(const snug_context *context, const sn_key *key);
+
 /* Decides where the last segment writes: the caller's memory, or behind its scratch where that
  * turned out unsuitable. Sets the ports' `bases` unless that is NULL. Returns the scratch needed.
  */
@@ -123,11 +141,6 @@ SNUG_MUST_CHECK snug_status sn_deliver_outputs(sn_run *run, const sn_plan *plan)
 SNUG_MUST_CHECK snug_status sn_context_execute(snug_context *context, bool enqueued,
                                                snug_stream stream, bool timed);
 
-size_t sn_largest_need(const sn_run *run, const sn_plan_ref *refs, size_t count);
-
-/* Fits the lease to the largest of these plans, turning to leaner versions if it must. */
-SNUG_MUST_CHECK snug_status sn_take_scratch(sn_run *run, sn_plan_ref *refs, size_t count);
-
 /* Stages the inputs, launches the segment, and if it is also the last copies the outputs. */
 SNUG_MUST_CHECK snug_status sn_run_first_segment(sn_run *run, sn_plan_version *version);
 
@@ -138,11 +151,20 @@ SNUG_MUST_CHECK snug_status sn_find_next_plan(sn_run *run);
 
 /* ---- split.c ---- */
 
-/* For first segments that sn_take_scratch has refused: turns to plans with ever smaller bands. */
-SNUG_MUST_CHECK snug_status sn_take_scratch_in_bands(sn_run *run, sn_plan_ref *refs, size_t count);
+/* A split batch has these in place of segments: the plans of its full parts and of its last. */
+enum {
+    SN_FULL_PART,
+    SN_LAST_PART,
+    SN_PART_KINDS
+};
 
-bool sn_can_split(const sn_run *run);
-SNUG_MUST_CHECK snug_status sn_run_split(sn_run *run);
+/* The rows into which the request can be split; 1 if it cannot. Its outputs have their memory. */
+int64_t sn_splittable_rows(const sn_run *run);
+
+/* Finds the plans for parts of this many rows. */
+SNUG_MUST_CHECK snug_status sn_find_part_plans(sn_run *run, int64_t part_rows, sn_plan_ref *plans);
+
+SNUG_MUST_CHECK snug_status sn_run_parts(sn_run *run);
 
 /* ---- kernel_times.c ---- */
 

@@ -130,17 +130,27 @@ snug_status sn_resolve_outputs(sn_run *run, const sn_plan *plan) {
     return check_disjoint(context);
 }
 
+void sn_key_resolved_outputs(const snug_context *context, const sn_key *key) {
+    const snug_engine *engine = context->engine;
+    for (size_t port = engine->input_count; port < engine->port_count; port++) {
+        const sn_view *view = &context->views[port];
+        sn_key_staging(engine, key)[port] = !is_writable(context, view);
+        sn_key_bands_of(key)->holds_outputs |= sn_extents_overlap(&context->input_extents, view);
+    }
+}
+
 size_t sn_place_outputs(const sn_run *run, const sn_plan *plan, char **bases) {
     const snug_engine *engine = run->engine;
     size_t end = plan->scratch_size;
     for (size_t port = engine->input_count; port < engine->port_count; port++) {
         const sn_plan_tensor *region = &plan->outputs[port - engine->input_count];
         int32_t space = SN_SPACE_FIRST_PORT + (int32_t)port;
-        bool goes_behind = region->space == space && region->size > 0 &&
+        bool goes_behind = region->space == space && region->size > 0 && !region->is_streamed &&
                            !is_writable(run->context, &run->views[port]);
         size_t offset = sn_round_up(end, SN_BUFFER_ALIGNMENT);
         if (bases != NULL) {
-            bases[space] = goes_behind ? run->lease.scratch + offset : run->views[port].tensor.data;
+            bases[space] =
+                goes_behind ? run->lease.scratch + offset : sn_port_base(run, port, region);
         }
         end = goes_behind ? offset + region->size : end;
     }
@@ -156,7 +166,8 @@ snug_status sn_deliver_outputs(sn_run *run, const sn_plan *plan) {
          port++) {
         const sn_plan_tensor *region = &plan->outputs[port - engine->input_count];
         const sn_view *view = &run->views[port];
-        if (view->size == 0) {
+        run->staged_bytes += region->is_streamed ? view->size : 0;
+        if (view->size == 0 || region->is_streamed) {
             continue;
         }
         const char *result = run->context->bases[region->space] + region->offset;

@@ -1,34 +1,12 @@
 /* One request: find the plan, take a lane, stage, launch. */
 #include "runtime/exec/context.h"
 
-size_t sn_largest_need(const sn_run *run, const sn_plan_ref *refs, size_t count) {
-    size_t largest = 0;
-    for (size_t i = 0; i < count; i++) {
-        const sn_plan *plan = refs[i].version->plan;
-        size_t need =
-            plan->read_count == 0 ? sn_place_outputs(run, plan, NULL) : plan->scratch_size;
-        largest = SN_MAX(largest, need);
-    }
-    return largest;
-}
-
-snug_status sn_take_scratch(sn_run *run, sn_plan_ref *refs, size_t count) {
-    size_t need = sn_largest_need(run, refs, count);
-    snug_status status = sn_lease_fit(&run->lease, need);
-    if (status != SNUG_OUT_OF_MEMORY && status != SNUG_BUFFER_TOO_SMALL) {
-        return status;
-    }
-    for (size_t i = 0; i < count; i++) {
-        SN_TRY(sn_plan_ref_use_leanest(run->engine, &refs[i]));
-    }
-    return sn_lease_fit(&run->lease, sn_largest_need(run, refs, count));
-}
-
 static snug_status stage_inputs(sn_run *run, const sn_plan *plan) {
     snug_engine *engine = run->engine;
     for (size_t port = 0; port < engine->input_count; port++) {
         const sn_plan_tensor *region = &plan->inputs[port];
-        run->context->bases[SN_SPACE_FIRST_PORT + port] = run->views[port].tensor.data;
+        run->context->bases[SN_SPACE_FIRST_PORT + port] = sn_port_base(run, port, region);
+        run->staged_bytes += region->is_streamed ? region->size : 0;
         if (region->space == SN_SPACE_SCRATCH && region->size > 0) {
             SN_TRY(sn_upload(&engine->pool->pinned, run->lease.stream,
                              run->lease.scratch + region->offset, &run->views[port]));
@@ -69,6 +47,8 @@ static snug_status end_segment(sn_run *run, const sn_plan *plan) {
 
 snug_status sn_run_first_segment(sn_run *run, sn_plan_version *version) {
     SN_TRY(sn_ticket_launch(&run->context->ticket));
+    sn_streaming *streaming = &run->context->streaming;
+    sn_streaming_begin(streaming, &run->engine->pool->pinned, run->views);
     snug_status status;
     /* No step writes to an input, so starting again is not seen. */
     do {
@@ -80,6 +60,9 @@ snug_status sn_run_first_segment(sn_run *run, sn_plan_version *version) {
         if (status == SNUG_OK) {
             status = launch_segment(run, version, mark.event != NULL ? &mark : NULL);
         }
+        if (status != SNUG_OK) {
+            sn_streaming_abandon(streaming);
+        }
     } while (sn_budget_relieve(run->engine->pool, status));
     return status == SNUG_OK ? end_segment(run, version->plan) : status;
 }
@@ -88,7 +71,7 @@ static sn_plan_ref *latest_segment(const sn_run *run) {
     return &run->context->segments.items[run->segment_count - 1];
 }
 
-static snug_status prepare_segment(sn_run *run, bool *splits) {
+static snug_status prepare_segment(sn_run *run, bool is_first) {
     sn_plan_ref *ref = latest_segment(run);
     bool is_last = ref->version->plan->read_count == 0;
     /* Later segments are mostly short, and must not make a large request look small. */
@@ -96,29 +79,22 @@ static snug_status prepare_segment(sn_run *run, bool *splits) {
     if (is_last) {
         SN_TRY(sn_resolve_outputs(run, ref->version->plan));
     }
-    snug_status status = sn_take_scratch(run, ref, 1);
-    *splits =
-        status == SNUG_OUT_OF_MEMORY && is_last && run->segment_count == 1 && sn_can_split(run);
-    if (status == SNUG_OUT_OF_MEMORY && run->segment_count == 1 && !*splits) {
-        return sn_take_scratch_in_bands(run, ref, 1);
-    }
-    return *splits ? SNUG_OK : status;
+    return is_first ? sn_fit_first_segment(run) : sn_fit_later_segment(run, ref);
 }
 
 static snug_status run_segments(sn_run *run) {
     SN_TRY(sn_find_first_plan(run->context, SN_EFFORT_QUICK));
     run->segment_count = 1;
-    bool splits = false;
-    SN_TRY(prepare_segment(run, &splits));
-    if (splits) {
-        return sn_run_split(run);
+    SN_TRY(prepare_segment(run, true));
+    if (run->part_rows > 0) {
+        return sn_run_parts(run);
     }
     run->marks_inputs = run->lease.enqueued && run->context->consumed != NULL &&
                         latest_segment(run)->version->plan->read_count == 0;
     SN_TRY(sn_run_first_segment(run, latest_segment(run)->version));
     while (latest_segment(run)->version->plan->read_count > 0) {
         SN_TRY(sn_find_next_plan(run));
-        SN_TRY(prepare_segment(run, &splits));
+        SN_TRY(prepare_segment(run, false));
         SN_TRY(sn_ticket_launch(&run->context->ticket));
         snug_status status = launch_segment(run, latest_segment(run)->version, NULL);
         /* It may have overwritten what the last segment left, so only the next request gains. */

@@ -197,6 +197,24 @@ static snug_status unpark(sn_lease *lease) {
     return status;
 }
 
+static size_t room_beside(const sn_lease *lease, size_t taken) {
+    size_t room = lease->pool->limit - SN_MIN(taken, lease->pool->limit);
+    return borrows(lease) ? room : room - room % lease->pool->device->granularity;
+}
+
+sn_room sn_lease_room(const sn_lease *lease) {
+    sn_pool *pool = lease->pool;
+    sn_lock(pool);
+    size_t buffers = pool->buffers.in_use;
+    size_t all = pool->held[SN_ACCOUNT_WEIGHTS] + sn_residency_bytes(lease->weights, SN_ABSENT);
+    size_t fewest = pool->held_weights + sn_residency_unheld_bytes(lease->weights);
+    size_t graphs = pool->held[SN_ACCOUNT_GRAPHS];
+    sn_unlock(pool);
+    /* Graphs give way only after weights, so they count wherever there are weights to evict. */
+    return (sn_room){room_beside(lease, buffers + all + (all > fewest ? graphs : 0)),
+                     room_beside(lease, buffers + fewest)};
+}
+
 snug_status sn_refuse_scratch(size_t given, size_t needed) {
     return sn_fail(SNUG_BUFFER_TOO_SMALL,
                    "the scratch buffer has %zu bytes, but the request needs %zu", given, needed);

@@ -30,6 +30,15 @@ typedef struct sn_lease {
  * stream and address may change. A lease that may not wait can succeed and hold no lane. */
 SNUG_MUST_CHECK snug_status sn_lease_fit(sn_lease *lease, size_t size);
 
+/* How much scratch a lease could get, perhaps after waiting for other requests. */
+typedef struct sn_room {
+    size_t spare; /* with no weights evicted */
+    size_t most;
+} sn_room;
+
+/* As things stand: only sn_lease_fit can promise it. */
+sn_room sn_lease_room(const sn_lease *lease);
+
 /* SNUG_BUFFER_TOO_SMALL, for the caller's scratch. */
 snug_status sn_refuse_scratch(size_t given, size_t needed);
 

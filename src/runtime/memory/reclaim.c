@@ -6,9 +6,6 @@
 #define STEADY_REGROWTHS 4
 #define RECENT_CLAIMS 1024
 
-/* The lanes then keep this fraction of the limit among them. */
-#define STEADY_SHARE 8
-
 /* Mapping a piece costs the same at any size, so large ones free more for the trouble. Up to this
  * size, pieces go strictly by their last use. */
 #define SMALL_PIECE ((size_t)16 << 20)
@@ -34,7 +31,7 @@ static size_t steady_bytes(const sn_pool *pool) {
     for (size_t i = 0; i < pool->lane_count; i++) {
         lanes += pool->lanes[i].counted > 0;
     }
-    size_t share = pool->limit / STEADY_SHARE / SN_MAX(lanes, 1);
+    size_t share = pool->limit / SN_STEADY_SHARE / SN_MAX(lanes, 1);
     return share - share % pool->device->granularity;
 }
 

@@ -10,6 +10,9 @@
 
 struct sn_claim;
 
+/* Scratch in steady use keeps up to this fraction of the limit, among all lanes. */
+#define SN_STEADY_SHARE 8
+
 /* Guarded by the pool's lock. Times are readings of the pool's clock. */
 typedef struct sn_pressure {
     uint64_t regrowths; /* of lanes that had been shrunk for room, each soon after the last */

@@ -112,12 +112,12 @@ snug_status sn_view_from_tensor(sn_device *device, const snug_tensor *tensor, sn
     return sn_check_place(device, tensor->data, tensor->location, &view->place);
 }
 
-sn_view sn_view_rows(const sn_view *view, int64_t first, int64_t count) {
+sn_view sn_view_slice(const sn_view *view, int axis, int64_t first, int64_t count) {
     sn_view part = *view;
-    part.tensor.dims[0] = count;
+    part.tensor.dims[axis] = count;
     if (view->size > 0) {
         int64_t element = (int64_t)snug_dtype_size(view->tensor.dtype);
-        part.tensor.data = (char *)view->tensor.data + first * view->tensor.strides[0] * element;
+        part.tensor.data = (char *)view->tensor.data + first * view->tensor.strides[axis] * element;
     }
     measure(&part);
     return part;

@@ -20,8 +20,9 @@ SNUG_MUST_CHECK snug_status sn_view_from_tensor(sn_device *device, const snug_te
 sn_view sn_view_dense(const sn_type *type, void *data, sn_place place);
 
 sn_view sn_view_of_bytes(const void *data, size_t size, sn_place place);
-/* Part of a view along its first axis. */
-sn_view sn_view_rows(const sn_view *view, int64_t first, int64_t count);
+
+/* Part of a view along one axis. */
+sn_view sn_view_slice(const sn_view *view, int axis, int64_t first, int64_t count);
 
 SNUG_MUST_CHECK snug_status sn_check_shape(snug_dtype dtype, const snug_shape *shape);
 

@@ -230,6 +230,17 @@ def test_plan_is_drawn_to_scale(snug, cpu_runtime):
     np.testing.assert_allclose((floor - tops - heights) * scale, offsets, **close)
 
 
+def test_a_tiled_plan_is_drawn_for_a_budget(snug):
+    flags = [network(snug), "--shape", "1x3x512x512", "--svg", "plan.svg"]
+    counts = []
+    for budget in ("1GiB", "16MiB"):
+        snug("inspect", *flags, "--budget", budget)
+        drawing = ElementTree.parse(snug.folder / "plan.svg")
+        counts.append(len(drawing.findall(f"{SVG}rect[@class='buffer']")))
+        assert ("tiled" in drawing.find(f"{SVG}text[@font-size='16']").text) == (budget == "16MiB")
+    assert counts[1] > 4 * counts[0]
+
+
 def test_names_stay_text(snug):
     names = ('in:0,"a"=b', "</title><script>&amp;", "esc\x1b[31m\n\uffff", "bad-ÿ")
     model = snug.folder / network(snug, names)

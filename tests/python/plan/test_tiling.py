@@ -5,7 +5,7 @@ import pytest
 
 import snugrt
 from net import TOLERANCES, Net, assert_agrees, batch_norm, table
-from sized import page_size
+from sized import Sized, page_size
 from support import ints
 
 CHANNELS = 8
@@ -110,10 +110,34 @@ BANDED = {
     "batch norm": lambda net, x: batch_norm(net, net.add("Relu", x)),
 }
 
+
+def squeeze_excite(net, x):
+    squeezed = net.add("Relu", conv(net, net.add("GlobalAveragePool", x), 1, outputs=4))
+    return net.add("Mul", x, net.add("Sigmoid", conv(net, squeezed, 1, inputs=4)))
+
+
+def group_norm(net, x):
+    normed = net.add("GroupNormalization", x, *net.noise(2, CHANNELS), num_groups=2)
+    return net.add("Mul", normed, net.add("Sigmoid", normed))
+
+
+def less(op, *axes):
+    return lambda net, x: net.add("Sub", x, net.add(op, x, ints(*axes)))
+
+
+# These need statistics of all rows, which are merged over the bands.
+BARRIERS = {
+    "squeeze-excite": squeeze_excite,
+    "instance norm": lambda net, x: net.add("InstanceNormalization", x, *net.noise(2, CHANNELS)),
+    "group norms": lambda net, x: net.add("Add", x, group_norm(net, conv(net, group_norm(net, x)))),
+    "global maximum": lambda net, x: net.add("Sub", x, net.add("GlobalMaxPool", x)),
+    "mean of each column": less("ReduceMean", 2),
+    "minimum of all": less("ReduceMin", 1, 2, 3),
+    "sum": less("ReduceSum", 1, 2),
+}
+
 # These see all rows at once, so they run whole between stretches that are tiled.
 WHOLE = {
-    "squeeze-excite": lambda net, x: net.add("Mul", x, net.add("GlobalAveragePool", x)),
-    "instance norm": lambda net, x: net.add("InstanceNormalization", x, *net.noise(2, CHANNELS)),
     "softmax of rows": lambda net, x: net.add("Softmax", x, axis=2),
     "upside down": lambda net, x: net.add("Slice", x, ints(-1), ints(-9999), ints(2), ints(-1)),
     "cropped": lambda net, x: net.add("Slice", x, ints(3), ints(-2), ints(2)),
@@ -140,26 +164,89 @@ def need_of(engine, feed):
     return context.memory()
 
 
+def runtime_with(device, need, scratch):
+    page = page_size(device)
+    budget = page * int(np.ceil(need.weights / page) + np.ceil(scratch / page))
+    return snugrt.Runtime(device, budget=budget, threads=1)
+
+
+def feed_for(device, net, **sizes):
+    """Pictures are wider where pages are larger. Their statistics change from row to row."""
+    feed = net.feed(sizes | {"w": sizes["w"] * max(page_size(device) >> 18, 1)})
+    feed["input0"] += np.linspace(-2, 1, sizes["h"], dtype=np.float32)[:, None]
+    return feed
+
+
 def check_in_budgets(runtime, device, net, model, sizes, shares=(0,), precision="fp32"):
     """A share says where a budget lies between the least scratch and the untiled plan's."""
-    page = page_size(device)
-    feed = net.feed(sizes | {"w": sizes["w"] * max(page >> 18, 1)})
+    feed = feed_for(device, net, **sizes)
     engine = runtime.load(model, precision=precision)
-    (expected,) = engine.run(feed).values()
+    expected = engine.run(feed)
     need = need_of(engine, feed)
     assert need.least < 0.75 * need.scratch
     for share in shares:
-        scratch = need.least + share * (need.scratch - need.least)
-        budget = page * int(np.ceil(need.weights / page) + np.ceil(scratch / page))
-        tight = snugrt.Runtime(device, budget=budget, threads=1)
-        (actual,) = tight.load(model, precision=precision).run(feed).values()
-        assert_agrees(actual, expected, TOLERANCES[precision], f"{sizes} in {budget} bytes")
-        assert tight.memory().peak <= budget
+        tight = runtime_with(device, need, need.least + share * (need.scratch - need.least))
+        for name, actual in tight.load(model, precision=precision).run(feed).items():
+            assert_agrees(actual, expected[name], TOLERANCES[precision], f"{sizes} at {share}")
+        assert tight.memory().peak <= tight.memory().budget
+    return need, feed["input0"].nbytes
 
 
 @table("block", BANDED)
 def test_each_operator_gives_the_whole_pictures_answer(runtime, device, block):
     check_in_budgets(runtime, device, *network([block]), {"n": 1, "h": 302, "w": 100})
+
+
+@table("block", BARRIERS)
+def test_statistics_are_exact_though_no_value_is_whole(runtime, device, block):
+    sizes = {"n": 1, "h": 601, "w": 100}
+    need, plane_bytes = check_in_budgets(runtime, device, *network([block]), sizes)
+    assert need.least < CHANNELS * plane_bytes
+
+
+def test_a_batch_that_cannot_be_split_is_tiled_together(runtime, device):
+    blocks = [BARRIERS["instance norm"], squeeze_excite, less("ReduceMean", 0)]
+    check_in_budgets(runtime, device, *network(blocks), {"n": 2, "h": 150, "w": 100})
+
+
+def test_a_nan_reaches_a_global_maximum_from_any_band(runtime, device):
+    net = Net()
+    model = net.model([net.add("GlobalMaxPool", conv(net, net.input("n", 1, "h", "w"), inputs=1))])
+    feed = feed_for(device, net, n=3, h=300, w=100)
+    feed["input0"][0, 0, 0, 0] = feed["input0"][1, 0, 150, 0] = np.nan
+    engine = runtime.load(model, precision="fp32")
+    need = need_of(engine, feed)
+    tiled = runtime_with(device, need, need.least).load(model, precision="fp32")
+    (actual,), (expected,) = tiled.run(feed).values(), engine.run(feed).values()
+    assert_agrees(actual, expected, TOLERANCES["fp32"])
+
+
+def test_host_tensors_need_not_fit(runtime, device):
+    """The second input is read by two layers, and one output is read after it has left."""
+    net = Net()
+    x, guide = (net.input("n", CHANNELS, "h", "w") for _ in range(2))
+    first = net.add("Add", conv(net, x), guide)
+    second = net.add("Mul", conv(net, net.add("Relu", first)), guide)
+    model = net.model([first, second, net.add("GlobalAveragePool", second)])
+    sizes = {"n": 1, "h": 1000, "w": 100}
+    need, picture_bytes = check_in_budgets(runtime, device, net, model, sizes)
+    assert need.least < picture_bytes / 2
+
+
+def test_inputs_and_outputs_may_share_memory(runtime, device):
+    net = Net()
+    x = net.input("n", 1, "h", "w")
+    wide = net.add("Relu", conv(net, x, inputs=1, outputs=4 * CHANNELS))
+    name = net.add("Add", x, conv(net, wide, inputs=4 * CHANNELS, outputs=1))
+    feed = feed_for(device, net, n=1, h=300, w=100)
+    engine = runtime.load(net.model([name]), precision="fp32")
+    expected = engine.run(feed)[name]
+    outputs = {name: feed["input0"][:, :, ::-1]}
+    need = engine.context(feed, outputs).memory()
+    assert need.least < need.scratch / 2
+    tight = runtime_with(device, need, need.least)
+    tight.load(net.model([name]), precision="fp32").run(feed, outputs=outputs)
+    assert_agrees(outputs[name], expected, TOLERANCES["fp32"])
 
 
 @table("block", WHOLE)
@@ -174,26 +261,87 @@ def test_sizes_may_depend_on_data_behind_tiled_layers(runtime, device):
     check_in_budgets(runtime, device, *counted, {"n": 1, "h": 151, "w": 100}, shares=(0.3,))
 
 
-@pytest.mark.parametrize("seed", range(9))
-def test_random_networks_in_random_budgets(runtime, device, seed):
+KEEPING_SIZE = [
+    *(BANDED[name] for name in ("plain", "residual", "linear", "transposed", "nearest", "mixer")),
+    *(BANDED[name] for name in ("skip connection", "split stage", "shuffle", "grouped")),
+    *BARRIERS.values(),
+]
+
+
+def random_graph(generator):
+    """Branches that part and meet at random, and end in up to three outputs."""
+    net = Net()
+
+    def narrowed(x):
+        return conv(net, x, 1, outputs=1)
+
+    values = [conv(net, net.input("n", 1, "h", "w"), inputs=1)]
+    for block in generator.choice(KEEPING_SIZE, generator.integers(2, 5)):
+        x = net.add("Tanh", block(net, generator.choice(values[-2:])))
+        if generator.random() < 0.5:
+            x = net.add(generator.choice(["Add", "Max"]), x, generator.choice(values))
+        values.append(x)
+    last = generator.choice(list(BANDED.values()))(net, values[-1])
+    others = generator.choice(values, generator.integers(3), replace=False)
+    return net, net.model([narrowed(x) for x in (last, *others)])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs_in_random_budgets(runtime, device, seed):
     generator = np.random.default_rng(seed)
-    blocks = generator.choice(list(BANDED.values()), 3)
-    sizes = {"n": 1 + seed % 3 // 2, "h": 12 * int(generator.integers(20, 30)), "w": 80}
+    sizes = {"n": 1 + seed % 4 // 3, "h": 6 * int(generator.integers(40, 60))}
+    sizes["w"] = 2 * int(generator.integers(20, 40))
     precision = "fp16" if seed % 2 else "fp32"
-    shares = (0, 0.6 * generator.random())
-    check_in_budgets(runtime, device, *network(blocks, 3), sizes, shares, precision)
+    shares = (0.6 * generator.random() ** 2,)
+    check_in_budgets(runtime, device, *random_graph(generator), sizes, shares, precision)
 
 
 def test_a_refusal_names_the_node_that_sets_the_floor(runtime, device):
-    net, model = network([WHOLE["instance norm"]], 8)
+    net, model = network([WHOLE["softmax of rows"]], 8)
     page = page_size(device)
     feed = net.feed({"n": 1, "h": 300, "w": 100 * max(page >> 18, 1)})
     need = need_of(runtime.load(model, precision="fp32"), feed)
     tight = snugrt.Runtime(device, budget=need.least // 2 + 2 * page)
     engine = tight.load(model, precision="fp32")
-    with pytest.raises(snugrt.OutOfMemory, match=r'node ".*" sets the floor, even with the pic'):
+    with pytest.raises(
+        snugrt.OutOfMemory, match=r'Softmax node ".*" sets the floor, even with the pic'
+    ):
         engine.run(feed)
     assert engine.run(net.feed({"n": 1, "h": 8, "w": 8}))
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+def test_a_large_request_makes_do_rather_than_evict(open_runtime, batch):
+    """By the estimates for a GPU, which the test device shares."""
+    net, model = network([conv], 8)
+    feed = net.feed({"n": batch, "h": 400 // batch, "w": 100})
+    engine = open_runtime("test").load(model, precision="fp32")
+    (expected,) = engine.run(feed).values()
+    need = need_of(engine, feed)
+    runtime = runtime_with("test", need, 1.25 * need.scratch)
+    neighbour = Sized(runtime, need.scratch // 2 // page_size("test"))
+    engine = runtime.load(model, precision="fp32")
+    (actual,) = engine.run(feed).values()
+    assert_agrees(actual, expected, TOLERANCES["fp32"])
+    assert engine.stats().splits == (batch > 1)
+    assert neighbour.engine.stats().evictions == 0
+    runtime.load(model, precision="fp32", deterministic=True).run(feed)
+    assert neighbour.engine.stats().evictions == 1
+
+
+def test_a_plan_can_be_asked_for_within_some_scratch(runtime):
+    engine = runtime.load(network([conv])[1], precision="fp32")
+    shapes = {"input0": (4, 1, 1000, 1000)}
+    need = engine.memory_for(shapes)
+
+    def extent(scratch):
+        plan = engine.plan(shapes, scratch=scratch)
+        return max(buffer.offset + buffer.bytes for buffer in plan.buffers)
+
+    assert extent(need.scratch) == need.scratch
+    assert need.scratch / 8 < extent(need.scratch // 3) <= need.scratch / 3
+    assert need.least < extent(need.scratch // 10) <= need.scratch / 10
+    assert extent(0) == need.least
 
 
 def test_a_deterministic_engine_is_never_tiled(runtime):

@@ -15,9 +15,16 @@ struct sn_device;
 struct sn_kernel;
 struct sn_kernel_class;
 
-/* These three are the members of sn_backend with the same names. */
+/* Runs a reference kernel. */
 snug_status sn_cuda_launch_elements(struct sn_device *device, snug_stream stream, int element,
                                     const void *arguments, size_t size, int64_t count);
+
+/* The same, but a tiled picture's bands are measured and rescaled by faster kernels. */
+snug_status sn_cuda_launch_band_or_elements(struct sn_device *device, snug_stream stream,
+                                            int element, const void *arguments, size_t size,
+                                            int64_t count);
+
+/* These two are the members of sn_backend with the same names. */
 snug_status sn_cuda_copy_tensor(struct sn_device *device, snug_stream stream, const sn_tensor *to,
                                 const sn_tensor *from);
 snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *const *kernels,

@@ -181,7 +181,8 @@ static snug_status copy_tensor(sn_device *device, snug_stream stream, const sn_t
 static snug_status launch_elements(sn_device *device, snug_stream stream, int element,
                                    const void *arguments, size_t size, int64_t count) {
     sn_cuda_scope scope = sn_cuda_enter(device);
-    snug_status status = sn_cuda_launch_elements(device, stream, element, arguments, size, count);
+    snug_status status =
+        sn_cuda_launch_band_or_elements(device, stream, element, arguments, size, count);
     sn_cuda_leave(scope);
     return status;
 }

@@ -121,25 +121,45 @@ __global__ void __launch_bounds__(block_threads)
     store(static_cast<T *>(job.output) + int64_t(thread_item()) * N, values);
 }
 
+template <typename Work> snug_status with_job_vectors(const Job &job, Work work) {
+    bool wide = job.channels * snug_dtype_size(job.dtype) % 16 == 0 && is_aligned(job.input) &&
+                is_aligned(job.output) && is_aligned(job.scale.data) && is_aligned(job.bias.data);
+    return with_vector_width(job.dtype, wide, work);
+}
+
+snug_status measure(snug_stream stream, const Job &job) {
+    return with_job_vectors(job, [&](auto real, auto vector_size) {
+        using T = decltype(real);
+        const sn_divisor vectors = sn_divisor_of(job.channels / vector_size);
+        int64_t columns = int64_t(job.images) * vectors.value;
+        const BlockReducer reducer = reducer_for_columns(
+            columns, vector_size * sizeof(T), job.parts, sn_divide_up(job.pixels, job.parts));
+        return launch(measure_kernel<T, vector_size>, reducer.grid(columns, job.parts), stream, job,
+                      reducer, vectors);
+    });
+}
+
 } // namespace
 
-snug_status sn_cuda_group_norm(snug_stream stream, const sn_cuda_group_norm_job *job) {
-    bool wide = job->channels * snug_dtype_size(job->dtype) % 16 == 0 && is_aligned(job->input) &&
-                is_aligned(job->output) && is_aligned(job->scale.data) &&
-                is_aligned(job->bias.data);
-    return with_vector_width(job->dtype, wide, [&](auto real, auto vector_size) {
-        using T = decltype(real);
+snug_status sn_cuda_measure_parts(snug_stream stream, const sn_cuda_group_norm_job *job) {
+    Job shifted = *job;
+    shifted.workspace -= int64_t(first_part_plane) * job->images * job->channels;
+    return measure(stream, shifted);
+}
+
+snug_status sn_cuda_apply_norm(snug_stream stream, const sn_cuda_group_norm_job *job) {
+    return with_job_vectors(*job, [&](auto real, auto vector_size) {
         const sn_divisor vectors = sn_divisor_of(job->channels / vector_size);
-        int64_t columns = int64_t(job->images) * vectors.value;
-        const BlockReducer reducer = reducer_for_columns(
-            columns, vector_size * sizeof(T), job->parts, sn_divide_up(job->pixels, job->parts));
-        SN_TRY(launch(measure_kernel<T, vector_size>, reducer.grid(columns, job->parts), stream,
-                      *job, reducer, vectors));
-        SN_TRY(
-            launch(statistics_kernel,
-                   BlockReducer::along_memory(warp_bits).grid(int64_t(job->images) * job->groups),
-                   stream, *job));
-        return launch(apply_kernel<T, vector_size>, grid_over(columns * job->pixels), stream, *job,
+        return launch(apply_kernel<decltype(real), vector_size>,
+                      grid_over(int64_t(job->images) * vectors.value * job->pixels), stream, *job,
                       vectors, sn_divisor_of(job->pixels));
     });
+}
+
+snug_status sn_cuda_group_norm(snug_stream stream, const sn_cuda_group_norm_job *job) {
+    SN_TRY(measure(stream, *job));
+    SN_TRY(launch(statistics_kernel,
+                  BlockReducer::along_memory(warp_bits).grid(int64_t(job->images) * job->groups),
+                  stream, *job));
+    return sn_cuda_apply_norm(stream, job);
 }

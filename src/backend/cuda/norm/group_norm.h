@@ -27,6 +27,12 @@ typedef struct sn_cuda_group_norm_job {
 
 snug_status sn_cuda_group_norm(snug_stream stream, const sn_cuda_group_norm_job *job);
 
+/* Its first launch alone. The workspace gets a plane of means and one of spreads for each part. */
+snug_status sn_cuda_measure_parts(snug_stream stream, const sn_cuda_group_norm_job *job);
+
+/* Its last launch alone. The workspace has a plane of means and one of factors. */
+snug_status sn_cuda_apply_norm(snug_stream stream, const sn_cuda_group_norm_job *job);
+
 #ifdef __cplusplus
 }
 #endif
