@@ -30,6 +30,10 @@ static sn_value *hiding(sn_onnx_draft *draft, sn_value *visible, float filling, 
                     sn_draft_real_like(draft, filling, like));
 }
 
+static sn_value *as_int32_scalar(sn_onnx_draft *draft, sn_value *list) {
+    return sn_draft_cast(draft, SN_APPLY(draft, "Squeeze", list), SNUG_INT32);
+}
+
 /* The mask holds each sample's length, or else zeros and ones as [batch, keys] or [batch, queries,
  * keys]. Its rank is not known yet, so both are one formula, which folding then simplifies. */
 static sn_value *visible_keys(sn_onnx_draft *draft, sn_value *mask, sn_value *keys) {
@@ -41,9 +45,11 @@ static sn_value *visible_keys(sn_onnx_draft *draft, sn_value *mask, sn_value *ke
                                  sn_draft_sizes(draft, mask, 0, 1));
     sn_value *columns =
         SN_APPLY(draft, "Where", is_lengths, one, sn_draft_sizes(draft, mask, -1, SN_MAX_RANK));
-    mask = sn_draft_cast(draft, SN_RESHAPE(draft, mask, samples, one, rows, columns), SNUG_INT64);
+    mask = sn_draft_cast(draft, SN_RESHAPE(draft, mask, samples, one, rows, columns), SNUG_INT32);
     sn_value *count = SN_APPLY(draft, "Where", is_lengths, sn_draft_sizes(draft, keys, 2, 3), one);
-    return SN_APPLY(draft, "Less", sn_draft_range(draft, count), mask);
+    sn_value *places = SN_APPLY(draft, "Range", as_int32_scalar(draft, sn_draft_int(draft, 0)),
+                                as_int32_scalar(draft, count), as_int32_scalar(draft, one));
+    return SN_APPLY(draft, "Less", places, mask);
 }
 
 static sn_value *earlier_keys(sn_onnx_draft *draft, sn_value *queries, sn_value *keys) {

@@ -172,6 +172,16 @@ static snug_status lower_skip_rms_norm(sn_onnx_draft *draft) {
     return finish_skip_norm(draft, false, NULL, sn_node_input(draft->node, 3));
 }
 
+/* The transformers tool casts a model's ids to int32, for ONNX Runtime's kernel. Gather needs no
+ * cast.
+ */
+static sn_value *uncast_ids(sn_value *ids) {
+    const sn_node *cast = ids->producer;
+    bool narrows = sn_node_is(cast, "Cast") && sn_node_int(cast, "to", 0) == SNUG_INT32 &&
+                   cast->inputs[0]->type.dtype == SNUG_INT64;
+    return narrows ? cast->inputs[0] : ids;
+}
+
 static snug_status lower_embed_layer_norm(sn_onnx_draft *draft) {
     enum {
         IDS,
@@ -196,11 +206,13 @@ static snug_status lower_embed_layer_norm(sn_onnx_draft *draft) {
     sn_value *places = inputs[POSITION_IDS] != NULL
                            ? inputs[POSITION_IDS]
                            : sn_draft_range(draft, sn_draft_sizes(draft, inputs[IDS], 1, 2));
-    sn_value *sum = SN_APPLY(draft, "Add", SN_APPLY(draft, "Gather", inputs[WORDS], inputs[IDS]),
-                             SN_APPLY(draft, "Gather", inputs[POSITIONS], places));
+    sn_value *sum =
+        SN_APPLY(draft, "Add", SN_APPLY(draft, "Gather", inputs[WORDS], uncast_ids(inputs[IDS])),
+                 SN_APPLY(draft, "Gather", inputs[POSITIONS], places));
     if (inputs[SEGMENT_IDS] != NULL) {
-        sum = SN_APPLY(draft, "Add", sum,
-                       SN_APPLY(draft, "Gather", inputs[SEGMENTS], inputs[SEGMENT_IDS]));
+        sum =
+            SN_APPLY(draft, "Add", sum,
+                     SN_APPLY(draft, "Gather", inputs[SEGMENTS], uncast_ids(inputs[SEGMENT_IDS])));
     }
     sn_value *result = SN_APPLY(draft, "LayerNormalization", sum, inputs[SCALE], inputs[SHIFT]);
     sn_draft_with_float(draft, result, "epsilon", sn_draft_take_float(draft, "epsilon", 1e-12f));

@@ -29,10 +29,16 @@ static sn_value *with_last_axis(sn_onnx_draft *draft, sn_value *value) {
     return SN_APPLY(draft, "Unsqueeze", value, sn_draft_int(draft, -1));
 }
 
-/* From [batch, boxes, 4], by places of [batch, count]. */
+/* As a list of one: 4, or 5 for rotated boxes. */
+static sn_value *numbers_per_box(sn_onnx_draft *draft, sn_value *boxes) {
+    return sn_draft_sizes(draft, boxes, -1, SN_MAX_RANK);
+}
+
+/* From [batch, boxes, 4 or 5], by places of [batch, count]. */
 static sn_value *pick_boxes(sn_onnx_draft *draft, sn_value *boxes, sn_value *places) {
-    return pick(draft, boxes,
-                SN_APPLY(draft, "Expand", with_last_axis(draft, places), sn_draft_int(draft, 4)));
+    return pick(
+        draft, boxes,
+        SN_APPLY(draft, "Expand", with_last_axis(draft, places), numbers_per_box(draft, boxes)));
 }
 
 /* Adds a row of zeros to a list of [batch, count, ...], which the index -1 then picks. */
@@ -58,11 +64,11 @@ static sn_value *has_passed(sn_onnx_draft *draft, sn_value *scores) {
     return SN_APPLY(draft, "Greater", scores, sn_draft_float(draft, -INFINITY));
 }
 
-/* [batch, boxes, 4] or [batch, boxes, sets, 4] as the latter, in float32. */
-static sn_value *box_sets(sn_onnx_draft *draft, sn_value *boxes) {
+/* [batch, boxes, width] or [batch, boxes, sets, width] as the latter, in float32. */
+static sn_value *box_sets(sn_onnx_draft *draft, sn_value *boxes, int64_t width) {
     sn_value *sets = SN_APPLY(draft, "ReduceProd", sn_draft_sizes(draft, boxes, 2, -1));
     return SN_RESHAPE(draft, sn_draft_cast(draft, boxes, SNUG_FLOAT32),
-                      sn_draft_sizes(draft, boxes, 0, 2), sets, sn_draft_int(draft, 4));
+                      sn_draft_sizes(draft, boxes, 0, 2), sets, sn_draft_int(draft, width));
 }
 
 /* The box of each pair of a box's number and a class. `sets` has one set, or one for each class. */
@@ -70,8 +76,8 @@ static sn_value *boxes_of(sn_onnx_draft *draft, sn_value *sets, sn_value *number
                           sn_value *classes) {
     sn_value *set_count = sn_draft_sizes(draft, sets, 2, 3);
     sn_value *length = SN_APPLY(draft, "Mul", sn_draft_sizes(draft, sets, 1, 2), set_count);
-    sn_value *list =
-        SN_RESHAPE(draft, sets, sn_draft_sizes(draft, sets, 0, 1), length, sn_draft_int(draft, 4));
+    sn_value *list = SN_RESHAPE(draft, sets, sn_draft_sizes(draft, sets, 0, 1), length,
+                                numbers_per_box(draft, sets));
     sn_value *set =
         SN_APPLY(draft, "Min", classes, SN_APPLY(draft, "Sub", set_count, sn_draft_int(draft, 1)));
     return pick_boxes(draft, list,
@@ -163,7 +169,7 @@ static snug_status lower_efficient_nms(sn_onnx_draft *draft) {
     sn_value *classes =
         SN_APPLY(draft, "Sub", best.indices, SN_APPLY(draft, "Mul", numbers, class_count));
     sn_value *boxes =
-        decoded(draft, boxes_of(draft, box_sets(draft, inputs[0]), numbers, classes),
+        decoded(draft, boxes_of(draft, box_sets(draft, inputs[0], 4), numbers, classes),
                 anchors_of(draft, numbers), sn_draft_take_int(draft, "box_coding", 0) != 0);
 
     sn_value *groups =
@@ -193,12 +199,25 @@ typedef struct batched_options {
     float iou_threshold;
     bool adds_pixel;
     bool clips;
+    bool is_rotated;
 } batched_options;
 
 /* Each is [batch, keep, ...]. Unused rows have zeros, and -1 for their class and box's number. */
 typedef struct detections {
     sn_value *found, *boxes, *scores, *classes, *numbers;
 } detections;
+
+static sn_value *suppress_in_rows(sn_onnx_draft *draft, const batched_options *options,
+                                  sn_value *boxes, sn_value *scores) {
+    if (options->is_rotated) {
+        sn_value *kept = SN_APPLY(draft, "RotatedNms", boxes, has_passed(draft, scores));
+        sn_draft_with_int(draft, kept, "limit", options->keep);
+        return sn_draft_with_float(draft, kept, "iou_threshold", options->iou_threshold);
+    }
+    sn_value *kept = greedy_nms(draft, boxes, scores, sn_draft_scalar(draft, 0), options->keep,
+                                options->iou_threshold);
+    return sn_draft_with_int(draft, kept, "adds_pixel", options->adds_pixel);
+}
 
 /* Gives the scores and the boxes' numbers of each class's survivors, as [batch, classes * keep]. */
 static ranking suppress_in_classes(sn_onnx_draft *draft, const batched_options *options,
@@ -218,10 +237,8 @@ static ranking suppress_in_classes(sn_onnx_draft *draft, const batched_options *
     sn_value *all = SN_APPLY(draft, "Mul", class_count, depth);
     sn_value *classes = SN_APPLY(draft, "Div", sn_draft_range(draft, all), depth);
     sn_value *boxes = boxes_of(draft, sets, SN_RESHAPE(draft, best.indices, batch, all), classes);
-    sn_value *kept =
-        greedy_nms(draft, SN_RESHAPE(draft, boxes, rows, depth, sn_draft_int(draft, 4)),
-                   best.scores, sn_draft_scalar(draft, 0), options->keep, options->iou_threshold);
-    sn_draft_with_int(draft, kept, "adds_pixel", options->adds_pixel);
+    boxes = SN_RESHAPE(draft, boxes, rows, depth, numbers_per_box(draft, sets));
+    sn_value *kept = suppress_in_rows(draft, options, boxes, best.scores);
 
     sn_value *exists = SN_APPLY(draft, "GreaterOrEqual", kept, sn_draft_scalar(draft, 0));
     scores = SN_APPLY(draft, "Where", exists, pick(draft, with_blank(draft, best.scores), kept),
@@ -240,7 +257,7 @@ static snug_status detect(sn_onnx_draft *draft, const batched_options *options,
                        "the counts of classes and of boxes to keep must be positive");
     }
     sn_value *given = draft->node->inputs[0];
-    sn_value *sets = box_sets(draft, given);
+    sn_value *sets = box_sets(draft, given, options->is_rotated ? 5 : 4);
     const ranking survivors = suppress_in_classes(draft, options, sets);
     const ranking best = best_of(draft, survivors.scores, options->keep);
     sn_value *found = has_passed(draft, best.scores);
@@ -248,7 +265,8 @@ static snug_status detect(sn_onnx_draft *draft, const batched_options *options,
     sn_value *classes = SN_APPLY(draft, "Div", best.indices, sn_draft_scalar(draft, options->keep));
     sn_value *zero = sn_draft_float(draft, 0);
     sn_value *none = sn_draft_scalar(draft, -1);
-    sn_value *boxes = boxes_of(draft, sets, numbers, classes);
+    /* Unused rows pick box 0, which must exist even if the picture has none. */
+    sn_value *boxes = boxes_of(draft, with_blank(draft, sets), numbers, classes);
     boxes = options->clips ? SN_APPLY(draft, "Clip", boxes, zero, sn_draft_float(draft, 1)) : boxes;
     *result = (detections){
         .found = found,
@@ -295,7 +313,7 @@ static snug_status lower_dynamic_batched_nms(sn_onnx_draft *draft) {
     return lower_batched_nms_of_rank(draft, 2);
 }
 
-static snug_status lower_mmdeploy_nms(sn_onnx_draft *draft) {
+static snug_status lower_mmdeploy_nms_of_kind(sn_onnx_draft *draft, bool is_rotated) {
     SN_TRY(SN_REQUIRE_ATTRIBUTES(draft, "num_classes", "keep_topk", "score_threshold",
                                  "iou_threshold"));
     int64_t per_class = sn_draft_take_int(draft, "topk", -1);
@@ -307,6 +325,7 @@ static snug_status lower_mmdeploy_nms(sn_onnx_draft *draft) {
         .score_threshold = sn_draft_take_float(draft, "score_threshold", 0),
         .iou_threshold = sn_draft_take_float(draft, "iou_threshold", 0),
         .clips = sn_draft_take_int(draft, "clip_boxes", 0) != 0,
+        .is_rotated = is_rotated,
     };
     sn_node_remove_attribute(draft->node, "is_normalized");
     sn_node_remove_attribute(draft->node, "return_index");
@@ -317,10 +336,19 @@ static snug_status lower_mmdeploy_nms(sn_onnx_draft *draft) {
                      sn_draft_cast(draft, result.numbers, SNUG_INT32));
 }
 
+static snug_status lower_mmdeploy_nms(sn_onnx_draft *draft) {
+    return lower_mmdeploy_nms_of_kind(draft, false);
+}
+
+static snug_status lower_rotated_nms(sn_onnx_draft *draft) {
+    return lower_mmdeploy_nms_of_kind(draft, true);
+}
+
 const sn_foreign_op sn_nms_plugins[] = {
     {"BatchedNMS_TRT", lower_batched_nms, 2, 2},
     {"BatchedNMSDynamic_TRT", lower_dynamic_batched_nms, 2, 2},
     {"EfficientNMS_TRT", lower_efficient_nms, 2, 3},
     {"TRTBatchedNMS", lower_mmdeploy_nms, 2, 2},
+    {"TRTBatchedRotatedNMS", lower_rotated_nms, 2, 2},
     {0},
 };

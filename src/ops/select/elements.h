@@ -3,11 +3,14 @@
 
 #include "ops/select/greedy_nms.h"
 #include "ops/select/order.h"
+#include "ops/select/rotated_nms.h"
 
 #define SN_SELECT_ELEMENTS(X)                                                                      \
     X(running_total)                                                                               \
     X(mark_nonzero)                                                                                \
     X(list_nonzero)                                                                                \
+    X(compare_rotated)                                                                             \
+    X(keep_rotated)                                                                                \
     X(sort_keys)                                                                                   \
     X(sort_merge) X(top_k) X(suppress) X(list_kept) X(find_groups) X(describe_groups) X(greedy_nms)
 

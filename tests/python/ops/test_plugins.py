@@ -148,9 +148,12 @@ def batched(boxes, scores, threshold, per_class, limit, pixel):
     return len(kept), *padded(kept, limit, -1)
 
 
-@pytest.mark.parametrize(("sets", "threshold", "limit"), [(1, 0.25, 8), (3, 0.75, 30), (1, 2.0, 4)])
-def test_batched_nms(runtime, sets, threshold, limit):
-    boxes, scores = candidates(limit, 40, 3, (sets,))
+@pytest.mark.parametrize(
+    ("length", "sets", "threshold", "limit"),
+    [(40, 1, 0.25, 8), (40, 3, 0.75, 30), (40, 1, 2.0, 4), (0, 1, 0.5, 4)],
+)
+def test_batched_nms(runtime, length, sets, threshold, limit):
+    boxes, scores = candidates(limit, length, 3, (sets,))
     options = {
         "numClasses": 3,
         "topK": 30,
@@ -198,6 +201,81 @@ def test_batched_nms(runtime, sets, threshold, limit):
         expected += [np.column_stack([corners, best]), labels, numbers]
         for actual, wanted in zip(dynamic + fixed + other, expected, strict=True):
             np.testing.assert_array_equal(actual[row], wanted)
+
+
+def rotated_overlap(a, b):
+    """Clips the corners of b, as complex numbers, by each side of a in turn."""
+
+    def corners(box):
+        x, y, width, height, angle = map(float, box)
+        signs = [(-1, -1), (1, -1), (1, 1), (-1, 1)]
+        turn = complex(np.exp(1j * angle))
+        return [complex(x, y) + turn * complex(i * width, j * height) / 2 for i, j in signs]
+
+    def edges(points):
+        return zip(points, points[1:] + points[:1], strict=True)
+
+    if min(a[2] * a[3], b[2] * b[3]) == 0:
+        return 1
+    polygon = corners(b)
+    for start, end in edges(corners(a)):
+        clipped = []
+        for p, q in edges(polygon):
+            p_depth, q_depth = (((point - start) / (end - start)).imag for point in (p, q))
+            clipped += [p] * (p_depth >= 0)
+            if p_depth * q_depth < 0:
+                clipped.append(p + (q - p) * p_depth / (p_depth - q_depth))
+        polygon = clipped
+    shared = sum((p.conjugate() * q).imag for p, q in edges(polygon)) / 2
+    return shared / (a[2] * a[3] + b[2] * b[3] - shared)
+
+
+@table(
+    "count, sets, threshold, iou, limit",
+    {
+        "full": (70, 1, 0.25, 0.3, 6),
+        "many": (150, 3, 0.0, 0.55, 400),
+        "touching": (40, 1, 0.25, 0.0, 60),
+        "none": (9, 1, 2.0, 0.3, 3),
+        "empty": (0, 1, 0.5, 0.3, 3),
+    },
+)
+def test_rotated_nms(runtime, count, sets, threshold, iou, limit):
+    generator = np.random.default_rng(count)
+    boxes = generator.uniform([0, 0, 1, 1, -4], [16, 16, 9, 9, 4], (2, count, sets, 5)).astype(f32)
+    # Upright boxes, boxes at right angles, copies, and one without area.
+    boxes[:, ::3, :, 4] = (boxes[:, ::3, :, 4].round() * np.pi / 2).astype(f32)
+    boxes[:, 1:20:6] = boxes[:, 0:19:6][:, : len(range(1, min(count, 20), 6))]
+    boxes[0, 5:6, :, 2] = 0
+    scores = candidates(count, count, 3)[1]
+    found = plugin(
+        runtime,
+        "TRTBatchedRotatedNMS",
+        [boxes, scores],
+        2,
+        "mmdeploy",
+        num_classes=3,
+        topk=140,
+        keep_topk=limit,
+        score_threshold=threshold,
+        iou_threshold=iou,
+        background_label_id=1,
+        is_normalized=0,
+        clip_boxes=0,
+    )
+    for row in range(2):
+        kept = []
+        for label in (0, 2):
+            passed = (
+                p for p in pairs(boxes[row], scores[row]) if p[1] == label and p[0] > threshold
+            )
+            ranked = by_score(passed)[:140]
+            kept += greedy(ranked, limit, lambda a, b: rotated_overlap(a[3], b[3]) > iou + 1e-9)
+        kept = by_score(kept)[:limit]
+        blank = limit - len(kept)
+        rows = [[*box, score] for score, _, _, box in kept] + [[0] * 6] * blank
+        assert_close(found[0][row], f32(rows), tolerance=0)
+        assert_close(found[1][row], np.int32([label for _, label, _, _ in kept] + [-1] * blank))
 
 
 # The rest.

@@ -1,0 +1,1 @@
+"""Files and programs that were made for other runtimes."""
