@@ -16,7 +16,6 @@ import onnx
 import onnxruntime
 
 import snugrt
-from bench.fleet import networks
 from bench.fleet.cases import Array
 from bench.foreign import yolo
 from bench.serve import client, server
@@ -78,9 +77,7 @@ def triton_config(path: Path) -> str:
 def check_ultralytics(arguments: argparse.Namespace, name: str, folder: Path) -> None:
     task, options = DETECTORS[name]
     path = yolo.export(name, folder, **options)
-    # Flat areas, such as a letterbox's padding, would give an untrained model tied candidates.
-    scenes = networks.calibration_pictures(3, yolo.SIDE, yolo.SIDE)
-    pictures = list((255 * scenes).byte().permute(0, 2, 3, 1).contiguous().numpy())
+    pictures = list(yolo.scenes().flip(1).permute(0, 2, 3, 1).contiguous().numpy())  # in BGR
     expected, found = on_both(onnxruntime, lambda: detect(path, task, pictures))
     compare_detections(f"Ultralytics {name}, InferenceSession", expected, found)
     with server.empty_repository() as repository:

@@ -22,6 +22,12 @@ def import_ultralytics() -> Any:
     return ultralytics
 
 
+def scenes() -> torch.Tensor:
+    """What the models are calibrated on. On other pictures their scores saturate and tie."""
+    torch.manual_seed(1)
+    return (255 * networks.calibration_pictures(3, SIDE, SIDE)).byte()
+
+
 def spread_scores(layer: Any, _: Any, logits: Any) -> None:
     """Rescales a last layer, so that a few scores pass the usual threshold and none saturates."""
     sums = logits - layer.bias[:, None, None]
@@ -47,7 +53,7 @@ def export(name: str, folder: Path, **options: object) -> Path:
         if re.fullmatch(r"\w*cv3\.\d\.2", key)
     ]
     with torch.no_grad():
-        network(networks.calibration_pictures(4, SIDE, SIDE))
+        network(scenes() / 255)
     for hook in hooks:
         hook.remove()
     network.eval().pt_path = str(folder / f"{name}.pt")
