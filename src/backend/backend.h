@@ -22,6 +22,8 @@ struct sn_device {
     bool has_half; /* fp16 and bf16 arithmetic is worth using */
     bool has_tf32;
     bool has_bf16_products;   /* without has_half: products can round float32 operands to bf16 */
+    bool has_int8;            /* layers on int8 and uint8 (ops/quantize/layer.h) beat float ones */
+    bool has_fp8;             /* the same for FP8 */
     size_t granularity;       /* of addresses and sizes in reserve, create_pages and map */
     size_t capacity;          /* all the memory that the device has */
     struct sn_extras *extras; /* NULL, or what .snug files save and bring (base/extras.h) */

@@ -197,6 +197,8 @@ snug_status sn_program_optimise(sn_program *program, const sn_program_options *o
     const sn_pass_options pass_options = {
         .precision = program->precision,
         .has_half = program->device->has_half,
+        .has_int8 = program->device->has_int8,
+        .has_fp8 = program->device->has_fp8,
         .fuse = !options->no_fusion,
         .saves_launches = !program->device->is_host,
 #ifdef SN_VERIFY_EACH_PASS

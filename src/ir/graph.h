@@ -92,6 +92,7 @@ struct sn_node {
     bool on_host;        /* shape arithmetic: the planner evaluates it */
     bool full_precision; /* stays in its declared types under fp16 and bf16 */
     bool fp32_required;  /* the user or import asks for that, of it or a node merged into it */
+    bool held;           /* constant folding leaves it, for now, for a pattern to find */
     bool quantised;      /* its plain sums may be exact and then be rounded, so no Winograd */
 };
 

@@ -1,5 +1,5 @@
 /* Builds bodies: a graph's nodes in turn, and a function inlined at its call. */
-#include "onnx/fp8.h"
+#include "onnx/small_types.h"
 #include "onnx/scope.h"
 
 static snug_status build_function(const sn_scope *scope) {
@@ -83,7 +83,7 @@ snug_status sn_scope_build_graph(const sn_scope *scope) {
         if (value == NULL) {
             return sn_fail(SNUG_INVALID_MODEL, "output '%s' is an omitted input", name);
         }
-        SN_TRY_IN(sn_refuse_fp8(scope->importer, value), "output '%s'", name);
+        SN_TRY_IN(sn_refuse_small_type(scope->importer, value), "output '%s'", name);
         SN_TRY(sn_graph_add_output(scope->open->graph, name, value));
     }
     return SNUG_OK;

@@ -91,6 +91,10 @@ sn_quantized sn_draft_dynamic_quantize(sn_onnx_draft *draft, sn_value *data);
 sn_value *sn_draft_integer_matmul(sn_onnx_draft *draft, sn_value *left, sn_value *left_zero,
                                   sn_value *right, sn_value *right_zero);
 
+/* For a device without INT8 kernels, before any pass has changed the layer on bytes that import
+ * made: inserts the same int32 sums in front of it, from operators that have fast kernels. */
+SNUG_MUST_CHECK snug_status sn_spell_byte_layer(sn_node *layer, sn_value **sums);
+
 /* For a draft that did not start as QuantizeLinear or DequantizeLinear. */
 snug_status sn_lower_quantization_as(sn_onnx_draft *draft, const char *op_name);
 snug_status sn_lower_quantization(sn_onnx_draft *draft);

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "onnx/fp8.h"
+#include "onnx/small_types.h"
 #include "onnx/meter.h"
 #include "onnx/scope.h"
 
@@ -112,7 +112,7 @@ static snug_status open_initializer(const sn_scope *scope, const char *label) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "cannot make '%.200s' overridable: %s", label,
                        value == NULL ? "no initializer has that name" : "it is listed twice");
     }
-    SN_TRY(sn_refuse_fp8(scope->importer, value));
+    SN_TRY(sn_refuse_small_type(scope->importer, value));
     sn_value *input = NULL;
     SN_TRY(sn_graph_add_input(scope->open->graph, label, &value->type, &input));
     input->initializer = value;
@@ -194,7 +194,7 @@ snug_status sn_onnx_import(const sn_blob *file, const sn_external_reader *extern
     }
     sn_vector_release(&importer.decoded);
     sn_map_release(&importer.originals, NULL);
-    sn_map_release(&importer.fp8_values, NULL);
+    sn_map_release(&importer.small_types, NULL);
     sn_meter_release(&meter);
     sn_onnx_document_release(&importer.document);
     if (status != SNUG_OK) {

@@ -1,6 +1,10 @@
-/* Quantised operators, spelled with elementwise operators and exact sums. */
+/* ONNX's quantised operators. With constant weights, QLinearConv and QLinearMatMul become their
+ * float layers between DequantizeLinear and QuantizeLinear, which is how other files say the same,
+ * and ConvInteger and MatMulInteger become layers on bytes. The rest is spelled with elementwise
+ * operators and exact sums. */
 #include "onnx/compose.h"
 #include "onnx/tensor.h"
+#include "ops/quantize/layer.h"
 #include "ops/registry.h"
 
 /* A scale or zero point, shaped to broadcast against `data`. NULL stays NULL. */
@@ -66,6 +70,9 @@ sn_quantized sn_draft_dynamic_quantize(sn_onnx_draft *draft, sn_value *data) {
     sn_value *is_flat = SN_APPLY(draft, "Equal", high, low);
     sn_value *scale = SN_APPLY(draft, "Where", is_flat, sn_draft_float(draft, 1), step);
     sn_value *zero_point = SN_APPLY(draft, "QuantizeLinear", SN_APPLY(draft, "Neg", low), scale);
+    if (zero_point != NULL) {
+        zero_point->type.rank = 0; /* known early, for is_single */
+    }
     return (sn_quantized){SN_APPLY(draft, "QuantizeLinear", data, scale, zero_point), scale,
                           zero_point};
 }
@@ -137,11 +144,6 @@ static sn_value *integer_product(sn_onnx_draft *draft, factors given) {
                     centred(draft, given.right, given.right_zero, -1, SNUG_INT32));
 }
 
-sn_value *sn_draft_integer_matmul(sn_onnx_draft *draft, sn_value *left, sn_value *left_zero,
-                                  sn_value *right, sn_value *right_zero) {
-    return integer_product(draft, (factors){left, left_zero, right, right_zero});
-}
-
 static bool has_short_filters(const sn_value *value) {
     const sn_type *type = &value->type;
     return value->is_constant && type->rank >= 3 && snug_dtype_size(type->dtype) == 1 &&
@@ -189,17 +191,76 @@ static factors integer_factors(const sn_node *node) {
                      sn_node_input(node, 3)};
 }
 
+/* Layers on bytes. */
+
+static bool is_single(const sn_value *zero_point) {
+    return zero_point == NULL ||
+           (sn_type_known(&zero_point->type) && zero_point->type.rank <= 1 &&
+            sn_type_count(&zero_point->type) == 1);
+}
+
+static bool are_byte_weights(const sn_value *weights, bool is_matrix) {
+    int rank = weights->type.rank;
+    return weights->is_constant && sn_dtype_is_byte(weights->type.dtype) &&
+           (is_matrix ? rank == 2 : rank == 3 || rank == 4) && sn_type_count(&weights->type) > 0;
+}
+
+static bool suit_byte_layer(factors given, bool is_matrix) {
+    const sn_value *zeros = given.right_zero;
+    return are_byte_weights(given.right, is_matrix) && is_single(given.left_zero) &&
+           (zeros == NULL || (zeros->is_constant && zeros->type.rank <= 1));
+}
+
+static sn_value *byte_layer(sn_onnx_draft *draft, const sn_op *op, factors given) {
+    sn_value *inputs[SN_QUANTIZED_INPUTS] = {given.left, given.right,
+                                             [SN_WEIGHT_ZEROS_INPUT] = given.right_zero,
+                                             [SN_INPUT_ZERO_INPUT] = given.left_zero};
+    return sn_draft_node(draft, op->name, inputs, SN_QUANTIZED_INPUTS);
+}
+
+sn_value *sn_draft_integer_matmul(sn_onnx_draft *draft, sn_value *left, sn_value *left_zero,
+                                  sn_value *right, sn_value *right_zero) {
+    factors given = {left, left_zero, right, right_zero};
+    if (!suit_byte_layer(given, true)) {
+        return integer_product(draft, given);
+    }
+    given.right = SN_TRANSPOSE(draft, right, 1, 0);
+    return byte_layer(draft, &sn_quantized_linear_op, given);
+}
+
 snug_status sn_lower_matmul_integer(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, 2, 4));
-    draft->results[0] = integer_product(draft, integer_factors(draft->node));
+    const factors given = integer_factors(draft->node);
+    draft->results[0] =
+        sn_draft_integer_matmul(draft, given.left, given.left_zero, given.right, given.right_zero);
     return sn_draft_discard(draft, 1);
 }
 
 snug_status sn_lower_conv_integer(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, 2, 4));
-    draft->results[0] = integer_convolution(draft, integer_factors(draft->node), NULL);
+    SN_TRY(sn_node_check(draft->node)); /* as a Conv, so that it has no epilogue */
+    const factors given = integer_factors(draft->node);
+    draft->results[0] =
+        suit_byte_layer(given, false)
+            ? sn_draft_with_rest(draft, byte_layer(draft, &sn_quantized_conv_op, given))
+            : integer_convolution(draft, given, NULL);
     return sn_draft_discard(draft, 1);
 }
+
+snug_status sn_spell_byte_layer(sn_node *layer, sn_value **sums) {
+    sn_onnx_draft draft = {.node = layer};
+    factors given = {layer->inputs[0], sn_node_input(layer, SN_INPUT_ZERO_INPUT), layer->inputs[1],
+                     sn_node_input(layer, SN_WEIGHT_ZEROS_INPUT)};
+    if (sn_node_is(layer, "QuantizedConv")) {
+        *sums = integer_convolution(&draft, given, NULL);
+    } else {
+        given.right = given.right->producer->inputs[0];
+        *sums = integer_product(&draft, given);
+    }
+    return draft.status;
+}
+
+/* QLinearConv and QLinearMatMul. */
 
 enum {
     LEFT,
@@ -235,13 +296,43 @@ static snug_status requantize(sn_onnx_draft *draft, sn_value *sums, int64_t left
     return sn_draft_discard(draft, 1);
 }
 
+/* The scale and the zero point are the node's inputs from `first` on. */
+static sn_value *coded(sn_onnx_draft *draft, const char *op_name, sn_value *data, int first,
+                       int64_t axis) {
+    return SN_APPLY(draft, op_name, data, scale_of(draft, first, data, axis),
+                    along_axis(draft, draft->node->inputs[first + 1], data, axis));
+}
+
+static sn_value *real_factor(sn_onnx_draft *draft, int input, int64_t axis) {
+    return coded(draft, "DequantizeLinear", draft->node->inputs[input], input + 1, axis);
+}
+
 snug_status sn_lower_qlinear_matmul(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, BIAS, BIAS));
-    return requantize(draft, integer_product(draft, qlinear_factors(draft->node)), -2, -1);
+    if (!are_byte_weights(draft->node->inputs[RIGHT], true)) {
+        return requantize(draft, integer_product(draft, qlinear_factors(draft->node)), -2, -1);
+    }
+    sn_value *left = real_factor(draft, LEFT, -2);
+    sn_value *product = SN_APPLY(draft, "MatMul", left, real_factor(draft, RIGHT, -1));
+    return SN_FINISH(draft, coded(draft, "QuantizeLinear", product, SCALE, -2));
+}
+
+static sn_value *real_bias(sn_onnx_draft *draft, sn_value *bias) {
+    sn_value *left = scale_of(draft, LEFT_SCALE, bias, 0);
+    sn_value *scale = SN_APPLY(draft, "Mul", left, scale_of(draft, RIGHT_SCALE, bias, 0));
+    return SN_APPLY(draft, "Mul", sn_draft_cast(draft, bias, SNUG_FLOAT32), scale);
 }
 
 snug_status sn_lower_qlinear_conv(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, BIAS, BIAS + 1));
     sn_value *bias = sn_node_input(draft->node, BIAS);
-    return requantize(draft, integer_convolution(draft, qlinear_factors(draft->node), bias), 1, 1);
+    if (!are_byte_weights(draft->node->inputs[RIGHT], false)) {
+        return requantize(draft, integer_convolution(draft, qlinear_factors(draft->node), bias), 1,
+                          1);
+    }
+    sn_value *input = real_factor(draft, LEFT, 1);
+    sn_value *weights = real_factor(draft, RIGHT, 0);
+    bias = bias != NULL ? real_bias(draft, bias) : NULL;
+    sn_value *real = sn_draft_with_rest(draft, SN_APPLY(draft, "Conv", input, weights, bias));
+    return SN_FINISH(draft, coded(draft, "QuantizeLinear", real, SCALE, 1));
 }

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "onnx/foreign/foreign.h"
-#include "onnx/fp8.h"
 #include "onnx/scope.h"
+#include "onnx/small_types.h"
 #include "ops/control/control.h"
 #include "ops/registry.h"
 
@@ -48,7 +48,7 @@ static snug_status set_attribute(const sn_scope *scope, sn_onnx_draft *draft, co
     if (attribute->tensor != NULL && sn_node_is(draft->node, "ConstantOfShape") &&
         strcmp(name, "value") == 0) {
         SN_TRY(sn_scope_constant(scope, attribute->name, attribute->tensor, &draft->tensor));
-        return sn_refuse_fp8(scope->importer, draft->tensor);
+        return sn_refuse_small_type(scope->importer, draft->tensor);
     }
     return sn_fail(SNUG_UNSUPPORTED, "attribute '%.200s' is of a kind that is not supported here",
                    name);
@@ -82,18 +82,18 @@ static snug_status define_outputs(const sn_scope *scope, const sn_onnx_node *sou
 }
 
 static snug_status rewrite(const sn_onnx_node *source, sn_onnx_draft *draft) {
-    if (source->foreign != NULL) {
-        return sn_foreign_lower(source->foreign, draft);
-    }
     if (source->custom != NULL) {
         return sn_node_check(draft->node);
     }
     const sn_graph *graph = draft->node->graph;
     const sn_node *earlier = draft->node->previous;
     bool lowered = false;
-    SN_TRY(sn_lower_fp8(source->callee.name, draft, &lowered));
-    return lowered ? sn_check_nodes_after(graph, earlier)
-                   : sn_onnx_rewrite(source->callee.name, draft);
+    SN_TRY(sn_lower_small_types(source->callee.name, draft, &lowered));
+    if (lowered) {
+        return sn_check_nodes_after(graph, earlier);
+    }
+    return source->foreign != NULL ? sn_foreign_lower(source->foreign, draft)
+                                   : sn_onnx_rewrite(source->callee.name, draft);
 }
 
 static snug_status complete(const sn_scope *scope, const sn_onnx_node *source,

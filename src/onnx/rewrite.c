@@ -246,7 +246,7 @@ static snug_status allow_overhang(sn_onnx_draft *draft) {
 
 /* ---- Other checks ---- */
 
-/* Both attributes concern 8-bit reals alone, which fp8.c has lowered or which are refused. */
+/* Both attributes concern small reals alone, which are lowered by now or else refused. */
 static snug_status simplify_cast(sn_onnx_draft *draft) {
     sn_node_remove_attribute(draft->node, "saturate");
     sn_node_remove_attribute(draft->node, "round_mode");
@@ -387,7 +387,7 @@ const char *sn_onnx_op_name(size_t index) {
 
 static bool is_internal_attribute(const sn_node *node, const char *name) {
     static const char *const names[] = {"first_to_rows", "flatten_from_axis", "last_axes",
-                                        "margin_value",  "result_dtype",      "swap_last"};
+                                        "margin_value",  "result_dtype", "small_type", "swap_last"};
     for (size_t i = 0; i < SN_COUNT_OF(names); i++) {
         if (strcmp(name, names[i]) == 0) {
             return true;

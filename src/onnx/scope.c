@@ -1,7 +1,7 @@
 /* Names, captures and attribute references. */
 #include "onnx/scope.h"
 
-#include "onnx/fp8.h"
+#include "onnx/small_types.h"
 
 #include <string.h>
 
@@ -89,8 +89,8 @@ snug_status sn_scope_constant(const sn_scope *scope, sn_bytes name, sn_onnx_tens
         SN_TRY(sn_graph_add_constant(graph, label, &tensor->type, tensor->data, &tensor->constant));
     }
     *value = tensor->constant;
-    bool is_fp8 = !tensor->sparse && sn_onnx_tensor_is_fp8(tensor->message);
-    return is_fp8 ? sn_mark_fp8(scope->importer, *value) : SNUG_OK;
+    return sn_mark_small_type(scope->importer, *value,
+                              tensor->sparse ? NULL : sn_onnx_tensor_small_type(tensor->message));
 }
 
 typedef struct stand_in_key {
@@ -110,6 +110,7 @@ static snug_status capture(sn_importer *importer, sn_outer_values *captures, sn_
         stand_in_key key = {captures->branches[i], value};
         sn_value *input;
         SN_TRY(sn_graph_add_input(captures->branches[i], value->name, &value->type, &input));
+        SN_TRY(sn_mark_small_type(importer, input, sn_small_type_of(importer, value)));
         SN_TRY(sn_map_put(&captures->stand_ins, &key, sizeof key, input));
     }
     return SNUG_OK;
@@ -131,6 +132,7 @@ static snug_status bring_in(sn_importer *importer, const sn_open_graph *open, sn
     SN_TRY(sn_importer_charge(importer, OBJECT_WORK + strlen(value->name)));
     if (value->is_constant) {
         SN_TRY(sn_graph_add_constant(open->graph, value->name, &value->type, value->data, local));
+        SN_TRY(sn_mark_small_type(importer, *local, sn_small_type_of(importer, value)));
         return sn_map_put(stand_ins, &key, sizeof key, *local);
     }
     SN_TRY(capture(importer, open->captures, value));

@@ -2,8 +2,9 @@
 #include "onnx/tensor.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
+
+#include "ops/element.h"
 
 enum {
     TENSOR_DIMS = 1,
@@ -217,21 +218,25 @@ static void normalise_booleans(sn_blob *data) {
     }
 }
 
-bool sn_onnx_tensor_is_fp8(sn_bytes message) {
-    return sn_message_field(message, TENSOR_DATA_TYPE).value == SN_ONNX_FP8;
+const sn_small_type *sn_onnx_tensor_small_type(sn_bytes message) {
+    return sn_small_type_find((int64_t)sn_message_field(message, TENSOR_DATA_TYPE).value);
 }
 
-/* Replaces the bytes in *data, even on failure. Each has a sign, 4 bits of exponent and 3 more. */
-static snug_status widen_fp8(sn_type *type, sn_blob **data) {
+/* Replaces the bytes in *data, even on failure. The low bits of a byte come first. */
+static snug_status widen(const sn_small_type *small, sn_type *type, sn_blob **data) {
     sn_blob *codes = *data;
     *data = NULL;
-    type->dtype = SNUG_FLOAT32;
-    snug_status status = sn_blob_create(codes->size * sizeof(float), data);
-    for (size_t i = 0; status == SNUG_OK && i < codes->size; i++) {
-        int code = ((const uint8_t *)codes->data)[i];
-        int exponent = code >> 3 & 15;
-        float size = ldexpf((float)((code & 7) + (exponent > 0 ? 8 : 0)), SN_MAX(exponent, 1) - 10);
-        ((float *)(*data)->data)[i] = (code & 127) == 127 ? NAN : code < 128 ? size : -size;
+    type->dtype = small->holder;
+    float numbers[256];
+    for (unsigned code = 0; code < 1u << small->bits; code++) {
+        numbers[code] = sn_small_type_decode(small, code);
+    }
+    int64_t count = sn_type_count(type);
+    snug_status status = sn_blob_create((size_t)count * snug_dtype_size(type->dtype), data);
+    for (int64_t i = 0; status == SNUG_OK && i < count; i++) {
+        int byte = ((const uint8_t *)codes->data)[i * small->bits / 8];
+        int code = byte >> i * small->bits % 8 & ((1 << small->bits) - 1);
+        sn_store_real(&(sn_tensor){.data = (*data)->data, .dtype = type->dtype}, i, numbers[code]);
     }
     sn_blob_release(codes);
     return status;
@@ -242,10 +247,11 @@ snug_status sn_onnx_decode_tensor(sn_bytes message, const sn_external_reader *ex
     SN_TRY(sn_message_check(message));
     *type = (sn_type){0};
     size_t bytes;
-    bool is_fp8 = sn_onnx_tensor_is_fp8(message);
-    SN_TRY(sn_onnx_dtype(is_fp8 ? SNUG_UINT8 : sn_message_field(message, TENSOR_DATA_TYPE).value,
-                         &type->dtype));
+    const sn_small_type *small = sn_onnx_tensor_small_type(message);
+    uint64_t code = sn_message_field(message, TENSOR_DATA_TYPE).value;
+    SN_TRY(sn_onnx_dtype(small != NULL ? SNUG_UINT8 : code, &type->dtype));
     SN_TRY(read_dims(message, TENSOR_DIMS, type, &bytes));
+    bytes = small != NULL ? (bytes * (size_t)small->bits + 7) / 8 : bytes;
     if (sn_message_count(message, TENSOR_SEGMENT) > 0) {
         return sn_fail(SNUG_UNSUPPORTED, "tensors stored in segments are not supported");
     }
@@ -260,7 +266,7 @@ snug_status sn_onnx_decode_tensor(sn_bytes message, const sn_external_reader *ex
     if (type->dtype == SNUG_BOOL) {
         normalise_booleans(*data);
     }
-    return is_fp8 ? widen_fp8(type, data) : SNUG_OK;
+    return small != NULL ? widen(small, type, data) : SNUG_OK;
 }
 
 typedef struct sparse_parts {

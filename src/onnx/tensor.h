@@ -4,11 +4,10 @@
 #include "base/map.h"
 #include "onnx/import.h"
 #include "onnx/wire.h"
+#include "ops/quantize/small_types.h"
 
-/* ONNX's number for float8e4m3fn. Such a tensor is decoded as float32. */
-#define SN_ONNX_FP8 17
-
-bool sn_onnx_tensor_is_fp8(sn_bytes message);
+/* NULL for a plain dtype. A tensor of a small type is decoded to the dtype that holds it. */
+const sn_small_type *sn_onnx_tensor_small_type(sn_bytes message);
 
 /* Refuses, by name, the ONNX element types that Snug lacks. */
 SNUG_MUST_CHECK snug_status sn_onnx_dtype(uint64_t code, snug_dtype *dtype);

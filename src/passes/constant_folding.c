@@ -138,7 +138,7 @@ static snug_status fold_node(sn_node *node) {
         return fold_bodies(node);
     }
     SN_TRY(sn_node_infer(node));
-    if (sn_node_is(node, "Dimensions") || (node->op->flags & SN_OP_CONTROL)) {
+    if (node->held || sn_node_is(node, "Dimensions") || (node->op->flags & SN_OP_CONTROL)) {
         return SNUG_OK;
     }
     size_t bytes = 0;

@@ -3,6 +3,7 @@
 #include "ir/debug.h"
 #include "passes/fuse/fuse.h"
 #include "passes/pipeline.h"
+#include "passes/quantize/quantize.h"
 
 typedef struct pass {
     const char *name;
@@ -13,6 +14,8 @@ typedef struct pass {
 
 static const pass pipeline[] = {
     {.name = "require fp32", .run_with = sn_require_fp32},
+    {.name = "spell byte layers", .run_with = sn_spell_byte_layers},
+    {.name = "hold coded weights", .run_with = sn_hold_coded_weights, .fuses = true},
     {.name = "grant folding", .run = sn_grant_folding},
     {.name = "fold", .run = sn_fold_constants},
     {.name = "honour casts", .run = sn_honour_casts},
@@ -20,11 +23,13 @@ static const pass pipeline[] = {
     {.name = "collect parts", .run = sn_collect_parts},
     {.name = "merge views", .run = sn_merge_views, .fuses = true},
     {.name = "cse", .run = sn_eliminate_common_subexpressions},
+    {.name = "make quantized layers", .run = sn_make_quantized_layers, .fuses = true},
     /* Nodes that were merged now have the same unknown sizes, from which more follows. */
     {.name = "fold again", .run = sn_fold_constants},
     {.name = "simplify again", .run = sn_simplify},
     {.name = "fuse patterns", .run = sn_fuse_patterns, .fuses = true},
     {.name = "merge pattern views", .run = sn_merge_views, .fuses = true},
+    {.name = "fuse quantized epilogues", .run = sn_fuse_quantized_epilogues, .fuses = true},
     {.name = "fuse layers", .run = sn_fuse_layers, .fuses = true},
     {.name = "fold new views", .run = sn_fold_constants, .fuses = true},
     {.name = "simplify new views", .run = sn_simplify, .fuses = true},

@@ -6,6 +6,8 @@
 typedef struct sn_pass_options {
     snug_precision precision; /* never DEFAULT */
     bool has_half;            /* if not, 16-bit arithmetic in the file is widened to float32 */
+    bool has_int8;            /* as in sn_device */
+    bool has_fp8;
     bool fuse;
     bool saves_launches; /* each kernel has a fixed cost, so fusion may span layers */
     bool verify;         /* run the verifier after each pass, not only after the last */

@@ -133,10 +133,19 @@ static bool moves_narrow(const converter *self, const sn_node *node) {
     return narrow;
 }
 
+/* A node that makes reals of bytes has no input for its result to follow. */
+static snug_status retype_decoder(const converter *self, sn_node *node) {
+    snug_dtype *dtype = &node->outputs[0]->type.dtype;
+    *dtype = working_dtype(self, node, *dtype);
+    return sn_node_set_int(node, "result_dtype", *dtype);
+}
+
 static snug_status retype_node(converter *self, sn_node *node) {
     node->full_precision &= !moves_narrow(self, node);
     bool direct = reads_picture(self, node);
     SN_TRY(direct ? sn_node_set_int(node, "result_dtype", self->narrow) : SNUG_OK);
+    SN_TRY(!direct && sn_node_attribute(node, "result_dtype") != NULL ? retype_decoder(self, node)
+                                                                      : SNUG_OK);
     bool changed = direct;
     for (int i = direct ? 1 : 0; i < node->input_count; i++) {
         sn_value *value = node->inputs[i];

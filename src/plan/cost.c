@@ -30,13 +30,13 @@ static double convolution_products(const sn_operand *picture, const sn_operand *
 /* Multiply-adds. The operators that are not listed are bound by memory. */
 static double products_of(const sn_step *step) {
     const sn_operand *inputs = step->inputs;
-    if (sn_node_is(step->node, "Conv")) {
+    if (sn_node_is(step->node, "Conv") || sn_node_is(step->node, "QuantizedConv")) {
         return convolution_products(&step->outputs[0], &inputs[1]);
     }
     if (sn_node_is(step->node, "ConvTranspose")) {
         return convolution_products(&inputs[0], &inputs[1]);
     }
-    if (sn_node_is(step->node, "Linear") || sn_node_is(step->node, "MatMul")) {
+    if (step->node->op->precision == SN_PRECISION_GEMM) {
         return count_of(&step->outputs[0]) * size_from_end(&inputs[0], 1);
     }
     if (sn_node_is(step->node, "ScaledAttention")) {
@@ -51,7 +51,7 @@ double sn_step_cost(const sn_step *step, const sn_device *device) {
         bytes += count_of(&step->inputs[i]) * (double)snug_dtype_size(step->inputs[i].tensor.dtype);
     }
     const device_rates *rates = device->is_host ? &core_rates : &gpu_rates;
-    bool is_wide = !device->is_host && !sn_dtype_is_half(step->outputs[0].tensor.dtype);
+    bool is_wide = !device->is_host && snug_dtype_size(step->outputs[0].tensor.dtype) > 2;
     double arithmetic = (is_wide ? 4 : 2) * products_of(step) / rates->flops_per_second;
     double traffic = bytes / rates->bytes_per_second;
     return rates->launch_seconds + SN_MAX(arithmetic, traffic) / SN_MAX(device->threads, 1);

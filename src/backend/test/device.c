@@ -49,6 +49,9 @@ static snug_status open_device(const sn_device_options *options, sn_device **res
                                .ordinal = options->ordinal,
                                .threads = 1,
                                .has_half = true,
+                               /* So "test:1" stands for a device without 8-bit kernels. */
+                               .has_int8 = options->ordinal == 0,
+                               .has_fp8 = options->ordinal == 0,
                                .granularity = GRANULARITY,
                                .capacity = CAPACITY};
     device->memory_limit = CAPACITY;

@@ -1,6 +1,6 @@
 /* The plug-ins of TensorRT and mmdeploy, other than NMS. */
 #include "onnx/foreign/foreign.h"
-#include "onnx/fp8.h"
+#include "onnx/small_types.h"
 
 /* Moves an attribute to the node that produces `value`, under another name. */
 static void rename_onto(sn_onnx_draft *draft, sn_value *value, const char *from, const char *to) {

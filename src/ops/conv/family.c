@@ -15,7 +15,7 @@ static snug_status convolution_dtypes(const sn_infer *infer) {
                          &infer->outputs[0].dtype);
 }
 
-static snug_status convolution_shapes(const sn_infer *infer) {
+snug_status sn_infer_convolution(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
     const sn_type *weights = &infer->inputs[1].type;
     SN_TRY(sn_infer_window(infer, weights));
@@ -62,7 +62,7 @@ static int convolution_rows(const sn_node *node, int axis, int input) {
         .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .precision = SN_PRECISION_LAYER,       \
         .layout = SN_PREFERS_CHANNELS_LAST, .rows = convolution_rows,                              \
         .region = &sn_convolution_region, .infer_dtypes = convolution_dtypes,                      \
-        .infer_shapes = convolution_shapes, .run = run_convolution,                                \
+        .infer_shapes = sn_infer_convolution, .run = run_convolution,                                \
     }
 
 const sn_op *const sn_conv_ops[] = {

@@ -36,7 +36,7 @@ static snug_status matmul_shapes(const sn_infer *infer) {
     return SNUG_OK;
 }
 
-static snug_status linear_shapes(const sn_infer *infer) {
+snug_status sn_infer_linear(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
     const sn_type *weights = &infer->inputs[1].type;
     int last = input->rank - 1;
@@ -137,6 +137,6 @@ const sn_op sn_linear_op = {
     .layout = SN_PREFERS_ROW_MAJOR,
     .rows = linear_rows,
     .infer_dtypes = sn_dtypes_real,
-    .infer_shapes = linear_shapes,
+    .infer_shapes = sn_infer_linear,
     .run = run_linear,
 };

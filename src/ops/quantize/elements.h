@@ -1,7 +1,7 @@
-/* Reference kernels of Pack and Unpack. */
+/* Reference kernels of Pack and Unpack, and the list of all the family's. */
 #pragma once
 
-#include "ops/element.h"
+#include "ops/quantize/layer_elements.h"
 
 /* `group` codes below `radix` make a number of `width` bits; those follow each other in words. */
 typedef struct {
@@ -59,4 +59,4 @@ SN_ELEMENT void sn_unpack_element(const sn_unpack_args *args, int64_t index) {
     sn_store_int(&args->codes, place, (int64_t)(number % args->radix));
 }
 
-#define SN_QUANTIZE_ELEMENTS(X) X(pack) X(unpack)
+#define SN_QUANTIZE_ELEMENTS(X) X(pack) X(unpack) X(quantized_layer) X(recode)

@@ -119,7 +119,7 @@ static sn_activation read_clip(const sn_node *clip) {
     return found.b == 0 && found.c == INFINITY ? (sn_activation){.code = SN_CODE_RELU} : found;
 }
 
-static sn_activation activation_of(const sn_node *node) {
+sn_activation sn_activation_of(const sn_node *node) {
     static const struct {
         const char *op_name;
         sn_code code;
@@ -158,7 +158,7 @@ snug_status sn_fuse_activation(sn_node *node) {
     if (layer == NULL || sn_node_activation(layer).code != SN_CODE_NONE) {
         layer = sn_open_layer_behind(sn_node_input(node, 0));
     }
-    const sn_activation activation = layer != NULL ? activation_of(node) : (sn_activation){0};
+    const sn_activation activation = layer != NULL ? sn_activation_of(node) : (sn_activation){0};
     if (activation.code == SN_CODE_NONE) {
         return SNUG_OK;
     }

@@ -2,6 +2,7 @@
  * leaves the graph alone if it finds nothing. */
 #pragma once
 
+#include "ops/elementwise/scalar.h"
 #include "passes/edit.h"
 
 /* activations.c */
@@ -75,6 +76,9 @@ SNUG_MUST_CHECK snug_status sn_split_skip_convolution(sn_model *model);
 /* epilogue.c */
 SNUG_MUST_CHECK snug_status sn_fuse_residual(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_fuse_activation(sn_node *node);
+
+/* What the node does to its input 0, or no code if an epilogue cannot do that. */
+sn_activation sn_activation_of(const sn_node *node);
 
 /* The Conv, ConvTranspose, Linear, or group or instance norm, with no activation yet, whose output
  * reaches `value` through nothing but transposes and reshapes, with a single use at each stage; or
