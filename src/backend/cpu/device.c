@@ -10,6 +10,7 @@
 
 #include "backend/cpu/copy.h"
 #include "backend/cpu/dnn/primitive.h"
+#include "backend/cpu/quantized/byte_layer.h"
 #include "backend/cpu/threads.h"
 #include "ops/evaluate.h"
 
@@ -92,11 +93,13 @@ static snug_status open_device(const sn_device_options *options, sn_device **dev
     sn_cpu_allow_fork();
     cpu->routines = choose_routines();
     cpu->bfloat = choose_bfloat();
+    cpu->bytes = sn_choose_byte_routines();
     cpu->base = (sn_device){
         .backend = &backend,
         .threads = options->threads > 0 ? options->threads : sn_cpu_available_threads(),
         .is_host = true,
         .has_bf16_products = cpu->bfloat != NULL,
+        .has_int8 = cpu->bytes != NULL,
         .granularity = sn_cpu_granularity(),
         .capacity = sn_cpu_capacity(),
     };

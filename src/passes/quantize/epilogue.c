@@ -266,15 +266,15 @@ static bool moves_bytes(const sn_node *move, sn_coding coding, int depth) {
     return false;
 }
 
-static snug_status fuse_quantizer(sn_node *node);
+static snug_status fuse_quantizer(sn_node *node, int depth);
 
 /* Quantises before the move instead of after it. */
-static snug_status quantize_before(sn_node *move, sn_coding coding) {
+static snug_status quantize_before(sn_node *move, sn_coding coding, int depth) {
     for (int i = 0, count = moved_inputs(move, coding); i < count; i++) {
         sn_value *codes = move->inputs[i];
         SN_TRY(sn_insert_quantizer(move, coding, &codes));
         SN_TRY(sn_node_set_input(move, i, codes));
-        SN_TRY(fuse_quantizer(codes->producer));
+        SN_TRY(fuse_quantizer(codes->producer, depth + 1));
     }
     for (int i = 0; i < move->output_count; i++) {
         sn_value *output = move->outputs[i];
@@ -288,7 +288,7 @@ static snug_status quantize_before(sn_node *move, sn_coding coding) {
     return SNUG_OK;
 }
 
-static snug_status fuse_quantizer(sn_node *node) {
+static snug_status fuse_quantizer(sn_node *node, int depth) {
     sn_coding coding = sn_quantizer_coding(node);
     sn_value *reals = node->inputs[0];
     sn_node *earlier = reals->producer;
@@ -302,8 +302,8 @@ static snug_status fuse_quantizer(sn_node *node) {
         SN_TRY(set_result(layer, coding, sn_format_dtype(coding.format)));
         return absorb(layer, node);
     }
-    bool hoists = moves_bytes(earlier, coding, 0) && is_only_quantized(earlier, coding);
-    return hoists ? quantize_before(earlier, coding) : SNUG_OK;
+    bool hoists = moves_bytes(earlier, coding, depth) && is_only_quantized(earlier, coding);
+    return hoists ? quantize_before(earlier, coding, depth) : SNUG_OK;
 }
 
 /* ---- The pass ---- */
@@ -314,7 +314,7 @@ static snug_status fuse_node(sn_node *node, void *user) {
         return SNUG_OK;
     }
     if (sn_quantizer_coding(node).format != SN_FORMAT_NONE) {
-        return fuse_quantizer(node);
+        return fuse_quantizer(node, 0);
     }
     if (sn_node_is(node, "Add") || sn_node_is(node, "Mul")) {
         SN_TRY(fuse_constant(node));

@@ -1,5 +1,6 @@
 /* Conv in one or two dimensions, depthwise or with narrow groups, an output row to a task. */
-#include "backend/cpu/kernels/layer.h"
+#include "backend/cpu/kernels/depthwise.h"
+
 #include "ops/elementwise/pointwise.h"
 
 /* Wider groups fill the tiles of a GEMM. */
@@ -15,10 +16,7 @@ typedef struct depthwise_step {
     sn_layer_images images;
 } depthwise_step;
 
-static bool accepts(const sn_device *device, const sn_node *node) {
-    if (!sn_node_is(node, "Conv") || !sn_layer_suits(device, node)) {
-        return false;
-    }
+bool sn_has_depthwise_weights(const sn_node *node) {
     const sn_type *weights = &node->inputs[SN_LAYER_WEIGHTS]->type;
     if (weights->rank != 3 && weights->rank != 4) {
         return false;
@@ -30,23 +28,22 @@ static bool accepts(const sn_device *device, const sn_node *node) {
            (groups > 1 || channels == 1);
 }
 
-static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
-    depthwise_kernel *state = kernel->state = sn_alloc(1, sizeof *state);
-    if (state == NULL) {
-        return sn_fail_host_memory();
-    }
-    sn_layer_declare(kernel);
+static bool accepts(const sn_device *device, const sn_node *node) {
+    return sn_node_is(node, "Conv") && sn_layer_suits(device, node) &&
+           sn_has_depthwise_weights(node);
+}
+
+snug_status sn_pack_depthwise(const sn_kernel *kernel, sn_weights *image, const float *weights,
+                              const float *bias, size_t *offset) {
     const sn_type *type = &kernel->node->inputs[SN_LAYER_WEIGHTS]->type;
-    const float *weights = sn_layer_constant(kernel->node, SN_LAYER_WEIGHTS);
-    const float *bias = sn_layer_constant(kernel->node, SN_LAYER_BIAS);
     int64_t lanes = sn_cpu(kernel->device)->routines->lanes;
     int64_t channels = type->dims[0];
-    int64_t passes = state->group_channels = type->dims[1];
+    int64_t passes = type->dims[1];
     int64_t taps = sn_type_count(type) / channels / passes;
     int64_t length = 1 + passes * taps;
     float *packed = NULL;
     SN_TRY(sn_layer_add_floats(image, sn_divide_up(channels, lanes) * lanes, length,
-                               &state->weights, &packed));
+                               offset, &packed));
     for (int64_t channel = 0; channel < channels; channel++) {
         int64_t first = channel / passes * passes;
         float *group = packed + first / lanes * lanes * length + first % lanes;
@@ -62,33 +59,47 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     return SNUG_OK;
 }
 
+static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
+    depthwise_kernel *state = kernel->state = sn_alloc(1, sizeof *state);
+    if (state == NULL) {
+        return sn_fail_host_memory();
+    }
+    sn_layer_declare(kernel);
+    state->group_channels = kernel->node->inputs[SN_LAYER_WEIGHTS]->type.dims[1];
+    return sn_pack_depthwise(kernel, image, sn_layer_constant(kernel->node, SN_LAYER_WEIGHTS),
+                             sn_layer_constant(kernel->node, SN_LAYER_BIAS), &state->weights);
+}
+
+sn_depthwise_row sn_depthwise_row_of(const sn_layer_images *images, int64_t group_channels) {
+    return (sn_depthwise_row){
+        .source_row = images->source.row,
+        .source_pixel = images->source.pixel,
+        .height = images->source.height,
+        .width = images->source.width,
+        .channels = images->source.channels,
+        .group_channels = group_channels,
+        .kernel_height = images->y.kernel,
+        .kernel_width = images->x.kernel,
+        .row_dilation = images->y.dilation,
+        .column_dilation = images->x.dilation,
+        .stride = images->x.stride,
+        .top = -images->y.pad_begin,
+        .left = -images->x.pad_begin,
+        .addend_pixel = images->residual.pixel,
+        .output_pixel = images->output.pixel,
+        .output_width = images->output.width,
+    };
+}
+
 static snug_status plan(sn_step *step) {
     depthwise_step *state = sn_cpu_step_state(step, sizeof *state);
     if (state == NULL) {
         return sn_fail_host_memory();
     }
+    const depthwise_kernel *kernel = step->kernel->state;
     state->images = sn_layer_view(step);
-    sn_window_axis y = state->images.y;
-    sn_window_axis x = state->images.x;
-    state->row = (sn_depthwise_row){
-        .source_row = state->images.source.row,
-        .source_pixel = state->images.source.pixel,
-        .height = state->images.source.height,
-        .width = state->images.source.width,
-        .channels = state->images.source.channels,
-        .group_channels = ((const depthwise_kernel *)step->kernel->state)->group_channels,
-        .kernel_height = y.kernel,
-        .kernel_width = x.kernel,
-        .row_dilation = y.dilation,
-        .column_dilation = x.dilation,
-        .stride = x.stride,
-        .top = -y.pad_begin,
-        .left = -x.pad_begin,
-        .addend_pixel = state->images.residual.pixel,
-        .output_pixel = state->images.output.pixel,
-        .output_width = state->images.output.width,
-        .activation = sn_node_activation(step->node),
-    };
+    state->row = sn_depthwise_row_of(&state->images, kernel->group_channels);
+    state->row.activation = sn_node_activation(step->node);
     return SNUG_OK;
 }
 

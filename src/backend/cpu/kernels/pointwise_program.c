@@ -2,6 +2,7 @@
 #include "backend/cpu/kernels/pointwise.h"
 
 #include "ops/elementwise/pointwise.h"
+#include "ops/quantize/layer.h"
 
 typedef struct translator {
     const sn_routines *routines;
@@ -10,6 +11,8 @@ typedef struct translator {
     int slots[SN_FORMULA_MAX_INSTRUCTIONS];      /* by register */
     int last_reads[SN_FORMULA_MAX_INSTRUCTIONS]; /* by register */
     int busy_until[SN_MAX_SLOTS];                /* the last instruction that needs a slot */
+    /* By register: bytes that only meet reals, as in quantisation, and so are never widened. */
+    bool stays_byte[SN_FORMULA_MAX_INSTRUCTIONS];
     int now;
 } translator;
 
@@ -83,6 +86,13 @@ static int add_cast(translator *self, const sn_instruction *instruction) {
     if (from_real && to == SNUG_BOOL) {
         return -1;
     }
+    const sn_instruction *source = &self->formula->instructions[instruction->operands[0]];
+    if (source->code == SN_CODE_CONSTANT && !from_real && to == SNUG_FLOAT32) {
+        return add_constant(self, &(sn_instruction){.dtype = to, .real = (double)source->integer});
+    }
+    if (self->stays_byte[self->now] || self->stays_byte[instruction->operands[0]]) {
+        return convert(self, self->routines->byte_cast(source->dtype), slot);
+    }
     if (from_real != sn_dtype_is_real(to)) {
         const sn_vector_loop *loops =
             from_real ? self->routines->real_loops : self->routines->integer_loops;
@@ -114,7 +124,7 @@ static int add_instruction(translator *self, const sn_instruction *instruction) 
     switch (instruction->code) {
     case SN_CODE_INPUT: {
         int slot = input_slot(self->program, instruction->operands[0]);
-        return is_held_as_stored(dtype) ? slot
+        return is_held_as_stored(dtype) || self->stays_byte[self->now] ? slot
                                         : convert(self, self->routines->widener(dtype), slot);
     }
     case SN_CODE_CONSTANT:
@@ -123,6 +133,21 @@ static int add_instruction(translator *self, const sn_instruction *instruction) 
         return add_cast(self, instruction);
     default:
         return add_function(self, instruction);
+    }
+}
+
+static void find_bytes(translator *self) {
+    const sn_formula *formula = self->formula;
+    for (int index = 0; index < formula->count; index++) {
+        const sn_instruction *instruction = &formula->instructions[index];
+        bool is_cast = instruction->code == SN_CODE_CAST;
+        bool is_source = is_cast ? sn_dtype_is_real(sn_formula_dtype(formula, instruction->operands[0]))
+                                 : instruction->code == SN_CODE_INPUT && index < formula->count - 1;
+        self->stays_byte[index] = is_source && sn_dtype_is_byte(instruction->dtype);
+        for (int k = 0; k < sn_code_arity(instruction->code); k++) {
+            self->stays_byte[instruction->operands[k]] &=
+                is_cast && instruction->dtype == SNUG_FLOAT32;
+        }
     }
 }
 
@@ -141,7 +166,8 @@ static void scan_formula(translator *self) {
         for (int k = 0; k < sn_code_arity(instruction->code); k++) {
             self->last_reads[instruction->operands[k]] = index;
         }
-        if (!sn_dtype_is_real(instruction->dtype) || instruction->code >= SN_CODE_EQUAL) {
+        if ((!sn_dtype_is_real(instruction->dtype) && !self->stays_byte[index]) ||
+ instruction->code >= SN_CODE_EQUAL) {
             program->widest = sizeof(int64_t);
         }
     }
@@ -150,7 +176,8 @@ static void scan_formula(translator *self) {
 static void write_output(translator *self, int slot, snug_dtype dtype) {
     sn_pointwise_program *program = self->program;
     int last = program->call_count - 1;
-    if (is_held_as_stored(dtype) && last >= 0 && program->calls[last].result == slot) {
+    bool is_stored = is_held_as_stored(dtype) || self->stays_byte[self->formula->count - 1];
+    if (is_stored && last >= 0 && program->calls[last].result == slot) {
         program->calls[last].result = 0;
         return;
     }
@@ -167,6 +194,7 @@ bool sn_pointwise_translate(const sn_routines *routines, const sn_node *node,
     }
     *program = (sn_pointwise_program){0};
     translator self = {.routines = routines, .formula = &formula, .program = program};
+    find_bytes(&self);
     scan_formula(&self);
     for (; self.now < formula.count; self.now++) {
         int slot = add_instruction(&self, &formula.instructions[self.now]);

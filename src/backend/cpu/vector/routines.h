@@ -146,6 +146,9 @@ typedef struct sn_routines {
     sn_vector_loop (*widener)(snug_dtype dtype);
     sn_vector_loop (*narrower)(snug_dtype dtype);
 
+    /* CAST between floats and bytes as they are stored, without int64_t between them. */
+    sn_vector_loop (*byte_cast)(snug_dtype from);
+
     /* softmax(scale * input + mask); the mask may be NULL. */
     void (*softmax)(float *output, const float *input, int64_t count, float scale,
                     const float *mask);

@@ -19,6 +19,7 @@ const sn_routines SN_FOR_ISA(sn_routines) = {
     .integer_loops = SN_FOR_ISA(sn_integer_loops),
     .widener = SN_FOR_ISA(sn_widener),
     .narrower = SN_FOR_ISA(sn_narrower),
+    .byte_cast = SN_FOR_ISA(sn_byte_cast),
     .softmax = SN_FOR_ISA(sn_softmax),
     .log_softmax = SN_FOR_ISA(sn_log_softmax),
     .moments = SN_FOR_ISA(sn_row_moments),

@@ -182,6 +182,7 @@ extern const sn_vector_loop SN_FOR_ISA(sn_real_loops)[SN_CODE_COUNT];
 extern const sn_vector_loop SN_FOR_ISA(sn_integer_loops)[SN_CODE_COUNT];
 sn_vector_loop SN_FOR_ISA(sn_widener)(snug_dtype dtype);
 sn_vector_loop SN_FOR_ISA(sn_narrower)(snug_dtype dtype);
+sn_vector_loop SN_FOR_ISA(sn_byte_cast)(snug_dtype from);
 void SN_FOR_ISA(sn_softmax)(float *output, const float *input, int64_t count, float scale,
                             const float *mask);
 void SN_FOR_ISA(sn_log_softmax)(float *output, const float *input, int64_t count);

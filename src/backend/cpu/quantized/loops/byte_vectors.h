@@ -1,0 +1,94 @@
+/* Vectors of 32-bit integers in the instruction set being compiled for, and their bytes. */
+#pragma once
+
+#include "backend/cpu/quantized/loops/routines.h"
+#include "backend/cpu/vector/vector_types.h"
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#define SN_WORD_DEPTH 4
+#else
+#define SN_WORD_DEPTH 2
+#endif
+
+/* Unsigned, so that sums wrap. */
+typedef sn_lane_bits sn_words;
+
+SN_INLINE sn_words sn_load_words(const void *from) {
+    sn_words words;
+    memcpy(&words, from, sizeof words);
+    return words;
+}
+
+SN_INLINE sn_floats sn_floats_from_words(sn_words words) {
+    return __builtin_convertvector((sn_lane_mask)words, sn_floats);
+}
+
+/* sn_load_bytes and sn_store_bytes touch `count` bytes, from 1 to SN_LANES, each in a lane of its
+ * own. sn_load_weights reads a word for each lane, and sn_dot_add adds the products of two words. */
+#ifdef __AVX512F__
+
+SN_INLINE sn_words sn_round_to_words(sn_floats value) {
+    return (sn_words)_mm512_cvtps_epi32(value);
+}
+
+SN_INLINE sn_words sn_load_bytes(const void *from, int64_t count) {
+    return (sn_words)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8((1u << count) - 1, from));
+}
+
+SN_INLINE void sn_store_bytes(void *to, sn_words value, int64_t count) {
+    _mm_mask_storeu_epi8(to, (1u << count) - 1, _mm512_cvtepi32_epi8((__m512i)value));
+}
+
+SN_INLINE sn_words sn_load_weights(const int8_t *from) {
+    return SN_WORD_DEPTH == 4
+               ? sn_load_words(from)
+               : (sn_words)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
+}
+
+SN_INLINE sn_words sn_dot_add(sn_words sums, sn_words inputs, sn_words weights) {
+#if SN_WORD_DEPTH == 4
+    return (sn_words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);
+#else
+    return sums + (sn_words)_mm512_madd_epi16((__m512i)inputs, (__m512i)weights);
+#endif
+}
+
+#else
+
+SN_INLINE sn_words sn_round_to_words(sn_floats value) {
+    return (sn_words)_mm256_cvtps_epi32(value);
+}
+
+SN_INLINE sn_words sn_load_bytes(const void *from, int64_t count) {
+    int64_t bytes = 0;
+    memcpy(&bytes, from, (size_t)count);
+    return (sn_words)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes));
+}
+
+SN_INLINE void sn_store_bytes(void *to, sn_words value, int64_t count) {
+    __m256i firsts = _mm256_shuffle_epi8((__m256i)value, _mm256_set1_epi32(0x0c080400));
+    int64_t bytes = _mm_cvtsi128_si64(
+        _mm_blend_epi32(_mm256_castsi256_si128(firsts), _mm256_extracti128_si256(firsts, 1), 2));
+    memcpy(to, &bytes, (size_t)count);
+}
+
+SN_INLINE sn_words sn_load_weights(const int8_t *from) {
+    return SN_WORD_DEPTH == 4 ? sn_load_words(from)
+                              : (sn_words)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+SN_INLINE sn_words sn_dot_add(sn_words sums, sn_words inputs, sn_words weights) {
+#if SN_WORD_DEPTH == 4
+    return (sn_words)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)inputs, (__m256i)weights);
+#else
+    return sums + (sn_words)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights);
+#endif
+}
+
+#endif
+
+/* This instruction set's routines; sn_byte_routines describes them. */
+void SN_FOR_ISA(sn_pack)(const sn_byte_windows *windows, int64_t first, int64_t count,
+                         uint32_t *rows, int64_t words, int32_t *row_sums);
+void SN_FOR_ISA(sn_finish)(const sn_byte_epilogue *epilogue, const sn_sums *sums);
+void SN_FOR_ISA(sn_centre)(float *to, int64_t pitch, const sn_byte_windows *from, int64_t count);
