@@ -194,6 +194,9 @@ static factors integer_factors(const sn_node *node) {
 /* Layers on bytes. */
 
 static bool is_single(const sn_value *zero_point) {
+    if (zero_point != NULL && sn_node_is(zero_point->producer, "Identity")) {
+        zero_point = zero_point->producer->inputs[0];
+    }
     return zero_point == NULL ||
            (sn_type_known(&zero_point->type) && zero_point->type.rank <= 1 &&
             sn_type_count(&zero_point->type) == 1);

@@ -23,7 +23,7 @@ static const pass pipeline[] = {
     {.name = "collect parts", .run = sn_collect_parts},
     {.name = "merge views", .run = sn_merge_views, .fuses = true},
     {.name = "cse", .run = sn_eliminate_common_subexpressions},
-    {.name = "make quantized layers", .run = sn_make_quantized_layers, .fuses = true},
+    {.name = "make quantized layers", .run_with = sn_make_quantized_layers, .fuses = true},
     /* Nodes that were merged now have the same unknown sizes, from which more follows. */
     {.name = "fold again", .run = sn_fold_constants},
     {.name = "simplify again", .run = sn_simplify},

@@ -36,7 +36,7 @@ static double products_of(const sn_step *step) {
     if (sn_node_is(step->node, "ConvTranspose")) {
         return convolution_products(&inputs[0], &inputs[1]);
     }
-    if (step->node->op->precision == SN_PRECISION_GEMM) {
+    if (step->node != NULL && step->node->op->precision == SN_PRECISION_GEMM) {
         return count_of(&step->outputs[0]) * size_from_end(&inputs[0], 1);
     }
     if (sn_node_is(step->node, "ScaledAttention")) {

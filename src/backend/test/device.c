@@ -44,14 +44,14 @@ static snug_status open_device(const sn_device_options *options, sn_device **res
     if (device == NULL) {
         return sn_fail_host_memory();
     }
+    bool has_byte_layers = secure_getenv("SNUG_TEST_NO_BYTE_LAYERS") == NULL;
     device->base = (sn_device){.backend = &table.backend,
                                .description = "test device",
                                .ordinal = options->ordinal,
                                .threads = 1,
                                .has_half = true,
-                               /* So "test:1" stands for a device without 8-bit kernels. */
-                               .has_int8 = options->ordinal == 0,
-                               .has_fp8 = options->ordinal == 0,
+.has_int8 = has_byte_layers,
+.has_fp8 = has_byte_layers,
                                .granularity = GRANULARITY,
                                .capacity = CAPACITY};
     device->memory_limit = CAPACITY;

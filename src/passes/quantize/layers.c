@@ -183,7 +183,8 @@ static snug_status store_as_bytes(file_weights *weights) {
 }
 
 /* Has the FP8 values that a QuantizeLinear gives in float32 travel as bytes instead. */
-static snug_status encode_in_bytes(sn_node *quantizer) {
+static snug_status encode_in_bytes(sn_node *quantizer, void *unused) {
+    (void)unused;
     sn_coding coding = sn_held_fp8_coding(quantizer, "QuantizeLinear");
     if (coding.format == SN_FORMAT_NONE) {
         return SNUG_OK;
@@ -201,6 +202,7 @@ static snug_status encode_in_bytes(sn_node *quantizer) {
             SN_TRY(sn_node_supersede(reals->producer, user->outputs[0]));
         }
     }
+    sn_remove_if_dead(codes->producer);
     return SNUG_OK;
 }
 
@@ -209,10 +211,6 @@ static snug_status make_layer(sn_node *node, void *user) {
     file_weights weights;
     if (!read_weights(node, &weights)) {
         return SNUG_OK;
-    }
-    const sn_node *earlier = node->inputs[0]->producer;
-    if (weights.is_fp8 && sn_held_fp8_coding(earlier, "DequantizeLinear").format != SN_FORMAT_NONE) {
-        SN_TRY(encode_in_bytes(earlier->inputs[0]->producer));
     }
     const sn_node *dequantizer = node->inputs[0]->producer;
     sn_coding coding = sn_dequantizer_coding(dequantizer);
@@ -223,7 +221,8 @@ static snug_status make_layer(sn_node *node, void *user) {
     return sn_replace_with_byte_layer(node, dequantizer->inputs[0], coding, &weights.coded);
 }
 
-snug_status sn_make_quantized_layers(sn_model *model) {
+snug_status sn_make_quantized_layers(sn_model *model, const sn_pass_options *options) {
+    SN_TRY(options->has_fp8 ? sn_visit_nodes(model, encode_in_bytes, NULL) : SNUG_OK);
     SN_TRY(sn_visit_nodes(model, make_layer, NULL));
     for (size_t i = 0; i < model->nodes.count; i++) {
         model->nodes.items[i]->held = false;

@@ -1,5 +1,6 @@
-"""FP8 between QuantizeLinear and DequantizeLinear, against ml_dtypes."""
+"""FP8 and the other small types between QuantizeLinear and DequantizeLinear, against ml_dtypes."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from ml_dtypes import float8_e4m3fn as fp8
@@ -50,6 +51,33 @@ def test_weights_are_decoded(runtime):
     x = np.zeros((2, 128), np.float32)
     actual = load(runtime, make_model(nodes, {"x": x}, "y", constants)).run({"x": x})["y"]
     np.testing.assert_array_equal(actual, constants["w"].astype(np.float32) * [[1], [2]])
+
+
+SMALL_REALS = ["float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"]
+
+
+@pytest.mark.parametrize("name", [*SMALL_REALS, "int4", "uint4", "int2", "uint2"])
+def test_the_other_small_types(runtime, name):
+    dtype = getattr(ml_dtypes, name)
+    is_real = name in SMALL_REALS
+    bits = (ml_dtypes.finfo if is_real else ml_dtypes.iinfo)(dtype).bits
+    every = np.arange(2**bits + 1).astype(np.uint8).clip(0, 2**bits - 1).view(dtype)
+    numbers = every.astype(np.float32)
+    levels = np.unique(numbers[np.isfinite(numbers)])
+    x = np.concatenate([levels, (levels[1:] + levels[:-1]) / 2, levels * 1.1, levels * 0.9])
+    nodes = [
+        *PAIRS["zero_point"],
+        node("DequantizeLinear", "every scale", "decoded"),
+        node("Cast", "every", "cast", to=TensorProto.FLOAT),
+    ]
+    zero = 0 if is_real else 1
+    constants = {"scale": np.float32(0.5), "zero": np.array(zero, dtype), "every": every}
+    model = make_model(nodes, {"x": x}, "y decoded cast", constants)
+    actual = load(runtime, model).run({"x": x / 2})
+    steps = (x if is_real else np.round(x) + zero).clip(levels[0], levels[-1])
+    np.testing.assert_array_equal(actual["y"] * 2 + zero, steps.astype(dtype).astype(np.float32))
+    np.testing.assert_array_equal(actual["decoded"] * 2, numbers)
+    np.testing.assert_array_equal(actual["cast"], numbers)
 
 
 @pytest.mark.parametrize("last", ["Identity", "Relu"])

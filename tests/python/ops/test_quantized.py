@@ -76,7 +76,7 @@ def test_integer_products(runtime):
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16", "bf16"])
 @pytest.mark.parametrize("length", [5, 4112, 9001])
 def test_integer_products_are_exact_at_the_extremes(runtime, precision, length):
-    """Short sums run on the kernels for reals, whose precision must not show."""
+    """Without INT8 kernels, short sums run on the kernels for reals, whose precision must not show."""
     generator = np.random.default_rng(0)
     weights = generator.integers(-128, 128, (length, 8), np.int8)
     weights[:, 0] = 127
@@ -84,7 +84,7 @@ def test_integer_products_are_exact_at_the_extremes(runtime, precision, length):
     inputs = {"x": (np.uint8, ["n", length]), "zero": (np.uint8, [])}
     model = make_model(nodes, inputs, "y", {"w": weights, "low": np.int8(-128)})
     engine = load(runtime, model, precision)
-    assert ("float32" in engine.dump()) == (length <= 4112)
+    assert "Quantized" in engine.dump() or ("float32" in engine.dump()) == (length <= 4112)
     x = generator.integers(0, 256, (3, length), np.uint8)
     x[:2] = [[0], [255]]
     for zero in (0, 131, 255):

@@ -1,0 +1,1 @@
+"""Benchmarks of INT8 and FP8: speed on the CPU and on a GPU, and accuracy."""
