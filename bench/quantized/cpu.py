@@ -6,6 +6,7 @@ The three take short turns in one process, and a ratio is the median over the ro
 import argparse
 import statistics
 import time
+from collections.abc import Callable
 from operator import truediv
 from pathlib import Path
 
@@ -20,21 +21,23 @@ from bench.quantized.files import FORMS, quantized
 MODELS = "resnet50 mobilenet_v2 vit_b_32 yolo_s".split()
 
 
-def take_turn(runner: Runner) -> float:
+def take_turn(runner: Runner, clock: Callable[[], float]) -> float:
     """Milliseconds. The first run only wakes the threads and warms the caches."""
     wait_for_idle_threads()
     runner()
-    start = time.perf_counter()
+    start = clock()
     runner()
-    return (time.perf_counter() - start) * 1e3
+    return (clock() - start) * 1e3
 
 
-def race(runners: dict[str, Runner], seconds: float) -> dict[str, list[float]]:
+def race(runners: dict[str, Runner], seconds: float, threads: int) -> dict[str, list[float]]:
+    """One thread is timed by its own clock, which other processes disturb less."""
+    clock = time.thread_time if threads == 1 else time.perf_counter
     times: dict[str, list[float]] = {who: [] for who in runners}
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or len(times["Snug"]) < LEAST_ROUNDS:
         for who, runner in runners.items():
-            times[who].append(take_turn(runner))
+            times[who].append(take_turn(runner, clock))
     return times
 
 
@@ -54,7 +57,7 @@ def measure(runtime: snugrt.Runtime, source: Path, arguments: argparse.Namespace
             "ONNX Runtime": onnx_runtime(path, request, runtime.device.threads),
             "fp32": lambda: original.run(request),
         }
-        times = race(runners, arguments.seconds)
+        times = race(runners, arguments.seconds, arguments.threads)
         ours = times.pop("Snug")
         row = f"{source.stem:16}{form:10}Snug {statistics.median(ours):7.2f} ms"
         for who, theirs in times.items():

@@ -44,30 +44,47 @@ static int32_t centred_sum(sn_weight_column column) {
     return (int32_t)sum;
 }
 
+static int32_t zero_point(sn_weight_column column) {
+    return column.zero;
+}
+
+/* Where a column, counted through all groups, lies among the padded ones. */
+static int64_t padded_place(const sn_byte_columns *columns, int64_t column) {
+    return column / columns->count * columns->pitch + column % columns->count;
+}
+
+static snug_status pack_numbers(const sn_kernel *kernel, sn_weights *image,
+                                int32_t (*number_of)(sn_weight_column), size_t *offset) {
+    const sn_byte_columns *columns = &((const byte_gemm_kernel *)kernel->state)->columns;
+    void *numbers = NULL;
+    SN_TRY(image->add(image, (size_t)(columns->groups * columns->pitch) * sizeof(int32_t), offset,
+                      &numbers));
+    for (int64_t i = 0; i < columns->groups * columns->count; i++) {
+        ((int32_t *)numbers)[padded_place(columns, i)] =
+            number_of(sn_byte_layer_column(kernel->node, i));
+    }
+    return SNUG_OK;
+}
+
 static snug_status pack_weights(sn_kernel *kernel, sn_weights *image) {
     byte_gemm_kernel *state = kernel->state;
     const sn_byte_routines *routines = sn_cpu(kernel->device)->bytes;
     const sn_byte_columns *columns = &state->columns;
-    int64_t padded = columns->groups * columns->pitch;
     int64_t depth = state->words * routines->word_depth;
-    void *memory = NULL;
-    SN_TRY(image->add(image, (size_t)padded * ((size_t)depth + 2 * sizeof(int32_t)),
-                      &state->column_sums, &memory));
-    state->weight_zeros = state->column_sums + (size_t)padded * sizeof(int32_t);
-    state->panels = state->weight_zeros + (size_t)padded * sizeof(int32_t);
-    int32_t *sums = memory;
-    int8_t *panels = (int8_t *)(sums + 2 * padded);
+    void *panels = NULL;
+    SN_TRY(image->add(image, (size_t)(columns->groups * columns->pitch * depth), &state->panels,
+                      &panels));
     for (int64_t i = 0; i < columns->groups * columns->count; i++) {
         const sn_weight_column column = sn_byte_layer_column(kernel->node, i);
-        int64_t at = i / columns->count * columns->pitch + i % columns->count;
+        int64_t at = padded_place(columns, i);
         int64_t within = at % routines->panel_columns;
         pack_column(state, routines, column,
-                    panels + (at - within) * depth + within * routines->word_depth);
-        sums[at] = centred_sum(column);
-        sums[padded + at] = column.zero;
+                    (int8_t *)panels + (at - within) * depth + within * routines->word_depth);
         state->has_weight_zeros |= column.zero != 0;
     }
-    return SNUG_OK;
+    SN_TRY(pack_numbers(kernel, image, centred_sum, &state->column_sums));
+    return state->has_weight_zeros ? pack_numbers(kernel, image, zero_point, &state->weight_zeros)
+                                   : SNUG_OK;
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
@@ -90,7 +107,6 @@ static snug_status plan(sn_step *step) {
     if (state == NULL) {
         return sn_fail_host_memory();
     }
-    step->variant = sn_cpu(step->kernel->device)->bytes->name;
     state->images = sn_byte_layer_view(step);
     state->stages = sn_node_quantized_epilogue(step->node);
     const sn_image_view *output = &state->images.output;

@@ -24,7 +24,7 @@ SN_INLINE sn_floats sn_floats_from_words(sn_words words) {
 }
 
 /* sn_load_bytes and sn_store_bytes touch `count` bytes, from 1 to SN_LANES, each in a lane of its
- * own. sn_load_weights reads a word for each lane, and sn_dot_add adds the products of two words. */
+ * own. sn_load_weights reads a word for each lane. */
 #ifdef __AVX512F__
 
 SN_INLINE sn_words sn_round_to_words(sn_floats value) {
@@ -43,14 +43,6 @@ SN_INLINE sn_words sn_load_weights(const int8_t *from) {
     return SN_WORD_DEPTH == 4
                ? sn_load_words(from)
                : (sn_words)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
-}
-
-SN_INLINE sn_words sn_dot_add(sn_words sums, sn_words inputs, sn_words weights) {
-#if SN_WORD_DEPTH == 4
-    return (sn_words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);
-#else
-    return sums + (sn_words)_mm512_madd_epi16((__m512i)inputs, (__m512i)weights);
-#endif
 }
 
 #else
@@ -77,15 +69,23 @@ SN_INLINE sn_words sn_load_weights(const int8_t *from) {
                               : (sn_words)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
 }
 
-SN_INLINE sn_words sn_dot_add(sn_words sums, sn_words inputs, sn_words weights) {
-#if SN_WORD_DEPTH == 4
-    return (sn_words)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)inputs, (__m256i)weights);
-#else
-    return sums + (sn_words)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights);
 #endif
-}
 
+/* Adds to each lane of the sums the products of two words. In assembly, because from intrinsics the
+ * compiler reorders a tile's products and sums until it runs out of registers. */
+SN_INLINE sn_words sn_dot_add(sn_words sums, sn_words inputs, sn_words weights) {
+#if defined(__AVX512VNNI__)
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+#elif defined(__AVXVNNI__)
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(inputs), "x"(weights));
+#else
+    sn_words products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+v"(sums), "=&v"(products)
+            : "v"(inputs), "v"(weights));
 #endif
+    return sums;
+}
 
 /* This instruction set's routines; sn_byte_routines describes them. */
 void SN_FOR_ISA(sn_pack)(const sn_byte_windows *windows, int64_t first, int64_t count,

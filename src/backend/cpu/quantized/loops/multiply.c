@@ -6,8 +6,12 @@
 
 SN_INLINE void multiply_tile(const uint32_t *rows, int height, int64_t words, const int8_t *panel,
                              int32_t *results, int64_t pitch) {
-    sn_words sums[SN_TILE_ROWS][SN_PANEL_VECTORS] = {0};
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < words; k++) {
+    sn_words sums[SN_TILE_ROWS][SN_PANEL_VECTORS];
+    SN_UNROLL for (int i = 0; i < height * SN_PANEL_VECTORS; i++) {
+        sums[i / SN_PANEL_VECTORS][i % SN_PANEL_VECTORS] = (sn_words){0};
+    }
+    int64_t k = 0;
+    do {
         sn_words weights[SN_PANEL_VECTORS];
         SN_UNROLL for (int v = 0; v < SN_PANEL_VECTORS; v++) {
             weights[v] = sn_load_weights(panel + (k * SN_PANEL_VECTORS + v) * VECTOR_BYTES);
@@ -16,11 +20,9 @@ SN_INLINE void multiply_tile(const uint32_t *rows, int height, int64_t words, co
             sn_words inputs = rows[r * words + k] + (sn_words){0};
             SN_UNROLL for (int v = 0; v < SN_PANEL_VECTORS; v++) {
                 sums[r][v] = sn_dot_add(sums[r][v], inputs, weights[v]);
-                /* Or the compiler puts all the products first, and runs out of registers. */
-                __asm__ volatile("" : "+v"(sums[r][v]));
             }
         }
-    }
+    } while (++k < words);
     SN_UNROLL for (int r = 0; r < height; r++) {
         SN_UNROLL for (int v = 0; v < SN_PANEL_VECTORS; v++) {
             sn_store((float *)results + r * pitch + v * SN_LANES, (sn_floats)sums[r][v]);
@@ -54,11 +56,7 @@ static void multiply(const uint32_t *rows, int64_t count, int64_t words, const i
     }
 }
 
-#define STRING_OF(name) #name
-#define NAME_OF(isa) STRING_OF(isa)
-
 const sn_byte_routines SN_FOR_ISA(sn_byte_routines) = {
-    .name = NAME_OF(SN_ISA),
     .word_depth = SN_WORD_DEPTH,
     .panel_columns = PANEL_COLUMNS,
     .pack = SN_FOR_ISA(sn_pack),

@@ -45,7 +45,6 @@ typedef struct sn_sums {
 } sn_sums;
 
 typedef struct sn_byte_routines {
-    const char *name;
     int64_t word_depth; /* 2 or 4 */
     int64_t panel_columns;
 
