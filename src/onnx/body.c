@@ -1,6 +1,6 @@
 /* Builds bodies: a graph's nodes in turn, and a function inlined at its call. */
-#include "onnx/small_types.h"
 #include "onnx/scope.h"
+#include "onnx/small_types.h"
 
 static snug_status build_function(const sn_scope *scope) {
     const sn_onnx_node *call = scope->call;

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "onnx/small_types.h"
 #include "onnx/meter.h"
 #include "onnx/scope.h"
+#include "onnx/small_types.h"
 
 /* Sparse tensors are made dense, which a small file must not turn into a large demand. */
 #define BASE_SPARSE_BYTES ((size_t)32 << 20)

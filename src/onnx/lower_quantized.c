@@ -197,9 +197,8 @@ static bool is_single(const sn_value *zero_point) {
     if (zero_point != NULL && sn_node_is(zero_point->producer, "Identity")) {
         zero_point = zero_point->producer->inputs[0];
     }
-    return zero_point == NULL ||
-           (sn_type_known(&zero_point->type) && zero_point->type.rank <= 1 &&
-            sn_type_count(&zero_point->type) == 1);
+    return zero_point == NULL || (sn_type_known(&zero_point->type) && zero_point->type.rank <= 1 &&
+                                  sn_type_count(&zero_point->type) == 1);
 }
 
 static bool are_byte_weights(const sn_value *weights, bool is_matrix) {
@@ -215,9 +214,9 @@ static bool suit_byte_layer(factors given, bool is_matrix) {
 }
 
 static sn_value *byte_layer(sn_onnx_draft *draft, const sn_op *op, factors given) {
-    sn_value *inputs[SN_QUANTIZED_INPUTS] = {given.left, given.right,
-                                             [SN_WEIGHT_ZEROS_INPUT] = given.right_zero,
-                                             [SN_INPUT_ZERO_INPUT] = given.left_zero};
+    sn_value *inputs[SN_QUANTIZED_INPUTS] = {
+        given.left, given.right, [SN_WEIGHT_ZEROS_INPUT] = given.right_zero,
+        [SN_INPUT_ZERO_INPUT] = given.left_zero};
     return sn_draft_node(draft, op->name, inputs, SN_QUANTIZED_INPUTS);
 }
 

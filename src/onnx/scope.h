@@ -10,7 +10,7 @@ typedef struct sn_importer {
     sn_model *model;
     SN_VECTOR(sn_blob *) decoded;
     sn_map originals;   /* by sn_onnx_external_key */
-    sn_map small_types;  /* by id: the sn_small_type of each value that has one */
+    sn_map small_types; /* by id: the sn_small_type of each value that has one */
     size_t work_left;   /* bounds what the expansion of functions may add */
     size_t sparse_left; /* bytes that sparse tensors may yet take when made dense */
     int depth;

@@ -9,7 +9,7 @@ typedef struct sn_cpu_device {
     sn_device base;
     struct dnnl_engine *engine;
     const sn_routines *routines;
-    const sn_bfloat_routines *bfloat; /* NULL if the processor has no bf16 GEMMs */
+    const sn_bfloat_routines *bfloat;     /* NULL if the processor has no bf16 GEMMs */
     const struct sn_byte_routines *bytes; /* NULL without has_int8 */
 } sn_cpu_device;
 

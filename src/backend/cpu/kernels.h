@@ -8,11 +8,11 @@
 
 /* In order of preference. */
 #define SN_CPU_KERNELS(X)                                                                          \
-    X(byte_depthwise) \
-    X(byte_gemm) \
-    X(byte_pool) \
-    X(byte_resize) \
-    X(byte_lookup) \
+    X(byte_depthwise)                                                                              \
+    X(byte_gemm)                                                                                   \
+    X(byte_pool)                                                                                   \
+    X(byte_resize)                                                                                 \
+    X(byte_lookup)                                                                                 \
     X(depthwise)                                                                                   \
     X(gemm)                                                                                        \
     X(conv_transpose)                                                                              \

@@ -50,8 +50,8 @@ static snug_status open_device(const sn_device_options *options, sn_device **res
                                .ordinal = options->ordinal,
                                .threads = 1,
                                .has_half = true,
-.has_int8 = has_byte_layers,
-.has_fp8 = has_byte_layers,
+                               .has_int8 = has_byte_layers,
+                               .has_fp8 = has_byte_layers,
                                .granularity = GRANULARITY,
                                .capacity = CAPACITY};
     device->memory_limit = CAPACITY;

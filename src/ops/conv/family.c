@@ -62,7 +62,7 @@ static int convolution_rows(const sn_node *node, int axis, int input) {
         .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .precision = SN_PRECISION_LAYER,       \
         .layout = SN_PREFERS_CHANNELS_LAST, .rows = convolution_rows,                              \
         .region = &sn_convolution_region, .infer_dtypes = convolution_dtypes,                      \
-        .infer_shapes = sn_infer_convolution, .run = run_convolution,                                \
+        .infer_shapes = sn_infer_convolution, .run = run_convolution,                              \
     }
 
 const sn_op *const sn_conv_ops[] = {

@@ -48,9 +48,9 @@ SN_ELEMENT double sn_quantized_dot(const sn_quantized_layer_args *args, int64_t 
     bool is_fp8 = args->epilogue.is_fp8;
     double sum = 0;
     for (int64_t k = 0; k < weights->dims[1]; k++) {
-        sum += (sn_load_factor(input, input_at + k * step, is_fp8) - input_zero) *
-               (sn_load_factor(weights, weights_at + k * weights->strides[1], is_fp8) -
-                weight_zero);
+        sum +=
+            (sn_load_factor(input, input_at + k * step, is_fp8) - input_zero) *
+            (sn_load_factor(weights, weights_at + k * weights->strides[1], is_fp8) - weight_zero);
     }
     return sum;
 }

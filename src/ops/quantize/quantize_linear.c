@@ -76,8 +76,8 @@ static int power_of_two(sn_formula *formula, int exponent) {
 static int rounded_as_real(sn_formula *formula, int x, const sn_small_type *type) {
     x = clipped(formula, x, type->lowest, type->highest);
     double smallest_normal = ldexp(1, 1 - type->bias);
-    int size = with_number(formula, SN_CODE_MUL, combine(formula, SN_CODE_ABS, x, 0),
-                           1 / smallest_normal);
+    int size =
+        with_number(formula, SN_CODE_MUL, combine(formula, SN_CODE_ABS, x, 0), 1 / smallest_normal);
     int logarithm = combine(formula, SN_CODE_LOG, with_number(formula, SN_CODE_MAX, size, 1), 0);
     int octave =
         combine(formula, SN_CODE_FLOOR, with_number(formula, SN_CODE_MUL, logarithm, M_LOG2E), 0);

@@ -107,8 +107,8 @@ static snug_status fold_line(sn_node *layer, const sn_node *node, const sn_value
     sn_value *scales = NULL;
     sn_value *bias = NULL;
     const sn_value *old_bias = sn_node_input(layer, SN_BIAS_INPUT);
-    SN_TRY(sn_column_floats(layer->graph, sn_node_input(layer, SN_SCALES_INPUT), 1, columns,
-                            &scales));
+    SN_TRY(
+        sn_column_floats(layer->graph, sn_node_input(layer, SN_SCALES_INPUT), 1, columns, &scales));
     SN_TRY(sn_column_floats(layer->graph, old_bias, 0, columns, &bias));
     float *gains = scales->data->data;
     float *offsets = bias->data->data;
@@ -130,8 +130,7 @@ static snug_status fold_line(sn_node *layer, const sn_node *node, const sn_value
 
 static snug_status fuse_batch_norm(sn_node *node) {
     sn_node *layer = open_layer(node->inputs[0], AT_SCALES);
-    if (layer == NULL ||
-        (!sn_node_is(layer, "QuantizedConv") && node->inputs[0]->type.rank != 2) ||
+    if (layer == NULL || (!sn_node_is(layer, "QuantizedConv") && node->inputs[0]->type.rank != 2) ||
         !sn_has_constant_vectors(node, layer->inputs[1]->type.dims[0])) {
         return SNUG_OK;
     }
@@ -318,9 +317,9 @@ static snug_status fuse_node(sn_node *node, void *user) {
     }
     if (sn_node_is(node, "Add") || sn_node_is(node, "Mul")) {
         SN_TRY(fuse_constant(node));
-        return node->removed               ? SNUG_OK
+        return node->removed             ? SNUG_OK
                : sn_node_is(node, "Add") ? fuse_residual(node)
-                                           : fuse_dynamic_scale(node);
+                                         : fuse_dynamic_scale(node);
     }
     if (sn_node_is(node, "BatchNormalization")) {
         return fuse_batch_norm(node);

@@ -14,7 +14,8 @@ SNUG_MUST_CHECK snug_status sn_hold_coded_weights(sn_model *model, const sn_pass
 
 /* Makes a layer on bytes, with a real result, of each Conv and MatMul that has such weights and
  * whose input is dequantised too. Then lets go of all that was held. */
-SNUG_MUST_CHECK snug_status sn_make_quantized_layers(sn_model *model, const sn_pass_options *options);
+SNUG_MUST_CHECK snug_status sn_make_quantized_layers(sn_model *model,
+                                                     const sn_pass_options *options);
 
 /* Gives those layers the scales, shifts, residuals, activations and quantisers that follow them,
  * and keeps bytes as they are through the operators that only move them. */

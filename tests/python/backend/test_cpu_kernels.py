@@ -389,7 +389,7 @@ def test_chain_through_other_types(cpu, dtype):
         node("Cast", "chosen", "y", to=helper.np_dtype_to_tensor_dtype(x.dtype)),
     ]
     model = make_model(nodes, {"x": x}, ["y"], {"limit": np.float32(100)})
-    check(cpu, "pointwise", model, {"x": x})
+    check(cpu, "int8 lookup" if x.itemsize == 1 else "pointwise", model, {"x": x})
 
 
 # Pools, reductions and norms.

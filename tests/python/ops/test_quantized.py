@@ -76,7 +76,7 @@ def test_integer_products(runtime):
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16", "bf16"])
 @pytest.mark.parametrize("length", [5, 4112, 9001])
 def test_integer_products_are_exact_at_the_extremes(runtime, precision, length):
-    """Without INT8 kernels, short sums run on the kernels for reals, whose precision must not show."""
+    """Short sums may run on the kernels for reals, whose precision must not show."""
     generator = np.random.default_rng(0)
     weights = generator.integers(-128, 128, (length, 8), np.int8)
     weights[:, 0] = 127

@@ -42,8 +42,8 @@ snug_status sn_pack_depthwise(const sn_kernel *kernel, sn_weights *image, const 
     int64_t taps = sn_type_count(type) / channels / passes;
     int64_t length = 1 + passes * taps;
     float *packed = NULL;
-    SN_TRY(sn_layer_add_floats(image, sn_divide_up(channels, lanes) * lanes, length,
-                               offset, &packed));
+    SN_TRY(
+        sn_layer_add_floats(image, sn_divide_up(channels, lanes) * lanes, length, offset, &packed));
     for (int64_t channel = 0; channel < channels; channel++) {
         int64_t first = channel / passes * passes;
         float *group = packed + first / lanes * lanes * length + first % lanes;

@@ -124,8 +124,9 @@ static int add_instruction(translator *self, const sn_instruction *instruction) 
     switch (instruction->code) {
     case SN_CODE_INPUT: {
         int slot = input_slot(self->program, instruction->operands[0]);
-        return is_held_as_stored(dtype) || self->stays_byte[self->now] ? slot
-                                        : convert(self, self->routines->widener(dtype), slot);
+        return is_held_as_stored(dtype) || self->stays_byte[self->now]
+                   ? slot
+                   : convert(self, self->routines->widener(dtype), slot);
     }
     case SN_CODE_CONSTANT:
         return add_constant(self, instruction);
@@ -141,8 +142,9 @@ static void find_bytes(translator *self) {
     for (int index = 0; index < formula->count; index++) {
         const sn_instruction *instruction = &formula->instructions[index];
         bool is_cast = instruction->code == SN_CODE_CAST;
-        bool is_source = is_cast ? sn_dtype_is_real(sn_formula_dtype(formula, instruction->operands[0]))
-                                 : instruction->code == SN_CODE_INPUT && index < formula->count - 1;
+        bool is_source = is_cast
+                             ? sn_dtype_is_real(sn_formula_dtype(formula, instruction->operands[0]))
+                             : instruction->code == SN_CODE_INPUT && index < formula->count - 1;
         self->stays_byte[index] = is_source && sn_dtype_is_byte(instruction->dtype);
         for (int k = 0; k < sn_code_arity(instruction->code); k++) {
             self->stays_byte[instruction->operands[k]] &=
@@ -167,7 +169,7 @@ static void scan_formula(translator *self) {
             self->last_reads[instruction->operands[k]] = index;
         }
         if ((!sn_dtype_is_real(instruction->dtype) && !self->stays_byte[index]) ||
- instruction->code >= SN_CODE_EQUAL) {
+            instruction->code >= SN_CODE_EQUAL) {
             program->widest = sizeof(int64_t);
         }
     }

@@ -78,8 +78,8 @@ static snug_status plan(sn_step *step) {
     state->spans = sn_divide_up(kernel->columns.count, SN_SPAN_COLUMNS);
     int64_t pitch = SN_MIN(SN_SPAN_COLUMNS, kernel->columns.pitch);
     int64_t fitting = BAND_BYTES / (int64_t)sizeof(float) / pitch / images.source.width;
-    state->bands = sn_divide_up(images.output.height,
-                                SN_MAX(LEAST_BAND_ROWS, fitting / images.y.stride));
+    state->bands =
+        sn_divide_up(images.output.height, SN_MAX(LEAST_BAND_ROWS, fitting / images.y.stride));
     int64_t rows = sn_divide_up(images.output.height, state->bands);
     state->cycles = (double)(rows * images.output.width * pitch) * (double)(kernel->length + 8) / 8;
     int workers = sn_cpu_workers(step->kernel->device,
@@ -114,7 +114,8 @@ static void convolve_band(const sn_byte_launch *launch, int64_t image, sn_index_
     sn_byte_windows line = launch->windows;
     line.channels = row.channels;
     for (int64_t y = first; y < end; y++) {
-        line.source = launch->windows.source + sn_pixel_offset(&images->source, image, y, 0) + channel;
+        line.source =
+            launch->windows.source + sn_pixel_offset(&images->source, image, y, 0) + channel;
         launch->routines->centre(floats + (y - first) * row.source_row, pitch, &line, row.width);
     }
     const sn_sums sums = {

@@ -67,8 +67,9 @@ sn_weight_column sn_byte_layer_column(const sn_node *node, int64_t column) {
     const sn_value *zeros = sn_node_input(node, SN_WEIGHT_ZEROS_INPUT);
     int64_t depth = (int64_t)weights->data->size / weights->type.dims[0];
     uint8_t flip = weights->type.dtype == SNUG_UINT8 ? 0x80 : 0;
-    uint8_t zero =
-        zeros != NULL ? ((const uint8_t *)zeros->data->data)[zeros->data->size > 1 ? column : 0] : 0;
+    uint8_t zero = zeros != NULL
+                       ? ((const uint8_t *)zeros->data->data)[zeros->data->size > 1 ? column : 0]
+                       : 0;
     return (sn_weight_column){(const uint8_t *)weights->data->data + column * depth, depth, flip,
                               (int8_t)(zero ^ flip)};
 }
@@ -134,8 +135,8 @@ static char *locate(const sn_frame *frame, const sn_operand *operand, const sn_i
                     int64_t pixel, int64_t channel, int64_t *step) {
     int64_t size = (int64_t)snug_dtype_size(operand->tensor.dtype);
     int64_t line = pixel / view->width;
-    int64_t at = sn_pixel_offset(view, line / view->height, line % view->height,
-                                 pixel - line * view->width);
+    int64_t at =
+        sn_pixel_offset(view, line / view->height, line % view->height, pixel - line * view->width);
     *step = view->pixel * size;
     return (char *)sn_address(frame, operand) + (at + channel) * size;
 }
@@ -145,7 +146,8 @@ void sn_byte_layer_finish(const sn_byte_launch *launch, int64_t first, int64_t g
     const sn_step *step = launch->step;
     const sn_layer_images *images = launch->windows.images;
     const sn_byte_columns *columns = launch->columns;
-    block.scales = sn_layer_weights(launch->frame, columns->scales) + group * columns->pitch + column;
+    block.scales =
+        sn_layer_weights(launch->frame, columns->scales) + group * columns->pitch + column;
     block.bias = sn_layer_weights(launch->frame, columns->bias) + group * columns->pitch + column;
     int64_t channel = group * columns->count + column;
     int64_t width = images->output.width;

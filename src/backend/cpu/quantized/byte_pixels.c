@@ -68,8 +68,9 @@ static void pool_rows(const void *context, int64_t begin, int64_t end, int worke
                 memset(output + sn_pixel_offset(&to, image, y, x), flip, (size_t)to.channels);
             for (int64_t row = 0; row < rows.count; row++) {
                 for (int64_t pixel = 0; pixel < pixels.count; pixel++) {
-                    int64_t at = sn_pixel_offset(&from, image, rows.position + row * rows.position_step,
-                                                 pixels.position + pixel * pixels.position_step);
+                    int64_t at =
+                        sn_pixel_offset(&from, image, rows.position + row * rows.position_step,
+                                        pixels.position + pixel * pixels.position_step);
                     take_larger(largest, source + at, to.channels, flip);
                 }
             }

@@ -103,7 +103,9 @@ sn_vector_loop SN_FOR_ISA(sn_narrower)(snug_dtype dtype) {
 
 /* Past the range of int32_t a float's low byte is zero, until sn_int_from_real saturates. */
 DEFINE_LOOP(byte_from_float, uint8_t, float, float, 1,
-            (int32_t)(fabsf(a) < 0x1p31f ? a : a >= 0x1p63f ? -1.0f : 0.0f))
+            (int32_t)(fabsf(a) < 0x1p31f ? a
+                      : a >= 0x1p63f     ? -1.0f
+                                         : 0.0f))
 DEFINE_LOOP(float_from_int8, float, int8_t, int8_t, 1, a)
 DEFINE_LOOP(float_from_uint8, float, uint8_t, uint8_t, 1, a)
 

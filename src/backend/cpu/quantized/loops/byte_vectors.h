@@ -88,7 +88,7 @@ SN_INLINE sn_words sn_dot_add(sn_words sums, sn_words inputs, sn_words weights) 
 }
 
 /* This instruction set's routines; sn_byte_routines describes them. */
-void SN_FOR_ISA(sn_pack)(const sn_byte_windows *windows, int64_t first, int64_t count,
+void SN_FOR_ISA(sn_pack)(const sn_byte_windows *shared, int64_t first, int64_t count,
                          uint32_t *rows, int64_t words, int32_t *row_sums);
 void SN_FOR_ISA(sn_finish)(const sn_byte_epilogue *epilogue, const sn_sums *sums);
 void SN_FOR_ISA(sn_centre)(float *to, int64_t pitch, const sn_byte_windows *from, int64_t count);

@@ -27,12 +27,9 @@ typedef struct course {
 SN_INLINE byte_grid grid_of(sn_coding coding) {
     int32_t zero = coding.zero - sn_lowest_code(coding.format);
     float scale = coding.format != SN_FORMAT_NONE ? coding.scale : 1;
-    return (byte_grid){scale,
-                       1 / scale,
-                       (float)-zero,
-                       (float)(255 - zero),
-                       (uint32_t)zero,
-                       coding.format == SN_FORMAT_INT8 ? 0x80 : 0};
+    return (byte_grid){scale,          1 / scale,
+                       (float)-zero,   (float)(255 - zero),
+                       (uint32_t)zero, coding.format == SN_FORMAT_INT8 ? 0x80 : 0};
 }
 
 SN_INLINE sn_words to_steps(sn_floats value, byte_grid grid) {
@@ -52,9 +49,10 @@ SN_INLINE sn_words centred_sums(const finisher *self, const sn_sums *block, bool
 
 SN_INLINE sn_floats real_result(const finisher *self, const sn_sums *block, course way, int64_t row,
                                 int64_t at, int64_t lanes) {
-    sn_floats value = way.is_general && block->column_sums == NULL
-                          ? sn_load((const float *)block->sums + row * block->pitch + at)
-                          : sn_floats_from_words(centred_sums(self, block, way.is_general, row, at));
+    sn_floats value =
+        way.is_general && block->column_sums == NULL
+            ? sn_load((const float *)block->sums + row * block->pitch + at)
+            : sn_floats_from_words(centred_sums(self, block, way.is_general, row, at));
     value = value * sn_load(self->scales + at) + sn_load(block->bias + at);
     if (way.rounds) {
         value = sn_floats_from_words(to_steps(value, self->inner)) * self->inner.scale;
@@ -64,8 +62,8 @@ SN_INLINE sn_floats real_result(const finisher *self, const sn_sums *block, cour
         value += sn_floats_from_words((codes ^ self->residual.flip) - self->residual.zero) *
                  self->residual.scale;
     } else if (way.adds_floats) {
-        value += sn_load_part((const float *)(block->residual + row * block->residual_step) + at,
-                              lanes);
+        value +=
+            sn_load_part((const float *)(block->residual + row * block->residual_step) + at, lanes);
     }
     return value;
 }

@@ -82,7 +82,8 @@ void SN_FOR_ISA(sn_pack)(const sn_byte_windows *shared, int64_t first, int64_t c
                 to = fill_run(to, windows.padding, images.x.kernel * windows.channels);
                 continue;
             }
-            const uint8_t *line = windows.source + sn_pixel_offset(&images.source, pixel.at[0], y, 0);
+            const uint8_t *line =
+                windows.source + sn_pixel_offset(&images.source, pixel.at[0], y, 0);
             to = pack_line(&windows, &images.source, &images.x, line, left, to);
         }
         if (row_sums != NULL) {
