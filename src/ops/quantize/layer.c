@@ -61,13 +61,13 @@ static snug_status check_parameters(const sn_infer *infer) {
     return sn_check_count(infer, SN_INPUT_SCALE_INPUT, 1, "the input's scale");
 }
 
-static snug_status conv_shapes(const sn_infer *infer) {
-    SN_TRY(sn_infer_convolution(infer));
-    return check_parameters(infer);
-}
-
-static snug_status linear_shapes(const sn_infer *infer) {
-    SN_TRY(sn_infer_linear(infer));
+/* The float layer's rule sees only the inputs that the two have in common. */
+static snug_status layer_shapes(const sn_infer *infer) {
+    sn_node common = *infer->node;
+    common.input_count = SN_MIN(common.input_count, SN_SCALES_INPUT);
+    const sn_infer as_float = {&common, infer->dims, infer->inputs, infer->outputs};
+    SN_TRY(sn_node_is(&common, "QuantizedConv") ? sn_infer_convolution(&as_float)
+                                                : sn_infer_linear(&as_float));
     return check_parameters(infer);
 }
 
@@ -113,7 +113,7 @@ const sn_op sn_quantized_conv_op = {
     .rows = conv_rows,
     .region = &sn_convolution_region,
     .infer_dtypes = layer_dtypes,
-    .infer_shapes = conv_shapes,
+    .infer_shapes = layer_shapes,
     .run = run_layer,
 };
 
@@ -129,6 +129,6 @@ const sn_op sn_quantized_linear_op = {
     .layout = SN_PREFERS_ROW_MAJOR,
     .rows = linear_rows,
     .infer_dtypes = layer_dtypes,
-    .infer_shapes = linear_shapes,
+    .infer_shapes = layer_shapes,
     .run = run_layer,
 };
