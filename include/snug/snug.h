@@ -577,6 +577,7 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_survey_model(const char *path, snug_su
  * Tensors may live anywhere: host or device, pinned or pageable, in any mix, strided or
  * unaligned. Snug stages what needs it and copies nothing else. A run reads the inputs as they
  * are at that run and executes exactly once; tuning and warm-up never touch the caller's buffers.
+ * Only a run that a kernel's fault has failed may be repeated, to find the node.
  *
  * Scratch is shared: all engines of a runtime draw on one pool, and an idle context holds no
  * device memory.

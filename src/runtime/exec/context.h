@@ -102,6 +102,11 @@ SNUG_MUST_CHECK snug_status sn_find_first_plan(snug_context *context, sn_effort 
  * else sets `mark` to the last one that does. */
 SNUG_MUST_CHECK snug_status sn_mark_inputs(sn_run *run, const sn_plan *plan, sn_mark *mark);
 
+/* ---- faults.c ---- */
+
+/* Waits for what the run has launched. If a kernel raised a fault, fails and names its node. */
+SNUG_MUST_CHECK snug_status sn_wait_for_results(sn_run *run);
+
 /* ---- fit.c ---- */
 
 /* Takes scratch for the latest segment, turning to a leaner version of its plan if it must. */
@@ -140,6 +145,8 @@ SNUG_MUST_CHECK snug_status sn_deliver_outputs(sn_run *run, const sn_plan *plan)
 /* The context's ticket has begun, and this ends it. */
 SNUG_MUST_CHECK snug_status sn_context_execute(snug_context *context, bool enqueued,
                                                snug_stream stream, bool timed);
+
+SNUG_MUST_CHECK snug_status sn_stage_inputs(sn_run *run, const sn_plan *plan);
 
 /* Stages the inputs, launches the segment, and if it is also the last copies the outputs. */
 SNUG_MUST_CHECK snug_status sn_run_first_segment(sn_run *run, sn_plan_version *version);

@@ -1,7 +1,7 @@
 /* One request: find the plan, take a lane, stage, launch. */
 #include "runtime/exec/context.h"
 
-static snug_status stage_inputs(sn_run *run, const sn_plan *plan) {
+snug_status sn_stage_inputs(sn_run *run, const sn_plan *plan) {
     snug_engine *engine = run->engine;
     for (size_t port = 0; port < engine->input_count; port++) {
         const sn_plan_tensor *region = &plan->inputs[port];
@@ -52,7 +52,7 @@ snug_status sn_run_first_segment(sn_run *run, sn_plan_version *version) {
     snug_status status;
     /* No step writes to an input, so starting again is not seen. */
     do {
-        status = stage_inputs(run, version->plan);
+        status = sn_stage_inputs(run, version->plan);
         sn_mark mark = {0};
         if (status == SNUG_OK && run->marks_inputs) {
             status = sn_mark_inputs(run, version->plan, &mark);
@@ -163,7 +163,7 @@ static snug_status finish(sn_run *run) {
     if (run->lease.enqueued && !run->drained) {
         return leave_queued(run);
     }
-    SN_TRY(sn_lease_wait(&run->lease, run->engine->program->model));
+    SN_TRY(sn_wait_for_results(run));
     sn_lease_end(&run->lease);
     return SNUG_OK;
 }

@@ -36,7 +36,7 @@ static snug_status fetch(sn_run *run, const sn_plan *plan, char *bytes) {
     }
     if (waits && status == SNUG_OK) {
         atomic_fetch_add(&run->engine->counters.size_waits, 1);
-        status = sn_lease_wait(&run->lease, run->engine->program->model);
+        status = sn_wait_for_results(run);
     }
     return sn_downloads_finish(&downloads, status);
 }

@@ -70,3 +70,19 @@ def test_a_fault_names_its_node(runtime):
         engine.run(inputs)
     with pytest.raises(snugrt.Error, match='divided by zero in Pointwise node "scale"$'):
         engine.run({**inputs, "d": ints(0)})
+
+
+@pytest.mark.parametrize("ending", ["Neg", "NonZero"])
+def test_a_fault_names_one_node_among_many_that_could_raise_it(runtime, ending):
+    count = 6
+    nodes = [node("Gather", f"table i{k}", f"row{k}", name=f"lookup{k}") for k in range(count)]
+    nodes += [node("Sum", [f"row{k}" for k in range(count)], "sum"), node(ending, "sum", "y")]
+    inputs = {f"i{k}": ints(1, 2) for k in range(count)}
+    engine = load(runtime, make_model(nodes, inputs, "y", {"table": random(40, 2)}))
+    expected = engine.run(inputs)["y"]
+    for k in range(count):
+        with pytest.raises(
+            snugrt.Error, match=f'^an index is out of range in Gather node "lookup{k}"$'
+        ):
+            engine.run(inputs | {f"i{k}": ints(1, 40)})
+        np.testing.assert_array_equal(engine.run(inputs)["y"], expected)
