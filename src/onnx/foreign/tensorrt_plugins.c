@@ -240,6 +240,24 @@ static snug_status lower_bicubic(sn_onnx_draft *draft) {
     return SN_FINISH(draft, sn_draft_with_string(draft, result, "mode", "cubic"));
 }
 
+/* TensorRT's INT4 pair dates from before ONNX had the type, so its values are held in int8. */
+static snug_status lower_int4_dequantize(sn_onnx_draft *draft) {
+    sn_node_remove_attribute(draft->node, "trt_high_precision_dtype");
+    return sn_lower_quantization_as(draft, "DequantizeLinear");
+}
+
+static snug_status lower_int4_quantize(sn_onnx_draft *draft) {
+    sn_node_remove_attribute(draft->node, "trt_high_precision_dtype");
+    SN_TRY(sn_node_set_int(draft->node, "output_dtype", SNUG_INT8));
+    SN_TRY(sn_lower_quantization_as(draft, "QuantizeLinear"));
+    sn_value *const *inputs = draft->node->inputs;
+    sn_value *bytes =
+        sn_draft_with_rest(draft, SN_APPLY(draft, "QuantizeLinear", inputs[0], inputs[1]));
+    sn_value *least = sn_draft_constant(draft, SNUG_INT8, 0, &(int8_t){-8}, 1);
+    sn_value *most = sn_draft_constant(draft, SNUG_INT8, 0, &(int8_t){7}, 1);
+    return SN_FINISH(draft, SN_APPLY(draft, "Clip", bytes, least, most));
+}
+
 const sn_foreign_op sn_tensorrt_plugins[] = {
     {"GatherTopk", lower_gather_topk, 2, 2},
     {"grid_sampler", lower_grid_sampler, 2, 2},
@@ -254,6 +272,8 @@ const sn_foreign_op sn_tensorrt_plugins[] = {
     {"ScaledDotProductAttentionTRT", lower_dot_product_attention, 3, 4},
     {"TRT_FP8DequantizeLinear", sn_lower_fp8_dequantize, 2, 2},
     {"TRT_FP8QuantizeLinear", sn_lower_fp8_quantize, 2, 2},
+    {"TRT_INT4DequantizeLinear", lower_int4_dequantize, 2, 2},
+    {"TRT_INT4QuantizeLinear", lower_int4_quantize, 2, 2},
     {"TRTBicubicInterpolate", lower_bicubic, 1, 1},
     {"TRTInstanceNormalization", lower_instance_norm, 3, 3},
     {0},

@@ -5,7 +5,7 @@ import pytest
 
 import snugrt
 from net import table
-from support import Const, assert_close, load, node_model, random, reference
+from support import Const, assert_close, load, make_model, node, node_model, random, reference
 
 f32 = np.float32
 
@@ -422,3 +422,19 @@ def test_mmdeploys_small_operators(runtime):
         assert_close(
             *plugin(runtime, op, arguments, domain="mmdeploy", **attributes), expected, name=op
         )
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"), [((), {}), ((4, 1), {"axis": 0}), ((4, 3), {"axis": 1, "block_size": 8})]
+)
+def test_the_int4_pair(runtime, shape, options):
+    x = np.arange(-48, 48, dtype=f32).reshape(4, 24) / 4
+    scale = np.asarray(2 ** np.random.default_rng(0).integers(-1, 2, shape).astype(f32))
+    nodes = [
+        node("TRT_INT4QuantizeLinear", "x scale", "q", domain="trt", **options),
+        node("TRT_INT4DequantizeLinear", "q scale", "y", domain="trt", **options),
+    ]
+    constants = {"scale": scale.ravel() if shape == (4, 1) else scale}
+    found = load(runtime, make_model(nodes, {"x": x}, "y", constants)).run({"x": x})["y"]
+    steps = scale.repeat(8, 1) if "block_size" in options else scale
+    np.testing.assert_array_equal(found, (x / steps).round().clip(-8, 7) * steps)
