@@ -25,10 +25,6 @@ enum {
     SN_QUANTIZED_INPUTS,
 };
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 extern const sn_op sn_quantized_conv_op;
 extern const sn_op sn_quantized_linear_op;
 
@@ -46,9 +42,20 @@ sn_quantized_epilogue sn_node_quantized_epilogue(const sn_node *node);
 /* `name` is "inner", "residual" or "output". A coding without a format removes the attribute. */
 SNUG_MUST_CHECK snug_status sn_node_set_coding(sn_node *node, const char *name, sn_coding coding);
 
-#ifdef __cplusplus
-}
-#endif
+/* True for a layer on bytes whose weights a kernel can pack. The rest here are for such a layer. */
+bool sn_has_constant_byte_weights(const sn_node *node);
+
+/* One column of the weights, as int8 or FP8: weight i is (int8_t)(bytes[i] ^ flip) - zero. */
+typedef struct sn_weight_column {
+    const uint8_t *bytes;
+    int64_t depth;
+    uint8_t flip;
+    int32_t zero;
+} sn_weight_column;
+
+sn_weight_column sn_weight_column_of(const sn_node *node, int64_t column);
+int32_t sn_centred_column_sum(sn_weight_column column);
+int32_t sn_column_zero_point(sn_weight_column column);
 
 static inline snug_dtype sn_format_dtype(sn_code_format format) {
     return format == SN_FORMAT_INT8 ? SNUG_INT8 : SNUG_UINT8;

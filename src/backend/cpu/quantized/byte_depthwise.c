@@ -37,7 +37,7 @@ static bool accepts(const sn_device *device, const sn_node *node) {
 static snug_status pack_weights(sn_kernel *kernel, sn_weights *image, float *centred) {
     byte_depthwise_kernel *state = kernel->state;
     for (int64_t channel = 0; channel < state->columns.count; channel++) {
-        const sn_weight_column column = sn_byte_layer_column(kernel->node, channel);
+        const sn_weight_column column = sn_weight_column_of(kernel->node, channel);
         for (int64_t k = 0; k < column.depth; k++) {
             centred[channel * column.depth + k] =
                 (float)((int8_t)(column.bytes[k] ^ column.flip) - column.zero);

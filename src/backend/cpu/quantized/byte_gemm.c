@@ -36,18 +36,6 @@ static void pack_column(const byte_gemm_kernel *state, const sn_byte_routines *r
     }
 }
 
-static int32_t centred_sum(sn_weight_column column) {
-    uint32_t sum = 0;
-    for (int64_t k = 0; k < column.depth; k++) {
-        sum += (uint32_t)((int8_t)(column.bytes[k] ^ column.flip) - column.zero);
-    }
-    return (int32_t)sum;
-}
-
-static int32_t zero_point(sn_weight_column column) {
-    return column.zero;
-}
-
 /* Where a column, counted through all groups, lies among the padded ones. */
 static int64_t padded_place(const sn_byte_columns *columns, int64_t column) {
     return column / columns->count * columns->pitch + column % columns->count;
@@ -61,7 +49,7 @@ static snug_status pack_numbers(const sn_kernel *kernel, sn_weights *image,
                       &numbers));
     for (int64_t i = 0; i < columns->groups * columns->count; i++) {
         ((int32_t *)numbers)[padded_place(columns, i)] =
-            number_of(sn_byte_layer_column(kernel->node, i));
+            number_of(sn_weight_column_of(kernel->node, i));
     }
     return SNUG_OK;
 }
@@ -75,15 +63,15 @@ static snug_status pack_weights(sn_kernel *kernel, sn_weights *image) {
     SN_TRY(image->add(image, (size_t)(columns->groups * columns->pitch * depth), &state->panels,
                       &panels));
     for (int64_t i = 0; i < columns->groups * columns->count; i++) {
-        const sn_weight_column column = sn_byte_layer_column(kernel->node, i);
+        const sn_weight_column column = sn_weight_column_of(kernel->node, i);
         int64_t at = padded_place(columns, i);
         int64_t within = at % routines->panel_columns;
         pack_column(state, routines, column,
                     (int8_t *)panels + (at - within) * depth + within * routines->word_depth);
         state->has_weight_zeros |= column.zero != 0;
     }
-    SN_TRY(pack_numbers(kernel, image, centred_sum, &state->column_sums));
-    return state->has_weight_zeros ? pack_numbers(kernel, image, zero_point, &state->weight_zeros)
+    SN_TRY(pack_numbers(kernel, image, sn_centred_column_sum, &state->column_sums));
+    return state->has_weight_zeros ? pack_numbers(kernel, image, sn_column_zero_point, &state->weight_zeros)
                                    : SNUG_OK;
 }
 

@@ -25,16 +25,7 @@ const sn_byte_routines *sn_choose_byte_routines(void) {
 }
 
 bool sn_byte_layer_suits(const sn_device *device, const sn_node *node) {
-    if (!device->has_int8 || !sn_is_quantized_layer(node)) {
-        return false;
-    }
-    const sn_value *weights = node->inputs[SN_LAYER_WEIGHTS];
-    const sn_value *zeros = sn_node_input(node, SN_WEIGHT_ZEROS_INPUT);
-    int64_t groups = sn_node_int(node, "group", 1);
-    /* No shape rule has run yet if the input's rank is unknown. */
-    return weights->is_constant && groups > 0 && weights->type.dims[0] % groups == 0 &&
-           (zeros == NULL || zeros->data->size == 1 ||
-            (int64_t)zeros->data->size == weights->type.dims[0]);
+    return device->has_int8 && sn_has_constant_byte_weights(node);
 }
 
 static snug_status pack_vector(const sn_node *node, int input, float fallback,
@@ -60,18 +51,6 @@ snug_status sn_byte_layer_prepare(sn_kernel *kernel, sn_weights *image, int64_t 
         .groups = groups, .count = count, .pitch = sn_divide_up(count, multiple) * multiple};
     SN_TRY(pack_vector(node, SN_SCALES_INPUT, 1, columns, image, &columns->scales));
     return pack_vector(node, SN_LAYER_BIAS, 0, columns, image, &columns->bias);
-}
-
-sn_weight_column sn_byte_layer_column(const sn_node *node, int64_t column) {
-    const sn_value *weights = node->inputs[SN_LAYER_WEIGHTS];
-    const sn_value *zeros = sn_node_input(node, SN_WEIGHT_ZEROS_INPUT);
-    int64_t depth = (int64_t)weights->data->size / weights->type.dims[0];
-    uint8_t flip = weights->type.dtype == SNUG_UINT8 ? 0x80 : 0;
-    uint8_t zero = zeros != NULL
-                       ? ((const uint8_t *)zeros->data->data)[zeros->data->size > 1 ? column : 0]
-                       : 0;
-    return (sn_weight_column){(const uint8_t *)weights->data->data + column * depth, depth, flip,
-                              (int8_t)(zero ^ flip)};
 }
 
 void sn_byte_layer_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {

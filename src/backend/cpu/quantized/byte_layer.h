@@ -21,16 +21,6 @@ SNUG_MUST_CHECK snug_status sn_byte_layer_prepare(sn_kernel *kernel, sn_weights 
                                                   int64_t groups, int64_t multiple,
                                                   sn_byte_columns *columns);
 
-/* One column of the weights, as int8: weight i is (int8_t)(bytes[i] ^ flip) - zero. */
-typedef struct sn_weight_column {
-    const uint8_t *bytes;
-    int64_t depth;
-    uint8_t flip;
-    int32_t zero;
-} sn_weight_column;
-
-sn_weight_column sn_byte_layer_column(const sn_node *node, int64_t column);
-
 void sn_byte_layer_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs);
 
 /* A Linear is a 1 x 1 convolution of a single row of pixels. */

@@ -33,6 +33,9 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
 /* Rows of the kernel table. Depthwise convolution goes before the general one. */
 /* clang-format off */
 #define SN_CUDA_OWN_KERNELS(X)                                                                     \
+    X(byte_layer)                                                                                  \
+    X(byte_pool)                                                                                   \
+    X(fp8_cast)                                                                                    \
     X(squeeze_excite)                                                                              \
     X(expand_depthwise)                                                                            \
     X(depthwise_norm)                                                                              \

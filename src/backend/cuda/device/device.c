@@ -84,6 +84,8 @@ static snug_status probe(sn_cuda_device *device) {
     SN_TRY_IN(status, "%s (compute capability %d.%d) cannot run this build of Snug",
               base->description, device->capability / 10, device->capability % 10);
     warn_of_architecture(device, code);
+    base->has_int8 = secure_getenv("SNUG_CUDA_BYTE_LAYERS") != NULL;
+    base->has_fp8 = base->has_int8 && code.has_warpgroups;
     return SNUG_OK;
 }
 
