@@ -71,8 +71,9 @@ static snug_status pack_weights(sn_kernel *kernel, sn_weights *image) {
         state->has_weight_zeros |= column.zero != 0;
     }
     SN_TRY(pack_numbers(kernel, image, sn_centred_column_sum, &state->column_sums));
-    return state->has_weight_zeros ? pack_numbers(kernel, image, sn_column_zero_point, &state->weight_zeros)
-                                   : SNUG_OK;
+    return state->has_weight_zeros
+               ? pack_numbers(kernel, image, sn_column_zero_point, &state->weight_zeros)
+               : SNUG_OK;
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *image) {

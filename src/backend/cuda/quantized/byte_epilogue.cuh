@@ -41,9 +41,11 @@ template <bool IsFp8> struct ByteEpilogue {
     __device__ uint4 fetch(uint32_t row) const {
         int64_t at = locate(job.residual, row);
         if (!job.residual_grid.is_used) {
-            return *reinterpret_cast<const uint4 *>(static_cast<uint16_t *>(job.residual.data) + at);
+            return *reinterpret_cast<const uint4 *>(static_cast<uint16_t *>(job.residual.data) +
+                                                    at);
         }
-        uint2 codes = *reinterpret_cast<const uint2 *>(static_cast<uint8_t *>(job.residual.data) + at);
+        uint2 codes =
+            *reinterpret_cast<const uint2 *>(static_cast<uint8_t *>(job.residual.data) + at);
         return {codes.x, codes.y, 0, 0};
     }
 
@@ -139,7 +141,8 @@ template <bool IsFp8> struct ByteEpilogue {
             }
         }
         if (job.inner_grid.is_used) {
-            const Run steps = decode_run<IsFp8>(encode_run<IsFp8>(values, job.inner_grid), job.inner_grid);
+            const Run steps =
+                decode_run<IsFp8>(encode_run<IsFp8>(values, job.inner_grid), job.inner_grid);
             UNROLLED_FOR(at, run_length) {
                 values[at] = steps[at] * job.inner_grid.scale;
             }

@@ -35,7 +35,8 @@ struct BytePlace {
     uint32_t row;
 };
 
-/* A thread copies the same vector of every 32nd row. Past the last row or column it repeats that. */
+/* A thread copies the same vector of every 32nd row. Past the last row or column it repeats that.
+ */
 template <typename Tile> struct ByteLoader {
     static constexpr int copies = Tile::rows / rows_per_copy;
 
@@ -91,7 +92,8 @@ template <typename Tile> struct ByteLoader {
     }
 };
 
-template <typename Tile> __device__ void prefetch_residual(const ByteJob &job, const BytePlace &place) {
+template <typename Tile>
+__device__ void prefetch_residual(const ByteJob &job, const BytePlace &place) {
     uint32_t row = place.row + threadIdx.x % Tile::rows;
     int size = job.residual_grid.is_used ? 1 : 2;
     int byte = int(threadIdx.x) / Tile::rows * 128;
@@ -165,8 +167,8 @@ __device__ void multiply_tile(const ByteJob &job, const BytePlace &place) {
     }
     __syncthreads();
     int lane = int(threadIdx.x) % warp_threads;
-    uint32_t *own = shared_memory<uint32_t>() + (first_row + lane / 4) * Tile::pitch + first_column +
-                    lane % 4 * 2;
+    uint32_t *own = shared_memory<uint32_t>() + (first_row + lane / 4) * Tile::pitch +
+                    first_column + lane % 4 * 2;
     UNROLLED_FOR(part, 2 * Tile::fragments) {
         uint2 pair;
         memcpy(&pair, &sums[part / 2][part % 2 * 2], sizeof pair);
@@ -217,7 +219,8 @@ __global__ void __launch_bounds__(block_threads, Tile::columns > 64 ? 2 : 3)
 }
 
 template <typename Tile> int64_t tile_count(const ByteJob &job) {
-    return sn_divide_up(job.rows, Tile::rows) * sn_divide_up(job.columns, Tile::columns) * job.groups;
+    return sn_divide_up(job.rows, Tile::rows) * sn_divide_up(job.columns, Tile::columns) *
+           job.groups;
 }
 
 template <typename Tile> snug_status launch_tiles(snug_stream stream, ByteJob &job) {
@@ -274,7 +277,8 @@ void merge_clamp(ByteJob &job) {
     sn_activation &activation = job.activation;
     ByteGrid &grid = job.output_grid;
     bool is_relu = activation.code == SN_CODE_RELU;
-    if (grid.is_used && job.format != SN_FORMAT_FP8 && (is_relu || activation.code == SN_CODE_CLIP)) {
+    if (grid.is_used && job.format != SN_FORMAT_FP8 &&
+        (is_relu || activation.code == SN_CODE_CLIP)) {
         float low = is_relu ? 0 : activation.b * grid.inverse;
         float high = is_relu ? INFINITY : activation.c * grid.inverse;
         low = std::clamp(low, grid.lowest, grid.highest);

@@ -26,9 +26,9 @@ typedef struct sn_cuda_byte_window {
     int32_t kernel[2], strides[2], dilations[2], pads[2];
 } sn_cuda_byte_window;
 
-/* A layer as ops/quantize/layer.h defines it. The weights are int8 or FP8, as [column][tap][channel]
- * with each column padded by zeros to whole vectors. The channels of the output and of the residual
- * are contiguous. */
+/* A layer as ops/quantize/layer.h defines it. The weights are int8 or FP8, as
+ * [column][tap][channel] with each column padded by zeros to whole vectors. The channels of the
+ * output and of the residual are contiguous. */
 typedef struct sn_cuda_byte_layer {
     sn_cuda_pixels input, residual, output; /* the residual may have no data */
     sn_cuda_byte_window window;

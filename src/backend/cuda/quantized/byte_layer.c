@@ -125,8 +125,8 @@ static sn_cuda_pixels pixels_of(const byte_layer_kernel *state, sn_tensor tensor
         return sn_cuda_pixels_of(tensor);
     }
     int64_t length = tensor.dims[tensor.rank - 1];
-    return (sn_cuda_pixels){
-        tensor.data, tensor.dtype, 1, 1, sn_tensor_count(&tensor) / length, 0, 0, length, 1};
+    return (sn_cuda_pixels){tensor.data, tensor.dtype, 1, 1, sn_tensor_count(&tensor) / length, 0,
+                            0,           length,       1};
 }
 
 /* Without a frame, an address that only says that something is there. */
@@ -165,10 +165,9 @@ static sn_cuda_byte_layer describe(const sn_step *step, const sn_frame *frame) {
 static snug_status plan(sn_step *step) {
     const byte_layer_kernel *state = step->kernel->state;
     const sn_window point = {.rank = 2, .kernel = {1, 1}, .strides = {1, 1}, .dilations = {1, 1}};
-    const sn_window window =
-        state->is_linear
-            ? point
-            : sn_node_window(step->node, &step->inputs[0].tensor, &step->inputs[1].tensor);
+    const sn_window window = state->is_linear ? point
+                                              : sn_node_window(step->node, &step->inputs[0].tensor,
+                                                               &step->inputs[1].tensor);
     const sn_cuda_pixels input = pixels_of(state, step->inputs[0].tensor);
     bool fits = sn_cuda_byte_window_of(&window, &input, step->state);
     const sn_cuda_byte_layer layer = describe(step, NULL);

@@ -34,7 +34,8 @@ __global__ void byte_pool_kernel(const __grid_constant__ BytePool job) {
     int column = peel(image, job.by_width);
     int row = peel(image, job.by_height);
     const sn_cuda_byte_window &window = job.window;
-    const auto *source = static_cast<const char *>(job.input.data) + image * job.input.image + channel;
+    const auto *source =
+        static_cast<const char *>(job.input.data) + image * job.input.image + channel;
     uint32_t flip = job.input.dtype == SNUG_INT8 ? 0x80808080U : 0;
     Largest largest[4];
     for (int down = 0; down < window.kernel[0]; down++) {
@@ -43,8 +44,10 @@ __global__ void byte_pool_kernel(const __grid_constant__ BytePool job) {
         for (int across = 0; across < window.kernel[1]; across++) {
             int x = column * window.strides[1] - window.pads[1] + across * window.dilations[1];
             uint4 bytes = {flip, flip, flip, flip};
-            if (uint32_t(y) < uint32_t(job.input.height) && uint32_t(x) < uint32_t(job.input.width)) {
-                bytes = *reinterpret_cast<const uint4 *>(source + y * job.input.row + x * job.input.pixel);
+            if (uint32_t(y) < uint32_t(job.input.height) &&
+                uint32_t(x) < uint32_t(job.input.width)) {
+                bytes = *reinterpret_cast<const uint4 *>(source + y * job.input.row +
+                                                         x * job.input.pixel);
             }
             largest[0].take(bytes.x ^ flip);
             largest[1].take(bytes.y ^ flip);
@@ -52,10 +55,11 @@ __global__ void byte_pool_kernel(const __grid_constant__ BytePool job) {
             largest[3].take(bytes.w ^ flip);
         }
     }
-    int64_t at = image * job.output.image + row * job.output.row + column * job.output.pixel + channel;
-    *reinterpret_cast<uint4 *>(static_cast<char *>(job.output.data) + at) = {
-        largest[0].bytes() ^ flip, largest[1].bytes() ^ flip, largest[2].bytes() ^ flip,
-        largest[3].bytes() ^ flip};
+    int64_t at =
+        image * job.output.image + row * job.output.row + column * job.output.pixel + channel;
+    *reinterpret_cast<uint4 *>(static_cast<char *>(job.output.data) +
+                               at) = {largest[0].bytes() ^ flip, largest[1].bytes() ^ flip,
+                                      largest[2].bytes() ^ flip, largest[3].bytes() ^ flip};
 }
 
 __global__ void fp8_cast_kernel(const sn_cuda_fp8_cast job, ByteGrid grid, sn_divisor runs) {

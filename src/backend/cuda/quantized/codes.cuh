@@ -25,8 +25,9 @@ template <bool IsFp8> __device__ inline uint2 encode_run(const Run &values, cons
             pairs[pair] = __nv_cvt_float2_to_fp8x2({first * grid.inverse, second * grid.inverse},
                                                    __NV_SATFINITE, __NV_E4M3);
         } else {
-            pairs[pair] = __byte_perm(__float_as_uint(rounded_steps(first, grid)) + grid.zero,
-                                      __float_as_uint(rounded_steps(second, grid)) + grid.zero, 0x40);
+            pairs[pair] =
+                __byte_perm(__float_as_uint(rounded_steps(first, grid)) + grid.zero,
+                            __float_as_uint(rounded_steps(second, grid)) + grid.zero, 0x40);
         }
     }
     return {__byte_perm(pairs[0], pairs[1], 0x5410) ^ grid.flip,
@@ -90,8 +91,11 @@ inline ByteGrid grid_of(sn_coding coding) {
     }
     bool is_signed = coding.format == SN_FORMAT_INT8;
     int zero = coding.zero + (is_signed ? 128 : 0);
-    return {true,           coding.scale,
-            1 / coding.scale, float(-zero),
-            float(255 - zero), uint32_t(zero),
+    return {true,
+            coding.scale,
+            1 / coding.scale,
+            float(-zero),
+            float(255 - zero),
+            uint32_t(zero),
             is_signed ? 0x80808080U : 0};
 }

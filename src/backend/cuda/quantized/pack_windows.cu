@@ -31,10 +31,11 @@ __global__ void pack_windows_kernel(const __grid_constant__ ByteJob job, uint4 *
             int x = pixel.x * window.strides[1] - window.pads[1] + across * window.dilations[1];
             bool inside =
                 uint32_t(y) < uint32_t(job.input.height) && uint32_t(x) < uint32_t(job.input.width);
-            uint32_t byte = down >= window.kernel[0] ? 0
-                            : inside ? image[y * job.input.row + x * job.input.pixel +
-                                             channel * job.input.channel]
-                                     : padding;
+            uint32_t byte =
+                down >= window.kernel[0] ? 0
+                : inside
+                    ? image[y * job.input.row + x * job.input.pixel + channel * job.input.channel]
+                    : padding;
             words[at / 4] |= byte << at % 4 * 8;
             if (++channel == job.channels) {
                 channel = 0;
@@ -72,17 +73,17 @@ snug_status pack_byte_windows(snug_stream stream, ByteJob &job, void *workspace)
     int64_t vectors = int64_t(job.rows) * job.depth_vectors;
     auto *packed = static_cast<uint4 *>(workspace);
     job.kernel_width = sn_divisor_of(job.window.kernel[1]);
-    const Grid grid = {dim3(unsigned(sn_divide_up(vectors, block_threads)),
-                            SN_MIN(job.groups, most_blocks_down)),
-                       dim3(block_threads)};
+    const Grid grid = {
+        dim3(unsigned(sn_divide_up(vectors, block_threads)), SN_MIN(job.groups, most_blocks_down)),
+        dim3(block_threads)};
     SN_TRY(launch(pack_windows_kernel, grid, stream, job, packed, sn_divisor_of(job.channels)));
     if (job.weight_zeros != nullptr) {
         auto *sums = reinterpret_cast<int32_t *>(packed + vectors * job.groups);
         int64_t rows = int64_t(job.rows) * job.groups;
         const Grid by_rows = {dim3(unsigned(sn_divide_up(rows, block_threads / warp_threads))),
                               dim3(block_threads)};
-        SN_TRY(launch(sum_rows_kernel, by_rows, stream, static_cast<const uint32_t *>(workspace), sums,
-                      rows, job.depth_vectors * 4, job.format == SN_FORMAT_INT8));
+        SN_TRY(launch(sum_rows_kernel, by_rows, stream, static_cast<const uint32_t *>(workspace),
+                      sums, rows, job.depth_vectors * 4, job.format == SN_FORMAT_INT8));
         job.row_sums = sums;
     }
     job.channels = job.depth_vectors * SN_BYTE_VECTOR;
