@@ -1,5 +1,6 @@
 /* Opens and closes a GPU, and gives the core the back end's table. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "backend/cuda/autotune/layers.h"
 #include "backend/cuda/common/kernels.h"

@@ -10,7 +10,7 @@ struct BytePool : sn_cuda_byte_pool {
 };
 
 /* Four bytes as two pairs of 16 bits, which one instruction compares. */
-struct Largest {
+struct LargestBytes {
     uint32_t even = 0;
     uint32_t odd = 0;
 
@@ -37,7 +37,7 @@ __global__ void byte_pool_kernel(const __grid_constant__ BytePool job) {
     const auto *source =
         static_cast<const char *>(job.input.data) + image * job.input.image + channel;
     uint32_t flip = job.input.dtype == SNUG_INT8 ? 0x80808080U : 0;
-    Largest largest[4];
+    LargestBytes largest[4];
     for (int down = 0; down < window.kernel[0]; down++) {
         int y = row * window.strides[0] - window.pads[0] + down * window.dilations[0];
 #pragma unroll 3
