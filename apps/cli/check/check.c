@@ -8,9 +8,12 @@
 #include "commands.h"
 #include "inputs.h"
 #include "report.h"
+#include "support/memory.h"
 #include "support/text.h"
 
 #define DEFAULT_WINDOW ((uint64_t)256 << 20)
+#define MOST_NODES_NAMED 10
+#define REFERENCE_KERNEL "elements"
 #define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:"
 
 static const double tolerances[] = {[SNUG_PRECISION_FP32] = 1e-4,
@@ -139,6 +142,26 @@ static json_t *describe_findings(const trial *setting, const findings *found, ta
                      (json_int_t)found->builds);
 }
 
+/* Names the nodes that ran on their operators' reference kernels, which are far slower. */
+static json_t *describe_reference_kernels(const trial *setting, table *rows) {
+    json_t *nodes = json_array();
+    for (size_t i = 0; i < setting->kernel_count; i++) {
+        const snug_kernel_time *step = &setting->kernels[i];
+        if (json_array_size(nodes) < MOST_NODES_NAMED) {
+            add_row(rows, "slow",
+                    format("%s (%s) runs on a reference kernel", step->node, step->op));
+        }
+        json_array_append_new(
+            nodes, json_pack("{so so}", "node", text_json(step->node), "op", text_json(step->op)));
+    }
+    if (setting->kernel_count > MOST_NODES_NAMED) {
+        add_row(
+            rows, "slow",
+            format("so do %zu more, which --json lists", setting->kernel_count - MOST_NODES_NAMED));
+    }
+    return nodes;
+}
+
 /* Without `found`, `excuse` says why nothing was compared. */
 static bool report_supported(const options *given, const trial *setting, const findings *found,
                              const char *excuse) {
@@ -147,6 +170,7 @@ static bool report_supported(const options *given, const trial *setting, const f
     json_t *document = begin_json(loaded);
     add_row(&rows, "supported", "yes");
     add_row(&rows, "request", request_text(loaded, setting->asked));
+    json_object_set_new(document, "reference_kernels", describe_reference_kernels(setting, &rows));
     if (found == NULL) {
         add_row(&rows, "verdict", format("not compared: %s", excuse));
     }
@@ -163,10 +187,31 @@ static bool report_supported(const options *given, const trial *setting, const f
                 found->first != NULL ? format(" at node '%s'", found->first->node) : "");
 }
 
-static bool run_and_compare(const options *given, const trial *setting, const snug_tensor *files) {
+/* Keeps the steps on a reference kernel, each node once however often a loop has run it. A layer
+ * that no library takes has that name among its launches. */
+static void keep_reference_kernels(trial *setting, const snug_kernel_time *steps, size_t count) {
+    json_t *seen = json_object();
+    setting->kernels = keep(allocate(count, sizeof *setting->kernels));
+    for (const snug_kernel_time *step = steps; step < steps + count; step++) {
+        const char *key = as_unicode(format("%s %s", step->op, step->node));
+        size_t name = strcspn(step->kernel, " ");
+        if (memmem(step->kernel, name, REFERENCE_KERNEL, strlen(REFERENCE_KERNEL)) != NULL &&
+            json_object_get(seen, key) == NULL) {
+            json_object_set_new(seen, key, json_null());
+            setting->kernels[setting->kernel_count++] =
+                (snug_kernel_time){.node = format("%s", step->node), .op = format("%s", step->op)};
+        }
+    }
+    json_decref(seen);
+}
+
+static bool run_and_compare(const options *given, trial *setting, const snug_tensor *files) {
     const model *loaded = setting->loaded;
-    snug_status status = snug_context_run(loaded->context);
+    const snug_kernel_time *steps = NULL;
+    size_t count = 0;
+    snug_status status = snug_context_time_kernels(loaded->context, &steps, &count);
     TRY(accepted(status) || (status == SNUG_INVALID_ARGUMENT && fail_with_made_up(loaded, files)));
+    keep_reference_kernels(setting, steps, count);
     if (loaded->info.precision == SNUG_PRECISION_FP32) {
         snug_precision wanted = given->engine.precision;
         bool lacks = wanted != SNUG_PRECISION_DEFAULT && wanted != SNUG_PRECISION_FP32;

@@ -12,7 +12,9 @@ typedef struct trial {
     const snug_tensor *inputs;
     request asked;
     double tolerance;
-    uint64_t window; /* bytes of inner values to hold at once */
+    uint64_t window;           /* bytes of inner values to hold at once */
+    snug_kernel_time *kernels; /* the request's nodes that ran on a reference kernel */
+    size_t kernel_count;
 } trial;
 
 /* What it points to is kept memory, or the survey's. */

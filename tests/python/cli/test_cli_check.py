@@ -41,6 +41,18 @@ def layers(snug, gains, names=None, tail=(), outputs=None):
     return snug.model([*nodes, *tail], X, outputs or last, constants)
 
 
+def test_nodes_on_reference_kernels_are_named(snug, cpu_runtime):
+    nodes = [node("Relu", "x", "d0", name="quick")]
+    nodes += [node("CumProd", f"d{i} axis", f"d{i + 1}", name=f"scan{i}") for i in range(12)]
+    model = snug.model(nodes, X, "d12", {"axis": np.int64(1)}, opset=26)
+    listed = json.loads(snug.call("check", model, "--json", device="cpu").stdout)
+    assert listed["reference_kernels"] == [{"node": f"scan{i}", "op": "CumProd"} for i in range(12)]
+    text = snug.call("check", model, device="cpu").stdout.decode()
+    assert "scan9 (CumProd) runs on a reference kernel" in text
+    assert "so do 2 more" in text
+    assert "quick" not in text
+
+
 def test_every_missing_operator_is_named(snug):
     names = [f"AnOperatorThatNobodyHas{i}" for i in range(100)]
     nodes = [node(name, "x", name, domain="acme") for name in names]
