@@ -27,6 +27,7 @@
     X(scaled_concat)                                                                               \
     X(pad)                                                                                         \
     X(gather)                                                                                      \
+    X(scatter_elements)                                                                            \
     X(scatter)                                                                                     \
     X(top_k)                                                                                       \
     X(nms)                                                                                         \
@@ -36,6 +37,17 @@
     X(deform_conv)                                                                                 \
     X(arg_max)                                                                                     \
     X(cum_sum)                                                                                     \
+    X(reverse_sequence)                                                                            \
+    X(one_hot)                                                                                     \
+    X(range)                                                                                       \
+    X(tensor_scatter)                                                                              \
+    X(rotary)                                                                                      \
+    X(col2im)                                                                                      \
+    X(pool_indices)                                                                                \
+    X(mean_variance)                                                                               \
+    X(nonzero)                                                                                     \
+    X(unique)                                                                                      \
+    X(ngrams)                                                                                      \
     X(trilu)                                                                                       \
     X(recurrence)                                                                                  \
     X(fft)                                                                                         \

@@ -48,6 +48,17 @@ SN_ELEMENT int64_t sn_occurrences(const sn_count_grams_args *args, int64_t row, 
     return count;
 }
 
+/* A column's total after one more of its n-grams. */
+SN_ELEMENT double sn_add_occurrences(const sn_count_grams_args *args, int64_t gram, int64_t count,
+                                     double total) {
+    if (count == 0) {
+        return total;
+    }
+    int64_t number = sn_int_at(&args->grams, gram, SN_GRAM_NUMBER);
+    double weight = sn_is_present(&args->weights) ? sn_get(&args->weights, number, 0, 0, 0) : 1;
+    return args->once ? weight : total + weight * (double)count;
+}
+
 SN_ELEMENT void sn_count_grams_element(const sn_count_grams_args *args, int64_t index) {
     int64_t column = sn_peel(&index, args->output.dims[1]);
     int64_t gram = 0;
@@ -60,12 +71,7 @@ SN_ELEMENT void sn_count_grams_element(const sn_count_grams_args *args, int64_t 
     double total = 0;
     for (; gram < args->grams.dims[0] && sn_int_at(&args->grams, gram, SN_GRAM_COLUMN) == column;
          gram++) {
-        int64_t count = sn_occurrences(args, index, gram);
-        int64_t number = sn_int_at(&args->grams, gram, SN_GRAM_NUMBER);
-        double weight = sn_is_present(&args->weights) ? sn_get(&args->weights, number, 0, 0, 0) : 1;
-        if (count > 0) {
-            total = args->once ? weight : total + weight * (double)count;
-        }
+        total = sn_add_occurrences(args, gram, sn_occurrences(args, index, gram), total);
     }
     sn_put(&args->output, index, column, 0, 0, total);
 }

@@ -29,6 +29,14 @@ static void sum_run(const void *context, const sn_cpu_cursor *start, int64_t cou
         int64_t at = job->is_reversed ? lines->length - 1 - turn : turn;
         const float *input = inputs + at * lines->input_step;
         float *output = outputs + at * lines->output_step;
+        if (input_pitch == 1 && output_pitch == 1 && !job->is_exclusive) {
+#pragma omp simd
+            for (int64_t line = 0; line < count; line++) {
+                sums[line] += input[line];
+                output[line] = (float)sums[line];
+            }
+            continue;
+        }
         for (int64_t line = 0; line < count; line++) {
             double before = sums[line];
             sums[line] += input[line * input_pitch];

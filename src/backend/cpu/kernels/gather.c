@@ -23,7 +23,20 @@ gather_sized(const sn_gather_args *args, const sn_cpu_cursor *start, int64_t cou
     int64_t output_step = sn_last_stride(&args->output);
     int64_t data_step = sn_last_stride(&data->tensor);
     int64_t index_step = sn_last_stride(&data->indices);
-    for (int64_t at = 0; at < count; at++) {
+    int64_t at = 0;
+    if (index_step != 0 && data->lookup.length == 1 && data->indices.dtype == SNUG_INT64) {
+        const int64_t *indices = (const int64_t *)data->indices.data + tuple;
+        const char *source = (const char *)data->tensor.data + first * size;
+        uint64_t end = (uint64_t)data->lookup.sizes[0];
+        int64_t stride = data->lookup.strides[0];
+        /* The usual case goes on until an index is negative or out of range. */
+        for (; at < count && (uint64_t)indices[at * index_step] < end; at++) {
+            memcpy(output + at * output_step * size,
+                   source + (at * data_step + indices[at * index_step] * stride) * size,
+                   (size_t)size);
+        }
+    }
+    for (; at < count; at++) {
         int64_t offset = first + at * data_step;
         bool is_found = sn_look_up(&data->lookup, &data->indices, tuple + at * index_step, &offset);
         const char *from = is_found ? (char *)data->tensor.data + offset * size : (char *)&zero;

@@ -1,4 +1,4 @@
-/* Softmax, LogSoftmax, and Layer-, RMS- and LpNormalization: each rewrites rows on their own.
+/* Softmax, LogSoftmax, Hardmax, and Layer-, RMS- and LpNormalization: each rewrites rows alone.
  *
  * Rows that are not contiguous go through the workspace, several at a time. */
 #include <math.h>
@@ -14,6 +14,7 @@ typedef enum row_kind {
     LAYER,
     ROOT_MEAN_SQUARE,
     UNIT_LENGTH,
+    HARDMAX,
     KIND_COUNT,
 } row_kind;
 
@@ -36,8 +37,9 @@ typedef struct row_step {
 } row_step;
 
 static row_kind kind_of(const sn_node *node) {
-    static const char *const names[KIND_COUNT] = {"Softmax", "LogSoftmax", "LayerNormalization",
-                                                  "RMSNormalization", "LpNormalization"};
+    static const char *const names[KIND_COUNT] = {
+        "Softmax",          "LogSoftmax",      "LayerNormalization",
+        "RMSNormalization", "LpNormalization", "Hardmax"};
     row_kind kind = 0;
     while (kind < KIND_COUNT && !sn_node_is(node, names[kind])) {
         kind++;
@@ -99,12 +101,26 @@ static snug_status plan(sn_step *step) {
                                 sizeof(float), &state->staging);
 }
 
+/* The first of equal elements wins, and so does a NaN. */
+static void mark_largest(const sn_routines *routines, float *output, const float *input,
+                         int64_t length) {
+    float largest = routines->reduce_row(SN_REDUCE_MAX, input, length);
+    int64_t at = 0;
+    while (at < length - 1 && input[at] != largest && !isnan(input[at])) {
+        at++;
+    }
+    memset(output, 0, (size_t)length * sizeof *output);
+    output[at] = 1;
+}
+
 static void rewrite_row(const sn_routines *routines, const row_step *state,
                         float *const row[TENSOR_COUNT]) {
     if (state->kind == SOFTMAX) {
         routines->softmax(row[OUTPUT], row[INPUT], state->length, 1, NULL);
     } else if (state->kind == LOG_SOFTMAX) {
         routines->log_softmax(row[OUTPUT], row[INPUT], state->length);
+    } else if (state->kind == HARDMAX) {
+        mark_largest(routines, row[OUTPUT], row[INPUT], state->length);
     } else if (state->kind == UNIT_LENGTH) {
         float length =
             state->is_euclidean

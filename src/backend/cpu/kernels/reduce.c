@@ -33,6 +33,9 @@ static sn_reduce_kind loop_kind(sn_reduce_kind kind) {
     case SN_REDUCE_L2:
     case SN_REDUCE_SUM_SQUARE:
         return SN_REDUCE_SUM_SQUARE;
+    case SN_REDUCE_LOG_SUM_EXP:
+        return SN_REDUCE_MAX;
+    case SN_REDUCE_PROD:
     case SN_REDUCE_MAX:
     case SN_REDUCE_MIN:
     case SN_REDUCE_L1:
@@ -48,7 +51,8 @@ static bool accepts(const sn_device *device, const sn_node *node) {
 }
 
 static snug_status plan_bands(sn_step *step, reduce_step *state) {
-    if (state->input.rank > 1 || state->reduced.rank > 1 || state->columns == 1) {
+    if (state->input.rank > 1 || state->reduced.rank > 1 || state->columns == 1 ||
+        state->kind == SN_REDUCE_PROD || state->kind == SN_REDUCE_LOG_SUM_EXP) {
         return SNUG_OK;
     }
     int64_t width = state->input.dims[0];
@@ -133,6 +137,92 @@ static void reduce_block(const sn_step *step, const sn_tensor *reduced, const fl
     }
 }
 
+/* In double throughout, so that a product which ends in range does not overflow on the way. */
+static void multiply_block(const sn_tensor *reduced, const float *input, int64_t columns,
+                           double *totals) {
+    int last = reduced->rank - 1;
+    int64_t length = reduced->dims[last];
+    int64_t step = reduced->strides[last];
+    for (int64_t column = 0; column < columns; column++) {
+        totals[column] = 1;
+    }
+    sn_cpu_cursor line = sn_cpu_cursor_at(reduced->dims, last, 0);
+    for (int64_t left = sn_dims_product(reduced->dims, last); left > 0; left--) {
+        const float *start = input + sn_cpu_cursor_offset(&line, reduced->strides);
+        for (int64_t at = 0; at < length && columns > 1; at++) {
+#pragma omp simd
+            for (int64_t column = 0; column < columns; column++) {
+                totals[column] *= start[at * step + column];
+            }
+        }
+        if (columns == 1) {
+            double product = totals[0];
+#pragma omp simd reduction(* : product)
+            for (int64_t at = 0; at < length; at++) {
+                product *= start[at * step];
+            }
+            totals[0] = product;
+        }
+        sn_cpu_cursor_advance(&line);
+    }
+}
+
+/* The sums of exp(element - largest) by column. Terms of 1 are counted apart, since they would
+ * round small ones off. */
+typedef struct exponential_sums {
+    float largest[BLOCK_COLUMNS];
+    double ones[BLOCK_COLUMNS];
+    double others[BLOCK_COLUMNS];
+} exponential_sums;
+
+static void add_exponentials(const sn_routines *routines, exponential_sums *sums,
+                             const float *input, int64_t step, int64_t count) {
+    float terms[BLOCK_COLUMNS];
+    for (int64_t at = 0; at < count; at++) {
+        terms[at] = input[at * step] - sums->largest[at];
+        sums->ones[at] += terms[at] == 0;
+        terms[at] = terms[at] == 0 ? -INFINITY : terms[at];
+    }
+    routines->real_loops[SN_CODE_EXP](terms, terms, NULL, NULL, count);
+#pragma omp simd
+    for (int64_t at = 0; at < count; at++) {
+        sums->others[at] += terms[at];
+    }
+}
+
+/* Turns each column's largest element into its log-sum-exp. One column alone is summed in all
+ * lanes. */
+static void log_sum_exp_block(const sn_step *step, const float *input, int64_t columns,
+                              double *totals) {
+    const sn_tensor *reduced = &((const reduce_step *)step->state)->reduced;
+    int last = reduced->rank - 1;
+    int64_t length = reduced->dims[last];
+    int64_t stride = reduced->strides[last];
+    int64_t together = columns == 1 ? SN_MIN(BLOCK_COLUMNS, length) : 1;
+    exponential_sums sums;
+    for (int64_t lane = 0; lane < columns * together; lane++) {
+        sums.largest[lane] = (float)totals[columns == 1 ? 0 : lane];
+        sums.ones[lane] = sums.others[lane] = 0;
+    }
+    sn_cpu_cursor line = sn_cpu_cursor_at(reduced->dims, last, 0);
+    for (int64_t left = sn_dims_product(reduced->dims, last); left > 0; left--) {
+        const float *start = input + sn_cpu_cursor_offset(&line, reduced->strides);
+        for (int64_t at = 0; at < length; at += together) {
+            add_exponentials(sn_cpu_routines(step), &sums, start + at * stride,
+                             columns == 1 ? stride : 1, columns * SN_MIN(together, length - at));
+        }
+        sn_cpu_cursor_advance(&line);
+    }
+    for (int64_t lane = 1; lane < together; lane++) {
+        sums.ones[0] += sums.ones[lane];
+        sums.others[0] += sums.others[lane];
+    }
+    for (int64_t column = 0; column < columns; column++) {
+        double rest = sums.ones[column] - 1 + sums.others[column];
+        totals[column] += isfinite(totals[column]) ? log1p(rest) : 0;
+    }
+}
+
 static double finish(const reduce_step *state, double total) {
     switch (state->kind) {
     case SN_REDUCE_MEAN:
@@ -189,12 +279,16 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
         corner.at[last] *= state->columns;
         int64_t columns = SN_MIN(state->columns, state->input.dims[last] - corner.at[last]);
         double totals[BLOCK_COLUMNS];
+        const float *block = input + sn_cpu_cursor_offset(&corner, state->input.strides);
         if (state->bands > 1) {
             join_bands(job, corner.at[last], columns, totals);
+        } else if (state->kind == SN_REDUCE_PROD) {
+            multiply_block(&state->reduced, block, columns, totals);
         } else {
-            reduce_block(job->step, &state->reduced,
-                         input + sn_cpu_cursor_offset(&corner, state->input.strides), columns,
-                         totals);
+            reduce_block(job->step, &state->reduced, block, columns, totals);
+        }
+        if (state->kind == SN_REDUCE_LOG_SUM_EXP) {
+            log_sum_exp_block(job->step, block, columns, totals);
         }
         float *results = output + sn_cpu_cursor_offset(&corner, state->output.strides);
         for (int64_t column = 0; column < columns; column++) {

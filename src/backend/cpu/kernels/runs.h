@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernels.h"
+#include "ops/element.h"
 
 /* Takes `count` positions along the last axis, from `start` on. */
 typedef void (*sn_cpu_run_body)(const void *context, const sn_cpu_cursor *start, int64_t count,
@@ -15,6 +16,11 @@ void sn_cpu_each_run(const sn_device *device, const sn_tensor *shape, int64_t lo
 /* Where a cursor's position lies in a tensor of float32. */
 static inline float *sn_floats_at(const sn_tensor *tensor, const sn_cpu_cursor *cursor) {
     return (float *)tensor->data + sn_cpu_cursor_offset(cursor, tensor->strides);
+}
+
+static inline char *sn_bytes_at(const sn_tensor *tensor, const sn_cpu_cursor *cursor) {
+    return (char *)tensor->data +
+           sn_cpu_cursor_offset(cursor, tensor->strides) * sn_element_size(tensor->dtype);
 }
 
 static inline int64_t sn_last_stride(const sn_tensor *tensor) {

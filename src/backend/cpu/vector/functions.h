@@ -59,7 +59,8 @@ SN_INLINE float sn_fast_log(float x) {
 SN_INLINE float sn_fast_log1p(float x) {
     float sum = 1 + x;
     float corrected = sn_fast_log(sum) * (x / (sum - 1));
-    return sum == 1 || x == INFINITY ? x : corrected;
+    corrected = sum == 1 ? x : corrected;
+    return x == INFINITY ? x : corrected;
 }
 
 /* The next two are minimax rational fits, up to where the function rounds to 1. */
@@ -88,6 +89,65 @@ SN_INLINE float sn_fast_tanh(float x) {
     return sn_saturate(x, 9.0f, x * p / q);
 }
 
+/* x / (2 pi), less whole turns. The factor comes in parts of 28 bits, so each product is exact and
+ * can lose its whole turns alone, however large x is. */
+SN_INLINE double sn_turns(float x) {
+    const double parts[] = {0x1.45f306cp-3,   0x1.c9c882ap-31,  0x1.4fe13aap-61, 0x1.e8fa9a6p-89,
+                            0x1.dc0db62p-118, 0x1.2b32788p-147, 0x1.c820ff2p-177};
+    double turns = 0;
+    SN_UNROLL for (size_t part = 0; part < SN_COUNT_OF(parts); part++) {
+        turns += x * parts[part] - rint(x * parts[part]);
+    }
+    return turns;
+}
+
+/* sin(pi * (halves - shift)), for a shift of 0 or -0.5, by Taylor's series about the nearest zero.
+ */
+SN_INLINE float sn_shifted_sine(double halves, double shift) {
+    double zero = rint(halves - shift);
+    float r = (float)((halves - (zero + shift)) * M_PI);
+    float z = r * r;
+    float tail = 1.0f / 362880 + z * (-1.0f / 39916800 + z * (1.0f / 6227020800.0f));
+    float value = r + r * z * (-1.0f / 6 + z * (1.0f / 120 + z * (-1.0f / 5040 + z * tail)));
+    float half = 0.5f * (float)zero;
+    return sn_saturate(0, 1, rintf(half) == half ? value : -value);
+}
+
+SN_INLINE float sn_fast_sin(float x) {
+    float value = sn_shifted_sine(2 * sn_turns(x), 0);
+    return x == 0 ? x : value;
+}
+
+SN_INLINE float sn_fast_cos(float x) {
+    return sn_shifted_sine(2 * sn_turns(x), -0.5);
+}
+
+/* The angle of the point (x, y) in the first quadrant, by Taylor's series about the nearest
+ * multiple of pi / 4. */
+SN_INLINE float sn_angle(float x, float y) {
+    const float tangent = 0.414213562f; /* of pi / 8 */
+    bool is_low = y <= x * tangent;
+    bool is_high = x <= y * tangent;
+    float r = (is_low ? y : is_high ? -x : y - x) / (is_low ? x : is_high ? y : y + x);
+    float z = r * r;
+    float tail = 1.0f / 9 + z * (-1.0f / 11 + z * (1.0f / 13 + z * (-1.0f / 15)));
+    float series = r + r * z * (-1.0f / 3 + z * (1.0f / 5 + z * (-1.0f / 7 + z * tail)));
+    return series + (is_low ? 0 : is_high ? (float)M_PI_2 : (float)M_PI_4);
+}
+
+SN_INLINE float sn_fast_atan(float x) {
+    return copysignf(sn_angle(1, fabsf(x)), x);
+}
+
+SN_INLINE float sn_fast_asin(float x) {
+    return copysignf(sn_angle(sqrtf((1 - x) * (1 + x)), fabsf(x)), x);
+}
+
+SN_INLINE float sn_fast_acos(float x) {
+    float angle = sn_angle(fabsf(x), sqrtf((1 - x) * (1 + x)));
+    return x < 0 ? (float)M_PI - angle : angle;
+}
+
 /* The rest of what ops/elementwise/scalar.h calls. The first five are single instructions. */
 #define sn_fast_fabs fabsf
 #define sn_fast_floor floorf
@@ -96,12 +156,7 @@ SN_INLINE float sn_fast_tanh(float x) {
 #define sn_fast_sqrt sqrtf
 #define sn_fast_pow powf
 #define sn_fast_fmod fmodf
-#define sn_fast_sin sinf
-#define sn_fast_cos cosf
 #define sn_fast_tan tanf
-#define sn_fast_asin asinf
-#define sn_fast_acos acosf
-#define sn_fast_atan atanf
 #define sn_fast_sinh sinhf
 #define sn_fast_cosh coshf
 #define sn_fast_asinh asinhf
