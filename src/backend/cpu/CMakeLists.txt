@@ -32,8 +32,8 @@ endfunction()
 
 snug_add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  snug_add_instruction_set(avx2 -mavx2 -mfma -mprfchw)
-  set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprfchw
+  snug_add_instruction_set(avx2 -mavx2 -mfma -mf16c -mprfchw)
+  set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mprfchw
                    -mprefer-vector-width=512)
   snug_add_instruction_set(avx512 ${avx512_flags})
   set(vector_sources bfloat/gemm.c)

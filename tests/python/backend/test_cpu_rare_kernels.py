@@ -161,6 +161,30 @@ def test_long_ranges(runtimes, dtype):
     compare(runtimes, "range", *build("Range", scalars(dtype, 7, -900_000, -3), {}))
 
 
+def test_booleans_meet_numbers_in_one_chain(runtimes):
+    nodes = [
+        node("Less", "i j", "less"),
+        node("IsNaN", "x", "nan"),
+        node("Xor", "less given", "either"),
+        node("Not", "either", "neither"),
+        node("Equal", "neither nan", "same"),
+        node("Where", "same given less", "chosen"),
+        node("Cast", "chosen", "count", to=6),
+        node("Mod", "i j", "rest"),
+        node("Where", "nan count rest", "number"),
+        node("Cast", "number", "truth", to=9),
+        node("Or", "truth given", "any"),
+        node("Cast", "any", "weight", to=1),
+        node("Mul", "weight x", "product"),
+        node("Cast", "product", "y", to=10),
+    ]
+    feed = {"x": special(*PICTURE) / 7, "i": integers(-9, 9, *PICTURE, dtype=np.int32)}
+    feed |= {"j": 2 * integers(-3, 3, 140, dtype=np.int32) + 1}
+    feed |= {"given": (6 * integers(0, 2, 9, 140, dtype=np.uint8)).view(np.bool_)}
+    for outputs in (["y"], ["y", "number", "chosen", "neither"]):
+        compare(runtimes, "pointwise", make_model(nodes, feed, outputs), feed)
+
+
 def test_one_hot_of_a_scalar(runtimes):
     arguments = [np.array(-2), Const(ints(99)), ints(0, 1)]
     compare(runtimes, "one_hot", *build("OneHot", arguments, {}))

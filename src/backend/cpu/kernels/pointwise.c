@@ -112,6 +112,7 @@ static snug_status plan(sn_step *step) {
 typedef struct workbench {
     const sn_pointwise_program *program;
     const pointwise_step *plan;
+    int32_t *fault;
     char *bases[MAX_TENSORS];
     int64_t sizes[MAX_TENSORS];
     sn_copy_chunk staged[MAX_TENSORS]; /* what each tensor's own room holds */
@@ -131,6 +132,7 @@ static void fill_constant(const sn_slot_constant *constant, void *room, int64_t 
 static void set_up(workbench *bench, const sn_cpu_job *job, char *memory) {
     const sn_pointwise_program *program = bench->program = job->step->kernel->state;
     const pointwise_step *state = bench->plan = job->step->state;
+    bench->fault = job->frame->fault;
     for (int slot = 0; slot < program->slot_count; slot++) {
         bench->slots[slot] = bench->rooms[slot] = memory + slot * state->capacity * program->widest;
     }
@@ -167,6 +169,14 @@ static inline sn_copy_chunk locate(workbench *bench, int slot, const sn_cpu_curs
     return chunk;
 }
 
+static bool has_zero(const int64_t *integers, int64_t count) {
+    bool found = false;
+    for (int64_t index = 0; index < count; index++) {
+        found |= integers[index] == 0;
+    }
+    return found;
+}
+
 static void run_chunk(workbench *bench, const sn_cpu_cursor *corner, int64_t rows,
                       int64_t columns) {
     const sn_pointwise_program *program = bench->program;
@@ -183,6 +193,9 @@ static void run_chunk(workbench *bench, const sn_cpu_cursor *corner, int64_t row
     sn_copy_chunk output = locate(bench, 0, corner, rows, columns);
     for (const sn_loop_call *call = program->calls; call < program->calls + program->call_count;
          call++) {
+        if (call->divides && has_zero((int64_t *)slots[call->operands[1]], rows * columns)) {
+            *bench->fault = SN_FAULT_DIVISION;
+        }
         call->loop(slots[call->result], slots[call->operands[0]], slots[call->operands[1]],
                    slots[call->operands[2]], rows * columns);
     }

@@ -4,17 +4,18 @@
 #include "backend/cpu/kernels.h"
 #include "ops/elementwise/formula.h"
 
-/* An instruction becomes at most three calls, and the result may need one more. */
-#define SN_MAX_CALLS (3 * SN_FORMULA_MAX_INSTRUCTIONS + 1)
+/* An instruction becomes at most five calls, and the result may need one more. */
+#define SN_MAX_CALLS (5 * SN_FORMULA_MAX_INSTRUCTIONS + 1)
 
-/* The tensors, a slot for each instruction, and two for conversions. */
-#define SN_MAX_SLOTS (1 + SN_FORMULA_MAX_INPUTS + SN_FORMULA_MAX_INSTRUCTIONS + 2)
+/* The tensors, a slot for each instruction, and four for conversions. */
+#define SN_MAX_SLOTS (1 + SN_FORMULA_MAX_INPUTS + SN_FORMULA_MAX_INSTRUCTIONS + 4)
 
 /* A slot holds a tile. Slot 0 is the output, and the inputs that are read come next. */
 typedef struct sn_loop_call {
     sn_vector_loop loop;
     uint8_t result;
     uint8_t operands[3];
+    bool divides; /* integers, so a zero in its second operand is a fault */
 } sn_loop_call;
 
 typedef struct sn_slot_constant {
@@ -35,7 +36,6 @@ typedef struct sn_pointwise_program {
     sn_loop_call calls[SN_MAX_CALLS];
 } sn_pointwise_program;
 
-/* False for what the vector loops cannot do: float64, uint64, reals as booleans, and integer
- * division, which may fault. */
+/* False for what the vector loops cannot do: float64, uint64, and reals as booleans. */
 bool sn_pointwise_translate(const sn_routines *routines, const sn_node *node,
                             sn_pointwise_program *program);

@@ -17,7 +17,7 @@ typedef struct translator {
 } translator;
 
 static bool is_held_as_stored(snug_dtype dtype) {
-    return dtype == SNUG_FLOAT32 || dtype == SNUG_INT64;
+    return dtype == SNUG_FLOAT32 || dtype == SNUG_INT64 || dtype == SNUG_BOOL;
 }
 
 static int add_slot(translator *self) {
@@ -40,7 +40,7 @@ static int take_slot(translator *self) {
 static int add_call(translator *self, sn_vector_loop loop, int a, int b, int c) {
     int result = take_slot(self);
     self->program->calls[self->program->call_count++] =
-        (sn_loop_call){loop, (uint8_t)result, {(uint8_t)a, (uint8_t)b, (uint8_t)c}};
+        (sn_loop_call){loop, (uint8_t)result, {(uint8_t)a, (uint8_t)b, (uint8_t)c}, false};
     return result;
 }
 
@@ -50,11 +50,18 @@ static int convert(translator *self, sn_vector_loop loop, int slot) {
 
 /* Rounds or wraps to the dtype, by storing in it and loading again. */
 static int confine(translator *self, int slot, snug_dtype dtype) {
-    if (is_held_as_stored(dtype)) {
+    if (dtype == SNUG_FLOAT32 || dtype == SNUG_INT64) {
         return slot;
     }
     int stored = convert(self, self->routines->narrower(dtype), slot);
-    return convert(self, self->routines->widener(dtype), stored);
+    return dtype == SNUG_BOOL ? stored : convert(self, self->routines->widener(dtype), stored);
+}
+
+/* A boolean stays a byte, until it is needed as a number. */
+static int as_number(translator *self, int reg) {
+    bool is_boolean = sn_formula_dtype(self->formula, reg) == SNUG_BOOL;
+    return is_boolean ? convert(self, self->routines->widener(SNUG_BOOL), self->slots[reg])
+                      : self->slots[reg];
 }
 
 static int input_slot(const sn_pointwise_program *program, int input) {
@@ -71,6 +78,8 @@ static int add_constant(translator *self, const sn_instruction *instruction) {
     constant->is_real = sn_dtype_is_real(instruction->dtype);
     if (constant->is_real) {
         constant->real = (float)instruction->real;
+    } else if (instruction->dtype == SNUG_BOOL) {
+        memset(&constant->integer, instruction->integer != 0, sizeof constant->integer);
     } else {
         constant->integer = instruction->integer;
     }
@@ -93,6 +102,12 @@ static int add_cast(translator *self, const sn_instruction *instruction) {
     if (self->stays_byte[self->now] || self->stays_byte[instruction->operands[0]]) {
         return convert(self, self->routines->byte_cast(source->dtype), slot);
     }
+    if (source->dtype == SNUG_BOOL && sn_dtype_is_real(to)) {
+        /* A caller's true may be any byte but zero. */
+        slot = convert(self, self->routines->boolean_loops[SN_CODE_AND], slot);
+        return convert(self, self->routines->byte_cast(SNUG_UINT8), slot);
+    }
+    slot = as_number(self, instruction->operands[0]);
     if (from_real != sn_dtype_is_real(to)) {
         const sn_vector_loop *loops =
             from_real ? self->routines->real_loops : self->routines->integer_loops;
@@ -105,15 +120,28 @@ static int add_function(translator *self, const sn_instruction *instruction) {
     sn_code code = instruction->code;
     int arity = sn_code_arity(code);
     const uint8_t *operands = instruction->operands;
+    const sn_routines *routines = self->routines;
+    bool on_booleans = instruction->dtype == SNUG_BOOL && routines->boolean_loops[code] != NULL;
+    for (int k = 0; k < arity; k++) {
+        on_booleans &= sn_formula_dtype(self->formula, operands[k]) == SNUG_BOOL;
+    }
     bool on_reals = sn_dtype_is_real(sn_formula_dtype(self->formula, operands[arity - 1]));
-    sn_vector_loop loop =
-        (on_reals ? self->routines->real_loops : self->routines->integer_loops)[code];
-    if (loop == NULL || (!on_reals && (code == SN_CODE_DIV || code == SN_CODE_FMOD))) {
+    sn_vector_loop loop = on_booleans ? routines->boolean_loops[code]
+                          : on_reals  ? routines->real_loops[code]
+                                      : routines->integer_loops[code];
+    if (loop == NULL) {
         return -1;
     }
-    int slot = add_call(self, loop, self->slots[operands[0]], self->slots[operands[arity > 1]],
-                        self->slots[operands[arity - 1]]);
-    return on_reals ? slot : confine(self, slot, instruction->dtype);
+    int slots[3] = {0};
+    for (int k = 0; k < arity; k++) {
+        bool stays_boolean = on_booleans || (code == SN_CODE_SELECT && k == 0);
+        slots[k] = stays_boolean ? self->slots[operands[k]] : as_number(self, operands[k]);
+    }
+    int slot = add_call(self, loop, slots[0], slots[arity > 1], slots[arity - 1]);
+    self->program->calls[self->program->call_count - 1].divides =
+        !on_reals && (code == SN_CODE_DIV || code == SN_CODE_FMOD);
+    bool is_confined = on_reals || on_booleans || code >= SN_CODE_EQUAL;
+    return is_confined ? slot : confine(self, slot, instruction->dtype);
 }
 
 static int add_instruction(translator *self, const sn_instruction *instruction) {
@@ -183,8 +211,19 @@ static void write_output(translator *self, int slot, snug_dtype dtype) {
         program->calls[last].result = 0;
         return;
     }
-    program->calls[program->call_count++] = (sn_loop_call){
-        self->routines->narrower(dtype), 0, {(uint8_t)slot, (uint8_t)slot, (uint8_t)slot}};
+    const sn_routines *routines = self->routines;
+    const sn_loop_call *calls = program->calls;
+    /* A result that has just been confined was in its dtype one call earlier. */
+    if (last > 0 && calls[last].result == slot && calls[last].loop == routines->widener(dtype) &&
+        calls[last - 1].loop == routines->narrower(dtype) &&
+        calls[last - 1].result == calls[last].operands[0]) {
+        program->calls[--program->call_count - 1].result = 0;
+        return;
+    }
+    sn_vector_loop store =
+        dtype == SNUG_BOOL ? routines->boolean_loops[SN_CODE_AND] : routines->narrower(dtype);
+    program->calls[program->call_count++] =
+        (sn_loop_call){store, 0, {(uint8_t)slot, (uint8_t)slot, (uint8_t)slot}, false};
 }
 
 bool sn_pointwise_translate(const sn_routines *routines, const sn_node *node,

@@ -22,21 +22,27 @@
 #define REAL_LOOP(code, arity, expression)                                                         \
     DEFINE_LOOP(real_##code, float, float, float, arity, expression)
 #define REAL_COMPARISON(code, arity, expression)                                                   \
-    DEFINE_LOOP(real_##code, int64_t, float, float, arity, expression)
+    DEFINE_LOOP(real_##code, uint8_t, float, float, arity, expression)
 #define INTEGER_LOOP(code, arity, expression)                                                      \
     DEFINE_LOOP(integer_##code, int64_t, int64_t, int64_t, arity, expression)
+#define INTEGER_COMPARISON(code, arity, expression)                                                \
+    DEFINE_LOOP(integer_##code, uint8_t, int64_t, int64_t, arity, expression)
 
 SN_REAL_FUNCTIONS(REAL_LOOP)
 SN_COMPARISONS(REAL_COMPARISON)
-DEFINE_LOOP(real_SELECT, float, int64_t, float, 3, a ? b : c)
+DEFINE_LOOP(real_SELECT, float, uint8_t, float, 3, a ? b : c)
 DEFINE_LOOP(real_CAST, int64_t, float, float, 1, sn_int_from_real(a))
 
 /* NOLINTNEXTLINE(misc-redundant-expression): the table also serves unsigned types */
 SN_SHARED_INTEGER_FUNCTIONS(INTEGER_LOOP)
 SN_BITWISE_FUNCTIONS(INTEGER_LOOP)
-SN_COMPARISONS(INTEGER_LOOP)
-INTEGER_LOOP(SELECT, 3, a ? b : c)
+SN_COMPARISONS(INTEGER_COMPARISON)
+DEFINE_LOOP(integer_SELECT, int64_t, uint8_t, int64_t, 3, a ? b : c)
 DEFINE_LOOP(integer_CAST, float, int64_t, int64_t, 1, (double)a)
+
+DEFINE_LOOP(boolean_AND, uint8_t, uint8_t, uint8_t, 2, (a != 0) & (b != 0))
+DEFINE_LOOP(boolean_OR, uint8_t, uint8_t, uint8_t, 2, (a | b) != 0)
+DEFINE_LOOP(boolean_XOR, uint8_t, uint8_t, uint8_t, 2, (a != 0) ^ (b != 0))
 
 #define REAL_ENTRY(code, arity, expression) [SN_CODE_##code] = real_##code,
 #define INTEGER_ENTRY(code, arity, expression) [SN_CODE_##code] = integer_##code,
@@ -55,6 +61,12 @@ const sn_vector_loop SN_FOR_ISA(sn_integer_loops)[SN_CODE_COUNT] = {
     SN_SHARED_INTEGER_FUNCTIONS(INTEGER_ENTRY)
     SN_BITWISE_FUNCTIONS(INTEGER_ENTRY)
     SN_COMPARISONS(INTEGER_ENTRY)
+};
+
+const sn_vector_loop SN_FOR_ISA(sn_boolean_loops)[SN_CODE_COUNT] = {
+    [SN_CODE_AND] = boolean_AND,
+    [SN_CODE_OR] = boolean_OR,
+    [SN_CODE_XOR] = boolean_XOR,
 };
 
 /* X(dtype, its type in memory, the type that holds it, widening, narrowing) */
@@ -89,11 +101,29 @@ sn_vector_loop SN_FOR_ISA(sn_widener)(snug_dtype dtype) {
     }
 }
 
+#ifdef __F16C__
+static void narrow_halves(void *result, const void *first, const void *second, const void *third,
+                          int64_t count) {
+    int64_t at = 0;
+    for (; at + 8 <= count; at += 8) {
+        __m256 floats = _mm256_loadu_ps((const float *)first + at);
+        _mm_storeu_si128((__m128i *)((uint16_t *)result + at),
+                         _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+    }
+    narrow_FLOAT16((uint16_t *)result + at, (const float *)first + at, second, third, count - at);
+}
+#endif
+
 #define NARROWER_CASE(dtype, ...)                                                                  \
     case SNUG_##dtype:                                                                             \
         return narrow_##dtype;
 
 sn_vector_loop SN_FOR_ISA(sn_narrower)(snug_dtype dtype) {
+#ifdef __F16C__
+    if (dtype == SNUG_FLOAT16) {
+        return narrow_halves;
+    }
+#endif
     switch (dtype) {
         CONVERSIONS(NARROWER_CASE)
     default:

@@ -136,10 +136,12 @@ typedef struct sn_routines {
                              int64_t count);
     void (*winograd_output)(const sn_winograd_patch *patch);
 
-    /* By sn_code, over floats and over int64_t; NULL where the code has no such form. The result
-     * of a comparison and the condition of SELECT are int64_t. CAST converts to the other kind. */
+    /* By sn_code, over floats, int64_t and booleans; NULL where the code has no such form.
+     * Booleans are bytes, as are the result of a comparison and the condition of SELECT. CAST
+     * converts between the first two kinds. */
     const sn_vector_loop *real_loops;
     const sn_vector_loop *integer_loops;
+    const sn_vector_loop *boolean_loops;
 
     /* Between a dtype and the kind that holds it, as ops/elementwise/formula.h says. NULL for
      * float64 and uint64. */

@@ -17,6 +17,7 @@ const sn_routines SN_FOR_ISA(sn_routines) = {
     .winograd_output = SN_FOR_ISA(sn_winograd_output),
     .real_loops = SN_FOR_ISA(sn_real_loops),
     .integer_loops = SN_FOR_ISA(sn_integer_loops),
+    .boolean_loops = SN_FOR_ISA(sn_boolean_loops),
     .widener = SN_FOR_ISA(sn_widener),
     .narrower = SN_FOR_ISA(sn_narrower),
     .byte_cast = SN_FOR_ISA(sn_byte_cast),

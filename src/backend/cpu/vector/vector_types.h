@@ -180,6 +180,7 @@ void SN_FOR_ISA(sn_winograd_weights)(float *planes, int64_t plane, int row, cons
 void SN_FOR_ISA(sn_winograd_output)(const sn_winograd_patch *shared);
 extern const sn_vector_loop SN_FOR_ISA(sn_real_loops)[SN_CODE_COUNT];
 extern const sn_vector_loop SN_FOR_ISA(sn_integer_loops)[SN_CODE_COUNT];
+extern const sn_vector_loop SN_FOR_ISA(sn_boolean_loops)[SN_CODE_COUNT];
 sn_vector_loop SN_FOR_ISA(sn_widener)(snug_dtype dtype);
 sn_vector_loop SN_FOR_ISA(sn_narrower)(snug_dtype dtype);
 sn_vector_loop SN_FOR_ISA(sn_byte_cast)(snug_dtype from);
