@@ -489,6 +489,25 @@ def test_group_norm(cpu, op, attributes):
     check_shapes(cpu, "group_norm", nodes, {"scale": random(6), "bias": random(6)}, shapes)
 
 
+@pytest.mark.parametrize(
+    "op, attributes", [("InstanceNormalization", {}), ("GroupNormalization", {"num_groups": 4})]
+)
+def test_group_norm_between_convolutions_needs_no_copy(cpu, op, attributes):
+    nodes = [
+        node("Conv", "x w b", "a"),
+        node(op, "a scale bias", "n", **attributes),
+        node("Relu", "n", "r"),
+        node("Conv", "r v", "y"),
+    ]
+    constants = {"w": random(20, 3, 1, 1), "b": random(20) + 5, "v": random(3, 20, 1, 1)}
+    constants |= {"scale": random(20), "bias": random(20)}
+    shapes = [(1, 3, 2, 5), (2, 3, 8, 16), (3, 3, 31, 67)]
+    engine = check_shapes(cpu, "group_norm", nodes, constants, shapes)
+    used = kernels_of(engine, {"x": random(*shapes[-1])})
+    place = used.index("group_norm")
+    assert "copy" not in used[place - 1 : place + 2]
+
+
 # Movement.
 
 
