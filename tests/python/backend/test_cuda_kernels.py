@@ -392,8 +392,11 @@ def test_attention(cuda_runtime, precision, depth, width, masked):
     declared = {name: (np.float32, shape) for name, shape in shapes.items()}
     model = make_model(nodes, declared, "y", {"scale": np.float32(depth**-0.5)})
     requests = []
-    # The last has enough queries to fill the chip without sharing out the keys.
-    for n, s, t in [(1, 1, 1), (2, 17, 15), (1, 64, 64), (1, 67, 133), (1, 3, 400), (30, 67, 83)]:
+    few = [(1, 1, 1), (2, 17, 15), (1, 64, 64), (1, 67, 133), (1, 3, 400)]
+    # These fill the chip. With more than 64 keys, Hopper takes them with one to three warpgroups
+    # in a block, some of them idle, and with one or many heads for each block.
+    many = [(30, 67, 53), (30, 67, 83), (33, 200, 128), (20, 530, 385), (250, 257, 258)]
+    for n, s, t in few + many:
         sizes = {"n": n, "s": s, "t": t}
         inputs = {name: random(*[sizes.get(d, d) for d in dims]) for name, dims in shapes.items()}
         if masked:

@@ -275,8 +275,9 @@ def test_a_new_shape_runs_on_our_tiles(fresh_runtime, precision):
 
 
 def test_tiles_and_libraries_compete(fresh_runtime, tuning_log):
-    check(fresh_runtime, *convolution((2, 256, 28, 28), (256, 256, 3, 3)), tunes=True)
-    check(fresh_runtime, *convolution((8, 256, 28, 28), (256, 256, 1, 1)), tunes=True)
+    """On layers large enough to repay a library's launch."""
+    check(fresh_runtime, *convolution((16, 256, 28, 28), (256, 256, 3, 3)), tunes=True)
+    check(fresh_runtime, *convolution((16, 1024, 28, 28), (1024, 1024, 1, 1)), tunes=True)
     assert all(name in tuning_log.read_text() for name in ("tile:", "cudnn:", "cublaslt:"))
 
 

@@ -51,6 +51,9 @@ static snug_status plan(sn_step *step) {
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
     sn_attend_args args;
     SN_TRY(sn_cuda_verdict(describe(step, frame, &args)));
+    if (sn_cuda_wgmma_attends(&args)) {
+        return sn_cuda_attend_with_wgmma(frame->stream, &args);
+    }
     return sn_cuda_tensor_cores_attend(&args) ? sn_cuda_attend_on_tensor_cores(frame->stream, &args)
                                               : sn_cuda_attend_plainly(frame->stream, &args);
 }

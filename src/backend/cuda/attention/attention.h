@@ -15,6 +15,10 @@ snug_status sn_cuda_attend_plainly(snug_stream stream, const sn_attend_args *arg
 bool sn_cuda_tensor_cores_attend(const sn_attend_args *args);
 snug_status sn_cuda_attend_on_tensor_cores(snug_stream stream, const sn_attend_args *args);
 
+/* For such heads on Hopper, where there are enough queries and keys to pay. */
+bool sn_cuda_wgmma_attends(const sn_attend_args *args);
+snug_status sn_cuda_attend_with_wgmma(snug_stream stream, const sn_attend_args *args);
+
 #ifdef __cplusplus
 }
 #endif
