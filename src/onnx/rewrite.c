@@ -387,8 +387,8 @@ const char *sn_onnx_op_name(size_t index) {
 
 static bool is_internal_attribute(const sn_node *node, const char *name) {
     static const char *const names[] = {"first_to_rows", "flatten_from_axis", "last_axes",
-                                        "margin_value",  "result_dtype",      "small_type",
-                                        "swap_last"};
+                                        "margin_value",  "residual_use",      "result_dtype",
+                                        "small_type",    "swap_last"};
     for (size_t i = 0; i < SN_COUNT_OF(names); i++) {
         if (strcmp(name, names[i]) == 0) {
             return true;

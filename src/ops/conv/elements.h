@@ -1,8 +1,8 @@
 /* Reference kernels of the conv operators. */
 #pragma once
 
+#include "ops/conv/epilogue_tail.h"
 #include "ops/conv/taps.h"
-#include "ops/elementwise/activation.h"
 
 typedef struct {
     sn_tensor output;
@@ -12,6 +12,7 @@ typedef struct {
     sn_tensor residual; /* may be absent */
     sn_window window;
     sn_activation activation;
+    sn_epilogue_tail tail;
     bool transposed;
 } sn_conv_args;
 
@@ -52,10 +53,11 @@ SN_ELEMENT void sn_conv_element(const sn_conv_args *args, int64_t index) {
     if (args->bias.dtype != SNUG_DTYPE_NONE) {
         sum += sn_load_real(&args->bias, at[1] * args->bias.strides[0]);
     }
-    if (args->residual.dtype != SNUG_DTYPE_NONE) {
-        sum += sn_load_real(&args->residual, sn_locate(&args->residual, at));
-    }
-    sn_store_real(&args->output, sn_locate(&args->output, at), sn_activate(args->activation, sum));
+    double residual = args->residual.dtype != SNUG_DTYPE_NONE
+                          ? sn_load_real(&args->residual, sn_locate(&args->residual, at))
+                          : 0;
+    sn_store_real(&args->output, sn_locate(&args->output, at),
+                  sn_finish_layer(sum, residual, at[1], args->activation, &args->tail));
 }
 
 #define SN_CONV_ELEMENTS(X) X(conv)

@@ -1,6 +1,7 @@
-/* Checks the shapes of a bias and a residual. */
+/* Reads and checks the inputs of an epilogue. */
 #include "ops/conv/epilogue.h"
 
+#include "ops/expect.h"
 #include "ops/rules.h"
 
 static bool shapes_conflict(const sn_type *a, const sn_type *b) {
@@ -24,5 +25,28 @@ snug_status sn_check_epilogue(const sn_infer *infer, int channel_axis) {
         return sn_reject("the residual is %s, but the output is %s", SN_SHAPE_OF(&residual->type),
                          SN_SHAPE_OF(output));
     }
+    const sn_fact *affine = sn_infer_input(infer, SN_AFFINE_INPUT);
+    const sn_type pairs = {.rank = 2, .dims = {2, channels.dims[0]}};
+    if (affine != NULL &&
+        (affine->type.dtype != SNUG_FLOAT32 || shapes_conflict(&affine->type, &pairs))) {
+        return sn_reject("the scales and shifts must be float32 %s", SN_SHAPE_OF(&pairs));
+    }
     return SNUG_OK;
+}
+
+bool sn_layer_has_tail(const sn_node *node) {
+    return sn_node_input(node, SN_AFFINE_INPUT) != NULL ||
+           sn_node_residual_use(node) != SN_RESIDUAL_EARLY;
+}
+
+sn_residual_use sn_node_residual_use(const sn_node *node) {
+    int64_t use = sn_node_int(node, "residual_use", SN_RESIDUAL_EARLY);
+    bool is_valid = (use == SN_RESIDUAL_LATE || use == SN_RESIDUAL_GATE) &&
+                    sn_node_input(node, SN_RESIDUAL_INPUT) != NULL;
+    return is_valid ? (sn_residual_use)use : SN_RESIDUAL_EARLY;
+}
+
+sn_epilogue_tail sn_call_epilogue_tail(const sn_call *call) {
+    return (sn_epilogue_tail){sn_input_or_absent(call, SN_AFFINE_INPUT),
+                              sn_node_residual_use(call->node)};
 }

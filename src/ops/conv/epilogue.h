@@ -1,12 +1,19 @@
-/* The rule for a bias and a residual, which convolutions and Linear take as inputs 2 and 3. */
+/* The inputs that convolutions and Linear take for their epilogue. */
 #pragma once
 
 #include "ir/op.h"
+#include "ops/conv/epilogue_tail.h"
 
 enum {
     SN_BIAS_INPUT = 2,
     SN_RESIDUAL_INPUT = 3,
+    SN_AFFINE_INPUT = 4,
 };
+
+/* Only the last pass for a GPU gives a Conv or a Linear a tail. */
+bool sn_layer_has_tail(const sn_node *node);
+sn_residual_use sn_node_residual_use(const sn_node *node);
+sn_epilogue_tail sn_call_epilogue_tail(const sn_call *call);
 
 /* Checks them against the shape of output 0, whose channels lie along `channel_axis`. */
 SNUG_MUST_CHECK snug_status sn_check_epilogue(const sn_infer *infer, int channel_axis);

@@ -46,6 +46,7 @@ static snug_status run_convolution(const sn_call *call) {
         .residual = sn_input_or_absent(call, SN_RESIDUAL_INPUT),
         .window = sn_node_window(call->node, &call->inputs[0], &call->inputs[1]),
         .activation = sn_node_activation(call->node),
+        .tail = sn_call_epilogue_tail(call),
         .transposed = sn_node_is(call->node, "ConvTranspose"),
     };
     return SN_LAUNCH(call, conv, &args, sn_tensor_count(&args.output));
@@ -55,18 +56,19 @@ static int convolution_rows(const sn_node *node, int axis, int input) {
     return sn_rows_per_sample(node, axis, input == SN_RESIDUAL_INPUT ? 0 : input);
 }
 
-#define CONVOLUTION(op_name, own_attributes)                                                       \
+#define CONVOLUTION(op_name, inputs, own_attributes)                                               \
     &(const sn_op) {                                                                               \
         .name = op_name,                                                                           \
         .attributes = own_attributes " " SN_WINDOW_ATTRIBUTES " " SN_ACTIVATION_ATTRIBUTES,        \
-        .min_inputs = 2, .max_inputs = 4, .max_outputs = 1, .precision = SN_PRECISION_LAYER,       \
-        .layout = SN_PREFERS_CHANNELS_LAST, .rows = convolution_rows,                              \
-        .region = &sn_convolution_region, .infer_dtypes = convolution_dtypes,                      \
-        .infer_shapes = sn_infer_convolution, .run = run_convolution,                              \
+        .min_inputs = 2, .max_inputs = (inputs), .max_outputs = 1,                                 \
+        .precision = SN_PRECISION_LAYER, .layout = SN_PREFERS_CHANNELS_LAST,                       \
+        .rows = convolution_rows, .region = &sn_convolution_region,                                \
+        .infer_dtypes = convolution_dtypes, .infer_shapes = sn_infer_convolution,                  \
+        .run = run_convolution,                                                                    \
     }
 
 const sn_op *const sn_conv_ops[] = {
-    CONVOLUTION("Conv", "group:i result_dtype:i"),
-    CONVOLUTION("ConvTranspose", "group:i output_padding:I output_shape:I"),
+    CONVOLUTION("Conv", 5, "group:i result_dtype:i residual_use:i"),
+    CONVOLUTION("ConvTranspose", 4, "group:i output_padding:I output_shape:I"),
     NULL,
 };

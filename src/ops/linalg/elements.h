@@ -1,7 +1,7 @@
 /* Reference kernels of the linalg operators. */
 #pragma once
 
-#include "ops/elementwise/activation.h"
+#include "ops/conv/epilogue_tail.h"
 
 /* Tensors of the output's shape. The two factors point at the start of each element's sum. */
 enum {
@@ -19,6 +19,7 @@ typedef struct {
     int64_t left_step;
     int64_t right_step;
     sn_activation activation;
+    sn_epilogue_tail tail;
 } sn_matrix_product_args;
 
 SN_ELEMENT double sn_dot_reals(const sn_tensor *left, int64_t left_at, int64_t left_step,
@@ -45,17 +46,22 @@ SN_ELEMENT int64_t sn_integer_product(const sn_matrix_product_args *args, const 
     return (int64_t)sum;
 }
 
-SN_ELEMENT double sn_real_product(const sn_matrix_product_args *args, const int64_t *at) {
+SN_ELEMENT double sn_real_product(const sn_matrix_product_args *args, const int64_t *at,
+                                  int64_t index) {
     const sn_tensor *left = &args->tensors[SN_PRODUCT_LEFT];
     const sn_tensor *right = &args->tensors[SN_PRODUCT_RIGHT];
     double sum = sn_dot_reals(left, sn_locate(left, at), args->left_step, right,
                               sn_locate(right, at), args->right_step, args->depth);
+    double terms[SN_PRODUCT_TENSORS] = {0};
     for (int term = SN_PRODUCT_BIAS; term <= SN_PRODUCT_RESIDUAL; term++) {
         if (args->tensors[term].dtype != SNUG_DTYPE_NONE) {
-            sum += sn_load_real(&args->tensors[term], sn_locate(&args->tensors[term], at));
+            terms[term] = sn_load_real(&args->tensors[term], sn_locate(&args->tensors[term], at));
         }
     }
-    return sn_activate(args->activation, sum);
+    const sn_tensor *affine = &args->tail.affine;
+    int64_t column = affine->dtype != SNUG_DTYPE_NONE ? index % affine->dims[1] : 0;
+    return sn_finish_layer(sum + terms[SN_PRODUCT_BIAS], terms[SN_PRODUCT_RESIDUAL], column,
+                           args->activation, &args->tail);
 }
 
 SN_ELEMENT void sn_matrix_product_element(const sn_matrix_product_args *args, int64_t index) {
@@ -63,7 +69,7 @@ SN_ELEMENT void sn_matrix_product_element(const sn_matrix_product_args *args, in
     int64_t at[SN_MAX_RANK] = {0};
     sn_unravel(output, index, at);
     if (sn_holds_reals(output)) {
-        sn_store_real(output, sn_locate(output, at), sn_real_product(args, at));
+        sn_store_real(output, sn_locate(output, at), sn_real_product(args, at, index));
     } else {
         sn_store_int(output, sn_locate(output, at), sn_integer_product(args, at));
     }
@@ -79,7 +85,8 @@ typedef struct {
     sn_tensor queries;
     sn_tensor keys;
     sn_tensor values;
-    sn_tensor mask; /* may be absent */
+    sn_tensor mask;        /* may be absent */
+    sn_tensor column_mask; /* likewise; with it, `mask` has a term for each row of a grid of keys */
     double scale;
     bool zero_if_hidden;
     bool zero_if_nan; /* a query with a NaN among its weights gives zero; set with zero_if_hidden */
@@ -96,8 +103,16 @@ SN_ELEMENT double sn_attention_score(const sn_attend_args *args, const int64_t *
                                               sn_locate(&args->keys, key_at),
                                               args->keys.strides[last], args->keys.dims[last]);
     if (args->mask.dtype != SNUG_DTYPE_NONE) {
-        double mask = sn_load_real(&args->mask, sn_locate(&args->mask, at) +
-                                                    key_at[last - 1] * args->mask.strides[last]);
+        const sn_tensor *columns = &args->column_mask;
+        int64_t key = key_at[last - 1];
+        double mask = 0;
+        if (columns->dtype != SNUG_DTYPE_NONE) {
+            mask = sn_load_real(columns, sn_locate(columns, at) +
+                                             key % columns->dims[last] * columns->strides[last]);
+            key /= columns->dims[last];
+        }
+        mask +=
+            sn_load_real(&args->mask, sn_locate(&args->mask, at) + key * args->mask.strides[last]);
         score = args->mask_replaces && mask <= SN_REPLACING_MASK ? mask : score + mask;
     }
     return score;

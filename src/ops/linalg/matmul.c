@@ -76,6 +76,7 @@ static snug_status multiply(const sn_call *call, const sn_tensor *right) {
         .left_step = left->strides[left_axis],
         .right_step = right->strides[right_axis],
         .activation = sn_node_activation(call->node),
+        .tail = sn_call_epilogue_tail(call),
     };
     sn_tensors_collapse(args.tensors, SN_PRODUCT_TENSORS);
     return SN_LAUNCH(call, matrix_product, &args, sn_tensor_count(output));
@@ -128,9 +129,9 @@ static int linear_rows(const sn_node *node, int axis, int input) {
 
 const sn_op sn_linear_op = {
     .name = "Linear",
-    .attributes = SN_ACTIVATION_ATTRIBUTES,
+    .attributes = SN_ACTIVATION_ATTRIBUTES " residual_use:i",
     .min_inputs = 2,
-    .max_inputs = 4,
+    .max_inputs = 5,
     .max_outputs = 1,
     .flags = SN_OP_INTERNAL,
     .precision = SN_PRECISION_GEMM,

@@ -1,5 +1,9 @@
-/* ScaledAttention: Softmax(scale * queries * transposed keys + mask) * values. */
+/* ScaledAttention: Softmax(scale * queries * transposed keys + mask) * values.
+ *
+ * With input 4 the keys form a grid, and the mask is a sum: input 3 has a term for each of the
+ * grid's rows, and input 4 for each column. */
 #include "ops/elements.h"
+#include "ops/expect.h"
 #include "ops/linalg/batch.h"
 
 static sn_dim rows_of(const sn_type *type) {
@@ -8,6 +12,20 @@ static sn_dim rows_of(const sn_type *type) {
 
 static sn_dim columns_of(const sn_type *type) {
     return type->dims[type->rank - 1];
+}
+
+static snug_status check_mask_terms(const sn_infer *infer, const sn_fact *rows,
+                                    const sn_fact *columns, sn_type scores) {
+    if (rows == NULL || rows->type.rank < 1 || columns->type.rank < 1 ||
+        sn_dim_conflict(
+            sn_dim_mul(infer->dims, columns_of(&rows->type), columns_of(&columns->type)),
+            columns_of(&scores))) {
+        return sn_reject("the mask's terms do not cover the keys");
+    }
+    scores.dims[scores.rank - 1] = columns_of(&rows->type);
+    SN_TRY(sn_check_stretches(&rows->type, &scores));
+    scores.dims[scores.rank - 1] = columns_of(&columns->type);
+    return sn_check_stretches(&columns->type, &scores);
 }
 
 static snug_status attention_shapes(const sn_infer *infer) {
@@ -31,6 +49,10 @@ static snug_status attention_shapes(const sn_infer *infer) {
     output->dims[output->rank++] = columns_of(values);
 
     const sn_fact *mask = sn_infer_input(infer, 3);
+    const sn_fact *columns = sn_infer_input(infer, 4);
+    if (columns != NULL) {
+        return check_mask_terms(infer, mask, columns, scores);
+    }
     if (mask != NULL) {
         SN_TRY_IN(sn_check_stretches(&mask->type, &scores), "mask");
     }
@@ -65,6 +87,12 @@ static snug_status run_attention(const sn_call *call) {
     int last = args.output.rank - 1;
     sn_tensor scores = args.output;
     scores.dims[last] = args.keys.dims[last - 1];
+    const sn_tensor columns = sn_input_or_absent(call, 4);
+    if (columns.dtype != SNUG_DTYPE_NONE) {
+        scores.dims[last] = columns.dims[columns.rank - 1];
+        args.column_mask = sn_stretch_input(call, 4, &scores);
+        scores.dims[last] = call->inputs[3].dims[call->inputs[3].rank - 1];
+    }
     args.mask = sn_stretch_input(call, 3, &scores);
     return SN_LAUNCH(call, attend, &args, sn_tensor_count(&args.output) / args.output.dims[last]);
 }
@@ -78,11 +106,11 @@ const sn_op sn_scaled_attention_op = {
     .name = "ScaledAttention",
     .attributes = "scale:f zero_if_hidden:i zero_if_nan:i mask_replaces:i",
     .min_inputs = 3,
-    .max_inputs = 4,
+    .max_inputs = 5,
     .max_outputs = 1,
     .flags = SN_OP_INTERNAL,
     .precision = SN_PRECISION_ATTENTION,
-    .mask_inputs = SN_INPUT(3),
+    .mask_inputs = SN_INPUT(3) | SN_INPUT(4),
     .rows = attention_rows,
     .infer_dtypes = sn_dtypes_real,
     .infer_shapes = attention_shapes,

@@ -4,7 +4,8 @@
 #include "ops/access.h"
 #include "ops/sample/region.h"
 
-#define SN_SAMPLE_ELEMENTS(X) X(roi_align) X(grid_sample) X(max_roi_pool) X(deformable_attention)
+#define SN_SAMPLE_ELEMENTS(X)                                                                      \
+    X(roi_align) X(grid_sample) X(max_roi_pool) X(deformable_attention) X(weighted_sampling)
 
 typedef struct {
     sn_tensor output;
@@ -250,6 +251,56 @@ SN_ELEMENT void sn_deformable_attention_element(const sn_deformable_attention_ar
     float sum = 0;
     for (int64_t level = 0; level < args->weights.dims[3]; level++) {
         sum += sn_sample_level(args, at, level);
+    }
+    sn_store_real(&args->output, sn_locate(&args->output, at), sum);
+}
+
+#define SN_MOST_SAMPLED_LEVELS 5
+
+typedef struct {
+    sn_tensor output;                           /* [batch, queries, heads, channels] */
+    sn_tensor weights;                          /* [batch, heads, queries, points of all levels] */
+    sn_tensor pictures[SN_MOST_SAMPLED_LEVELS]; /* [batch, heads, channels, height, width] */
+    sn_tensor grids[SN_MOST_SAMPLED_LEVELS];    /* [batch, heads, queries, points, 2] */
+    int levels;
+} sn_weighted_sampling_args;
+
+/* A coordinate in pixels. Far ones, and NaN, come to lie just too far out to read any. */
+SN_ELEMENT float sn_sampled_place(float given, int64_t size) {
+    return fminf(fmaxf(((given + 1) * (float)size - 1) / 2, -2), (float)size + 1);
+}
+
+/* `at` holds the output's coordinates. */
+SN_ELEMENT double sn_sample_point(const sn_tensor *picture, const sn_tensor *grid,
+                                  const int64_t *at, int64_t point) {
+    int64_t from = sn_offset_of(grid, at[0], at[2], at[1], point);
+    double x = sn_sampled_place((float)sn_load_real(grid, from), picture->dims[4]);
+    double y =
+        sn_sampled_place((float)sn_load_real(grid, from + grid->strides[4]), picture->dims[3]);
+    double sum = 0;
+    for (int corner = 0; corner < 4; corner++) {
+        int64_t row = (int64_t)floor(y) + corner / 2;
+        int64_t column = (int64_t)floor(x) + corner % 2;
+        if (row >= 0 && row < picture->dims[3] && column >= 0 && column < picture->dims[4]) {
+            int64_t pixel =
+                sn_offset_of(picture, at[0], at[2], at[3], row) + column * picture->strides[4];
+            sum += (1 - fabs(y - (double)row)) * (1 - fabs(x - (double)column)) *
+                   sn_load_real(picture, pixel);
+        }
+    }
+    return sum;
+}
+
+SN_ELEMENT void sn_weighted_sampling_element(const sn_weighted_sampling_args *args, int64_t index) {
+    int64_t at[SN_MAX_RANK] = {0};
+    sn_unravel(&args->output, index, at);
+    double sum = 0;
+    int64_t weight = 0;
+    for (int level = 0; level < args->levels; level++) {
+        for (int64_t point = 0; point < args->grids[level].dims[3]; point++, weight++) {
+            sum += sn_get(&args->weights, at[0], at[2], at[1], weight) *
+                   sn_sample_point(&args->pictures[level], &args->grids[level], at, point);
+        }
     }
     sn_store_real(&args->output, sn_locate(&args->output, at), sum);
 }

@@ -93,9 +93,29 @@ static bool has_inner(const gate *found, double scale, double shift,
     return same;
 }
 
-static bool is_silu(const gate *found) {
+/* x * Sigmoid(slope * x), which is QuickGELU for a slope of 1.702. */
+static bool is_swish(const gate *found) {
     return sn_node_is(found->function, "Sigmoid") && has_outer(found, 1, 0) &&
-           has_inner(found, 1, 0, (double[SN_CUBIC_TERMS]){0, 1});
+           has_inner(found, 1, 0, (double[SN_CUBIC_TERMS]){0, found->terms[1]});
+}
+
+/* With another slope than 1, it is Silu(slope * x) / slope. A layer before it takes the first
+ * factor into its weights, and the second into its epilogue. Extreme slopes are left alone, since
+ * the product could leave the range of 16 bits. */
+static snug_status replace_by_swish(sn_node *node, sn_value *x, double slope) {
+    if (sn_stands_for(slope, 1, x->type.dtype)) {
+        return replace_by_unary(node, "Silu", x);
+    }
+    if (!(slope >= 0.5 && slope <= 2)) {
+        return SNUG_OK;
+    }
+    sn_value *operands[] = {x, NULL};
+    sn_node *quotient = NULL;
+    SN_TRY(sn_make_scalar(node->graph, x->type.dtype, slope, &operands[1]));
+    SN_TRY(sn_insert_value(node, "Mul", operands, 2, &operands[0]));
+    SN_TRY(sn_insert_value(node, "Silu", operands, 1, &operands[0]));
+    SN_TRY(sn_insert_node(node, "Div", operands, 2, &quotient));
+    return sn_node_supersede(quotient, node->outputs[0]);
 }
 
 static bool is_hard_swish(const gate *found) {
@@ -128,6 +148,9 @@ static snug_status replace_by_gelu(sn_node *node, sn_value *x, bool approximate)
 }
 
 snug_status sn_fuse_gate(sn_node *node) {
+    if (sn_node_is(node, "Swish")) {
+        return replace_by_swish(node, node->inputs[0], sn_node_float(node, "alpha", 1));
+    }
     const sn_affine whole = sn_affine_of_node(node);
     const sn_node *product = whole.base == node->outputs[0] ? sn_made_by(whole.base, "Mul")
                                                             : sn_made_only_by(whole.base, "Mul");
@@ -142,8 +165,8 @@ snug_status sn_fuse_gate(sn_node *node) {
             !sn_cubic_in(x.base, sn_node_input(found.function, 0), found.terms)) {
             continue;
         }
-        if (is_silu(&found)) {
-            return replace_by_unary(node, "Silu", x.base);
+        if (is_swish(&found)) {
+            return replace_by_swish(node, x.base, found.terms[1]);
         }
         if (is_hard_swish(&found)) {
             return replace_by_unary(node, "HardSwish", x.base);

@@ -143,9 +143,6 @@ sn_activation sn_activation_of(const sn_node *node) {
         return (sn_activation){SN_CODE_HARD_SIGMOID, sn_node_float(node, "alpha", 0.2f),
                                sn_node_float(node, "beta", 0.5f)};
     }
-    if (sn_node_is(node, "Swish") && sn_node_float(node, "alpha", 1) == 1) {
-        return (sn_activation){.code = SN_CODE_SILU};
-    }
     if (sn_node_is(node, "Gelu")) {
         bool approximate = strcmp(sn_node_string(node, "approximate", "none"), "tanh") == 0;
         return (sn_activation){.code = approximate ? SN_CODE_GELU_TANH : SN_CODE_GELU};

@@ -33,25 +33,26 @@ static snug_status simplify_positions(sn_node *node, void *user) {
 
 snug_status sn_fuse_patterns(sn_model *model) {
     SN_TRY(SWEEP(model, sn_fuse_clip, sn_fuse_gate, sn_fuse_hard_sigmoid, sn_fuse_layer_norm,
-                 sn_fuse_group_norm, sn_fuse_padding, sn_fuse_shuffle,
-                 sn_split_before_transposing));
+                 sn_fuse_group_norm, sn_fuse_padding, sn_fuse_shuffle, sn_split_before_transposing,
+                 sn_sum_position_terms));
     SN_TRY(SWEEP(model, sn_fuse_attention_operator, sn_fuse_attention));
+    SN_TRY(SWEEP(model, sn_split_attention_mask));
     SN_TRY(sn_visit_nodes(model, simplify_positions, NULL));
     sn_remove_dead(model);
     return SNUG_OK;
 }
 
 snug_status sn_fuse_layers(sn_model *model) {
-    SN_TRY(SWEEP(model, sn_make_linear, sn_fold_affine, sn_straighten_rows, sn_fuse_residual,
-                 sn_fuse_activation));
+    SN_TRY(SWEEP(model, sn_make_linear, sn_fold_affine, sn_straighten_rows, sn_merge_parallel_convs,
+                 sn_fuse_residual, sn_fuse_activation));
     sn_remove_dead(model);
     return SNUG_OK;
 }
 
 snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options) {
     if (options->saves_launches) {
-        SN_TRY(SWEEP(model, sn_fuse_squeeze_excite, sn_join_siblings, sn_fuse_scaled_concat,
-                     sn_fuse_activation));
+        SN_TRY(SWEEP(model, sn_fuse_squeeze_excite, sn_fuse_deformable_attention, sn_join_siblings,
+                     sn_fuse_scaled_concat, sn_fuse_activation));
     } else {
         SN_TRY(SWEEP(model, sn_fuse_scaled_concat, sn_fuse_activation));
     }
@@ -60,7 +61,9 @@ snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *option
 }
 
 snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *options) {
-    return options->saves_launches
-               ? SWEEP(model, sn_fuse_expand_depthwise, sn_fuse_depthwise_norm, sn_fuse_summed_norm)
-               : SNUG_OK;
+    if (!options->saves_launches) {
+        return SNUG_OK;
+    }
+    SN_TRY(SWEEP(model, sn_fuse_expand_depthwise, sn_fuse_depthwise_norm));
+    return SWEEP(model, sn_fuse_epilogue_tail, sn_fuse_summed_norm);
 }

@@ -19,8 +19,8 @@ SNUG_MUST_CHECK snug_status sn_fuse_layers(sn_model *model);
  * are worth saving, also makes SqueezeExcite and joins the Linears of one input. */
 SNUG_MUST_CHECK snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options);
 
-/* Likewise, once the precision is set: makes SummedLayerNorm and the fused depthwise convolutions.
- */
+/* Likewise, once the precision is set: makes SummedLayerNorm and the fused depthwise convolutions,
+ * and gives epilogues their tails. */
 SNUG_MUST_CHECK snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *options);
 
 /* Sets each value's `layout`. Changes nothing else, and runs last. */

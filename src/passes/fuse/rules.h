@@ -25,6 +25,13 @@ bool sn_suits_channel_vector(sn_dim channels);
 /* attention.c */
 SNUG_MUST_CHECK snug_status sn_fuse_attention(sn_node *node);
 
+/* attention_bias.c */
+SNUG_MUST_CHECK snug_status sn_sum_position_terms(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_split_attention_mask(sn_node *node);
+
+/* deformable_attention.c */
+SNUG_MUST_CHECK snug_status sn_fuse_deformable_attention(sn_node *node);
+
 /* attention_operator.c */
 SNUG_MUST_CHECK snug_status sn_fuse_attention_operator(sn_node *node);
 
@@ -40,6 +47,9 @@ SNUG_MUST_CHECK snug_status sn_fuse_shuffle(sn_node *node);
 /* linear.c */
 SNUG_MUST_CHECK snug_status sn_make_linear(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_straighten_rows(sn_node *node);
+
+/* parallel_convs.c */
+SNUG_MUST_CHECK snug_status sn_merge_parallel_convs(sn_node *node);
 
 /* affine.c */
 SNUG_MUST_CHECK snug_status sn_fold_affine(sn_node *node);
@@ -72,6 +82,9 @@ SNUG_MUST_CHECK snug_status sn_join_siblings(sn_node *node);
 
 /* skip_convolution.c: this one looks at the whole model. */
 SNUG_MUST_CHECK snug_status sn_split_skip_convolution(sn_model *model);
+
+/* epilogue_tail.c */
+SNUG_MUST_CHECK snug_status sn_fuse_epilogue_tail(sn_node *node);
 
 /* epilogue.c */
 SNUG_MUST_CHECK snug_status sn_fuse_residual(sn_node *node);

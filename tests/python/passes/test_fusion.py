@@ -522,18 +522,23 @@ def test_a_value_with_another_user_is_left_alone(net, compiled):
 
 
 @pytest.mark.parametrize(("width", "folds"), [(8, True), (256, False)])
-def test_shared_weights_are_copied_only_if_small(net, compiled, width, folds):
+def test_shared_weights_are_copied_only_if_small(runtime, net, compiled, width, folds):
     weights = net.constant(net.noise(width, width))
     first, second = (net.add("MatMul", net.input("n", width), weights) for _ in range(2))
-    counts = compiled([net.add("Mul", first, net.noise(width)), second])
-    assert counts == ({"Linear": 2} if folds else {"Linear": 2, "Pointwise": 1})
+    scaled = net.add("Mul", first, net.noise(width))
+    counts = compiled([scaled, second])
+    dump = runtime.load(net.model([scaled, second])).dump()
+    assert counts["Linear"] == 2
+    # A scale that stays out of the weights is a kernel, or on a GPU the tail of the epilogue.
+    assert counts["Pointwise"] + dump.count("%affine") == (not folds)
 
 
 def test_a_downsampling_block_fuses_at_any_size(net, compiled):
     x = net.input("n", 4, "h", "w")
-    main = batch_norm(net, conv(net, x, size=3, pads=[1] * 4, strides=[2, 2]))
+    narrowed = net.add("Relu", conv(net, x, outputs=4))
+    main = batch_norm(net, conv(net, narrowed, size=3, pads=[1] * 4, strides=[2, 2]))
     shortcut = batch_norm(net, conv(net, x, strides=[2, 2]))
-    assert compiled(chain(net, main, ("Add", shortcut), ("Relu",))) == {"Conv": 2}
+    assert compiled(chain(net, main, ("Add", shortcut), ("Relu",))) == {"Conv": 3}
 
 
 def test_a_scale_after_the_residual_stays_outside(net, compiled):

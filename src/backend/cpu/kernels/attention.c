@@ -12,6 +12,7 @@ enum {
     KEYS,
     VALUES,
     MASK,
+    COLUMN_MASK,
     OUTPUT,
     TENSOR_COUNT,
 };
@@ -26,7 +27,7 @@ typedef struct attention_step {
     float scale;
     bool zero_if_hidden;
     bool mask_replaces;
-    sn_share packed_keys, packed_values, scores;
+    sn_share packed_keys, packed_values, scores, summed_mask;
 } attention_step;
 
 static bool accepts(const sn_device *device, const sn_node *node) {
@@ -67,7 +68,12 @@ static snug_status plan(sn_step *step) {
     state->tensors[OUTPUT] = *output;
     int64_t queries = output->dims[last - 1];
     int64_t keys = state->tensors[KEYS].dims[last - 1];
-    if (sn_step_has_input(step, MASK)) {
+    bool has_terms = sn_step_has_input(step, COLUMN_MASK);
+    for (int index = MASK; has_terms && index <= COLUMN_MASK; index++) {
+        const sn_tensor *term = &step->inputs[index].tensor;
+        state->tensors[index] = stretch(term, *output, queries, term->dims[term->rank - 1]);
+    }
+    if (!has_terms && sn_step_has_input(step, MASK)) {
         state->tensors[MASK] = stretch(&step->inputs[MASK].tensor, *output, queries, keys);
         if (!sn_axis_is_contiguous(&state->tensors[MASK], last)) {
             return sn_cpu_decline("a mask that stretches along the keys");
@@ -88,6 +94,7 @@ static snug_status plan(sn_step *step) {
     size_t key_row = (size_t)state->keys.padded_columns * sizeof(float);
     SN_TRY(sn_cpu_add_workspace(step, workers, state->depth, key_row, &state->packed_keys));
     SN_TRY(sn_cpu_add_workspace(step, workers, rows, key_row, &state->scores));
+    SN_TRY(sn_cpu_add_workspace(step, workers, has_terms, key_row, &state->summed_mask));
     return sn_cpu_add_workspace(step, workers, keys,
                                 (size_t)state->values.padded_columns * sizeof(float),
                                 &state->packed_values);
@@ -102,7 +109,7 @@ static void multiply(const sn_routines *routines, float *const *outputs, float *
 
 typedef struct head {
     float *matrices[TENSOR_COUNT];
-    float *packed_keys, *packed_values, *scores;
+    float *packed_keys, *packed_values, *scores, *summed_mask;
 } head;
 
 static void enter_head(const sn_cpu_job *job, int64_t index, head *current) {
@@ -129,6 +136,24 @@ static float *row_of(const attention_step *state, const head *current, int tenso
     return matrix != NULL ? matrix + row * shape->strides[shape->rank - 2] : NULL;
 }
 
+/* A query's mask, which is summed here if it comes in two terms. */
+static const float *mask_of(const attention_step *state, const head *current, int64_t query) {
+    const float *mask = row_of(state, current, MASK, query);
+    const float *columns = row_of(state, current, COLUMN_MASK, query);
+    if (columns == NULL) {
+        return mask;
+    }
+    int last = state->tensors[OUTPUT].rank - 1;
+    const sn_tensor *across = &state->tensors[COLUMN_MASK];
+    float *sum = current->summed_mask;
+    for (int64_t row = 0; row < state->tensors[MASK].dims[last]; row++) {
+        for (int64_t column = 0; column < across->dims[last]; column++) {
+            *sum++ = mask[row] + columns[column * across->strides[last]];
+        }
+    }
+    return current->summed_mask;
+}
+
 static void attend_block(const sn_step *step, const head *current, int64_t block) {
     const attention_step *state = step->state;
     const sn_routines *routines = sn_cpu_routines(step);
@@ -145,7 +170,7 @@ static void attend_block(const sn_step *step, const head *current, int64_t block
     }
     multiply(routines, scores, queries, rows, state->depth, &state->keys, current->packed_keys);
     for (int64_t row = 0; row < rows; row++) {
-        const float *mask = row_of(state, current, MASK, first + row);
+        const float *mask = mask_of(state, current, first + row);
         for (int64_t key = 0; state->mask_replaces && key < state->keys.columns; key++) {
             scores[row][key] = mask[key] <= SN_REPLACING_MASK ? 0 : scores[row][key];
         }
@@ -165,6 +190,7 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int worke
         .packed_keys = sn_cpu_share(job->frame, job->step, state->packed_keys, worker),
         .packed_values = sn_cpu_share(job->frame, job->step, state->packed_values, worker),
         .scores = sn_cpu_share(job->frame, job->step, state->scores, worker),
+        .summed_mask = sn_cpu_share(job->frame, job->step, state->summed_mask, worker),
     };
     for (int64_t task = begin; task < end; task++) {
         if (task == begin || task % state->blocks == 0) {

@@ -4,7 +4,8 @@
 #include "backend/cuda/common/operands.h"
 
 enum {
-    MASK_INPUT = 3
+    MASK_INPUT = 3,
+    COLUMN_MASK_INPUT
 };
 
 static bool accepts(const sn_device *device, const sn_node *node) {
@@ -16,6 +17,7 @@ static bool accepts(const sn_device *device, const sn_node *node) {
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
     SN_TRY(sn_cuda_convert_constants(kernel, weights));
     kernel->packing[MASK_INPUT] = (sn_packing){0};
+    kernel->packing[COLUMN_MASK_INPUT] = (sn_packing){0};
     return SNUG_OK;
 }
 
@@ -28,23 +30,32 @@ static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) 
     outputs[0] = wish == SN_LAYOUT_HEADS_INNER ? wish : SN_LAYOUT_ROW_MAJOR;
 }
 
+static bool suits_mask(const sn_tensor *mask, snug_dtype dtype) {
+    return mask->dtype == SNUG_DTYPE_NONE || mask->dtype == SNUG_FLOAT32 || mask->dtype == dtype;
+}
+
+static bool uses_tensor_cores(const sn_step *step, const sn_attend_args *args) {
+    bool is_strict =
+        args->output.dtype == SNUG_FLOAT32 && step->kernel->precision == SNUG_PRECISION_FP32;
+    return !is_strict && sn_cuda_tensor_cores_attend(args);
+}
+
 static bool describe(const sn_step *step, const sn_frame *frame, sn_attend_args *args) {
     if (!sn_cuda_reference_arguments(step, frame, args, sizeof *args)) {
         return false;
     }
     snug_dtype dtype = args->output.dtype;
-    snug_dtype mask = args->mask.dtype;
     const int64_t *keys = &args->keys.dims[args->keys.rank - 2];
     return args->queries.dtype == dtype && args->keys.dtype == dtype &&
-           args->values.dtype == dtype &&
-           (mask == SNUG_DTYPE_NONE || mask == SNUG_FLOAT32 || mask == dtype) &&
+           args->values.dtype == dtype && suits_mask(&args->mask, dtype) &&
+           suits_mask(&args->column_mask, dtype) &&
            SN_MAX(sn_tensor_count(&args->output), SN_MAX(keys[0], keys[1])) < SN_CUDA_MAX_ITEMS / 2;
 }
 
 static snug_status plan(sn_step *step) {
     sn_attend_args args;
     SN_TRY(sn_cuda_verdict(describe(step, NULL, &args)));
-    step->variant = sn_cuda_tensor_cores_attend(&args) ? "attention on tensor cores" : NULL;
+    step->variant = uses_tensor_cores(step, &args) ? "attention on tensor cores" : NULL;
     return SNUG_OK;
 }
 
@@ -54,8 +65,8 @@ static snug_status launch(const sn_step *step, const sn_frame *frame) {
     if (sn_cuda_wgmma_attends(&args)) {
         return sn_cuda_attend_with_wgmma(frame->stream, &args);
     }
-    return sn_cuda_tensor_cores_attend(&args) ? sn_cuda_attend_on_tensor_cores(frame->stream, &args)
-                                              : sn_cuda_attend_plainly(frame->stream, &args);
+    return uses_tensor_cores(step, &args) ? sn_cuda_attend_on_tensor_cores(frame->stream, &args)
+                                          : sn_cuda_attend_plainly(frame->stream, &args);
 }
 
 const sn_kernel_class sn_cuda_attention_kernel = {

@@ -16,6 +16,7 @@ struct Attention {
         keys,
         values,
         mask,
+        column_mask,
         operands
     };
 
@@ -33,14 +34,16 @@ struct Attention {
     int depth; /* of a query or a key */
     int width; /* of a value */
     float scale;
+    sn_divisor mask_columns; /* of the grid of keys, if there is a column mask */
     bool mask_is_float;
+    bool column_mask_is_float;
     bool zero_if_hidden;
     bool zero_if_nan;
     float replacing_mask; /* a mask up to this takes the place of the score; NaN if none does */
 
     Attention(const sn_attend_args &args, int queries_in_block) : block_queries(queries_in_block) {
-        const sn_tensor *all[] = {&args.output, &args.queries, &args.keys, &args.values,
-                                  &args.mask};
+        const sn_tensor *all[] = {&args.output, &args.queries, &args.keys,
+                                  &args.values, &args.mask,    &args.column_mask};
         int last = args.output.rank - 1;
         for (int i = 0; i < operands; i++) {
             matrices[i] = {all[i]->data, all[i]->strides[last - 1], all[i]->strides[last]};
@@ -59,6 +62,8 @@ struct Attention {
         query_tiles = sn_divisor_of(sn_divide_up(query_count, block_queries));
         scale = float(args.scale);
         mask_is_float = args.mask.dtype == SNUG_FLOAT32;
+        column_mask_is_float = args.column_mask.dtype == SNUG_FLOAT32;
+        mask_columns = sn_divisor_of(SN_MAX(args.column_mask.dims[last], 1));
         zero_if_hidden = args.zero_if_hidden;
         zero_if_nan = args.zero_if_nan;
         replacing_mask = args.mask_replaces ? SN_REPLACING_MASK : NAN;
@@ -110,10 +115,26 @@ template <typename T> struct Head {
         return job.matrices[Attention::mask].data != nullptr;
     }
 
-    /* Past the last query or key, it is that of the last. */
+    __device__ bool has_column_mask() const {
+        return job.matrices[Attention::column_mask].data != nullptr;
+    }
+
+    /* Past the last query or key, these two give that of the last. */
+
     template <typename Element> __device__ float mask_at(int query, int key) const {
         return float(at<Element>(Attention::mask, min(query, job.query_count - 1),
                                  min(key, job.key_count - 1)));
+    }
+
+    __device__ float summed_mask_at(int query, int key) const {
+        auto term = [&](Attention::Operand operand, bool is_float, int column) {
+            int own = min(query, job.query_count - 1);
+            return is_float ? at<float>(operand, own, column) : float(at(operand, own, column));
+        };
+        uint32_t grid_row = min(key, job.key_count - 1);
+        int grid_column = peel(grid_row, job.mask_columns);
+        return term(Attention::mask, job.mask_is_float, int(grid_row)) +
+               term(Attention::column_mask, job.column_mask_is_float, grid_column);
     }
 };
 

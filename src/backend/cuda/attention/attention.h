@@ -11,11 +11,11 @@ extern "C" {
  * The output and every axis have fewer than SN_CUDA_MAX_ITEMS / 2 elements. */
 snug_status sn_cuda_attend_plainly(snug_stream stream, const sn_attend_args *args);
 
-/* For 16-bit heads of at most 128 elements that are whole, aligned vectors. */
+/* For heads of at most 128 elements that are whole, aligned vectors. Floats multiply as tf32. */
 bool sn_cuda_tensor_cores_attend(const sn_attend_args *args);
 snug_status sn_cuda_attend_on_tensor_cores(snug_stream stream, const sn_attend_args *args);
 
-/* For such heads on Hopper, where there are enough queries and keys to pay. */
+/* For such heads in 16 bits on Hopper, where there are enough queries and keys to pay. */
 bool sn_cuda_wgmma_attends(const sn_attend_args *args);
 snug_status sn_cuda_attend_with_wgmma(snug_stream stream, const sn_attend_args *args);
 

@@ -113,6 +113,7 @@ template <typename T, bool HasMask> struct TileSoftmax {
 
     const HopperAttention &job;
     const char *mask_rows[2];
+    const T *column_mask_rows[2];
     int first_column;
     float highest[2] = {-INFINITY, -INFINITY};
     float totals[2] = {};
@@ -150,6 +151,22 @@ template <typename T, bool HasMask> struct TileSoftmax {
         }
     }
 
+    /* The grid of keys has an even width, so a pair of them lies in one row. */
+    __device__ void add_summed_mask(Scores &scores, int first_key) const {
+        UNROLLED_FOR(fragment, tile_keys / 8) {
+            uint32_t row = min(first_key + fragment * 8 + first_column, job.key_count - 2);
+            int column = peel(row, job.mask_columns);
+            UNROLLED_FOR(half, 2) {
+                float down = float(reinterpret_cast<const T *>(mask_rows[half])[row]);
+                const Floats<2> across = load<2>(column_mask_rows[half] + column);
+                UNROLLED_FOR(part, 2) {
+                    float &score = scores[fragment][half * 2 + part];
+                    score = job.masked(score * job.scale, down + across[part]);
+                }
+            }
+        }
+    }
+
     template <bool IsShort> __device__ void find_highest(Scores &scores, int chunk, int keys) {
         UNROLLED_FOR(element, chunk_scores) {
             int at = chunk * chunk_scores + element;
@@ -176,7 +193,9 @@ template <typename T, bool HasMask> struct TileSoftmax {
     /* Turns the scores of the first `keys` into weights, and the rest into zeros. Earlier sums must
      * then shrink by `decays`. */
     template <bool IsShort> __device__ void weigh(Scores &scores, int first_key, int keys) {
-        if (HasMask && job.mask_is_float) {
+        if (HasMask && job.matrices[Attention::column_mask].data != nullptr) {
+            add_summed_mask(scores, first_key);
+        } else if (HasMask && job.mask_is_float) {
             add_mask<float, IsShort>(scores, first_key, keys);
         } else if (HasMask) {
             add_mask<T, IsShort>(scores, first_key, keys);
@@ -264,7 +283,7 @@ template <typename T, int Size, bool HasMask> struct AttentionConsumer {
     }
 
     __device__ TileSoftmax<T, HasMask> start_softmax(const Head<T> &head) const {
-        TileSoftmax<T, HasMask> softmax = {job, {}, lane % 4 * 2};
+        TileSoftmax<T, HasMask> softmax = {job, {}, {}, lane % 4 * 2};
         UNROLLED_FOR(half, HasMask ? 2 : 0) {
             int query =
                 min(head.first_query + warp * 16 + half * 8 + lane / 4, job.query_count - 1);
@@ -272,6 +291,7 @@ template <typename T, int Size, bool HasMask> struct AttentionConsumer {
                 job.mask_is_float
                     ? reinterpret_cast<char *>(head.template row<float>(Attention::mask, query))
                     : reinterpret_cast<char *>(head.row(Attention::mask, query));
+            softmax.column_mask_rows[half] = head.row(Attention::column_mask, query);
         }
         return softmax;
     }
@@ -529,7 +549,11 @@ bool is_large_enough(const Attention &job) {
 bool sn_cuda_wgmma_attends(const sn_attend_args *args) {
     const Attention job(*args, group_queries);
     const Attention::Matrix &mask = job.matrices[Attention::mask];
-    return sn_cuda_tensor_cores_attend(args) && current_chip().has_warpgroups &&
+    bool takes_terms = args->column_mask.dtype == SNUG_DTYPE_NONE ||
+                       (!job.mask_is_float && !job.column_mask_is_float &&
+                        has_vectors(args->column_mask, args->output.rank - 1, 2));
+    return sn_dtype_is_half(args->output.dtype) && takes_terms &&
+           sn_cuda_tensor_cores_attend(args) && current_chip().has_warpgroups &&
            is_large_enough(job) && job.heads.rank <= head_axes && job.scale > 0 &&
            (args->mask.dtype == SNUG_DTYPE_NONE || mask.column_stride == 1) &&
            is_mappable(args->queries) && is_mappable(args->keys) && is_mappable(args->values) &&

@@ -64,7 +64,9 @@ __device__ void multiply(Square &sums, const Row *left, const Row *right, int co
 template <typename T>
 __device__ float final_score(const Head<T> &head, float product, int query, int key) {
     float score = product * head.job.scale;
-    if (head.has_mask()) {
+    if (head.has_column_mask()) {
+        score = head.job.masked(score, head.summed_mask_at(query, key));
+    } else if (head.has_mask()) {
         score =
             head.job.masked(score, head.job.mask_is_float ? head.template mask_at<float>(query, key)
                                                           : head.template mask_at<T>(query, key));

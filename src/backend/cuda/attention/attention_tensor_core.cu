@@ -15,7 +15,7 @@ constexpr int threads = warps * warp_threads;
 constexpr int largest_head = 128;
 
 /* Heads are padded with zeros to Size. Another vector keeps rows in different banks. */
-template <typename T, int Size> using Row = T[Size + 8];
+template <typename T, int Size> using Row = T[Size + vector_width<T>];
 
 template <typename T, int Size> struct AttentionStage {
     Row<T, Size> keys[attention_tile];
@@ -36,9 +36,10 @@ template <typename T, int Size, bool IsSpread> struct AttentionShared {
 template <typename T, int Size, int Rows>
 __device__ void start_rows(Row<T, Size> *rows, const Head<T> &head, Attention::Operand operand,
                            int first, int count, int columns) {
-    constexpr int apart = threads / (Size / 8);
-    int row = int(threadIdx.x) / (Size / 8);
-    int column = int(threadIdx.x) % (Size / 8) * 8;
+    constexpr int vectors = Size / vector_width<T>;
+    constexpr int apart = threads / vectors;
+    int row = int(threadIdx.x) / vectors;
+    int column = int(threadIdx.x) % vectors * vector_width<T>;
     int left = column < columns ? count - first - row : 0;
     const T *from = head.row(operand, first + row) + column;
     UNROLLED_FOR(pass, (Rows + apart - 1) / apart) {
@@ -62,30 +63,34 @@ __device__ void start_stage(AttentionStage<T, Size> &stage, const Head<T> &head,
     batch_copies();
 }
 
-/* A thread's part of its warp's work: two queries 8 apart, and 2 of every 8 columns. */
-template <typename T, int Size> struct Warp {
+/* A thread's part of its warp's work: two queries 8 apart, and 2 of every 8 columns. A mask in two
+ * terms takes registers that the other kernels cannot spare. */
+template <typename T, int Size, bool HasTerms> struct Warp {
+    static constexpr int N = vector_width<T>;
+    static constexpr int steps = Size / (2 * N); /* of a product over a head */
+
     const Head<T> &head;
     int first_query;
     Row<T, Size> *own_rows;
     int lane = int(threadIdx.x) % warp_threads;
-    uint32_t queries[Size / 16][4];
+    uint32_t queries[steps][4];
     float sums[Size / 8][4] = {};
     RunningSoftmax softmax[2] = {};
 
     __device__ void load_queries() {
-        UNROLLED_FOR(step, Size / 16) {
-            load_matrices<false>(queries[step], &own_rows[lane % 16][step * 16 + lane / 16 * 8]);
+        UNROLLED_FOR(step, steps) {
+            load_operand<T>(queries[step], &own_rows[lane % 16][(2 * step + lane / 16) * N]);
         }
     }
 
     template <int Fragments>
     __device__ void score(float (&scores)[Fragments][4], const Row<T, Size> *keys) const {
-        UNROLLED_FOR(step, Size / 16) {
+        UNROLLED_FOR(step, steps) {
             UNROLLED_FOR(pair, Fragments / 2) {
                 uint32_t right[4];
-                load_matrices<false>(
+                load_operand<T>(
                     right,
-                    &keys[pair * 16 + lane / 16 * 8 + lane % 8][step * 16 + lane / 8 % 2 * 8]);
+                    &keys[pair * 16 + lane / 16 * 8 + lane % 8][(2 * step + lane / 8 % 2) * N]);
                 multiply_fragments<T>(scores[2 * pair], queries[step], right[0], right[1]);
                 multiply_fragments<T>(scores[2 * pair + 1], queries[step], right[2], right[3]);
             }
@@ -119,7 +124,12 @@ template <typename T, int Size> struct Warp {
 
     template <int Fragments> __device__ void weigh(float (&scores)[Fragments][4], int first_key) {
         update(scores, [&](float score, int, int) { return score * head.job.scale; });
-        if (head.has_mask() && head.job.mask_is_float) {
+        if constexpr (HasTerms) {
+            update(scores, [&](float score, int half, int key) {
+                int query = first_query + lane / 4 + 8 * half;
+                return head.job.masked(score, head.summed_mask_at(query, first_key + key));
+            });
+        } else if (head.has_mask() && head.job.mask_is_float) {
             add_mask<float>(scores, first_key);
         } else if (head.has_mask()) {
             add_mask<T>(scores, first_key);
@@ -158,13 +168,36 @@ template <typename T, int Size> struct Warp {
         }
     }
 
+    /* A tf32 product wants keys t and t + 4 of a thread that has the weights of keys 2t and 2t + 1.
+     * The order of a sum is free, so the values are taken in that order instead. */
+    template <int Fragments>
+    __device__ void add_float_values(const float (&weights)[Fragments][4],
+                                     const Row<T, Size> *values) {
+        auto rounded = [](float value) { return round_to_tf32(__float_as_uint(value)); };
+        UNROLLED_FOR(group, Fragments) {
+            const float *own = weights[group];
+            const uint32_t left[] = {rounded(own[0]), rounded(own[2]), rounded(own[1]),
+                                     rounded(own[3])};
+            const Row<T, Size> *pair = &values[group * 8 + lane % 4 * 2];
+            UNROLLED_FOR(fragment, Size / 8) {
+                int column = fragment * 8 + lane / 4;
+                multiply_fragments<T>(sums[fragment], left, rounded(pair[0][column]),
+                                      rounded(pair[1][column]));
+            }
+        }
+    }
+
     /* Takes in some keys, from a row of the stage that begins with `first_key`. */
     template <int Keys>
     __device__ void attend(const AttentionStage<T, Size> &stage, int first_key, int row) {
         float scores[Keys / 8][4] = {};
         score(scores, stage.keys + row);
         weigh(scores, first_key + row);
-        add_values(scores, stage.values + row);
+        if constexpr (sizeof(T) == 4) {
+            add_float_values(scores, stage.values + row);
+        } else {
+            add_values(scores, stage.values + row);
+        }
     }
 
     __device__ void hand_over(float4 (*partial)[warp_threads]) const {
@@ -205,20 +238,20 @@ template <typename T, int Size> struct Warp {
             }
         }
         __syncwarp();
-        int column = lane % (Size / 8) * 8;
-        UNROLLED_FOR(pass, Size / 16) {
-            int row = (lane + pass * warp_threads) / (Size / 8);
+        int column = lane % (Size / N) * N;
+        UNROLLED_FOR(pass, steps) {
+            int row = (lane + pass * warp_threads) / (Size / N);
             if (first_query + row < head.job.query_count && column < head.job.width) {
-                *reinterpret_cast<Words<T, 8> *>(head.row(Attention::output, first_query + row) +
-                                                 column) = load_words<8>(&own_rows[row][column]);
+                *reinterpret_cast<Words<T, N> *>(head.row(Attention::output, first_query + row) +
+                                                 column) = load_words<N>(&own_rows[row][column]);
             }
         }
     }
 };
 
 /* A short last tile is taken 16 keys at a time. */
-template <bool IsSpread, typename T, int Size>
-__device__ void attend_to_stage(Warp<T, Size> &warp, const AttentionStage<T, Size> &stage,
+template <bool IsSpread, typename T, int Size, bool HasTerms>
+__device__ void attend_to_stage(Warp<T, Size, HasTerms> &warp, const AttentionStage<T, Size> &stage,
                                 int first_key) {
     int keys = min(warp.head.job.key_count - first_key, attention_tile);
     if (!IsSpread && keys > attention_tile / 2) {
@@ -232,8 +265,8 @@ __device__ void attend_to_stage(Warp<T, Size> &warp, const AttentionStage<T, Siz
     }
 }
 
-template <typename T, int Size, bool IsSpread>
-__global__ void __launch_bounds__(threads, Size > 64 ? 2 : 4)
+template <typename T, int Size, bool IsSpread, bool HasTerms>
+__global__ void __launch_bounds__(threads, Size > 64 || sizeof(T) == 4 || HasTerms ? 2 : 4)
     attention_kernel(const __grid_constant__ Attention job) {
     using Memory = AttentionShared<T, Size, IsSpread>;
     constexpr int ahead = Memory::stage_count - 1;
@@ -241,7 +274,7 @@ __global__ void __launch_bounds__(threads, Size > 64 ? 2 : 4)
     const Head<T> head(job, blockIdx.x);
     int index = int(threadIdx.x) / warp_threads;
     int row = IsSpread ? 0 : index * 16;
-    Warp<T, Size> warp = {head, head.first_query + row, shared.queries + row};
+    Warp<T, Size, HasTerms> warp = {head, head.first_query + row, shared.queries + row};
     await_inputs();
     start_rows<T, Size, Memory::block_queries>(shared.queries, head, Attention::queries,
                                                head.first_query, job.query_count, job.depth);
@@ -280,23 +313,29 @@ __global__ void __launch_bounds__(threads, Size > 64 ? 2 : 4)
     warp.store_results();
 }
 
-template <typename T, int Size, bool IsSpread>
+template <typename T, int Size, bool IsSpread, bool HasTerms = false>
 snug_status attend(snug_stream stream, const sn_attend_args &args) {
     using Memory = AttentionShared<T, Size, IsSpread>;
     const Attention job(args, Memory::block_queries);
     const Grid grid = {dim3(unsigned(job.blocks())), dim3(threads), sizeof(Memory)};
-    return launch(attention_kernel<T, Size, IsSpread>, grid, stream, job);
+    return launch(attention_kernel<T, Size, IsSpread, HasTerms>, grid, stream, job);
 }
 
 template <typename T> snug_status attend_any_size(snug_stream stream, const sn_attend_args &args) {
     const Attention job(args, 16);
     int size = SN_MAX(job.depth, job.width);
-    bool spreads = job.blocks() <= 2 * int64_t(current_chip().multiprocessors);
-    if (size <= 32) {
-        return spreads ? attend<T, 32, true>(stream, args) : attend<T, 32, false>(stream, args);
+    if (args.column_mask.dtype != SNUG_DTYPE_NONE) {
+        return size <= 64 ? attend<T, 64, false, true>(stream, args)
+                          : attend<T, largest_head, false, true>(stream, args);
+    }
+    if constexpr (sizeof(T) == 2) {
+        if (size <= 64 && job.blocks() <= 2 * int64_t(current_chip().multiprocessors)) {
+            return size <= 32 ? attend<T, 32, true>(stream, args)
+                              : attend<T, 64, true>(stream, args);
+        }
     }
     if (size <= 64) {
-        return spreads ? attend<T, 64, true>(stream, args) : attend<T, 64, false>(stream, args);
+        return size <= 32 ? attend<T, 32, false>(stream, args) : attend<T, 64, false>(stream, args);
     }
     return attend<T, largest_head, false>(stream, args);
 }
@@ -310,10 +349,13 @@ bool sn_cuda_tensor_cores_attend(const sn_attend_args *args) {
             return false;
         }
     }
-    return sn_dtype_is_half(args->output.dtype);
+    int size = int(SN_MAX(args->keys.dims[last], args->values.dims[last]));
+    size_t needed = size > 64 ? sizeof(AttentionShared<float, largest_head, false>)
+                              : sizeof(AttentionShared<float, 64, false>);
+    return sn_dtype_is_half(args->output.dtype) || needed <= size_t(current_chip().shared_bytes);
 }
 
 snug_status sn_cuda_attend_on_tensor_cores(snug_stream stream, const sn_attend_args *args) {
-    return args->output.dtype == SNUG_FLOAT16 ? attend_any_size<__half>(stream, *args)
-                                              : attend_any_size<__nv_bfloat16>(stream, *args);
+    return with_real(args->output.dtype,
+                     [&](auto real) { return attend_any_size<decltype(real)>(stream, *args); });
 }

@@ -94,12 +94,18 @@ static sn_problem in_form(const sn_problem *problem, sn_form form) {
     if (form == SN_FORM_BARE) {
         part.has_bias = false;
         part.has_residual = false;
+        part.residual_use = SN_RESIDUAL_EARLY;
+        part.has_affine = false;
     }
     return part;
 }
 
-/* A form that leaves nothing more to the epilogue than the one before it is that one. */
+/* A form that leaves nothing more to the epilogue than the one before it is that one. No library
+ * applies a tail. */
 static sn_form simplest_form(const sn_problem *problem, sn_form form) {
+    if (sn_problem_has_tail(problem)) {
+        return SN_FORM_BARE;
+    }
     if (form == SN_FORM_BARE && !problem->has_bias && !problem->has_residual) {
         form = SN_FORM_NO_ACTIVATION;
     }
@@ -171,8 +177,13 @@ static snug_status launch_reference(sn_cuda_device *device, const sn_problem *pr
         .residual = bound(problem, addresses, SN_ROLE_RESIDUAL),
         .window = {.rank = convolution->rank, .groups = convolution->groups},
         .activation = problem->activation,
+        .tail = {.residual_use = problem->residual_use},
         .transposed = convolution->is_transposed != 0,
     };
+    if (problem->has_affine) {
+        const sn_type type = {SNUG_FLOAT32, 2, {2, convolution->output_channels}};
+        args.tail.affine = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, addresses->affine);
+    }
     args.bias.strides[0] = 1;
     for (int i = 0; i < convolution->rank; i++) {
         args.window.kernel[i] = convolution->axes[i].kernel;
@@ -198,6 +209,8 @@ static snug_status launch_epilogue(const sn_problem *problem, sn_form form,
         .gap = problem->gaps[SN_ROLE_OUTPUT],
         .residual_gap = problem->gaps[SN_ROLE_RESIDUAL],
         .activation = problem->activation,
+        .affine = addresses->affine,
+        .residual_use = problem->residual_use,
     };
     return sn_cuda_epilogue(stream, &args);
 }

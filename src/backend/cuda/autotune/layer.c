@@ -37,6 +37,8 @@ sn_layer *sn_layer_begin(sn_step *step, snug_dtype operand_dtype) {
         .activation = sn_cuda_activation(step),
         .has_bias = sn_step_has_input(step, SN_ROLE_BIAS),
         .has_residual = sn_step_has_input(step, SN_ROLE_RESIDUAL),
+        .residual_use = sn_cuda_residual_use(step),
+        .has_affine = sn_step_has_input(step, SN_AFFINE_INPUT),
         .is_strict =
             operand_dtype == SNUG_FLOAT32 && step->kernel->precision == SNUG_PRECISION_FP32,
         .is_deterministic = step->kernel->is_deterministic,
@@ -170,7 +172,7 @@ static void *step_address(const sn_step *step, const sn_frame *frame, sn_role ro
 
 static sn_addresses locate(const sn_step *step, const sn_frame *frame) {
     const sn_layer *layer = step->state;
-    sn_addresses addresses = {0};
+    sn_addresses addresses = {.affine = sn_input_address(frame, step, SN_AFFINE_INPUT)};
     if (step->workspace_size > 0) {
         addresses.workspace = (char *)sn_workspace(frame, step) + layer->feeds_size;
     }

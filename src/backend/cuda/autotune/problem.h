@@ -1,8 +1,8 @@
-/* What a solver is asked to compute: output = act(GEMM + bias + residual). */
+/* What a solver is asked to compute: a GEMM and its epilogue. */
 #pragma once
 
 #include "ir/type.h"
-#include "ops/elementwise/scalar.h"
+#include "ops/conv/epilogue_tail.h"
 
 /* The first four are numbered as the inputs of a node are. */
 typedef enum sn_role {
@@ -71,6 +71,8 @@ typedef struct sn_problem {
     int64_t is_deterministic;  /* so never tuned, and apart from equal problems that are */
     sn_convolution convolution;
     sn_gemm_problem gemm;
+    sn_residual_use residual_use;
+    int32_t has_affine;
     /* By role: the elements between the pixels of a convolution's tensor that is a slice of the
      * channels of a wider one. */
     int64_t gaps[SN_ROLE_COUNT];
@@ -83,8 +85,13 @@ _Static_assert(offsetof(sn_problem, is_deterministic) ==
 /* Where one launch finds its tensors. */
 typedef struct sn_addresses {
     void *of[SN_ROLE_COUNT];
+    void *affine;
     void *workspace;
 } sn_addresses;
+
+static inline bool sn_problem_has_tail(const sn_problem *problem) {
+    return problem->has_affine != 0 || problem->residual_use != SN_RESIDUAL_EARLY;
+}
 
 /* A tensor of a convolution, with no data. The bias is [1, channels, 1, ...]. */
 sn_tensor sn_convolution_tensor(const sn_problem *problem, sn_role role);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cuda/common/vector_types.cuh"
-#include "ops/elementwise/scalar.h"
+#include "ops/conv/epilogue_tail.h"
 
 #define F(name) name##f
 #define DEFINITION(code, arity, expression)                                                        \
@@ -76,6 +76,27 @@ __device__ inline void activate_compactly(Floats<N> &values, sn_activation activ
                         SN_CODE_HARD_SWISH>(values, activation)) {
         UNROLLED_FOR(element, N) {
             values[element] = activate_one<Result>(values[element], activation);
+        }
+    }
+}
+
+/* These two are the tail of an epilogue. */
+
+template <int N>
+__device__ inline void scale_and_shift(Floats<N> &values, const Floats<N> &scales,
+                                       const Floats<N> &shifts) {
+    UNROLLED_FOR(element, N) {
+        values[element] = fmaf(values[element], scales[element], shifts[element]);
+    }
+}
+
+template <int N>
+__device__ inline void join_late(Floats<N> &values, const Floats<N> &residual,
+                                 sn_residual_use use) {
+    if (use != SN_RESIDUAL_EARLY) {
+        UNROLLED_FOR(element, N) {
+            values[element] = use == SN_RESIDUAL_LATE ? values[element] + residual[element]
+                                                      : values[element] * residual[element];
         }
     }
 }

@@ -10,6 +10,7 @@
 typedef struct kept_attributes {
     sn_activation activation;
     sn_activation inner_activation;
+    sn_residual_use residual_use;
     sn_window window; /* of rank 0 if there is none, or if it depends on the input's size */
 } kept_attributes;
 
@@ -46,6 +47,7 @@ snug_status sn_cuda_keep_attributes(sn_kernel *kernel) {
     }
     kept->activation = sn_node_activation(kernel->node);
     kept->inner_activation = sn_node_inner_activation(kernel->node);
+    kept->residual_use = sn_node_residual_use(kernel->node);
     if (has_fixed_window(kernel->node)) {
         kept->window = fixed_window(kernel->node);
     }
@@ -67,6 +69,10 @@ sn_activation sn_cuda_activation(const sn_step *step) {
 
 sn_activation sn_cuda_inner_activation(const sn_step *step) {
     return kept_for(step)->inner_activation;
+}
+
+sn_residual_use sn_cuda_residual_use(const sn_step *step) {
+    return kept_for(step)->residual_use;
 }
 
 sn_window sn_cuda_step_window(const sn_step *step) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/kernel.h"
+#include "ops/conv/epilogue.h"
 #include "ops/conv/window.h"
 #include "ops/elementwise/scalar.h"
 
@@ -13,6 +14,7 @@ void sn_cuda_release_attributes(sn_kernel *kernel);
 /* As sn_node_activation and sn_node_inner_activation. */
 sn_activation sn_cuda_activation(const sn_step *step);
 sn_activation sn_cuda_inner_activation(const sn_step *step);
+sn_residual_use sn_cuda_residual_use(const sn_step *step);
 
 /* As sn_node_window on input 0, with input 1 as the weights unless the step is a pool. */
 sn_window sn_cuda_step_window(const sn_step *step);

@@ -115,18 +115,21 @@ __device__ inline uint64_t describe_rows(const void *first) {
     NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "  \
              "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
-#define MULTIPLY_AS(type, columns, count, factors)                                                 \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type             \
-                 " {" NAMES_##count "}, " factors ", 1, 1, 1, 0, 0;"                               \
+/* Only 16-bit operands could be transposed, so only their instruction says that they are not. */
+#define MULTIPLY_AS(depth, type, columns, count, factors)                                          \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns depth ".f32." type "." type          \
+                 " {" NAMES_##count "}, " factors ";"                                              \
                  : SUMS_##count(0)                                                                 \
                  : "l"(left), "l"(right)                                                           \
                  : "memory")
 
 #define MULTIPLY(columns, count, factors)                                                          \
     if constexpr (Fragments * 8 == (columns) && std::is_same_v<T, __half>) {                       \
-        MULTIPLY_AS("f16", columns, count, factors);                                               \
+        MULTIPLY_AS("k16", "f16", columns, count, factors ", 1, 1, 1, 0, 0");                      \
+    } else if constexpr (Fragments * 8 == (columns) && std::is_same_v<T, float>) {                 \
+        MULTIPLY_AS("k8", "tf32", columns, count, factors ", 1, 1, 1");                            \
     } else if constexpr (Fragments * 8 == (columns)) {                                             \
-        MULTIPLY_AS("bf16", columns, count, factors);                                              \
+        MULTIPLY_AS("k16", "bf16", columns, count, factors ", 1, 1, 1, 0, 0");                     \
     }
 
 template <typename T, int Fragments>
@@ -148,8 +151,8 @@ template <int Fragments> __device__ inline void pin(float (&sums)[Fragments][4])
     }
 }
 
-/* Starts to add the product of 64 rows at `left` and 8 * Tiles rows at `right`, each of 64
- * elements. Each of the four warps has 16 rows of the sums, laid out as for multiply_fragments. */
+/* Starts to add the product of 64 rows at `left` and 8 * Fragments rows at `right`, each of 128
+ * bytes. Each of the four warps has 16 rows of the sums, laid out as for multiply_fragments. */
 template <typename T, int Fragments>
 __device__ inline void start_warpgroup(float (&sums)[Fragments][4], const void *left,
                                        const void *right) {

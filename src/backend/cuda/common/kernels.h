@@ -61,7 +61,8 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(pad)                                                                                         \
     X(gather)                                                                                      \
     X(scatter)                                                                                     \
-    X(attention)                                                                                   \
+    X(attention) \
+    X(weighted_sampling)                                                                                   \
     X(pointwise)
 /* clang-format on */
 

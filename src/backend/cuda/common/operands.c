@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#define MOST_INPUTS 4
+#define MOST_INPUTS 11
 
 static sn_tensor bind(const sn_frame *frame, const sn_operand *operand) {
     static _Alignas(SN_BUFFER_ALIGNMENT) char stand_in[SN_BUFFER_ALIGNMENT + 1];
@@ -67,7 +67,7 @@ static snug_status intercept(const sn_call *call, int element, const void *argum
 bool sn_cuda_reference_arguments(const sn_step *step, const sn_frame *frame, void *arguments,
                                  size_t size) {
     sn_tensor inputs[MOST_INPUTS];
-    for (int i = 0; i < MOST_INPUTS; i++) {
+    for (int i = 0; i < SN_MIN(step->input_count, MOST_INPUTS); i++) {
         inputs[i] = sn_cuda_input(step, frame, i);
     }
     const sn_tensor output = sn_cuda_output(step, frame);

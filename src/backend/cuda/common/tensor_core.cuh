@@ -54,6 +54,15 @@ __device__ inline void load_matrices(uint32_t (&matrices)[4], const void *row) {
 #undef LOAD
 }
 
+/* The same for an operand of T. Tensor cores would cut a float short, which shrinks every result a
+ * little, so those are rounded. */
+template <typename T> __device__ inline void load_operand(uint32_t (&words)[4], const void *row) {
+    load_matrices<false>(words, row);
+    UNROLLED_FOR(at, sizeof(T) == 4 ? 4 : 0) {
+        words[at] = round_to_tf32(words[at]);
+    }
+}
+
 /* Starts to bring 16 bytes into shared memory, or zeros if they do not exist. */
 __device__ inline void start_copy(void *to, const void *from, bool exists) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"

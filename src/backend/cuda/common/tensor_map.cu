@@ -28,11 +28,20 @@ bool has_faulty_driver() {
 }
 
 uint64_t extent_in_bytes(const MappedTensor &tensor) {
-    uint64_t bytes = 2 * tensor.sizes[0];
+    uint64_t bytes = tensor.element_size * tensor.sizes[0];
     for (int axis = 1; axis < tensor.rank; axis++) {
         bytes += (tensor.sizes[axis] - 1) * tensor.byte_strides[axis - 1];
     }
     return bytes;
+}
+
+CUtensorMapDataType data_type(const MappedTensor &tensor) {
+    if (tensor.element_size == 4) {
+        return tensor.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                     : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    }
+    return tensor.element_size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                    : CU_TENSOR_MAP_DATA_TYPE_UINT8;
 }
 
 /* Drivers up to 13.1 set a bit that is only right for tensors of 128 KiB or more. */
@@ -55,21 +64,21 @@ bool can_encode_tensor_maps() {
 }
 
 snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows) {
-    const cuuint32_t box[] = {box_columns, cuuint32_t(box_rows), 1, 1, 1};
+    const cuuint32_t box[] = {cuuint32_t(box_bytes / tensor.element_size), cuuint32_t(box_rows), 1,
+                              1, 1};
     const cuuint32_t steps[] = {1, 1, 1, 1, 1};
-    CUresult result =
-        encoders().tiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, tensor.rank,
-                         const_cast<void *>(tensor.data), tensor.sizes, tensor.byte_strides, box,
-                         steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    CUresult result = encoders().tiled(
+        &map, data_type(tensor), tensor.rank, const_cast<void *>(tensor.data), tensor.sizes,
+        tensor.byte_strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return finish_map(result, map, tensor);
 }
 
 snug_status encode_im2col_map(CUtensorMap &map, const MappedTensor &tensor, const int (&first)[2],
                               const int (&last)[2], const cuuint32_t (&steps)[4], int box_rows) {
     CUresult result = encoders().im2col(
-        &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, tensor.rank, const_cast<void *>(tensor.data),
-        tensor.sizes, tensor.byte_strides, first, last, box_columns, box_rows, steps,
+        &map, data_type(tensor), tensor.rank, const_cast<void *>(tensor.data), tensor.sizes,
+        tensor.byte_strides, first, last, box_bytes / tensor.element_size, box_rows, steps,
         CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return finish_map(result, map, tensor);

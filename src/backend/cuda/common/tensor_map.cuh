@@ -1,4 +1,4 @@
-/* Tensor maps, which tell Hopper's TMA unit how a tensor of 16-bit elements lies in memory. A box
+/* Tensor maps, which tell Hopper's TMA unit how a tensor lies in memory. A box
  * arrives in shared memory as swizzled rows of 128 bytes, with zeros outside the tensor. */
 #pragma once
 
@@ -6,7 +6,9 @@
 
 #include "backend/cuda/common/launch.cuh"
 
-constexpr int box_columns = 64;
+constexpr int box_bytes = 128;
+template <typename T> constexpr int box_columns_of = box_bytes / sizeof(T);
+constexpr int box_columns = box_columns_of<uint16_t>;
 
 /* Axes are innermost first. The elements of axis 0 are neighbours. */
 struct MappedTensor {
@@ -16,6 +18,8 @@ struct MappedTensor {
     int rank;
     cuuint64_t sizes[most_axes];
     cuuint64_t byte_strides[most_axes - 1]; /* from axis 1 on; multiples of 16 */
+    int element_size = 2;
+    bool rounds_to_tf32 = false;
 };
 
 /* False if the driver lacks the functions that the rest need. */

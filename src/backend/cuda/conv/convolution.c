@@ -60,7 +60,7 @@ static int64_t input_gap(const sn_step *step, sn_role role) {
 
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
     bool is_stem = step->kernel->state != NULL;
-    for (int i = is_stem ? SN_ROLE_RESIDUAL : 0; i < step->input_count; i++) {
+    for (int i = is_stem ? SN_ROLE_RESIDUAL : 0; i < SN_MIN(step->input_count, SN_ROLE_OUTPUT); i++) {
         inputs[i] = input_gap(step, (sn_role)i) > 0 ? SN_LAYOUT_ANY : SN_LAYOUT_CHANNELS_LAST;
     }
     outputs[0] = SN_LAYOUT_CHANNELS_LAST;

@@ -20,23 +20,19 @@ template <typename T, int Rows, int Columns, int WarpsDown> struct Accumulators 
         }
     }
 
-    /* Tensor cores would cut a float short, which shrinks every layer's result a little. */
-    __device__ void load_operand(uint32_t (&words)[4], const StepRow &row, int vector) const {
-        load_matrices<false>(words, &row[vector ^ lane % 8]);
-        UNROLLED_FOR(at, sizeof(T) == 4 ? 4 : 0) {
-            words[at] = round_to_tf32(words[at]);
-        }
+    __device__ void load_swizzled(uint32_t (&words)[4], const StepRow &row, int vector) const {
+        load_operand<T>(words, &row[vector ^ lane % 8]);
     }
 
     __device__ void add_slice(const StepRow *left, const StepRow *right, int vector) {
         uint32_t windows[fragments_down][4];
         UNROLLED_FOR(down, fragments_down) {
-            load_operand(windows[down], left[down * 16 + lane % 16], vector + lane / 16);
+            load_swizzled(windows[down], left[down * 16 + lane % 16], vector + lane / 16);
         }
         UNROLLED_FOR(pair, fragments_across / 2) {
             uint32_t filters[4];
-            load_operand(filters, right[pair * 16 + lane / 16 * 8 + lane % 8],
-                         vector + lane / 8 % 2);
+            load_swizzled(filters, right[pair * 16 + lane / 16 * 8 + lane % 8],
+                          vector + lane / 8 % 2);
             UNROLLED_FOR(down, fragments_down) {
                 multiply_fragments<T>(fragments[down][2 * pair], windows[down], filters[0],
                                       filters[1]);

@@ -123,7 +123,9 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
     __device__ void finish(const SharedRow *shared) {
 #pragma unroll 1
         for (int row = row_at(0); row < rows; row += rows_per_turn) {
-            Floats<N> values = widen<T, N>(residuals[0]);
+            const Words<T, N> residual = residuals[0];
+            Floats<N> values =
+                job.residual_use == SN_RESIDUAL_EARLY ? widen<T, N>(residual) : Floats<N>{};
             UNROLLED_FOR(turn, turns - 1) {
                 residuals[turn] = residuals[turn + 1];
             }
@@ -138,6 +140,12 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
                 }
             }
             activate<T>(values, job.activation);
+            if (job.tensors.affine != nullptr) {
+                const float *scales = job.tensors.affine + channel;
+                scale_and_shift(values, widen<float, N>(read(scales)),
+                                widen<float, N>(read(scales + job.output_channels)));
+            }
+            join_late(values, widen<T, N>(residual), job.residual_use);
             if (job.is_float_result) {
                 write<float>(row, values);
             } else {

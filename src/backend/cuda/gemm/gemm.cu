@@ -79,6 +79,8 @@ Gemm describe(const sn_cuda_gemm &gemm, Configuration configuration) {
     const sn_cuda_gemm_axis *axes = gemm.axes;
     Gemm job = {};
     job.activation = gemm.activation;
+    job.residual_use = gemm.residual_use;
+    job.output_channels = int(gemm.output_channels);
     job.is_float_result = gemm.dtype != gemm.operand_dtype;
     job.has_wide_operands = size.has_wide_operands;
     job.rows = int(size.rows);

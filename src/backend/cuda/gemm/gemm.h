@@ -4,7 +4,7 @@
 #pragma once
 
 #include "ir/strided.h"
-#include "ops/elementwise/scalar.h"
+#include "ops/conv/epilogue_tail.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,7 +19,7 @@ typedef struct sn_cuda_gemm_axis {
     int64_t pad_begin;
 } sn_cuda_gemm_axis;
 
-/* output = act(convolution + bias + residual), on pixels in row-major order with channels last.
+/* A convolution and its epilogue, on pixels in row-major order with channels last.
  * The weights are dense [output channels, height, width, input channels / groups].
  *
  * A GEMM with weights [columns, depth] has a pixel for each row: `batch` is the rows,
@@ -29,6 +29,7 @@ typedef struct sn_cuda_gemm {
     snug_dtype dtype;         /* of the output, bias and residual: the operands', or float32 */
     sn_activation activation;
     bool has_residual;
+    sn_residual_use residual_use;
     int64_t batch;
     int64_t groups;
     int64_t input_channels;
@@ -46,6 +47,7 @@ typedef struct sn_cuda_gemm_tensors {
     const void *weights;
     const void *bias;     /* may be NULL */
     const void *residual; /* may be the output itself */
+    const float *affine;  /* may be NULL */
     void *output;
     bool has_constant_weights; /* no earlier kernel writes them, so they may be read early */
 } sn_cuda_gemm_tensors;

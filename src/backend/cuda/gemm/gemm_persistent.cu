@@ -1,4 +1,4 @@
-/* Large 16-bit GEMMs on Hopper, with a block that stays on each multiprocessor.
+/* Large GEMMs on Hopper, with a block that stays on each multiprocessor.
  *
  * One thread has the TMA unit fill a ring of stages, tile after tile. Two warpgroups take the
  * tiles in turn, so that one multiplies while the other is in its epilogue. */
@@ -16,28 +16,29 @@ constexpr int threads = 3 * group_threads;
 
 constexpr int tile_rows = 128;
 
-template <int Columns, int Stages> struct Buffers {
+template <typename T, int Columns, int Stages> struct Buffers {
     struct PersistentStage {
         StepRow windows[tile_rows];
         StepRow filters[Columns];
     } stages[Stages];
 
     /* For each warpgroup: the residual, and then the result. */
-    StepRow staged[2][Columns / tma_depth][tile_rows];
+    StepRow staged[2][Columns / box_columns_of<T>][tile_rows];
 
     static constexpr size_t barrier_bytes = (2 * Stages + 2) * sizeof(uint64_t);
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-template <int Columns, int Stages> struct PersistentShared : Buffers<Columns, Stages> {
+template <typename T, int Columns, int Stages>
+struct PersistentShared : Buffers<T, Columns, Stages> {
     Barrier filled[Stages];
     Barrier emptied[Stages];
     Barrier residual_arrived[2];
 };
 
-template <int Columns, int Stages>
-__device__ void produce(const TmaGemm &job, PersistentShared<Columns, Stages> &shared) {
+template <typename T, int Columns, int Stages>
+__device__ void produce(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared) {
     Cursor<Stages> at;
     for (uint32_t tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
         uint32_t row = tile;
@@ -55,10 +56,10 @@ __device__ void produce(const TmaGemm &job, PersistentShared<Columns, Stages> &s
 template <typename T, int Columns, int Stages> struct Consumer {
     static constexpr int fragments = Columns / 8;
     static constexpr int pairs_at_once = 16;
-    static constexpr int boxes = Columns / tma_depth;
+    static constexpr int boxes = Columns / box_columns_of<T>;
 
     const TmaGemm &job;
-    PersistentShared<Columns, Stages> &shared;
+    PersistentShared<T, Columns, Stages> &shared;
     int group;
     int row;
     int column;
@@ -90,7 +91,7 @@ template <typename T, int Columns, int Stages> struct Consumer {
         shared.residual_arrived[group].arrive_and_announce(sizeof shared.staged[0]);
         UNROLLED_FOR(box, boxes) {
             start_box(shared.staged[group][box], job.residual, shared.residual_arrived[group],
-                      column + box * tma_depth, row);
+                      column + box * box_columns_of<T>, row);
         }
     }
 
@@ -123,8 +124,34 @@ template <typename T, int Columns, int Stages> struct Consumer {
         int fragment = pair / 2 % fragments;
         int down = pair / (2 * fragments) * 64 + thread / warp_threads * 16 + pair % 2 * 8 +
                    thread / 4 % 8;
-        uint4 *vector = &shared.staged[group][fragment / 8][down][fragment % 8 ^ thread / 4 % 8];
-        return reinterpret_cast<T *>(vector) + thread % 4 * 2;
+        constexpr int width = vector_width<T>;
+        int across = fragment * 8 % box_columns_of<T> / width + thread % 4 * 2 / width;
+        uint4 *vector =
+            &shared.staged[group][fragment * 8 / box_columns_of<T>][down][across ^ thread / 4 % 8];
+        return reinterpret_cast<T *>(vector) + thread % 4 * 2 % width;
+    }
+
+    /* Each pair's scales and shifts are those of the pair before it, or 8 columns further. */
+    __device__ void apply_affine(Floats<2 * pairs_at_once> &values, int first) const {
+        UNROLLED_FOR(couple, pairs_at_once / 2) {
+            int at = column + (first / 2 + couple) % fragments * 8 + thread % 4 * 2;
+            const float *terms = job.tensors.affine + min(at, job.columns - 2);
+            const Floats<2> scales = load<2>(terms);
+            const Floats<2> shifts = load<2>(terms + job.columns);
+            UNROLLED_FOR(part, 4) {
+                float &value = values[4 * couple + part];
+                value = fmaf(value, scales[part % 2], shifts[part % 2]);
+            }
+        }
+    }
+
+    template <typename Join>
+    __device__ void join_residual(Floats<2 * pairs_at_once> &values, int first, Join join) const {
+        UNROLLED_FOR(pair, pairs_at_once) {
+            const Floats<2> residual = load<2>(result_at(first + pair));
+            values[2 * pair] = join(values[2 * pair], residual[0]);
+            values[2 * pair + 1] = join(values[2 * pair + 1], residual[1]);
+        }
     }
 
     __device__ void finish_pairs(int first) const {
@@ -133,14 +160,19 @@ template <typename T, int Columns, int Stages> struct Consumer {
             int at = 2 * first + element;
             values[element] = accumulators[at / (4 * fragments)][at / 4 % fragments][at % 4];
         }
-        if (job.tensors.residual != nullptr) {
-            UNROLLED_FOR(pair, pairs_at_once) {
-                Floats<2> addend = load<2>(result_at(first + pair));
-                values[2 * pair] += addend[0];
-                values[2 * pair + 1] += addend[1];
-            }
+        auto add = [](float value, float residual) { return value + residual; };
+        if (job.tensors.residual != nullptr && job.residual_use == SN_RESIDUAL_EARLY) {
+            join_residual(values, first, add);
         }
         activate_among<T, PERSISTENT_ACTIVATIONS>(values, job.activation);
+        if (job.tensors.affine != nullptr) {
+            apply_affine(values, first);
+        }
+        if (job.residual_use == SN_RESIDUAL_LATE) {
+            join_residual(values, first, add);
+        } else if (job.residual_use == SN_RESIDUAL_GATE) {
+            join_residual(values, first, [](float value, float gate) { return value * gate; });
+        }
         UNROLLED_FOR(pair, pairs_at_once) {
             store(result_at(first + pair), Floats<2>{{values[2 * pair], values[2 * pair + 1]}});
         }
@@ -157,9 +189,9 @@ template <typename T, int Columns, int Stages> struct Consumer {
         publish_stores();
         meet(3 + group, group_threads);
         UNROLLED_FOR(box, boxes) {
-            if (thread == 0 && column + box * tma_depth < job.columns) {
-                start_storing_box(job.output, shared.staged[group][box], column + box * tma_depth,
-                                  row);
+            if (thread == 0 && column + box * box_columns_of<T> < job.columns) {
+                start_storing_box(job.output, shared.staged[group][box],
+                                  column + box * box_columns_of<T>, row);
             }
         }
     }
@@ -168,7 +200,8 @@ template <typename T, int Columns, int Stages> struct Consumer {
 /* A warpgroup starts a tile only once the other has seen all steps of the tile before: barrier
  * 1 + group says so. Waiting earlier for a stage would mistake the lap. */
 template <typename T, int Columns, int Stages>
-__device__ void consume(const TmaGemm &job, PersistentShared<Columns, Stages> &shared, int group) {
+__device__ void consume(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared,
+                        int group) {
     Cursor<Stages> at;
     at.skip(group * job.steps);
     int turn = 0;
@@ -199,7 +232,7 @@ __device__ void consume(const TmaGemm &job, PersistentShared<Columns, Stages> &s
 }
 
 template <typename T, int Columns, int Stages> __device__ void run_block(const TmaGemm &job) {
-    auto &shared = *shared_memory<PersistentShared<Columns, Stages>>();
+    auto &shared = *shared_memory<PersistentShared<T, Columns, Stages>>();
     if (threadIdx.x == 0) {
         prefetch_tensor_map(job.input);
         prefetch_tensor_map(job.weights);
@@ -250,14 +283,16 @@ unsigned block_count(unsigned tiles, snug_stream stream) {
 template <int Index>
 snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &job) {
     constexpr TileShape shape = tile_shapes[Index];
-    using Memory = Buffers<shape.columns, shape.stages>;
     static_assert(shape.rows == tile_rows && shape.mainloop == Mainloop::persistent);
-    auto blocks = block_count(job.tiles, stream);
-    const Grid grid = {dim3(blocks), dim3(threads), sizeof(Memory) + Memory::barrier_bytes};
-    return launch(dtype == SNUG_FLOAT16
-                      ? persistent_gemm_kernel<__half, shape.columns, shape.stages>
-                      : persistent_gemm_kernel<__nv_bfloat16, shape.columns, shape.stages>,
-                  grid, stream, job);
+    return with_real(dtype, [&](auto real) {
+        using T = decltype(real);
+        /* Floats need twice the room for results, which leaves fewer stages. */
+        constexpr int stages = shape.stages - (sizeof(T) == 4 ? shape.columns / 64 : 0);
+        using Memory = Buffers<T, shape.columns, stages>;
+        const Grid grid = {dim3(block_count(job.tiles, stream)), dim3(threads),
+                           sizeof(Memory) + Memory::barrier_bytes};
+        return launch(persistent_gemm_kernel<T, shape.columns, stages>, grid, stream, job);
+    });
 }
 
 } // namespace

@@ -1,4 +1,4 @@
-/* Small and middling 16-bit GEMMs on Hopper, with a block for each tile. A ninth warp has the
+/* Small and middling GEMMs on Hopper, with a block for each tile. A ninth warp has the
  * TMA unit fill a ring of stages, so the two warpgroups do nothing but multiply. */
 #include <utility>
 
@@ -98,7 +98,7 @@ template <typename T, typename Tile> __device__ void run_block(const TmaGemm &jo
 #endif
 
 template <typename T, typename Tile>
-__global__ void __launch_bounds__(threads, Tile::occupancy)
+__global__ void __launch_bounds__(threads, sizeof(T) == 2 ? Tile::occupancy : 2)
     tma_gemm_kernel(const __grid_constant__ TmaGemm job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     run_block<T, Tile>(job);
@@ -123,7 +123,8 @@ snug_status launch_tma_gemm(snug_stream stream, const sn_cuda_gemm &gemm, int sh
         return launch_persistent_gemm(stream, gemm.operand_dtype, shape, job);
     }
     auto shapes = std::make_integer_sequence<int, first_persistent_shape - first_tma_shape>();
-    return launch(gemm.operand_dtype == SNUG_FLOAT16 ? kernel_for<__half>(shape, shapes)
-                                                     : kernel_for<__nv_bfloat16>(shape, shapes),
-                  grid_of_tiles(tile_shapes[shape], job, 1, threads), stream, job);
+    const Grid grid = grid_of_tiles(tile_shapes[shape], job, 1, threads);
+    return with_real(gemm.operand_dtype, [&](auto real) {
+        return launch(kernel_for<decltype(real)>(shape, shapes), grid, stream, job);
+    });
 }

@@ -1,4 +1,4 @@
-/* Bias, residual and activation in one pass, for GEMMs whose library call cannot apply them. */
+/* The whole epilogue in one pass, for GEMMs whose library call cannot apply it. */
 #include "backend/cuda/common/activation.cuh"
 #include "backend/cuda/gemm/separate_epilogue.h"
 
@@ -28,18 +28,24 @@ __global__ void __launch_bounds__(block_threads)
         bias = load_weight<N, T>(args.bias, args.bias_dtype == SNUG_FLOAT32, channel);
     }
     Floats<N> values = widen<T, N>(gemm);
-    Floats<N> addend = widen<T, N>(residual);
+    const Floats<N> addend = widen<T, N>(residual);
+    bool is_early = args.residual_use == SN_RESIDUAL_EARLY;
     UNROLLED_FOR(element, N) {
-        values[element] = values[element] + bias[element] + addend[element];
+        values[element] = values[element] + bias[element] + (is_early ? addend[element] : 0);
     }
     activate<T>(values, args.activation);
+    if (args.affine != nullptr) {
+        scale_and_shift(values, load<N>(args.affine + channel),
+                        load<N>(args.affine + args.channels + channel));
+    }
+    join_late(values, addend, args.residual_use);
     store(data, values);
 }
 
 } // namespace
 
 snug_status sn_cuda_epilogue(snug_stream stream, const sn_cuda_epilogue_args *args) {
-    bool has_rows = args->bias != nullptr || args->gap != 0 || args->residual_gap != 0;
+    bool has_rows = args->bias != nullptr || args->affine != nullptr || args->gap != 0 || args->residual_gap != 0;
     if (has_rows && args->channels > SN_CUDA_MAX_ITEMS) {
         return sn_fail(SNUG_UNSUPPORTED, "a row of %lld channels is too long for the GPU",
                        static_cast<long long>(args->channels));

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "ir/strided.h"
-#include "ops/elementwise/scalar.h"
+#include "ops/conv/epilogue_tail.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* data = act(data + bias[channel] + residual), in place on rows x channels. */
+/* The epilogue of ops/conv/epilogue_tail.h, in place on rows x channels. */
 typedef struct sn_cuda_epilogue_args {
     void *data;
     const void *bias;      /* may be NULL */
@@ -20,6 +20,8 @@ typedef struct sn_cuda_epilogue_args {
     int64_t gap; /* elements between the rows of `data` */
     int64_t residual_gap;
     sn_activation activation;
+    const float *affine; /* may be NULL */
+    sn_residual_use residual_use;
 } sn_cuda_epilogue_args;
 
 snug_status sn_cuda_epilogue(snug_stream stream, const sn_cuda_epilogue_args *args);

@@ -22,6 +22,7 @@ static bool pose(const sn_problem *problem, sn_cuda_gemm *posed) {
         .dtype = problem->dtype,
         .activation = problem->activation,
         .has_residual = problem->has_residual,
+        .residual_use = problem->residual_use,
         .batch = gemm->rows,
         .groups = 1,
         .input_channels = gemm->depth,
@@ -78,6 +79,7 @@ snug_status sn_own_gemm_launch(const sn_problem *problem, const sn_algorithm_con
         .weights = addresses->of[SN_ROLE_WEIGHTS],
         .bias = addresses->of[SN_ROLE_BIAS],
         .residual = addresses->of[SN_ROLE_RESIDUAL],
+        .affine = addresses->affine,
         .output = addresses->of[SN_ROLE_OUTPUT],
         .has_constant_weights = problem->has_constant_weights,
     };

@@ -8,10 +8,14 @@ namespace {
 constexpr int64_t farthest_corner = 127;
 constexpr int64_t longest_stride = 8;
 
-snug_status encode_matrix_map(CUtensorMap &map, const void *data, int64_t rows, int64_t columns,
-                              int64_t pitch, int box_rows) {
-    return encode_tiled_map(
-        map, {data, 2, {cuuint64_t(columns), cuuint64_t(rows)}, {cuuint64_t(2 * pitch)}}, box_rows);
+/* Tensor cores would cut a float short, so the TMA unit rounds the operands as it brings them. */
+snug_status encode_matrix_map(CUtensorMap &map, const void *data, snug_dtype dtype, bool is_operand,
+                              int64_t rows, int64_t columns, int64_t pitch, int box_rows) {
+    auto size = int(snug_dtype_size(dtype));
+    const MappedTensor matrix = {
+        data, 2,         {cuuint64_t(columns), cuuint64_t(rows)}, {cuuint64_t(size * pitch)},
+        size, is_operand};
+    return encode_tiled_map(map, matrix, box_rows);
 }
 
 /* From the input's last pixel to the corner of the last window. */
@@ -23,14 +27,17 @@ snug_status encode_windows_map(CUtensorMap &map, const void *data, const sn_cuda
                                int box_rows) {
     const sn_cuda_gemm_axis &down = gemm.axes[0];
     const sn_cuda_gemm_axis &across = gemm.axes[1];
-    auto pixel = cuuint64_t(2 * gemm.input_pitch);
+    auto size = int(snug_dtype_size(gemm.operand_dtype));
+    auto pixel = cuuint64_t(size * gemm.input_pitch);
     auto width = cuuint64_t(across.input);
     auto height = cuuint64_t(down.input);
     const MappedTensor picture = {
         data,
         4,
         {cuuint64_t(gemm.input_channels), width, height, cuuint64_t(gemm.batch)},
-        {pixel, pixel * width, pixel * width * height}};
+        {pixel, pixel * width, pixel * width * height},
+        size,
+        true};
     const int first[] = {-int(across.pad_begin), -int(down.pad_begin)};
     const int last[] = {int(last_corner(across)), int(last_corner(down))};
     const cuuint32_t steps[] = {1, cuuint32_t(across.stride), cuuint32_t(down.stride), 1};
@@ -53,8 +60,7 @@ bool is_within_reach(const sn_cuda_gemm_axis &axis) {
 } // namespace
 
 bool tma_can_feed(const sn_cuda_gemm &gemm) {
-    return sn_dtype_is_half(gemm.operand_dtype) && gemm.groups == 1 &&
-           is_within_reach(gemm.axes[0]) && is_within_reach(gemm.axes[1]) &&
+    return gemm.groups == 1 && is_within_reach(gemm.axes[0]) && is_within_reach(gemm.axes[1]) &&
            can_encode_tensor_maps();
 }
 
@@ -68,20 +74,21 @@ snug_status describe_tma_gemm(const sn_cuda_gemm &gemm, const TileShape &shape, 
     const sn_cuda_gemm_tensors &tensors = job.tensors;
     job.has_windows = has_windows(gemm);
     job.tiles = uint32_t(sn_divide_up(job.rows, shape.rows) * job.column_tiles.value);
-    job.steps_per_tap = sn_divisor_of(sn_divide_up(job.channels.value, tma_depth));
+    job.step_depth = step_bytes / int(snug_dtype_size(gemm.operand_dtype));
+    job.steps_per_tap = sn_divisor_of(sn_divide_up(job.channels.value, job.step_depth));
     job.steps = int(GemmSize(gemm).tma_steps);
     SN_TRY(job.has_windows ? encode_windows_map(job.input, tensors.input, gemm, shape.rows)
-                           : encode_matrix_map(job.input, tensors.input, job.rows, job.depth,
-                                               job.input_pitch, shape.rows));
-    SN_TRY(encode_matrix_map(job.weights, tensors.weights, job.columns, job.depth, job.depth,
-                             shape.columns));
+                           : encode_matrix_map(job.input, tensors.input, gemm.operand_dtype, true,
+                                               job.rows, job.depth, job.input_pitch, shape.rows));
+    SN_TRY(encode_matrix_map(job.weights, tensors.weights, gemm.operand_dtype, true, job.columns,
+                             job.depth, job.depth, shape.columns));
     if (shape.mainloop != Mainloop::persistent) {
         return SNUG_OK;
     }
     if (tensors.residual != nullptr) {
-        SN_TRY(encode_matrix_map(job.residual, tensors.residual, job.rows, job.columns,
-                                 job.residual_pitch, shape.rows));
+        SN_TRY(encode_matrix_map(job.residual, tensors.residual, gemm.dtype, false, job.rows,
+                                 job.columns, job.residual_pitch, shape.rows));
     }
-    return encode_matrix_map(job.output, tensors.output, job.rows, job.columns, job.output_pitch,
-                             shape.rows);
+    return encode_matrix_map(job.output, tensors.output, gemm.dtype, false, job.rows, job.columns,
+                             job.output_pitch, shape.rows);
 }

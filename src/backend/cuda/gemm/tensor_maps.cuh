@@ -6,12 +6,12 @@
 #include "backend/cuda/gemm/tile.cuh"
 
 /* A box has the rows of a tile, or its columns for the weights, and the elements of a step. */
-constexpr int tma_depth = step_bytes / 2;
-static_assert(tma_depth == box_columns);
+static_assert(step_bytes == box_bytes);
 
 /* Each is unrolled over a whole tile, so the rare ones are left to the other tiles. */
 #define PERSISTENT_ACTIVATIONS                                                                     \
-    SN_CODE_NONE, SN_CODE_RELU, SN_CODE_GELU, SN_CODE_SILU, SN_CODE_CLIP, SN_CODE_HARD_SWISH
+    SN_CODE_NONE, SN_CODE_RELU, SN_CODE_GELU, SN_CODE_SILU, SN_CODE_CLIP, SN_CODE_HARD_SWISH,      \
+        SN_CODE_LEAKY_RELU, SN_CODE_GELU_TANH
 
 /* Here a step lies within one tap. */
 struct TmaGemm : Gemm {
@@ -21,6 +21,7 @@ struct TmaGemm : Gemm {
     CUtensorMap output;
     bool has_windows;
     uint32_t tiles;
+    int step_depth; /* in elements */
     sn_divisor steps_per_tap;
 };
 
@@ -47,7 +48,7 @@ struct TmaProducer {
     }
 
     __device__ int depth_at(uint32_t step) const {
-        int channel = peel(step, job.steps_per_tap) * tma_depth;
+        int channel = peel(step, job.steps_per_tap) * job.step_depth;
         return int(step * job.channels.value) + channel;
     }
 
@@ -61,10 +62,10 @@ struct TmaProducer {
     template <typename Stage>
     __device__ void start_input(Stage &stage, Barrier &filled, uint32_t step) const {
         if (!job.has_windows) {
-            start_box(stage.windows, job.input, filled, int(step) * tma_depth, row);
+            start_box(stage.windows, job.input, filled, int(step) * job.step_depth, row);
             return;
         }
-        int channel = peel(step, job.steps_per_tap) * tma_depth;
+        int channel = peel(step, job.steps_per_tap) * job.step_depth;
         int across = peel(step, job.kernel_width) * job.dilations[1];
         start_windows(stage.windows, job.input, filled, channel, left, top, int(image), across,
                       int(step) * job.dilations[0]);

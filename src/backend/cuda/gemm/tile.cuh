@@ -110,6 +110,8 @@ bool can_be_persistent(const sn_cuda_gemm &gemm);
 struct Gemm {
     sn_cuda_gemm_tensors tensors;
     sn_activation activation;
+    sn_residual_use residual_use;
+    int output_channels; /* of all groups */
     bool is_float_result;
     bool has_wide_operands;
     int rows;
