@@ -21,6 +21,7 @@ struct sn_device {
     bool is_host;  /* device memory is host memory, and work is done when a call returns */
     bool has_half; /* fp16 and bf16 arithmetic is worth using */
     bool has_tf32;
+    bool lacks_bf16;          /* with has_half: only fp16 is */
     bool has_bf16_products;   /* without has_half: products can round float32 operands to bf16 */
     bool has_int8;            /* layers on int8 and uint8 (ops/quantize/layer.h) beat float ones */
     bool has_fp8;             /* the same for FP8 */

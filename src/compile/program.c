@@ -30,7 +30,8 @@ snug_precision sn_precision_in_use(const sn_device *device, snug_precision asked
     if (asked == SNUG_PRECISION_BF16 && device->has_bf16_products) {
         return asked;
     }
-    return device->has_half ? asked : SNUG_PRECISION_FP32;
+    bool is_lacking = asked == SNUG_PRECISION_BF16 && device->lacks_bf16;
+    return device->has_half && !is_lacking ? asked : SNUG_PRECISION_FP32;
 }
 
 static bool launches(const sn_node *node) {
@@ -197,6 +198,7 @@ snug_status sn_program_optimise(sn_program *program, const sn_program_options *o
     const sn_pass_options pass_options = {
         .precision = program->precision,
         .has_half = program->device->has_half,
+        .lacks_bf16 = program->device->lacks_bf16,
         .has_int8 = program->device->has_int8,
         .has_fp8 = program->device->has_fp8,
         .fuse = !options->no_fusion,

@@ -6,6 +6,7 @@
 typedef struct sn_pass_options {
     snug_precision precision; /* never DEFAULT */
     bool has_half;            /* if not, 16-bit arithmetic in the file is widened to float32 */
+    bool lacks_bf16;          /* the same for bfloat16 alone */
     bool has_int8;            /* as in sn_device */
     bool has_fp8;
     bool fuse;

@@ -20,7 +20,8 @@ typedef struct history {
 
 typedef struct converter {
     snug_dtype narrow; /* or SNUG_DTYPE_NONE, to widen */
-    history *values;   /* by id, for the values from before this pass */
+    const sn_pass_options *options;
+    history *values; /* by id, for the values from before this pass */
 } converter;
 
 /* The type in which a node handles what the file declares as `declared`. */
@@ -29,8 +30,11 @@ static snug_dtype working_dtype(const converter *self, const sn_node *node, snug
         node->op->precision == SN_PRECISION_BITS) {
         return declared;
     }
+    if (declared == SNUG_BFLOAT16 && self->options->lacks_bf16) {
+        return SNUG_FLOAT32;
+    }
     if (self->narrow == SNUG_DTYPE_NONE) {
-        return sn_dtype_is_half(declared) ? SNUG_FLOAT32 : declared;
+        return sn_dtype_is_half(declared) && !self->options->has_half ? SNUG_FLOAT32 : declared;
     }
     return declared == SNUG_FLOAT32 && !node->full_precision ? self->narrow : declared;
 }
@@ -176,8 +180,10 @@ static snug_status retype_graph(sn_graph *graph, void *user) {
     return SNUG_OK;
 }
 
-static snug_status retype(sn_model *model, snug_dtype narrow) {
-    converter self = {.narrow = narrow, .values = sn_alloc(model->values.count, sizeof(history))};
+static snug_status retype(sn_model *model, const sn_pass_options *options, snug_dtype narrow) {
+    converter self = {.narrow = narrow,
+                      .options = options,
+                      .values = sn_alloc(model->values.count, sizeof(history))};
     if (self.values == NULL) {
         return sn_fail_host_memory();
     }
@@ -191,13 +197,14 @@ static snug_status retype(sn_model *model, snug_dtype narrow) {
 
 snug_status sn_set_precision(sn_model *model, const sn_pass_options *options) {
     if (!options->has_half) {
-        return retype(model, SNUG_DTYPE_NONE);
+        return retype(model, options, SNUG_DTYPE_NONE);
     }
     if (options->precision != SNUG_PRECISION_FP16 && options->precision != SNUG_PRECISION_BF16) {
-        return SNUG_OK;
+        return options->lacks_bf16 ? retype(model, options, SNUG_DTYPE_NONE) : SNUG_OK;
     }
     SN_TRY(sn_choose_full_precision(model));
-    return retype(model, options->precision == SNUG_PRECISION_FP16 ? SNUG_FLOAT16 : SNUG_BFLOAT16);
+    return retype(model, options,
+                  options->precision == SNUG_PRECISION_FP16 ? SNUG_FLOAT16 : SNUG_BFLOAT16);
 }
 
 /* An If, Loop or Scan computes nothing itself, so naming one stands for all that it holds. */

@@ -41,6 +41,7 @@ static sn_digest key_of(const sn_build *build) {
         device->is_host,
         device->has_half,
         device->has_tf32,
+        device->lacks_bf16,
         device->has_int8,
         device->has_fp8,
         options->precision,

@@ -67,3 +67,9 @@ def cpu_runtime(open_runtime):
 @pytest.fixture(scope="session")
 def cuda_runtime(open_runtime):
     return open_runtime(next((name for name in DEVICES if name.startswith("cuda")), "cuda"))
+
+
+def pytest_runtest_setup(item):
+    precision = getattr(item, "callspec", None) and item.callspec.params.get("precision")
+    if os.environ.get("SNUG_IMITATE") == "sm_75" and precision in ("tf32", "bf16"):
+        pytest.skip(f"Turing has no {precision}")

@@ -1,7 +1,9 @@
 # The CUDA back end. It links no NVIDIA shared library: the runtime is static, and the driver,
 # cuDNN, cuBLASLt and NVRTC are loaded when first needed.
-set(SNUG_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING
+set(SNUG_CUDA_ARCHITECTURES "75-real;80-real;90a-real;90-virtual" CACHE STRING
     "GPU targets, as in CUDA_ARCHITECTURES: 90a-real builds for Hopper alone")
+set(SNUG_CUDA_IMITATED "" CACHE STRING
+    "75 or 80: builds that architecture's kernels for Hopper, to test them with $SNUG_IMITATE")
 
 find_program(SNUG_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
              PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -38,6 +40,10 @@ if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${SNUG_NVCC})
 endif()
 set(CMAKE_CUDA_ARCHITECTURES ${SNUG_CUDA_ARCHITECTURES})
+if(SNUG_CUDA_IMITATED)
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+  string(APPEND CMAKE_CUDA_FLAGS " -gencode=arch=compute_${SNUG_CUDA_IMITATED},code=sm_90")
+endif()
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)

@@ -16,7 +16,8 @@ SNUG_MUST_CHECK snug_status sn_fuse_patterns(sn_model *model);
 SNUG_MUST_CHECK snug_status sn_fuse_layers(sn_model *model);
 
 /* Makes ScaledConcat, and splits the convolution of a U-Net's largest concatenation. Where launches
- * are worth saving, also makes SqueezeExcite and joins the Linears of one input. */
+ * are worth saving, also makes SqueezeExcite and WeightedSampling, and joins the Linears of one
+ * input. */
 SNUG_MUST_CHECK snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options);
 
 /* Likewise, once the precision is set: makes SummedLayerNorm and the fused depthwise convolutions,

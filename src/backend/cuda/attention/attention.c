@@ -35,9 +35,8 @@ static bool suits_mask(const sn_tensor *mask, snug_dtype dtype) {
 }
 
 static bool uses_tensor_cores(const sn_step *step, const sn_attend_args *args) {
-    bool is_strict =
-        args->output.dtype == SNUG_FLOAT32 && step->kernel->precision == SNUG_PRECISION_FP32;
-    return !is_strict && sn_cuda_tensor_cores_attend(args);
+    return !sn_cuda_is_strict(step->kernel, args->output.dtype) &&
+           sn_cuda_tensor_cores_attend(args);
 }
 
 static bool describe(const sn_step *step, const sn_frame *frame, sn_attend_args *args) {

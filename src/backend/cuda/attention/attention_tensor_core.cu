@@ -329,7 +329,9 @@ template <typename T> snug_status attend_any_size(snug_stream stream, const sn_a
                           : attend<T, largest_head, false, true>(stream, args);
     }
     if constexpr (sizeof(T) == 2) {
-        if (size <= 64 && job.blocks() <= 2 * int64_t(current_chip().multiprocessors)) {
+        const Chip chip = current_chip();
+        if (size <= 64 && job.blocks() <= 2 * int64_t(chip.multiprocessors) &&
+            sizeof(AttentionShared<T, 64, true>) <= size_t(chip.shared_bytes)) {
             return size <= 32 ? attend<T, 32, true>(stream, args)
                               : attend<T, 64, true>(stream, args);
         }
@@ -338,6 +340,11 @@ template <typename T> snug_status attend_any_size(snug_stream stream, const sn_a
         return size <= 32 ? attend<T, 32, false>(stream, args) : attend<T, 64, false>(stream, args);
     }
     return attend<T, largest_head, false>(stream, args);
+}
+
+template <typename T> size_t least_shared_bytes(int size) {
+    return size > 64 ? sizeof(AttentionShared<T, largest_head, false>)
+                     : sizeof(AttentionShared<T, 64, false>);
 }
 
 } // namespace
@@ -350,9 +357,9 @@ bool sn_cuda_tensor_cores_attend(const sn_attend_args *args) {
         }
     }
     int size = int(SN_MAX(args->keys.dims[last], args->values.dims[last]));
-    size_t needed = size > 64 ? sizeof(AttentionShared<float, largest_head, false>)
-                              : sizeof(AttentionShared<float, 64, false>);
-    return sn_dtype_is_half(args->output.dtype) || needed <= size_t(current_chip().shared_bytes);
+    size_t needed = sn_dtype_is_half(args->output.dtype) ? least_shared_bytes<__half>(size)
+                                                         : least_shared_bytes<float>(size);
+    return needed <= size_t(current_chip().shared_bytes);
 }
 
 snug_status sn_cuda_attend_on_tensor_cores(snug_stream stream, const sn_attend_args *args) {

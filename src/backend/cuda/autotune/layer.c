@@ -39,8 +39,7 @@ sn_layer *sn_layer_begin(sn_step *step, snug_dtype operand_dtype) {
         .has_residual = sn_step_has_input(step, SN_ROLE_RESIDUAL),
         .residual_use = sn_cuda_residual_use(step),
         .has_affine = sn_step_has_input(step, SN_AFFINE_INPUT),
-        .is_strict =
-            operand_dtype == SNUG_FLOAT32 && step->kernel->precision == SNUG_PRECISION_FP32,
+        .is_strict = sn_cuda_is_strict(step->kernel, operand_dtype),
         .is_deterministic = step->kernel->is_deterministic,
     };
     return layer;
@@ -105,7 +104,16 @@ snug_status sn_layer_choose(const sn_step *step) {
     sn_layer *layer = step->state;
     layer->problem.has_constant_weights =
         is_constant(step, SN_ROLE_WEIGHTS) && is_constant(step, SN_ROLE_BIAS);
-    return sn_select_algorithm(sn_cuda(step->kernel->device), &layer->problem, &layer->algorithm);
+    sn_cuda_device *device = sn_cuda(step->kernel->device);
+    snug_status status = sn_select_algorithm(device, &layer->problem, &layer->algorithm);
+    /* In fp32 every layer needs a library. In the other precisions few do, so the model can go on.
+     */
+    if (status == SNUG_DEVICE_UNAVAILABLE && step->kernel->precision != SNUG_PRECISION_FP32) {
+        sn_cuda_warn(device, SN_CUDA_WARN_OF_REFERENCE,
+                     "layers that Snug's own kernels do not take run on slow reference kernels");
+        return SNUG_UNSUPPORTED;
+    }
+    return status;
 }
 
 static bool has_extra_launches(const sn_layer *layer) {

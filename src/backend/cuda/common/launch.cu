@@ -55,6 +55,16 @@ snug_status find_function(const void *kernel, size_t shared_bytes, cudaFunction_
     return SNUG_OK;
 }
 
+/* Small cards, and slices of large ones, may have fewer multiprocessors in a group than usual. */
+int ask_cluster_size() {
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(8);
+    config.blockDim = dim3(warp_threads);
+    int blocks = 1;
+    cudaError_t error = cudaOccupancyMaxPotentialClusterSize(&blocks, probe_kernel, &config);
+    return error == cudaSuccess ? SN_MAX(blocks, 1) : 1;
+}
+
 } // namespace
 
 Chip current_chip() {
@@ -74,10 +84,13 @@ Chip current_chip() {
     if (!ask(cudaDevAttrMultiProcessorCount, chip.multiprocessors) ||
         !ask(cudaDevAttrMaxSharedMemoryPerBlockOptin, chip.shared_bytes) ||
         cudaFuncGetAttributes(&probe, probe_kernel) != cudaSuccess) {
-        return {1, 0, false, false}; /* the launch that follows reports the cause */
+        return {1, 0, false, false, false, 1}; /* the launch that follows reports the cause */
     }
     chip.is_hopper = probe.ptxVersion >= 90;
     chip.has_warpgroups = probe.maxThreadsPerBlock == block_threads;
+    chip.has_async_copies = probe.ptxVersion >= 80;
+    chip.cluster_blocks = chip.is_hopper ? ask_cluster_size() : 1;
+    sn_cuda_apply_limits(&chip.multiprocessors, &chip.shared_bytes);
     known_device = device;
     known = chip;
     return known;
@@ -90,9 +103,17 @@ Grid grid_over(int64_t items) {
 
 snug_status launch_kernel(const void *kernel, const Grid &grid, snug_stream stream,
                           const void **arguments) {
+    const Chip chip = current_chip();
     cudaFunction_t function = nullptr;
     SN_TRY(find_function(kernel, grid.shared_bytes, function));
-    bool is_hopper = current_chip().is_hopper;
+    if (grid.shared_bytes > size_t(chip.shared_bytes) ||
+        (grid.is_clustered && int(grid.blocks.y) > chip.cluster_blocks)) {
+        return sn_fail(
+            SNUG_INTERNAL_ERROR,
+            "a kernel with %zu bytes of shared memory and %u blocks down exceeds the GPU",
+            grid.shared_bytes, grid.blocks.y);
+    }
+    bool is_hopper = chip.is_hopper;
     const sn_cuda_launch_config config = {function,
                                           {grid.blocks.x, grid.blocks.y, grid.blocks.z},
                                           {grid.threads.x, grid.threads.y, grid.threads.z},

@@ -25,6 +25,13 @@ constexpr bool has_warpgroups = true;
 constexpr bool has_warpgroups = false;
 #endif
 
+/* In device code: it is being built for Turing. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool is_turing = true;
+#else
+constexpr bool is_turing = false;
+#endif
+
 struct Grid {
     dim3 blocks;
     dim3 threads;
@@ -38,6 +45,8 @@ struct Chip {
     int shared_bytes; /* the most that a block may have */
     bool is_hopper;   /* or later, and runs code built for that: launches overlap, blocks cluster */
     bool has_warpgroups;
+    bool has_async_copies; /* Turing has none */
+    int cluster_blocks;    /* the most in a cluster; 1 before Hopper */
 };
 
 Chip current_chip();

@@ -1,4 +1,4 @@
-/* The instructions behind products on tensor cores, from sm_80 on.
+/* The instructions behind products on tensor cores, from Turing on.
  *
  * An 8 x 8 matrix of 16-bit elements is spread over a warp: thread t has a word with row t / 4 and
  * columns 2 * (t % 4) and the next. Sums lie likewise, as pairs of floats. */
@@ -12,6 +12,20 @@
 template <typename T>
 __device__ inline void multiply_fragments(float (&sums)[4], const uint32_t (&left)[4],
                                           uint32_t right_first, uint32_t right_second) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+    /* Turing takes half the depth at once. It has neither bf16 nor tf32, and the compiler gives it
+     * no layers in those. */
+    if constexpr (!std::is_same_v<T, __half>) {
+        __trap();
+    }
+    UNROLLED_FOR(part, 2) {
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(left[2 * part]), "r"(left[2 * part + 1]),
+              "r"(part == 0 ? right_first : right_second));
+    }
+#else
 #define MULTIPLY(depth, type)                                                                      \
     asm("mma.sync.aligned.m16n8" depth ".row.col.f32." type "." type ".f32 "                       \
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
@@ -26,6 +40,7 @@ __device__ inline void multiply_fragments(float (&sums)[4], const uint32_t (&lef
         MULTIPLY("k8", "tf32");
     }
 #undef MULTIPLY
+#endif
 }
 
 /* Adds half of the last place that counts. The conversion instruction is several times slower. */
@@ -63,27 +78,38 @@ template <typename T> __device__ inline void load_operand(uint32_t (&words)[4], 
     }
 }
 
-/* Starts to bring 16 bytes into shared memory, or zeros if they do not exist. */
+/* Starts to bring 16 bytes into shared memory, or zeros if they do not exist. Turing has finished
+ * when this returns, and has nothing to wait for below. */
 __device__ inline void start_copy(void *to, const void *from, bool exists) {
+#if __CUDA_ARCH__ < 800
+    *static_cast<uint4 *>(to) = exists ? *static_cast<const uint4 *>(from) : uint4{};
+#else
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
                  : "r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0)
                  : "memory");
+#endif
 }
 
 /* Waits for this thread's copies. */
 __device__ inline void finish_copies() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
 }
 
 /* Closes a batch of this thread's copies. */
 __device__ inline void batch_copies() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
 }
 
 /* Waits for all batches but the latest few. */
 template <int Pending> __device__ inline void finish_batches() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
 }
 
 /* The block's dynamic shared memory, from some bytes on. */

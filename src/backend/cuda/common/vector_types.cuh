@@ -154,9 +154,13 @@ inline bool is_wide(const sn_tensor &tensor, int axis) {
 
 /* A NaN wins. */
 __device__ inline float larger(float a, float b) {
+#if __CUDA_ARCH__ >= 800
     float result;
     asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
     return result;
+#else
+    return a > b || isnan(a) ? a : b;
+#endif
 }
 
 /* These three take an instruction or two, and are good to about 22 bits. */

@@ -18,7 +18,7 @@ static bool takes_gaps(const sn_kernel *kernel) {
     const sn_node *node = kernel->node;
     const sn_type *output = &node->outputs[0]->type;
     return output->rank == 4 && !is_transposed(node) && kernel->state == NULL &&
-           (output->dtype != SNUG_FLOAT32 || kernel->precision != SNUG_PRECISION_FP32);
+           !sn_cuda_is_strict(kernel, output->dtype);
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
@@ -60,7 +60,8 @@ static int64_t input_gap(const sn_step *step, sn_role role) {
 
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
     bool is_stem = step->kernel->state != NULL;
-    for (int i = is_stem ? SN_ROLE_RESIDUAL : 0; i < SN_MIN(step->input_count, SN_ROLE_OUTPUT); i++) {
+    for (int i = is_stem ? SN_ROLE_RESIDUAL : 0; i < SN_MIN(step->input_count, SN_ROLE_OUTPUT);
+         i++) {
         inputs[i] = input_gap(step, (sn_role)i) > 0 ? SN_LAYOUT_ANY : SN_LAYOUT_CHANNELS_LAST;
     }
     outputs[0] = SN_LAYOUT_CHANNELS_LAST;

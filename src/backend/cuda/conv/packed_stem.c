@@ -49,7 +49,7 @@ static stem choose_shape(const sn_kernel *kernel, const sn_window *window,
         .kernel = {sn_divide_up(window->kernel[0], block), sn_divide_up(window->kernel[1], block)},
         .joinings = 1,
     };
-    bool has_tensor_cores = dtype != SNUG_FLOAT32 || kernel->precision != SNUG_PRECISION_FP32;
+    bool has_tensor_cores = !sn_cuda_is_strict(kernel, dtype);
     bool joins = has_tensor_cores && has_blocks && shape.kernel[1] > 1;
     while (joins && shape.joinings < JOININGS &&
            (shape.channels * size) << shape.joinings <= MOST_JOINED_INPUT_BYTES &&

@@ -5,11 +5,12 @@
 #include "backend/cuda/autotune/layers.h"
 #include "backend/cuda/common/kernels.h"
 #include "backend/cuda/device/calls.h"
+#include "backend/cuda/device/imitation.h"
 #include "backend/cuda/device/probe.h"
 #include "base/extras.h"
 #include "base/memory.h"
 
-#define LOWEST_CAPABILITY 80
+#define LOWEST_CAPABILITY 75
 
 static const sn_backend backend;
 
@@ -33,15 +34,18 @@ static snug_status read_attributes(sn_cuda_device *device) {
                          device->handle));
     }
     const char *name = device->base.description;
-    device->capability = 10 * major + minor;
+    device->capability = device->real_capability = 10 * major + minor;
     if (device->capability < LOWEST_CAPABILITY) {
         return sn_fail(SNUG_DEVICE_UNAVAILABLE,
-                       "%s has compute capability %d.%d, but Snug needs 8.0 or later", name, major,
+                       "%s has compute capability %d.%d, but Snug needs 7.5 or later", name, major,
                        minor);
     }
     if (has_virtual_memory == 0) {
         return sn_fail(SNUG_DEVICE_UNAVAILABLE, "%s has no virtual memory management", name);
     }
+    SN_TRY(sn_cuda_imitate(device));
+    device->base.has_tf32 = device->capability >= 80;
+    device->base.lacks_bf16 = device->capability < 80;
     return SNUG_OK;
 }
 
@@ -84,6 +88,12 @@ static snug_status probe(sn_cuda_device *device) {
     sn_cuda_destroy_stream(base, stream);
     SN_TRY_IN(status, "%s (compute capability %d.%d) cannot run this build of Snug",
               base->description, device->capability / 10, device->capability % 10);
+    if (device->capability != device->real_capability &&
+        code.capability / 10 != device->capability / 10) {
+        return sn_fail(SNUG_INVALID_ARGUMENT,
+                       "%s would run the code for sm_%d; build with -DSNUG_CUDA_IMITATED=%d",
+                       base->description, code.capability, device->capability < 80 ? 75 : 80);
+    }
     warn_of_architecture(device, code);
     base->has_int8 = secure_getenv("SNUG_CUDA_BYTE_LAYERS") != NULL;
     base->has_fp8 = base->has_int8 && code.has_warpgroups;
@@ -157,7 +167,6 @@ static snug_status open_device(const sn_device_options *options, sn_device **ope
         .ordinal = options->ordinal,
         .threads = 1,
         .has_half = true,
-        .has_tf32 = true,
     };
     device->warn = options->warn;
     device->warn_user = options->warn_user;

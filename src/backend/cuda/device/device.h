@@ -16,9 +16,13 @@ typedef struct sn_cuda_device {
     sn_device base;
     CUdevice handle;
     CUcontext context;
-    int capability; /* 80, 90, ... */
+    int real_capability; /* 75, 80, 90, ... */
+
+    /* These three are lower than the hardware's while it imitates another card. */
+    int capability;
     int multiprocessors;
     int shared_memory_limit; /* the most bytes that a block may opt in to */
+
     int l2_size;
     char *cache_dir; /* NULL: keep nothing on disk */
 
@@ -43,12 +47,19 @@ static inline sn_cuda_device *sn_cuda(const sn_device *device) {
     return (sn_cuda_device *)device;
 }
 
+/* True if a kernel's products of floats must do without tensor cores. */
+static inline bool sn_cuda_is_strict(const sn_kernel *kernel, snug_dtype dtype) {
+    return dtype == SNUG_FLOAT32 &&
+           (kernel->precision == SNUG_PRECISION_FP32 || !kernel->device->has_tf32);
+}
+
 /* The ways in which a device can be slower than it should be. */
 typedef enum sn_cuda_warning {
     SN_CUDA_WARN_OF_ARCHITECTURE,
     SN_CUDA_WARN_OF_NVRTC,
     SN_CUDA_WARN_OF_CUBLAS,
     SN_CUDA_WARN_OF_CUDNN,
+    SN_CUDA_WARN_OF_REFERENCE,
     SN_CUDA_WARN_OF_PARTITION,
 } sn_cuda_warning;
 

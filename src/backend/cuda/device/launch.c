@@ -32,3 +32,11 @@ snug_status sn_cuda_launch(const sn_cuda_launch_config *config, snug_stream stre
     };
     return SN_DRIVER(cuLaunchKernelEx, &launch, config->function, config->arguments, NULL);
 }
+
+void sn_cuda_apply_limits(int *multiprocessors, int *shared_bytes) {
+    const sn_cuda_device *device = sn_cuda_current_device();
+    if (device != NULL) {
+        *multiprocessors = SN_MIN(*multiprocessors, device->multiprocessors);
+        *shared_bytes = SN_MIN(*shared_bytes, device->shared_memory_limit);
+    }
+}

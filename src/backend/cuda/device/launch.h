@@ -21,6 +21,9 @@ SNUG_MUST_CHECK snug_status sn_cuda_launch(const sn_cuda_launch_config *config, 
 /* A number for the device whose context is current. No other device in the process has had it. */
 uint64_t sn_cuda_current_serial(void);
 
+/* Lowers each to the limit of that device, if there is one, which may be imitating another. */
+void sn_cuda_apply_limits(int *multiprocessors, int *shared_bytes);
+
 /* How many multiprocessors the kernels on this stream may use. */
 int sn_cuda_multiprocessors_of(snug_stream stream);
 

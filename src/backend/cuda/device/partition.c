@@ -71,7 +71,8 @@ int sn_cuda_multiprocessors_of(snug_stream stream) {
     bool is_confined = device->partition != NULL && stream != NULL &&
                        sn_driver.cuStreamGetGreenCtx(stream, &context) == CUDA_SUCCESS &&
                        context == device->partition;
-    return is_confined ? device->partition_size : device->multiprocessors;
+    return is_confined ? SN_MIN(device->partition_size, device->multiprocessors)
+                       : device->multiprocessors;
 }
 
 void sn_cuda_set_crowded(sn_device *device, bool is_crowded) {

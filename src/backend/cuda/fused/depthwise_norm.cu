@@ -215,7 +215,7 @@ snug_status convolve(snug_stream stream, const sn_cuda_depthwise_norm_job &job) 
         strips * slices * sn_divide_up(shape.output_size[0], low_region) > 2 * chip.multiprocessors;
     int64_t rows = sn_divide_up(shape.output_size[0], is_tall ? tall_region : low_region);
     const NormRegions regions = {sn_divisor_of(columns), sn_divisor_of(rows),
-                                 slices <= (chip.is_hopper ? most_in_cluster : 1)};
+                                 slices <= SN_MIN(most_in_cluster, chip.cluster_blocks)};
     const Grid grid = {dim3(unsigned(strips * rows), unsigned(slices)), dim3(threads),
                        is_tall ? tall_bytes
                                : sizeof(typename NormRegion<T, Size, low_region>::NormShared),

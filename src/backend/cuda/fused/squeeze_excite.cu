@@ -346,7 +346,8 @@ Division divide(const sn_cuda_squeeze_excite_job &job) {
     int64_t bytes = (int64_t(job.pixels) + job.hidden) * job.channels * snug_dtype_size(job.dtype);
     bool fills_chip = int64_t(job.images) * most_in_cluster * 2 >= chip.multiprocessors;
     if (chip.is_hopper && (fills_chip || bytes <= most_in_cluster * most_cluster_block_bytes)) {
-        Division division = divide_among(job, SN_MIN(blocks, most_in_cluster));
+        Division division =
+            divide_among(job, SN_MIN(blocks, SN_MIN(most_in_cluster, chip.cluster_blocks)));
         division.is_clustered = true;
         return division;
     }

@@ -1,4 +1,4 @@
-/* Convolutions and GEMMs from sm_80 on: a pipeline of steps, then the epilogue. */
+/* Convolutions and GEMMs from Turing on: a pipeline of steps, then the epilogue. */
 #include <utility>
 
 #include "backend/cuda/gemm/accumulators.cuh"
@@ -19,7 +19,7 @@ __device__ void fill_pipeline(const Gemm &job, const TilePlace &place, const Win
     }
 #pragma unroll 1
     for (int step = 0; step < ahead; step++) {
-        filters.start(stages[step].filters, place.first_step + step);
+        filters.start(stages[step].filters, place.first_step + step).land(stages[step].filters);
     }
     if (place.row == 0) {
         filters.prefetch(place.first_step + ahead, place.first_step + place.steps);
@@ -28,7 +28,7 @@ __device__ void fill_pipeline(const Gemm &job, const TilePlace &place, const Win
 #pragma unroll 1
     for (int step = 0; step < Tile::stages - 1; step++) {
         if (step < ahead) {
-            windows.start(stages[step].windows, place.first_step + step);
+            windows.start(stages[step].windows, place.first_step + step).land(stages[step].windows);
         }
         batch_copies();
     }
@@ -54,12 +54,18 @@ __global__ void __launch_bounds__(block_threads, sizeof(T) == 2 ? Tile::occupanc
         finish_batches<Tile::stages - 2>();
         __syncthreads();
         int coming = step + Tile::stages - 1;
+        StepCopies<Tile::rows / rows_per_pass> left = {};
+        StepCopies<Tile::columns / rows_per_pass> right = {};
         if (coming < place.steps) {
-            windows.start(stages[vacant].windows, place.first_step + coming);
-            filters.start(stages[vacant].filters, place.first_step + coming);
+            left = windows.start(stages[vacant].windows, place.first_step + coming);
+            right = filters.start(stages[vacant].filters, place.first_step + coming);
         }
         batch_copies();
         accumulators.add(stages[current].windows, stages[current].filters);
+        if (coming < place.steps) {
+            left.land(stages[vacant].windows);
+            right.land(stages[vacant].filters);
+        }
         vacant = current;
         current = current + 1 < Tile::stages ? current + 1 : 0;
     }

@@ -113,9 +113,11 @@ struct Judge {
     }
 
     bool allows(const TileShape &shape, int split_bits) const {
-        bool may_split = chip.is_hopper && shape.mainloop != Mainloop::persistent;
+        bool may_split =
+            1 << split_bits <= chip.cluster_blocks && shape.mainloop != Mainloop::persistent;
         return feeds(shape) && (split_bits == 0 || may_split) && size.steps >> split_bits > 0 &&
-               shape.shared_bytes(share_of(size.steps, split_bits)) <= size_t(chip.shared_bytes);
+               shape.shared_bytes(share_of(size.steps, split_bits), chip) <=
+                   size_t(chip.shared_bytes);
     }
 };
 
@@ -157,7 +159,7 @@ template <int Index> struct Estimate {
         /* Large clusters leave some multiprocessors over. */
         int usable = chip.multiprocessors - (split_bits > 1 ? chip.multiprocessors / 11 : 0);
         int64_t turns = sn_divide_up(blocks, usable);
-        int fitting = chip.shared_bytes / int(shape.shared_bytes(steps) + 1024);
+        int fitting = chip.shared_bytes / int(shape.shared_bytes(steps, chip) + 1024);
         int64_t waves = sn_divide_up(turns, std::clamp(fitting, 1, int(shape.occupancy)));
         return double(turns) * turn + double(waves) * wave + costs.launch;
     }

@@ -22,8 +22,8 @@ template <typename T> __device__ inline int own_depth(int step) {
     return (step * step_vectors + int(threadIdx.x) % step_vectors) * vector_width<T>;
 }
 
-/* Stores a vector whose lanes come from fetch(lane), which gives NULL for a zero. */
-template <typename T, typename Fetch> __device__ inline void gather_vector(uint4 *to, Fetch fetch) {
+/* A vector whose lanes come from fetch(lane), which gives NULL for a zero. */
+template <typename T, typename Fetch> __device__ inline uint4 gather_vector(Fetch fetch) {
     Vector<T, vector_width<T>> vector;
     UNROLLED_FOR(element, vector_width<T>) {
         const T *from = fetch(element);
@@ -31,8 +31,32 @@ template <typename T, typename Fetch> __device__ inline void gather_vector(uint4
     }
     uint4 words;
     memcpy(&words, &vector, sizeof words);
-    *to = words;
+    return words;
 }
+
+/* A thread's copies of one step. On Turing they wait in registers from `start` until `land`, so
+ * that the products in between hide the reading. Elsewhere they are asynchronous. */
+template <int Passes> struct StepCopies {
+    uint4 vectors[is_turing ? Passes : 1];
+
+    __device__ void start(StepRow *rows, int pass, const void *from, bool exists) {
+        if constexpr (is_turing) {
+            vectors[pass] = exists ? *static_cast<const uint4 *>(from) : uint4{};
+        } else {
+            start_copy(own_vector(rows, pass), from, exists);
+        }
+    }
+
+    __device__ void put(StepRow *rows, int pass, uint4 vector) {
+        *(is_turing ? &vectors[pass] : own_vector(rows, pass)) = vector;
+    }
+
+    __device__ void land(StepRow *rows) const {
+        UNROLLED_FOR(pass, is_turing ? Passes : 0) {
+            *own_vector(rows, pass) = vectors[pass];
+        }
+    }
+};
 
 /* The left operand. */
 template <typename T, int Rows, bool IsRagged> struct WindowLoader {
@@ -78,22 +102,24 @@ template <typename T, int Rows, bool IsRagged> struct WindowLoader {
                uint32_t(lefts[pass] + tap.across) < uint32_t(job.width);
     }
 
-    __device__ void start(StepRow *rows, int step) const {
+    __device__ StepCopies<passes> start(StepRow *rows, int step) const {
+        StepCopies<passes> copies;
         int depth = own_depth<T>(step);
         if (IsRagged && !job.has_wide_operands) {
             UNROLLED_FOR(pass, passes) {
-                gather_vector<T>(own_vector(rows, pass), [&](int lane) {
-                    const Tap tap = tap_at(depth + lane);
-                    return sees(pass, tap) ? input + (corners[pass] + tap.offset) : nullptr;
-                });
+                copies.put(rows, pass, gather_vector<T>([&](int lane) {
+                               const Tap tap = tap_at(depth + lane);
+                               return sees(pass, tap) ? input + (corners[pass] + tap.offset)
+                                                      : nullptr;
+                           }));
             }
-            return;
+            return copies;
         }
         const Tap tap = tap_at(depth);
         UNROLLED_FOR(pass, passes) {
-            start_copy(own_vector(rows, pass), input + (corners[pass] + tap.offset),
-                       sees(pass, tap));
+            copies.start(rows, pass, input + (corners[pass] + tap.offset), sees(pass, tap));
         }
+        return copies;
     }
 };
 
@@ -109,19 +135,21 @@ template <typename T, int Columns, bool IsRagged> struct FilterLoader {
           count(min(job.columns - place.column, Columns)) {
     }
 
-    __device__ void start(StepRow *rows, int step) const {
+    __device__ StepCopies<Columns / rows_per_pass> start(StepRow *rows, int step) const {
+        StepCopies<Columns / rows_per_pass> copies;
         int depth = own_depth<T>(step);
         UNROLLED_FOR(pass, Columns / rows_per_pass) {
             const T *from = first + (uint32_t(own_row(pass)) * job.depth + depth);
             bool exists = own_row(pass) < count;
             if (IsRagged && !job.has_wide_operands) {
-                gather_vector<T>(own_vector(rows, pass), [&](int lane) {
-                    return exists && depth + lane < job.depth ? from + lane : nullptr;
-                });
+                copies.put(rows, pass, gather_vector<T>([&](int lane) {
+                               return exists && depth + lane < job.depth ? from + lane : nullptr;
+                           }));
             } else {
-                start_copy(own_vector(rows, pass), from, exists && depth < job.depth);
+                copies.start(rows, pass, from, exists && depth < job.depth);
             }
         }
+        return copies;
     }
 
     /* Asks for some steps to be on their way from memory. */

@@ -45,7 +45,8 @@ __global__ void __launch_bounds__(block_threads)
 } // namespace
 
 snug_status sn_cuda_epilogue(snug_stream stream, const sn_cuda_epilogue_args *args) {
-    bool has_rows = args->bias != nullptr || args->affine != nullptr || args->gap != 0 || args->residual_gap != 0;
+    bool has_rows = args->bias != nullptr || args->affine != nullptr || args->gap != 0 ||
+                    args->residual_gap != 0;
     if (has_rows && args->channels > SN_CUDA_MAX_ITEMS) {
         return sn_fail(SNUG_UNSUPPORTED, "a row of %lld channels is too long for the GPU",
                        static_cast<long long>(args->channels));

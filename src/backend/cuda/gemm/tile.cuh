@@ -16,6 +16,9 @@ constexpr int most_split_bits = 3;
 /* Shared memory begins with barriers, and the stages must be aligned to this. */
 constexpr int header_bytes = 1024;
 
+/* Without asynchronous copies, one step waits in registers while another is multiplied. */
+constexpr int turing_stages = 2;
+
 enum class Mainloop {
     vectors,
     ragged,     /* takes channels that make no whole vectors */
@@ -35,9 +38,9 @@ struct TileShape {
     }
 
     /* The sums pass through the same memory afterwards, in rows with a margin. */
-    constexpr size_t shared_bytes(int64_t steps) const {
-        return header_bytes +
-               SN_MAX(SN_MIN(steps, stages) * stage_bytes(), rows * (columns + 8) * sizeof(float));
+    constexpr size_t shared_bytes(int64_t steps, const Chip &chip) const {
+        int64_t held = SN_MIN(steps, chip.has_async_copies ? stages : turing_stages);
+        return header_bytes + SN_MAX(held * stage_bytes(), rows * (columns + 8) * sizeof(float));
     }
 };
 
@@ -150,8 +153,8 @@ using StepRow = uint4[step_vectors];
 template <int Index> struct Tile {
     static constexpr int rows = tile_shapes[Index].rows;
     static constexpr int columns = tile_shapes[Index].columns;
-    static constexpr int stages = tile_shapes[Index].stages;
-    static constexpr int occupancy = tile_shapes[Index].occupancy;
+    static constexpr int stages = is_turing ? turing_stages : tile_shapes[Index].stages;
+    static constexpr int occupancy = is_turing ? 2 : tile_shapes[Index].occupancy;
     static constexpr bool is_ragged = tile_shapes[Index].mainloop == Mainloop::ragged;
 
     struct Stage {
@@ -176,5 +179,5 @@ inline Grid grid_of_tiles(const TileShape &shape, const Gemm &job, int64_t group
     int split = 1 << job.split_bits;
     int64_t tiles = sn_divide_up(job.rows, shape.rows) * job.column_tiles.value;
     return {dim3(unsigned(tiles), split, unsigned(groups)), dim3(threads),
-            shape.shared_bytes(sn_divide_up(job.steps, split)), split > 1};
+            shape.shared_bytes(sn_divide_up(job.steps, split), current_chip()), split > 1};
 }

@@ -47,9 +47,9 @@ static const char sn_pointwise_numbers[] = SN_QUOTE(
     }
 
     uint16_t to_bfloat(float value) {
-        uint16_t bits;
-        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-        return bits;
+        /* To the nearest even, by hand, since Turing has no instruction for it. */
+        uint32_t bits = __float_as_uint(value);
+        return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     }
 
     /* The hardware's conversion saturates. */

@@ -122,13 +122,14 @@ static bool load_extra(sn_generated *kernel, sn_digest key) {
 static snug_status build(sn_generated *kernel) {
     const sn_cuda_device *device = sn_cuda(kernel->key.device);
     sn_digest key = {0};
-    snug_status status = sn_cubin_key(kernel->source, device->capability, &key);
+    snug_status status = sn_cubin_key(kernel->source, device->real_capability, &key);
     if (status == SNUG_OK && load_extra(kernel, key)) {
         return SNUG_OK;
     }
     sn_blob *cubin = NULL;
     if (status == SNUG_OK) {
-        status = sn_cubin_obtain(kernel->source, device->capability, device->cache_dir, &cubin);
+        status =
+            sn_cubin_obtain(kernel->source, device->real_capability, device->cache_dir, &cubin);
     }
     SN_TRY(status);
     status = load_in_context(kernel, cubin);
