@@ -62,6 +62,15 @@ static void demand_inputs(const sn_deferred_node *self) {
     }
 }
 
+/* Of a result with this height. The product of two heights may not fit an integer. */
+static int64_t rows_of_bands(const sn_stretch *stretch, int64_t bands, int64_t height) {
+    int64_t covered = bands * stretch->band_rows;
+    if (covered >= stretch->scale_rows) {
+        return height;
+    }
+    return (int64_t)((double)height * (double)covered / (double)stretch->scale_rows);
+}
+
 /* Sets each node's `wanted` for when this many bands are done. True if any node has work by then.
  */
 static bool pass_demand_back(const sn_stretch *stretch, int64_t bands) {
@@ -73,8 +82,7 @@ static bool pass_demand_back(const sn_stretch *stretch, int64_t bands) {
     for (size_t index = stretch->count; index-- > 0;) {
         sn_deferred_node *self = stretch->nodes[index];
         if (gives_results(self)) {
-            self->pace =
-                SN_MAX(self->pace, self->height * bands * stretch->band_rows / stretch->scale_rows);
+            self->pace = SN_MAX(self->pace, rows_of_bands(stretch, bands, self->height));
         }
         self->pace = SN_MIN(self->pace, self->height);
         self->wanted = SN_MAX(self->wanted, self->pace);

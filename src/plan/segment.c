@@ -33,9 +33,13 @@ static snug_status bind_inputs(sn_tracer *tracer, const bool *staged) {
                           (sn_graph_cursor){.graph = graph, .next = graph->first});
 }
 
-/* Makes *slot a row-major tensor in `space`: as it lies, by moving its buffer, or by a copy. */
+/* Makes *slot a row-major tensor in `space`: as it lies, by moving its buffer, or by a copy.
+ * One that was streamed has left already. */
 static snug_status deliver(sn_tracer *tracer, int32_t space, sn_slot **slot) {
     sn_slot *source = *slot;
+    if (source->buffer != NULL && source->buffer->is_streamed) {
+        return SNUG_OK;
+    }
     if (source->buffer != NULL && sn_slot_has_layout(tracer, source, SN_LAYOUT_ROW_MAJOR)) {
         if (sn_root_buffer(source->buffer)->space == space) {
             return SNUG_OK;
@@ -58,7 +62,7 @@ static snug_status bind_outputs(sn_tracer *tracer, const bool *staged) {
         int32_t space = staged[port] ? SN_SPACE_SCRATCH : SN_SPACE_FIRST_PORT + (int32_t)port;
         sn_slot *slot = NULL;
         SN_TRY(sn_find_slot(tracer, graph->outputs.items[i], &slot));
-        SN_TRY(sn_slot_is_streamed(slot) ? SNUG_OK : deliver(tracer, space, &slot));
+        SN_TRY(deliver(tracer, space, &slot));
         SN_TRY(sn_expose(tracer, slot));
     }
     for (size_t i = first; i < tracer->tensors.count; i++) {

@@ -38,11 +38,48 @@ static snug_status pack_buffers(const sn_tracer *tracer, sn_template *template) 
     return SNUG_OK;
 }
 
+/* Only an operand on the host keeps its elements. */
+static sn_meta operand_meta(const sn_tracer *tracer, const sn_draft *draft, int index) {
+    const sn_template_operand *operand =
+        &tracer->operands.items[draft->first_operand + (size_t)index];
+    sn_meta meta = *sn_meta_at(tracer->recorder->evaluation, operand->meta);
+    meta.tensor.data = operand->buffer == SN_NO_INDEX ? meta.tensor.data : NULL;
+    return meta;
+}
+
+/* A template for many sizes may only go by which metas are the same. A tiled one serves one
+ * request, so the steps of a node's bands are twins if their operands happen to be equal. */
+static uint64_t hash_of_operand(const sn_tracer *tracer, const sn_meta *meta) {
+    if (!tracer->is_tiled) {
+        return (uint64_t)meta->id << 32;
+    }
+    uint64_t hash = meta->tensor.data != NULL ? sn_hash(meta->tensor.data, meta->bytes) : 0;
+    for (int axis = 0; axis < meta->tensor.rank; axis++) {
+        hash = sn_hash_step(hash, (uint64_t)meta->tensor.dims[axis]);
+        hash = sn_hash_step(hash, (uint64_t)meta->tensor.strides[axis]);
+    }
+    return hash;
+}
+
+static bool are_alike(const sn_tracer *tracer, const sn_meta *a, const sn_meta *b) {
+    if (a->id == b->id || !tracer->is_tiled) {
+        return a->id == b->id;
+    }
+    const sn_tensor *first = &a->tensor;
+    const sn_tensor *second = &b->tensor;
+    size_t size = (size_t)first->rank * sizeof(int64_t);
+    return first->dtype == second->dtype && first->rank == second->rank &&
+           memcmp(first->dims, second->dims, size) == 0 &&
+           memcmp(first->strides, second->strides, size) == 0 &&
+           (first->data == NULL) == (second->data == NULL) &&
+           (first->data == NULL || memcmp(first->data, second->data, a->bytes) == 0);
+}
+
 static uint64_t hash_of_draft(const sn_tracer *tracer, const sn_draft *draft) {
     uint64_t hash = tracer->planner->nodes[draft->step.node->id].kernel_twin;
     for (int i = 0; i < draft->step.input_count + draft->step.output_count; i++) {
-        int32_t meta = tracer->operands.items[draft->first_operand + (size_t)i].meta;
-        hash = sn_hash_step(hash, (uint64_t)meta << 32);
+        const sn_meta meta = operand_meta(tracer, draft, i);
+        hash = sn_hash_step(hash, hash_of_operand(tracer, &meta));
     }
     return hash;
 }
@@ -50,10 +87,11 @@ static uint64_t hash_of_draft(const sn_tracer *tracer, const sn_draft *draft) {
 static bool are_twins(const sn_tracer *tracer, const sn_draft *a, const sn_draft *b) {
     const sn_planned_node *nodes = tracer->planner->nodes;
     bool same = nodes[a->step.node->id].kernel_twin == nodes[b->step.node->id].kernel_twin &&
+                a->step.kernel->kind == b->step.kernel->kind &&
                 a->step.overwritable_input == b->step.overwritable_input;
     for (int i = 0; same && i < a->step.input_count + a->step.output_count; i++) {
-        same = tracer->operands.items[a->first_operand + (size_t)i].meta ==
-               tracer->operands.items[b->first_operand + (size_t)i].meta;
+        const sn_meta pair[] = {operand_meta(tracer, a, i), operand_meta(tracer, b, i)};
+        same = are_alike(tracer, &pair[0], &pair[1]);
     }
     return same;
 }
@@ -101,7 +139,7 @@ static snug_status pack_steps(const sn_tracer *tracer, sn_template *template) {
 
 snug_status sn_finish_template(sn_tracer *tracer, sn_template *template) {
     SN_TRY(sn_find_overwritable_inputs(tracer));
-    SN_TRY(tracer->recorder->is_stopped ? SNUG_OK : find_twins(tracer));
+    SN_TRY(tracer->recorder->is_stopped && !tracer->is_tiled ? SNUG_OK : find_twins(tracer));
     SN_TRY(pack_steps(tracer, template));
     SN_TRY(pack_buffers(tracer, template));
     template->tensors = sn_arena_copy_vector(&template->arena, &tracer->tensors);

@@ -53,10 +53,11 @@ static size_t need_at(const sn_plan_ref *whole, int level) {
     return whole->entry->tiled_needs[level % SN_BAND_LEVELS];
 }
 
-/* True if smaller bands would gain nothing. */
+/* True if lower levels would gain nothing. Above the largest band, they still keep less whole. */
 static bool is_last_level(const sn_plan_ref *whole, int level) {
+    bool is_capped = (whole->entry->capped_levels >> level % SN_BAND_LEVELS & 1) != 0;
     return level <= finest_level(whole->version->plan) ||
-           (whole->entry->capped_levels >> level % SN_BAND_LEVELS & 1) != 0;
+           (is_capped && level <= level_of(LARGEST_BAND));
 }
 
 /* A run has readied its outputs or not by the untiled plan. Only the bound on a loop's steps could

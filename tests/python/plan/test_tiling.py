@@ -344,6 +344,12 @@ def test_a_plan_can_be_asked_for_within_some_scratch(runtime):
     assert extent(0) == need.least
 
 
+def test_an_absurdly_tall_picture_is_planned(cpu_runtime):
+    engine = cpu_runtime.load(network([skip_connection, group_norm])[1], precision="fp32")
+    need = engine.memory_for({"input0": (1, 1, 1 << 38, 2)})
+    assert 0 < need.least < need.scratch / 20
+
+
 def test_a_deterministic_engine_is_never_tiled(runtime):
     _, model = network([conv])
     shapes = {"input0": (1, 1, 2000, 2000)}

@@ -7,6 +7,9 @@
 #include "backend/cpu/kernels.h"
 #include "ops/resize/elements.h"
 
+/* A filter is made when a step is planned, in host memory that no budget covers. */
+#define LONGEST_FILTER ((int64_t)1 << 22)
+
 /* The input positions that one output position reads. */
 typedef struct tap_range {
     int64_t first;
@@ -187,6 +190,9 @@ static snug_status plan(sn_step *step) {
         }
         if (found == SN_COUNT_OF(resized)) {
             return sn_cpu_decline("more than four resized axes");
+        }
+        if (resizing.axes[order[index]].output > LONGEST_FILTER) {
+            return sn_cpu_decline("so long an axis");
         }
         resized[found++] = order[index];
     }
