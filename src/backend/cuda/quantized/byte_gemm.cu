@@ -207,7 +207,7 @@ __device__ void finish_tile(const ByteJob &job, const BytePlace &place) {
 template <sn_code_format Format, typename Tile>
 __global__ void __launch_bounds__(block_threads, Tile::columns > 64 ? 2 : 3)
     byte_gemm_kernel(const __grid_constant__ ByteJob job) {
-    if constexpr (!is_turing && (has_warpgroups || Format != SN_FORMAT_FP8)) {
+    if constexpr (has_warpgroups || Format != SN_FORMAT_FP8) {
         uint32_t tile = blockIdx.x;
         BytePlace place;
         place.column = peel(tile, job.column_tiles) * Tile::columns;

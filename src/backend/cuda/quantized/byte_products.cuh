@@ -17,7 +17,9 @@ __device__ inline void multiply_byte_fragments(uint32_t (&sums)[4], const uint32
         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                               \
         : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_first),                \
           "r"(right_second))
-    if constexpr (Format == SN_FORMAT_INT8) {
+    if constexpr (is_turing) {
+        __trap(); /* the compiler gives it no layers on bytes */
+    } else if constexpr (Format == SN_FORMAT_INT8) {
         MULTIPLY("s8");
     } else {
         MULTIPLY("u8");

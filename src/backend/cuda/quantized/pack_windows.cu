@@ -60,7 +60,9 @@ __global__ void sum_rows_kernel(const uint32_t *packed, int32_t *sums, int64_t r
         uint32_t word = packed[row * words + at];
         sum += is_signed ? __dp4a(int(word), 0x01010101, 0) : int(__dp4a(word, 0x01010101U, 0U));
     }
-    sum = __reduce_add_sync(~0U, sum);
+    for (int apart = 1; apart < warp_threads; apart *= 2) {
+        sum += __shfl_xor_sync(~0U, sum, apart);
+    }
     if (threadIdx.x % warp_threads == 0) {
         sums[row] = sum;
     }
