@@ -1,19 +1,12 @@
 """Custom operators: the example on each device, and the corners of the interface."""
 
-import os
-import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import snugrt
-from program import PROGRAM, ROOT
-from program import snug as snug
-from serving import add_model
-from serving import serve as serve
+from custom_operators import ROWS, average, averaged, compile_awkward, tally
+from custom_operators import example_library as example_library
 from support import (
     assert_close,
     assert_refused,
@@ -26,26 +19,11 @@ from support import (
 )
 
 f32 = np.float32
-ROWS = {"x": (f32, ["n", "m"])}
 
 
 @pytest.fixture(scope="module")
-def example():
-    path = Path(
-        os.environ.get("SNUG_EXAMPLE_OPERATORS", PROGRAM.parent / "libexample_operators.so")
-    )
-    if not path.exists():
-        pytest.skip(f"{path} is not built; set $SNUG_EXAMPLE_OPERATORS to the example's library")
-    snugrt.load_operators(path)
-    return path
-
-
-def average(source="x", result="y", **attributes):
-    return node("MovingAverage", source, result, domain="example", **attributes)
-
-
-def averaged(x, window):
-    return np.lib.stride_tricks.sliding_window_view(x, window, -1).mean(-1)
+def example(example_library):
+    snugrt.load_operators(example_library)
 
 
 def test_any_size_and_every_replay_get_their_own_answer(runtime, example):
@@ -126,24 +104,11 @@ def test_refusals_name_the_node_and_the_cause(runtime, example):
     assert engine.run({"x": random(2, 4)})["y"].shape == (2, 1)
 
 
-def compile_awkward(path, *macros):
-    if shutil.which("cc") is None:
-        pytest.skip("there is no C compiler")
-    source = Path(__file__).with_name("awkward_operators.c")
-    options = ["-shared", "-fPIC", f"-I{ROOT / 'include'}", *(f"-D{each}" for each in macros)]
-    subprocess.run(["cc", *options, source, "-o", path], check=True)
-    return path
-
-
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
     path = compile_awkward(tmp_path_factory.mktemp("operators") / "awkward.so")
     snugrt.load_operators(path)
     return path
-
-
-def tally(inputs="x", results="t", outputs="t", op="Tally", **attributes):
-    return make_model([node(op, inputs, results, domain="awkward", **attributes)], ROWS, outputs)
 
 
 @pytest.mark.parametrize("name", ["cpu", "test"])
@@ -203,38 +168,3 @@ def test_bad_libraries_are_refused_whole(awkward, tmp_path):
     snugrt.load_operators(path)
     compile_awkward(tmp_path / "new.so", 'DOMAIN="another"').replace(path)
     refused(path, "has changed since")
-
-
-def test_the_program_the_cache_and_engine_files(cpu_runtime, snug, tmp_path):
-    """The node itself is folded away, so only its rule leaves a trace in the engine."""
-    nodes = [node("Tally", "x", "t", domain="awkward"), node("Shape", "t", "y")]
-    arguments = ["--input", snug.array(random(2, 2)), "--output-dir", "out"]
-
-    def run(model, library):
-        report = snug("run", model, *arguments, "--custom-operators", library)
-        return "from the cache" in report, np.load(tmp_path / "out" / "y.npy").item()
-
-    model = snug.model(nodes, ROWS, "y")
-    compile_awkward(tmp_path / "a.so")
-    assert [run(model, "a.so"), run(model, "a.so")] == [(False, 3), (True, 3)]
-    message = snug.fails("run", model, *arguments)
-    assert "awkward.Tally" in message and "custom operators" in message and "function" in message
-    compile_awkward(tmp_path / "a.so", "WIDTH=5")
-    assert [run(model, "a.so"), run(model, "a.so")] == [(False, 5), (True, 5)]
-
-    onnx.save(tally(results="y", outputs="y"), tmp_path / model)
-    snug("build", model, "-o", "engine.snug", "--custom-operators", "a.so")
-    assert "awkward.Tally" in snug.fails("run", "engine.snug", *arguments)
-    for source in ["engine.snug", model]:
-        snug("run", source, *arguments, "--custom-operators", "a.so")
-        assert np.load(tmp_path / "out" / "y.npy").tolist() == [4, 0, 0, 0, 0]
-    assert "absent.so" in snug.fails("inspect", model, "--custom-operators", "absent.so")
-
-
-def test_a_server_takes_libraries_from_its_command_line_alone(serve, example, tmp_path):
-    wish = f'parameters {{ key: "custom_operators" value {{ string_value: "{example}" }} }}'
-    add_model(tmp_path, "m", make_model([average()], ROWS, "y"), wish)
-    assert "example.MovingAverage" in serve(tmp_path).index()["m"]["reason"]
-    x = random(3, 5)
-    server = serve(tmp_path, "--custom-operators", example)
-    assert_close(server.infer("m", {"x": x}).arrays()["y"], averaged(x, 2))
