@@ -7,7 +7,7 @@
 #include "support/tensor.h"
 #include "support/text.h"
 
-static void make_up(const snug_tensor *tensor, size_t input) {
+void make_up(const snug_tensor *tensor, size_t input) {
     unsigned short seed[] = {1, 2, (unsigned short)(3 + input)};
     size_t count = element_count(&tensor->shape);
     bool is_bytes = tensor->dtype == SNUG_UINT8 || tensor->dtype == SNUG_INT8;

@@ -18,6 +18,9 @@ typedef struct bindings {
     const char *refusal; /* why an output got no memory */
 } bindings;
 
+/* Fills the tensor as the next does that input. */
+void make_up(const snug_tensor *tensor, size_t input);
+
 /* Binds the model's context. `files` has a tensor for each input; one without data is made up:
  * reals in [0, 1) and bytes are noise, and other integers are one, which suits indices and masks.
  * Call `release_bindings` after a failure too. */

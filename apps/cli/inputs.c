@@ -79,6 +79,18 @@ static bool read_array(const file_content *content, const char *path, snug_tenso
     return fail("the format is unknown: " EXPECTED_FILE);
 }
 
+bool read_tensor_file(const char *path, const picture_options *given, const snug_port *input,
+                      snug_tensor *tensor, bool *is_picture_file) {
+    file_content content;
+    TRY(read_file(path, &content));
+    span file = {(const char *)content.bytes, content.size};
+    *is_picture_file = is_picture(file);
+    bool was_read = *is_picture_file ? read_picture(file, given, input, tensor)
+                                     : read_array(&content, path, tensor);
+    free(content.bytes);
+    return was_read || fail_in(path);
+}
+
 static bool read_input(const model *loaded, const options *given, const char *text,
                        snug_tensor *tensors, bool *saw_picture) {
     size_t index;
@@ -88,18 +100,13 @@ static bool read_input(const model *loaded, const options *given, const char *te
     snug_tensor *tensor = &tensors[index];
     TRY(tensor->data == NULL || misuse("--input: '%s' is given twice", input->name));
 
-    file_content content;
-    TRY(read_file(path, &content));
-    span file = {(const char *)content.bytes, content.size};
-    *saw_picture = *saw_picture || is_picture(file);
-    bool was_read = is_picture(file) ? read_picture(file, &given->picture, input, tensor)
-                                     : read_array(&content, path, tensor);
-    free(content.bytes);
+    bool is_picture_file = false;
+    bool was_read = read_tensor_file(path, &given->picture, input, tensor, &is_picture_file);
+    *saw_picture = *saw_picture || is_picture_file;
     if (tensor->data != NULL) {
         keep(tensor->data);
     }
-    return (was_read && accepted(snug_context_set_input(loaded->context, input->name, tensor))) ||
-           fail_in(path);
+    return was_read && (accepted(snug_context_set_input(loaded->context, input->name, tensor)) || fail_in(path));
 }
 
 bool read_inputs(const model *loaded, const options *given, snug_tensor **tensors) {
@@ -108,7 +115,7 @@ bool read_inputs(const model *loaded, const options *given, snug_tensor **tensor
     for (size_t i = 0; i < given->inputs.count; i++) {
         TRY(read_input(loaded, given, given->inputs.items[i], *tensors, &saw_picture));
     }
-    return saw_picture || !given->picture.is_given ||
+    return saw_picture || !given->picture.is_given || given->calibrate != NULL ||
            misuse("--size, --mean and the like apply to pictures, and no input is one");
 }
 

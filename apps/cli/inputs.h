@@ -4,6 +4,11 @@
 
 #include "model.h"
 
+/* Reads an array, or a picture as the input takes it. The caller frees the tensor's data, after a
+ * failure too. */
+bool read_tensor_file(const char *path, const picture_options *given, const snug_port *input,
+                      snug_tensor *tensor, bool *is_picture_file);
+
 /* Gives a host tensor for each of the model's inputs, as kept memory, and binds it. The data is
  * NULL where no file was named. */
 bool read_inputs(const model *loaded, const options *given, snug_tensor **tensors);

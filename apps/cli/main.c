@@ -57,6 +57,11 @@ static bool check_usage(const command *chosen, const options *given) {
     TRY(chosen->bit != FOR_BUILD || given->output != NULL ||
         misuse("expected -o and the engine file to write"));
     TRY(given->top == 0 || given->labels != NULL || misuse("--top needs --labels"));
+    TRY(given->calibrate != NULL || given->calibration_tolerance == 0 ||
+        misuse("--calibration-tolerance needs --calibrate"));
+    TRY(given->calibrate != NULL || !given->picture.is_given ||
+        (chosen->bit != FOR_BUILD && chosen->bit != FOR_EXEC) ||
+        misuse("--size, --mean and the like apply to the pictures of --calibrate"));
     TRY(given->runs == 0 || given->seconds == 0 || misuse("give --runs or --seconds, not both"));
     TRY(given->output == NULL || check_spares_model(given->output, given->operand));
     TRY(given->svg == NULL || check_spares_model(given->svg, given->operand));

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "calibration.h"
 #include "progress.h"
 #include "shapes.h"
 #include "support/measure.h"
@@ -21,7 +22,7 @@ bool read_engine_options(const options *given, snug_engine_options *wishes) {
     wishes->fp32_node_count = given->fp32_nodes.count;
     wishes->loop_limit = (uint64_t)given->loop_limit;
     wishes->progress = show_progress;
-    return true;
+    return given->calibrate == NULL || list_calibration_files(given, &wishes->calibration);
 }
 
 static bool describe_ports(const snug_engine *engine, size_t count,
@@ -51,7 +52,8 @@ bool load_engine(model *loaded, const snug_engine_options *wishes) {
     double start = now_ms();
     begin_progress();
     loaded->load_status = snug_engine_load(loaded->runtime, loaded->path, wishes, &loaded->engine);
-    TRY(end_progress() && accepted(loaded->load_status));
+    bool was_read = end_calibration(wishes->calibration);
+    TRY(end_progress() && was_read && accepted(loaded->load_status));
     loaded->load_ms = now_ms() - start;
 
     snug_engine *engine = loaded->engine;

@@ -15,6 +15,7 @@
 #define FOR_ENGINES (FOR_MODELS | FOR_SERVE | FOR_EXEC)
 #define FOR_ALL (FOR_ENGINES | FOR_CACHE)
 #define FOR_FILES (FOR_RUN | FOR_BENCH | FOR_CHECK)
+#define FOR_PICTURES (FOR_FILES | FOR_BUILD | FOR_EXEC)
 #define FIELD(name) offsetof(options, name)
 #define QUOTE(word) #word
 #define TEXT_OF(macro) QUOTE(macro)
@@ -117,7 +118,7 @@ static const flag flags[] = {
      "keep inputs and outputs on the host, so that copies count"},
     {"kernels", NULL, FOR_BENCH, read_switch, FIELD(kernels), "also time each kernel"},
     {"tolerance", "X", FOR_CHECK, read_positive, FIELD(tolerance),
-     "relative L2 error (default: tf32 0.005, fp16 0.015, bf16 0.1)"},
+     "relative L2 error (default: tf32 0.005, fp16 0.015, bf16 0.1, 8 bits 0.2)"},
     {"window", "SIZE", FOR_CHECK, read_size, FIELD(window),
      "how much of the inner values to compare at once (default 256MiB)"},
     {"json", NULL, FOR_INSPECT | FOR_BENCH | FOR_CHECK | FOR_CACHE, read_switch, FIELD(json),
@@ -169,28 +170,32 @@ static const flag flags[] = {
     {"device", "NAME[,NAME]...|all", FOR_SERVE, read_text, FIELD(runtime.device),
      "auto (default), cpu or cuda[:N]; all is every GPU"},
 
-    {"size", "HEIGHTxWIDTH", FOR_FILES, read_picture_option, FIELD(picture),
+    {"size", "HEIGHTxWIDTH", FOR_PICTURES, read_picture_option, FIELD(picture),
      "resize pictures (default: the model's size, else their own)"},
-    {"fit", PICTURE_FITS, FOR_FILES, read_picture_option, FIELD(picture),
+    {"fit", PICTURE_FITS, FOR_PICTURES, read_picture_option, FIELD(picture),
      "the last two keep the proportions (default stretch)"},
-    {"pad", "A[,B,C]", FOR_FILES, read_picture_option, FIELD(picture),
+    {"pad", "A[,B,C]", FOR_PICTURES, read_picture_option, FIELD(picture),
      "the colour around a letterbox (default 114)"},
-    {"filter", PICTURE_FILTERS, FOR_FILES, read_picture_option, FIELD(picture),
+    {"filter", PICTURE_FILTERS, FOR_PICTURES, read_picture_option, FIELD(picture),
      "both are antialiased (default bilinear)"},
-    {"layout", PICTURE_LAYOUTS, FOR_FILES, read_picture_option, FIELD(picture),
+    {"layout", PICTURE_LAYOUTS, FOR_PICTURES, read_picture_option, FIELD(picture),
      "(default: from the input's shape, else nchw)"},
-    {"channels", PICTURE_CHANNEL_ORDERS, FOR_FILES, read_picture_option, FIELD(picture),
+    {"channels", PICTURE_CHANNEL_ORDERS, FOR_PICTURES, read_picture_option, FIELD(picture),
      "(default: grey for one channel, else rgb)"},
-    {"scale", "X", FOR_FILES, read_picture_option, FIELD(picture),
+    {"scale", "X", FOR_PICTURES, read_picture_option, FIELD(picture),
      "multiplies pixels of 0 to 255 (default 1/255; 1 for integers)"},
-    {"mean", "A[,B,C]", FOR_FILES, read_picture_option, FIELD(picture),
+    {"mean", "A[,B,C]", FOR_PICTURES, read_picture_option, FIELD(picture),
      "is then subtracted (default 0)"},
-    {"std", "A[,B,C]", FOR_FILES, read_picture_option, FIELD(picture), "then divides (default 1)"},
+    {"std", "A[,B,C]", FOR_PICTURES, read_picture_option, FIELD(picture), "then divides (default 1)"},
 
     {"device", "auto|cpu|cuda[:N]", FOR_MODELS | FOR_EXEC, read_text, FIELD(runtime.device),
      "(default auto: the GPU if there is one)"},
     {"precision", "NAME", FOR_ENGINES, read_engine_option, FIELD(engine),
-     "fp32, tf32, fp16 or bf16 (default fp32; tf32 on a GPU)"},
+     "fp32, tf32, fp16, bf16, int8 or fp8 (default fp32; tf32 on a GPU)"},
+    {"calibrate", "FOLDER", FOR_PICTURES, read_text, FIELD(calibrate),
+     "typical pictures or arrays, to quantise a float model to int8 or fp8"},
+    {"calibration-tolerance", "X", FOR_PICTURES, read_positive, FIELD(calibration_tolerance),
+     "beyond this error, the worst layers stay in floating point (default 0.1)"},
     {"threads", "N", FOR_ENGINES, read_threads, FIELD(runtime.threads),
      "CPU threads (default: all)"},
     {"budget", "SIZE", FOR_ENGINES, read_size, FIELD(runtime.budget),
@@ -265,7 +270,7 @@ static bool read_operand(command_bit command, const char *text, options *given) 
 /* Those who come from trtexec type a precision as a flag of its own. */
 static bool refuse_option(command_bit command, const char *word) {
     bool is_precision =
-        command != FOR_CACHE && (strcmp(word, "--fp16") == 0 || strcmp(word, "--bf16") == 0);
+        command != FOR_CACHE && (strcmp(word, "--fp16") == 0 || strcmp(word, "--bf16") == 0 || strcmp(word, "--int8") == 0 || strcmp(word, "--fp8") == 0);
     return misuse("unknown option '%s'%s", word,
                   is_precision ? format(": use --precision %s", word + 2) : "");
 }

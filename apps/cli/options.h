@@ -45,12 +45,14 @@ typedef struct options {
     const char *output_dir;
     const char *labels;
     const char *svg;
+    const char *calibrate;
     int32_t top;
     int32_t runs;
     int32_t warmup;
     int32_t loop_limit;
     double seconds;
     double tolerance;
+    double calibration_tolerance;
     uint64_t window;
     bool host_tensors;
     bool kernels;

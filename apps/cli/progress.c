@@ -14,7 +14,7 @@
 #define WIPE_LINE "\r\033[K"
 #define FULL_BAR "##############################"
 #define BAR_WIDTH ((int)sizeof FULL_BAR - 1)
-#define TEXT_WIDTH ((int)sizeof "compiling [] 100%")
+#define TEXT_WIDTH ((int)sizeof "calibrating [] 100%")
 
 static atomic_bool interrupted;
 static struct sigaction earlier_action;
@@ -59,7 +59,7 @@ bool show_progress(void *user, const char *stage, double fraction) {
     (void)user;
     if (draws) {
         int width = bar_width();
-        fprintf(stderr, WIPE_LINE "%-9s [%-*.*s] %3.0f%%", stage, width, (int)(fraction * width),
+        fprintf(stderr, WIPE_LINE "%-11s [%-*.*s] %3.0f%%", stage, width, (int)(fraction * width),
                 FULL_BAR, 100 * fraction);
     }
     return !interrupted;

@@ -1,6 +1,7 @@
 /* Describes the model, the device, shapes and memory. */
 #include "report.h"
 
+#include "calibration.h"
 #include "shapes.h"
 #include "support/measure.h"
 #include "support/memory.h"
@@ -34,6 +35,7 @@ table begin_summary(const model *loaded) {
     if (device->reason[0] != '\0') {
         add_row(&summary, "", format("no GPU: %s", device->reason));
     }
+    add_calibration_row(&summary, loaded);
     return summary;
 }
 

@@ -276,9 +276,14 @@ typedef enum snug_precision {
     SNUG_PRECISION_TF32 = 2,
     SNUG_PRECISION_FP16 = 3,
     SNUG_PRECISION_BF16 = 4,
+    /* Layers on bytes, and the rest in fp16, or fp32 on the CPU. A model that is not quantised
+     * already needs calibration data. A device without the kernels warns, and computes as for the
+     * rest. */
+    SNUG_PRECISION_INT8 = 5,
+    SNUG_PRECISION_FP8 = 6,
 } snug_precision;
 
-/* "fp32", "tf32", "fp16", "bf16" or "default", and back. */
+/* "fp32", "tf32", "fp16", "bf16", "int8", "fp8" or "default", and back. */
 SNUG_API const char *snug_precision_name(snug_precision precision);
 SNUG_API SNUG_MUST_CHECK snug_status snug_parse_precision(const char *text,
                                                           snug_precision *precision);
@@ -301,10 +306,26 @@ typedef struct snug_profile {
 
 #define SNUG_DEFAULT_LOOP_LIMIT 100000
 
-/* Called on the thread that builds. `stage` is "reading", "waiting" (for another builder),
- * "compiling", "packing", "storing", "tuning" or "done", and `fraction` rises from 0 to 1 over the
+/* Called on the thread that builds. `stage` is "reading", "calibrating", "waiting" (for another builder), "compiling", "packing", "storing", "tuning" or "done", and `fraction` rises from 0 to 1 over the
  * whole build. Returning false makes the call that is building fail with SNUG_CANCELLED. */
 typedef bool (*snug_progress)(void *user, const char *stage, double fraction);
+
+struct snug_port;
+
+/* Typical requests, from which the ranges of a float model's activations are found. */
+typedef struct snug_calibration_data {
+    size_t size;
+    size_t count;
+    /* Describes request `index` by a tensor for each of the model's inputs. Their memory must last
+     * until the next call or the end of loading. A request may be read several times. Returning
+     * false fails the load. */
+    bool (*read)(void *user, size_t index, const struct snug_port *inputs, size_t input_count,
+                 snug_tensor *tensors);
+    void *user;
+    /* The layers that lose most stay in floating point, until the outputs are expected to be this
+     * close to those of fp32, in relative L2, or no single layer loses a quarter of it. Default 0.1. */
+    double tolerance;
+} snug_calibration_data;
 
 typedef struct snug_engine_options {
     size_t size;
@@ -351,6 +372,10 @@ typedef struct snug_engine_options {
      * value. A .snug file does not keep this list. */
     const char *const *overridable;
     size_t overridable_count;
+
+    /* For int8 and fp8. It is read during loading, even of a deferred engine, and a .snug file
+     * keeps the result. */
+    const snug_calibration_data *calibration;
 } snug_engine_options;
 
 /* Loads an .onnx or a .snug file, told apart by content.
@@ -416,6 +441,28 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_engine_input(const snug_engine *engine
                                                        snug_port *port);
 SNUG_API SNUG_MUST_CHECK snug_status snug_engine_output(const snug_engine *engine, size_t index,
                                                         snug_port *port);
+
+typedef struct snug_calibrated_layer {
+    const char *name;
+    double loss;    /* how far the outputs move, in relative L2, if only its input is rounded */
+    bool quantized; /* or else left in floating point */
+    float low;      /* the range of its input */
+    float high;
+    float result_low; /* that of its result, if that is only another layer's residual; else zero */
+    float result_high;
+} snug_calibrated_layer;
+
+typedef struct snug_calibration_report {
+    size_t size;
+    size_t request_count; /* 0 if the engine was not calibrated */
+    double distance;      /* of the outputs from fp32's, in relative L2, on some of the requests */
+    const snug_calibrated_layer *layers; /* those that could be quantised; the largest loss first */
+    size_t layer_count;
+} snug_calibration_report;
+
+/* The result is valid as long as the engine. */
+SNUG_API SNUG_MUST_CHECK snug_status snug_engine_calibration(const snug_engine *engine,
+                                                             snug_calibration_report *report);
 
 typedef struct snug_property {
     const char *key;

@@ -11,8 +11,7 @@ typedef struct shape_list {
     size_t count;
 } shape_list;
 
-/* Zeroed room for an item per member of a tuple, or NULL with an exception set. */
-static void *allocate_items(PyObject *tuple, size_t item_size, size_t *count) {
+void *allocate_items(PyObject *tuple, size_t item_size, size_t *count) {
     Py_ssize_t size = PyTuple_Size(tuple);
     if (size < 0) {
         return NULL;
@@ -117,6 +116,8 @@ METHOD(engine_load) {
     PyObject *profiles = NULL;
     PyObject *fp32_nodes = NULL;
     PyObject *overridable = NULL;
+    PyObject *requests = NULL;
+    double tolerance = 0;
     Py_buffer source;
     const char *precision = NULL;
     long long loop_limit = 0;
@@ -124,10 +125,10 @@ METHOD(engine_load) {
         int is_path, tuning, replay, fusion, deterministic, deferred, independent_rows;
     } flags = {0};
     snug_engine_options options = SNUG_INIT(snug_engine_options);
-    if (!PyArg_ParseTuple(arguments, "Oy*psOOLpppppOpO", &runtime, &source, &flags.is_path,
+    if (!PyArg_ParseTuple(arguments, "Oy*psOOLpppppOpOOd", &runtime, &source, &flags.is_path,
                           &precision, &profiles, &fp32_nodes, &loop_limit, &flags.tuning,
                           &flags.replay, &flags.fusion, &flags.deterministic, &flags.deferred,
-                          &options.progress_user, &flags.independent_rows, &overridable)) {
+                          &options.progress_user, &flags.independent_rows, &overridable, &requests, &tolerance)) {
         return NULL;
     }
     options.no_tuning = !flags.tuning;
@@ -140,12 +141,15 @@ METHOD(engine_load) {
     options.progress = options.progress_user != Py_None ? report_progress : NULL;
     PyObject *handle = NULL;
     profile_list list = {0};
+    calibration_requests calibration = {0};
     snug_status status = snug_parse_precision(precision, &options.precision);
     if (status != SNUG_OK) {
         raise_status(status);
     } else if (read_profiles(profiles, &list) &&
                read_names(fp32_nodes, &options.fp32_nodes, &options.fp32_node_count) &&
-               read_names(overridable, &options.overridable, &options.overridable_count)) {
+               read_names(overridable, &options.overridable, &options.overridable_count) &&
+(requests == Py_None || read_calibration(requests, tolerance, &calibration))) {
+        options.calibration = requests != Py_None ? &calibration.data : NULL;
         options.profiles = list.count > 0 ? list.profiles : NULL;
         options.profile_count = list.count;
         handle = load(runtime, &source, flags.is_path, &options);
@@ -153,6 +157,7 @@ METHOD(engine_load) {
     PyMem_Free((void *)options.fp32_nodes);
     PyMem_Free((void *)options.overridable);
     free_profiles(&list);
+    free_calibration(&calibration);
     PyBuffer_Release(&source);
     return handle;
 }

@@ -10,6 +10,7 @@ static int furnish(PyObject *module) {
         PyModule_AddFunctions(module, cache_methods) != 0 ||
         PyModule_AddFunctions(module, tensor_methods) != 0 ||
         PyModule_AddFunctions(module, picture_methods) != 0 ||
+        PyModule_AddFunctions(module, calibration_methods) != 0 ||
         PyModule_AddFunctions(module, operator_methods) != 0 ||
         PyModule_AddStringConstant(module, "VERSION", snug_version()) != 0 ||
         PyModule_AddIntConstant(module, "SCRATCH_ALIGNMENT", SNUG_SCRATCH_ALIGNMENT) != 0) {

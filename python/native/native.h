@@ -30,6 +30,7 @@ extern PyMethodDef context_methods[];
 extern PyMethodDef cache_methods[];
 extern PyMethodDef tensor_methods[];
 extern PyMethodDef picture_methods[];
+extern PyMethodDef calibration_methods[];
 extern PyMethodDef operator_methods[];
 
 /* ---- convert.c ---- */
@@ -67,6 +68,9 @@ int to_engine(PyObject *object, void *engine);
 #define ENGINE_HANDLE "snugrt.engine"
 
 /* ---- engine.c ---- */
+
+/* Zeroed room for an item per member of a tuple and one more, or NULL with an exception set. */
+void *allocate_items(PyObject *tuple, size_t item_size, size_t *count);
 
 PyObject *need_object(snug_status status, const snug_need *need);
 
@@ -106,3 +110,20 @@ typedef struct tensor_role {
 /* Describes a NumPy array of this dtype, or a DLPack capsule if dtype is 0. Holding `source` keeps
  * the memory valid. Returns false with an exception set. */
 bool describe_tensor(PyObject *source, int dtype, tensor_role role, described_tensor *result);
+
+/* ---- calibration.c ---- */
+
+typedef struct named_tensor {
+    const char *name;
+    described_tensor described;
+} named_tensor;
+
+/* Zero is an empty one. */
+typedef struct calibration_requests {
+    snug_calibration_data data;
+    named_tensor **requests; /* each ends with a NULL name */
+} calibration_requests;
+
+/* From tuples of (name, source, dtype), which must outlive the list. Free it after a failure too. */
+bool read_calibration(PyObject *tuple, double tolerance, calibration_requests *list);
+void free_calibration(calibration_requests *list);

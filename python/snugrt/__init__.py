@@ -21,6 +21,8 @@ from ._providers import (
 )
 from ._reports import (
     CacheEntry,
+    CalibratedLayer,
+    Calibration,
     Device,
     EngineInfo,
     KernelTime,
@@ -40,6 +42,8 @@ _nvidia.announce_packages()
 
 __all__ = [
     "CacheEntry",
+    "CalibratedLayer",
+    "Calibration",
     "Context",
     "DeadlineExceeded",
     "Device",

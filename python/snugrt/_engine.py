@@ -11,7 +11,7 @@ from typing import TypeAlias
 from . import _native
 from ._context import Context, Location, Model, Outputs, profile_index
 from ._errors import Error
-from ._reports import EngineInfo, Need, Plan, PlanBuffer, Port, Shape, Stats
+from ._reports import CalibratedLayer, Calibration, EngineInfo, Need, Plan, PlanBuffer, Port, Shape, Stats
 from ._tensors import Place, Stream, Tensor, stream_handle
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
@@ -82,6 +82,13 @@ class Engine:
     @property
     def info(self) -> EngineInfo:
         return EngineInfo(*_native.engine_describe(self._handle))
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What calibration found, also for an engine from a .snug file. None if there was none."""
+        requests, distance, layers = _native.engine_calibration(self._handle)
+        ranked = tuple(CalibratedLayer(*layer) for layer in layers)
+        return Calibration(requests, distance, ranked) if requests > 0 else None
 
     @property
     def metadata(self) -> dict[str, str]:

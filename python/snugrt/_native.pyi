@@ -77,8 +77,13 @@ def engine_load(
     progress: Callable[[str, float], bool] | None,
     independent_rows: bool,
     overridable: tuple[str, ...],
+    calibration: tuple[tuple[tuple[str, object, int], ...], ...] | None,
+    calibration_tolerance: float,
     /,
 ) -> EngineHandle: ...
+def engine_calibration(
+    engine: EngineHandle, /
+) -> tuple[int, float, tuple[tuple[str, float, bool, float, float], ...]]: ...
 def engine_save(engine: EngineHandle, path: bytes, /) -> None: ...
 def engine_interface(engine: EngineHandle, /) -> tuple[_Ports, _Ports, tuple[_Profile, ...]]: ...
 def engine_describe(

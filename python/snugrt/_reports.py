@@ -70,6 +70,26 @@ class EngineInfo:
 
 
 @dataclass(frozen=True)
+class CalibratedLayer:
+    """A layer that calibration could quantise."""
+
+    name: str
+    loss: float  # how far the outputs move, in relative L2, if only its input is rounded
+    quantized: bool  # or else left in floating point
+    low: float  # the range of its input
+    high: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What calibration found."""
+
+    requests: int
+    distance: float  # of the outputs from fp32's, in relative L2, on some of the requests
+    layers: tuple[CalibratedLayer, ...]  # the largest loss first
+
+
+@dataclass(frozen=True)
 class PlanBuffer:
     """A part of the scratch, alive from first_step to last_step, both included."""
 

@@ -3,7 +3,7 @@
 import math
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from . import _dtypes, _native
 from ._engine import Engine, Path, encode_path, to_shape
 from ._errors import Error, OutOfMemory, allocator_state, progress_state, warn
 from ._reports import CacheEntry, Device, Memory, Shape
-from ._tensors import DeviceArray, Place, Stream, Tensor, borrow_scratch, stream_handle
+from ._tensors import DeviceArray, Place, Stream, Tensor, borrow_scratch, source_of, stream_handle
 
 Profile: TypeAlias = Mapping[str, Sequence[Sequence[int]]]
 Progress: TypeAlias = Callable[[str, float], bool | None]
@@ -118,6 +118,26 @@ def _ranges(profile: Profile) -> tuple[tuple[str, Shape, Shape, Shape], ...]:
     return tuple(ranges)
 
 
+def _calibration_request(
+    index: int, request: Mapping[str, Tensor], place: Place
+) -> tuple[tuple[str, object, int], ...]:
+    if not isinstance(request, Mapping):
+        raise Error(
+            f"calibration request {index} is a {type(request).__name__}: "
+            "expected a dict from each input's name to a tensor"
+        )
+    described = []
+    for name, tensor in request.items():
+        try:
+            # A generator may fill one array again and again.
+            own = tensor.copy() if isinstance(tensor, np.ndarray) else tensor
+            source = source_of(own, place, 0, False)
+        except Error as error:
+            raise Error(f"calibration request {index}: input {name!r} {error}") from error.__cause__
+        described.append((name, source[0], source[1]))
+    return tuple(described)
+
+
 def _dtype_name(dtype: DTypeLike) -> str:
     name = "bfloat16" if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype).name
     if name not in _dtypes.NUMBERS_BY_NAME:
@@ -195,12 +215,15 @@ class Runtime:
         loop_limit: int | None = None,
         independent_rows: bool = False,
         overridable: Sequence[str] = (),
+        calibration: Iterable[Mapping[str, Tensor]] | None = None,
+        calibration_tolerance: float | None = None,
         deferred: bool = False,
         progress: Progress | None = None,
     ) -> Engine:
         """Loads an ONNX model or a .snug file, given as a path or as its content.
 
-        precision: "fp32", "tf32", "fp16" or "bf16". Inputs and outputs keep their declared types.
+        precision: "fp32", "tf32", "fp16", "bf16", "int8" or "fp8". Inputs and outputs keep their
+            declared types.
         profiles: dicts from an input's name to its (min, opt, max) shapes. They say what to tune
             ahead and what to refuse.
         tuning: False keeps the first choice of kernels when a shape recurs.
@@ -212,6 +235,9 @@ class Runtime:
         independent_rows: vouches that each row of a batch depends on no other, so that batches may
             be split where Snug cannot prove it.
         overridable: names of initializers that a request may replace, as further inputs.
+        calibration: typical requests, from which a float model is quantised to "int8" or "fp8".
+        calibration_tolerance: the distance from fp32, in relative L2, beyond which the layers that
+            lose most stay in floating point; by default 0.1.
         deferred: only checks the model; the first run, or `Engine.build`, builds it.
         progress: called with a stage and a fraction while building. Returning False cancels the
             build, and so does an exception, which reaches the caller.
@@ -221,6 +247,16 @@ class Runtime:
         for option, names in (("fp32_nodes", fp32_nodes), ("overridable", overridable)):
             if isinstance(names, str):
                 raise Error(f"{option} is {names!r}: expected a list of names")
+        if isinstance(calibration, Mapping | str | bytes | os.PathLike):
+            raise Error(f"calibration is a {type(calibration).__name__}: expected a list of requests")
+        if calibration_tolerance is not None and not calibration_tolerance > 0:
+            raise Error(f"calibration_tolerance is {calibration_tolerance}: expected above 0")
+        requests = None
+        if calibration is not None:
+            requests = tuple(
+                _calibration_request(index, request, self._place)
+                for index, request in enumerate(calibration)
+            )
         report = None if progress is None else _reporter(progress)
         source: Any = model
         is_path = isinstance(model, str | os.PathLike)
@@ -240,6 +276,8 @@ class Runtime:
             report,
             independent_rows,
             tuple(overridable),
+            requests,
+            calibration_tolerance or 0,
         )
         return Engine(handle, self._place, report)
 

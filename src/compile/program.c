@@ -30,6 +30,7 @@ snug_precision sn_precision_in_use(const sn_device *device, snug_precision asked
     if (asked == SNUG_PRECISION_BF16 && device->has_bf16_products) {
         return asked;
     }
+    asked = sn_precision_is_quantized(asked) ? SNUG_PRECISION_FP16 : asked;
     bool is_lacking = asked == SNUG_PRECISION_BF16 && device->lacks_bf16;
     return device->has_half && !is_lacking ? asked : SNUG_PRECISION_FP32;
 }
@@ -208,6 +209,8 @@ snug_status sn_program_optimise(sn_program *program, const sn_program_options *o
 #endif
         .fp32_nodes = options->fp32_nodes,
         .fp32_node_count = options->fp32_node_count,
+        .calibration = options->calibration,
+        .calibration_mode = options->calibration_mode,
     };
     SN_TRY(sn_run_passes(program->model, &pass_options));
     return sn_dims_status(program->model->dims);

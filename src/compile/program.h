@@ -5,6 +5,7 @@
 #include "backend/backend.h"
 #include "compile/image.h"
 #include "compile/progress.h"
+#include "passes/quantize/calibration.h"
 
 typedef struct sn_program_options {
     snug_precision precision;
@@ -13,6 +14,8 @@ typedef struct sn_program_options {
     size_t fp32_node_count;
     uint64_t loop_limit;   /* 0 for the default */
     bool independent_rows; /* the caller vouches for them */
+    const sn_calibration *calibration; /* or NULL */
+    sn_calibration_mode calibration_mode;
     sn_progress *progress;
 } sn_program_options;
 
@@ -40,6 +43,7 @@ typedef struct sn_program {
     sn_arena arena;
 } sn_program;
 
+/* That of the floats, also beside layers on bytes. */
 snug_precision sn_precision_in_use(const sn_device *device, snug_precision asked);
 
 /* A program is created, optimised unless its model has been already, and lowered. Creating takes

@@ -7,6 +7,7 @@ typedef struct sn_progress {
     snug_progress report; /* or NULL */
     void *user;
     double reached;
+    double before, after; /* the shares of the whole that other work takes */
 } sn_progress;
 
 /* Where each stage begins, as a fraction of a build. */
@@ -22,6 +23,7 @@ static inline SNUG_MUST_CHECK snug_status sn_report(sn_progress *progress, const
     if (progress == NULL || progress->report == NULL) {
         return SNUG_OK;
     }
+    fraction += (1 - fraction) * progress->before - fraction * progress->after;
     progress->reached = SN_MAX(progress->reached, fraction);
     if (!progress->report(progress->user, stage, progress->reached)) {
         return sn_fail(SNUG_CANCELLED, "the build was cancelled while %s", stage);

@@ -13,6 +13,7 @@
 
 #include "ops/element.h"
 #include "ops/elementwise/pointwise.h"
+#include "ops/quantize/layer.h"
 #include "passes/edit.h"
 #include "passes/mixed_precision.h"
 
@@ -118,8 +119,12 @@ static bool formula_is_large(const sn_node *node, const sn_formula *formula,
     return large[formula->count - 1];
 }
 
-/* Whether the formula rounds its inputs or takes them as angles, which small errors upset. */
+/* Whether the formula rounds its inputs or takes them as angles, which small errors upset.
+ * One that gives bytes is a quantiser, whose own rounding is far coarser than that of 16 bits. */
 static bool formula_is_exacting(const sn_formula *formula) {
+    if (sn_dtype_is_byte(sn_formula_dtype(formula, formula->count - 1))) {
+        return false;
+    }
     for (int i = 0; i < formula->count; i++) {
         sn_code code = (sn_code)formula->instructions[i].code;
         bool truncates = code == SN_CODE_CAST && sn_dtype_is_integer(sn_formula_dtype(formula, i));

@@ -29,6 +29,7 @@ static const pass pipeline[] = {
     {.name = "simplify again", .run = sn_simplify},
     {.name = "fuse patterns", .run = sn_fuse_patterns, .fuses = true},
     {.name = "merge pattern views", .run = sn_merge_views, .fuses = true},
+    {.name = "apply calibration", .run_with = sn_apply_calibration, .fuses = true},
     {.name = "fuse quantized epilogues", .run = sn_fuse_quantized_epilogues, .fuses = true},
     {.name = "fuse layers", .run = sn_fuse_layers, .fuses = true},
     {.name = "fold new views", .run = sn_fold_constants, .fuses = true},

@@ -1,10 +1,10 @@
 /* The compiler: from an imported model to one that the planner can walk. */
 #pragma once
 
-#include "ir/op.h"
+#include "passes/quantize/calibration.h"
 
 typedef struct sn_pass_options {
-    snug_precision precision; /* never DEFAULT */
+    snug_precision precision; /* of the floats: never DEFAULT, INT8 or FP8 */
     bool has_half;            /* if not, 16-bit arithmetic in the file is widened to float32 */
     bool lacks_bf16;          /* the same for bfloat16 alone */
     bool has_int8;            /* as in sn_device */
@@ -14,6 +14,8 @@ typedef struct sn_pass_options {
     bool verify;         /* run the verifier after each pass, not only after the last */
     const char *const *fp32_nodes;
     size_t fp32_node_count;
+    const sn_calibration *calibration; /* or NULL */
+    sn_calibration_mode calibration_mode;
 } sn_pass_options;
 
 /* Afterwards

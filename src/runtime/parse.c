@@ -51,7 +51,7 @@ snug_status snug_parse_size(const char *text, uint64_t *bytes) {
     return SNUG_OK;
 }
 
-static const char *const precision_names[] = {"default", "fp32", "tf32", "fp16", "bf16"};
+static const char *const precision_names[] = {"default", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
 
 const char *snug_precision_name(snug_precision precision) {
     return (size_t)precision < SN_COUNT_OF(precision_names) ? precision_names[precision]
@@ -68,5 +68,5 @@ snug_status snug_parse_precision(const char *text, snug_precision *precision) {
         }
     }
     return sn_fail(SNUG_INVALID_ARGUMENT,
-                   "unknown precision '%s': expected fp32, tf32, fp16 or bf16", text);
+                   "unknown precision '%s': expected fp32, tf32, fp16, bf16, int8 or fp8", text);
 }

@@ -18,7 +18,9 @@ static sn_program_options program_options_of(const sn_build *build) {
                                 .fp32_node_count = options->fp32_node_count,
                                 .loop_limit = options->loop_limit,
                                 .independent_rows = options->independent_rows,
-                                .progress = build->progress};
+                                .calibration = build->calibration,
+.calibration_mode = build->calibration_mode,
+.progress = build->progress};
 }
 
 static void mix(sn_digest *key, const void *bytes, size_t size) {
@@ -32,6 +34,16 @@ static void mix_string(sn_digest *key, const char *string) {
 
 static void mix_shape(sn_digest *key, const snug_shape *shape) {
     mix(key, shape->dims, (size_t)shape->rank * sizeof(int64_t));
+}
+
+static void mix_calibration(sn_digest *key, const sn_calibration *table) {
+    for (size_t i = 0; table != NULL && i < table->layer_count; i++) {
+        const snug_calibrated_layer *layer = &table->layers[i];
+        const float numbers[] = {layer->quantized, layer->low, layer->high, layer->result_low,
+                                 layer->result_high};
+        mix_string(key, layer->name);
+        mix(key, numbers, sizeof numbers);
+    }
 }
 
 static sn_digest key_of(const sn_build *build) {
@@ -59,6 +71,7 @@ static sn_digest key_of(const sn_build *build) {
     mix_string(&key, SNUG_VERSION " " SN_SOURCE_DIGEST " " __VERSION__);
     mix_string(&key, device->description);
     mix(&key, numbers, sizeof numbers);
+    mix_calibration(&key, build->calibration);
     for (size_t i = 0; i < options->fp32_node_count; i++) {
         mix_string(&key, options->fp32_nodes[i]);
     }
@@ -104,9 +117,11 @@ static void store(const sn_build *build, sn_digest key, sn_snapshot *snapshot) {
         return;
     }
     const char *path = sn_source_path(build->source);
+    snug_precision precision =
+        build->calibration != NULL ? build->calibration->precision : build->program->precision;
     sn_text label = {0};
     sn_text_append(&label, "%.160s, %s, %s", path != NULL ? strrchr(path, '/') + 1 : "(memory)",
-                   build->device_name, snug_precision_name(build->program->precision));
+                   build->device_name, snug_precision_name(precision));
     sn_cache_store(build->cache, key, sn_text_peek(&label), snapshot->pieces.items,
                    snapshot->pieces.count);
     sn_text_release(&label);

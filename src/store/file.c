@@ -1,7 +1,9 @@
 /* Reads and writes the .snug file. */
 #include "store/file.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "store/file_model.h"
@@ -36,7 +38,8 @@ enum {
     SECTION_EXTERNAL_DATA = 3,
     SECTION_ARITHMETIC = 4, /* present only if it differs from the defaults */
     SECTION_EXTRAS = 5,     /* present only if there are any */
-    SECTION_COUNT = 5,
+    SECTION_CALIBRATION = 6, /* present only for int8 and fp8; empty if the model is quantised */
+    SECTION_COUNT = 6,
     SECTION_REQUIRED = 1 << 0, /* a reader that does not know the type must refuse the file */
 };
 
@@ -133,7 +136,28 @@ static void put_extras(section_writer *out, const sn_engine_file *file) {
     put(out, file->extras.data, file->extras.size);
 }
 
+static void put_calibration(section_writer *out, const sn_engine_file *file) {
+    const sn_calibration *table = file->settings.calibration;
+    if (table == NULL) {
+        return;
+    }
+    put_number(out, table->request_count);
+    put(out, &table->distance, sizeof table->distance);
+    put_number(out, table->layer_count);
+    for (size_t i = 0; i < table->layer_count; i++) {
+        const snug_calibrated_layer *layer = &table->layers[i];
+        const double reals[] = {layer->loss, layer->low, layer->high, layer->result_low,
+                                layer->result_high};
+        put_string(out, layer->name);
+        put_number(out, layer->quantized);
+        put(out, reals, sizeof reals);
+    }
+}
+
 static bool has_section(const sn_engine_file *file, uint32_t type) {
+    if (type == SECTION_CALIBRATION) {
+        return sn_precision_is_quantized(file->settings.precision);
+    }
     if (type == SECTION_ARITHMETIC) {
         return file->settings.loop_limit != 0 || file->settings.fp32_node_count != 0 ||
                file->settings.independent_rows;
@@ -153,7 +177,7 @@ static void put_sections(section_writer *out, const sn_engine_file *file) {
     static void (*const fillers[])(section_writer *, const sn_engine_file *) = {
         [SECTION_SETTINGS] = put_settings,    [SECTION_MODEL] = put_model,
         [SECTION_EXTERNAL_DATA] = put_pieces, [SECTION_ARITHMETIC] = put_arithmetic,
-        [SECTION_EXTRAS] = put_extras,
+        [SECTION_EXTRAS] = put_extras, [SECTION_CALIBRATION] = put_calibration,
     };
     section_entry table[SECTION_COUNT];
     uint32_t count = count_sections(file);
@@ -267,7 +291,7 @@ static snug_status take_profile(section_reader *in, snug_profile *profile) {
 static snug_status take_settings(section_reader *in, sn_settings *settings) {
     uint64_t precision;
     SN_TRY(take_number(in, &precision));
-    if (precision > SNUG_PRECISION_BF16) {
+    if (precision > SNUG_PRECISION_FP8) {
         return damaged("its precision is unknown");
     }
     settings->precision = (snug_precision)precision;
@@ -293,6 +317,48 @@ static snug_status take_arithmetic(section_reader *in, sn_settings *settings) {
     uint64_t independent_rows = 0;
     SN_TRY(in->at < in->section.size ? take_number(in, &independent_rows) : SNUG_OK);
     settings->independent_rows = independent_rows != 0;
+    return SNUG_OK;
+}
+
+static snug_status take_reals(section_reader *in, double *reals, size_t count) {
+    sn_span span;
+    SN_TRY(take(in, count * sizeof *reals, &span));
+    memcpy(reals, span.data, span.size);
+    for (size_t i = 0; i < count; i++) {
+        if (!(fabs(reals[i]) <= FLT_MAX)) {
+            return damaged("a number of its calibration is out of range");
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status take_calibrated_layer(section_reader *in, snug_calibrated_layer *layer) {
+    const char *name;
+    uint64_t quantized;
+    double reals[5];
+    SN_TRY(take_string(in, &name));
+    SN_TRY(take_number(in, &quantized));
+    SN_TRY(take_reals(in, reals, SN_COUNT_OF(reals)));
+    *layer = (snug_calibrated_layer){name,           reals[0],        quantized != 0, (float)reals[1],
+                                     (float)reals[2], (float)reals[3], (float)reals[4]};
+    return SNUG_OK;
+}
+
+static snug_status take_calibration(section_reader *in, sn_settings *settings) {
+    sn_calibration *table = sn_arena_alloc(in->arena, 1, sizeof *table);
+    SN_TRY(table != NULL ? SNUG_OK : sn_fail_host_memory());
+    settings->calibration = table;
+    table->precision = settings->precision;
+    uint64_t requests;
+    void *items;
+    SN_TRY(take_number(in, &requests));
+    SN_TRY(take_reals(in, &table->distance, 1));
+    SN_TRY(take_list(in, sizeof *table->layers, &items, &table->layer_count));
+    table->request_count = requests;
+    table->layers = items;
+    for (size_t i = 0; i < table->layer_count; i++) {
+        SN_TRY(take_calibrated_layer(in, &table->layers[i]));
+    }
     return SNUG_OK;
 }
 
@@ -383,5 +449,9 @@ snug_status sn_engine_file_parse(const sn_blob *content, sn_arena *arena, sn_eng
                                &file->settings));
     }
     SN_TRY(take_settings(&(section_reader){sections[SECTION_SETTINGS], 0, arena}, &file->settings));
+    if (sections[SECTION_CALIBRATION].size > 0) {
+        SN_TRY(take_calibration(&(section_reader){sections[SECTION_CALIBRATION], 0, arena},
+                                &file->settings));
+    }
     return take_pieces(&(section_reader){sections[SECTION_EXTERNAL_DATA], 0, arena}, file);
 }

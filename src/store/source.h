@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "onnx/inventory.h"
+#include "passes/quantize/calibration.h"
 
 typedef struct sn_source sn_source;
 
@@ -16,6 +17,7 @@ typedef struct sn_settings {
     size_t fp32_node_count;
     uint64_t loop_limit;
     bool independent_rows;
+    const sn_calibration *calibration; /* or NULL */
 } sn_settings;
 
 /* Both read the model's file. The source keeps what saving needs: a path and digests, or for memory

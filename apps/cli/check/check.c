@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "bindings.h"
+#include "calibration.h"
 #include "check/search.h"
 #include "commands.h"
 #include "inputs.h"
@@ -19,7 +20,7 @@
 static const double tolerances[] = {[SNUG_PRECISION_FP32] = 1e-4,
                                     [SNUG_PRECISION_TF32] = 5e-3,
                                     [SNUG_PRECISION_FP16] = 1.5e-2,
-                                    [SNUG_PRECISION_BF16] = 1e-1};
+                                    [SNUG_PRECISION_BF16] = 1e-1, [SNUG_PRECISION_INT8] = 2e-1, [SNUG_PRECISION_FP8] = 2e-1};
 
 static void print_report(const options *given, table *rows, json_t *document) {
     if (given->json) {
@@ -224,8 +225,36 @@ static bool run_and_compare(const options *given, trial *setting, const snug_ten
     return compare_precisions(setting, &found) && report_supported(given, setting, &found, NULL);
 }
 
+/* Calibration has compared the engine with fp32 already, and ranked its layers. */
+static bool report_calibrated(const options *given, const model *loaded, double distance) {
+    TRY(given->inputs.count + given->shapes.count == 0 ||
+        misuse("a calibrated model is judged on its calibration requests: leave out --input and "
+               "--shape"));
+    double tolerance = given->tolerance > 0 ? given->tolerance : tolerances[SNUG_PRECISION_INT8];
+    bool agrees = distance <= tolerance;
+    table rows = begin_summary(loaded);
+    add_row(&rows, "supported", "yes");
+    add_ranking_rows(&rows, loaded);
+    add_row(&rows, "verdict",
+            format("the quantised model %s fp32, at a tolerance of %g",
+                   agrees ? "agrees with" : "parts from", tolerance));
+    json_t *document = begin_json(loaded);
+    json_object_update_new(document,
+                           json_pack("{sb s[] so s{sb sf}}", "supported", true,
+                                     "unsupported_operators", "calibration", calibration_json(loaded),
+                                     "comparison", "agrees", agrees, "tolerance", tolerance));
+    print_report(given, &rows, document);
+    return agrees || fail("the quantised model parts from fp32: a lower --calibration-tolerance "
+                          "leaves more layers in floating point");
+}
+
 static bool check_loaded(const options *given, trial *setting) {
     const model *loaded = setting->loaded;
+    snug_calibration_report calibration = SNUG_INIT(snug_calibration_report);
+    TRY(accepted(snug_engine_calibration(loaded->engine, &calibration)));
+    if (calibration.request_count > 0) {
+        return report_calibrated(given, loaded, calibration.distance);
+    }
     snug_tensor *files;
     request *requests;
     size_t count;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "calibration.h"
 #include "commands.h"
 #include "exec/lists.h"
 #include "exec/results.h"
@@ -11,19 +12,44 @@
 #include "support/memory.h"
 #include "support/text.h"
 
-/* Wildcards need the inputs' names, which a deferred load gives without building. */
+static bool is_quantized(snug_precision precision) {
+    return precision == SNUG_PRECISION_INT8 || precision == SNUG_PRECISION_FP8;
+}
+
+/* Gives the inputs' names and shapes without building or calibrating. */
+static bool load_ports(model *loaded, snug_engine_options wishes) {
+    wishes.deferred = true;
+    wishes.calibration = NULL;
+    wishes.precision = SNUG_PRECISION_DEFAULT;
+    return load_engine(loaded, &wishes);
+}
+
+/* trtexec times a float model in 8 bits without any data, and so does this. */
+static bool load_with_noise(const trtexec_options *theirs, model *loaded,
+                            snug_engine_options *wishes) {
+    request asked;
+    TRY(load_ports(loaded, *wishes) && read_trtexec_request(loaded, theirs, &asked));
+    show_warning(NULL, "calibrating with noise, so the times count but the answers do not: give "
+                       "--calibrate a folder of typical inputs");
+    wishes->calibration = calibration_noise(loaded, asked);
+    return load_engine(loaded, wishes);
+}
+
 static bool load_with_profile(const options *given, const trtexec_options *theirs, model *loaded) {
     snug_engine_options wishes;
     TRY(read_engine_options(given, &wishes));
     snug_profile profile;
     if (theirs->min_shapes != NULL || theirs->opt_shapes != NULL || theirs->max_shapes != NULL) {
-        wishes.deferred = true;
-        TRY(load_engine(loaded, &wishes) && read_trtexec_profile(loaded, theirs, &profile));
-        wishes.deferred = false;
+        TRY(load_ports(loaded, wishes) && read_trtexec_profile(loaded, theirs, &profile));
         wishes.profiles = &profile;
         wishes.profile_count = 1;
     }
-    return load_engine(loaded, &wishes);
+    if (load_engine(loaded, &wishes)) {
+        return true;
+    }
+    bool lacks_data = is_quantized(wishes.precision) && wishes.calibration == NULL &&
+                      strstr(latest_problem()->cause, "needs calibration data") != NULL;
+    return lacks_data && load_with_noise(theirs, loaded, &wishes);
 }
 
 /* The library knows a plan by its signature. This covers one whose signature it does not know. */
@@ -42,7 +68,8 @@ static bool explain_plan(const model *loaded) {
 
 static void warn_of_precision(const options *given, const model *loaded) {
     snug_precision wanted = given->engine.precision;
-    if (wanted != SNUG_PRECISION_DEFAULT && wanted != loaded->info.precision) {
+    /* The library itself warns where 8 bits are not in use. */
+    if (wanted != SNUG_PRECISION_DEFAULT && !is_quantized(wanted) && wanted != loaded->info.precision) {
         show_warning(NULL,
                      format("ignoring --%s: %s computes in %s", snug_precision_name(wanted),
                             loaded->device.device, snug_precision_name(loaded->info.precision)));

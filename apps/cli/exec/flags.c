@@ -44,6 +44,8 @@ static const trtexec_flag flags[] = {
     {"shapes", "=SHAPES", TEXT, FIELD(shapes), "those to run: image:1x3x224x224,'a:0':1x8,in*:4"},
     {"fp16", "", SWITCH, FIELD(fp16), "--precision fp16"},
     {"bf16", "", SWITCH, FIELD(bf16), "--precision bf16"},
+    {"int8", "", SWITCH, FIELD(int8), "--precision int8; without --calibrate, ranges come from noise"},
+    {"fp8", "", SWITCH, FIELD(fp8), "--precision fp8, likewise"},
     {"best", "", SWITCH, FIELD(best), "--precision fp16"},
     {"noTF32", "", SWITCH, FIELD(no_tf32), "--precision fp32"},
     {"skipInference", "", SWITCH, FIELD(skip_inference), "only build"},
@@ -78,7 +80,8 @@ static const struct {
     const char *names; /* each between spaces */
     const char *reason;
 } excuses[] = {
-    {" int8 int4 fp8 calib ", "Snug has no kernels below 16 bits"},
+    {" int4 ", "Snug widens weights of 4 bits"},
+    {" calib ", "TensorRT's calibration cache cannot be read; --calibrate takes a folder of inputs"},
     {" workspace memPoolSize ", "scratch follows the request; --budget caps all device memory"},
     {" timingCacheFile ", "tuning results go to the cache; --cache-dir says where"},
     {" layerPrecisions layerOutputTypes precisionConstraints ", "--fp32-node keeps a node in fp32"},
@@ -190,15 +193,21 @@ static bool read_word(parser *self, char *word) {
 /* TensorRT chooses among all the precisions that are allowed. Snug takes one. */
 static bool choose_precision(const trtexec_options *theirs, snug_precision *precision) {
     bool half = theirs->fp16 || theirs->best;
-    if (!half && !theirs->bf16 && !theirs->no_tf32) {
+    bool bytes = theirs->int8 || theirs->fp8;
+    if (!bytes && !half && !theirs->bf16 && !theirs->no_tf32) {
         return true;
     }
     TRY(*precision == SNUG_PRECISION_DEFAULT ||
         misuse("give --precision or trtexec's flags for it, not both"));
     *precision = theirs->bf16 ? SNUG_PRECISION_BF16 : SNUG_PRECISION_FP32;
     *precision = half ? SNUG_PRECISION_FP16 : *precision;
+    *precision = theirs->fp8 ? SNUG_PRECISION_FP8 : *precision;
+    *precision = theirs->int8 ? SNUG_PRECISION_INT8 : *precision;
     const char *reason = format("the precision is %s", snug_precision_name(*precision));
-    if (half && theirs->bf16) {
+    if (theirs->int8 && theirs->fp8) {
+        ignore("fp8", reason);
+    }
+    if ((half || bytes) && theirs->bf16) {
         ignore("bf16", reason);
     }
     if (theirs->no_tf32 && *precision != SNUG_PRECISION_FP32) {

@@ -26,6 +26,8 @@ typedef struct trtexec_options {
     size_t percentile_count;
     bool fp16;
     bool bf16;
+    bool int8;
+    bool fp8;
     bool best;
     bool no_tf32;
     bool skip_inference;

@@ -7,9 +7,11 @@ bool sn_has_constant_byte_weights(const sn_node *node) {
     }
     const sn_value *weights = node->inputs[1];
     const sn_value *zeros = sn_node_input(node, SN_WEIGHT_ZEROS_INPUT);
+    const sn_value *scale = sn_node_input(node, SN_INPUT_SCALE_INPUT);
     int64_t groups = sn_node_int(node, "group", 1);
     /* No shape rule has run yet if the input's rank is unknown. */
     return weights->is_constant && groups > 0 && weights->type.dims[0] % groups == 0 &&
+           (scale == NULL || scale->type.dtype == SNUG_FLOAT32) &&
            (zeros == NULL || sn_type_count(&zeros->type) == 1 ||
             sn_type_count(&zeros->type) == weights->type.dims[0]);
 }

@@ -10,17 +10,13 @@ enum {
     ZERO_POINT,
 };
 
-/* Kernels multiply by the scale's inverse, so both must be ordinary floats. */
-#define SMALLEST_SCALE 0x1p-100
-#define LARGEST_SCALE 0x1p100
-
 static sn_coding read_parameters(const sn_node *node, sn_code_format format) {
     double scale = 0;
     double zero = 0;
     const sn_value *zero_point = sn_node_input(node, ZERO_POINT);
     bool known = sn_value_scalar(node->inputs[SCALE], &scale) &&
                  (zero_point == NULL || sn_value_scalar(zero_point, &zero));
-    return known && scale >= SMALLEST_SCALE && scale <= LARGEST_SCALE
+    return known && scale >= SN_SMALLEST_SCALE && scale <= SN_LARGEST_SCALE
                ? (sn_coding){format, (float)scale, (int32_t)zero}
                : (sn_coding){0};
 }
@@ -84,4 +80,43 @@ snug_status sn_insert_dequantizer(sn_node *before, sn_coding coding, snug_dtype 
                            dtype));
     *value = node->outputs[0];
     return sn_node_infer(node);
+}
+
+snug_status sn_insert_rounding(sn_node *before, sn_coding coding, sn_value **value) {
+    snug_dtype dtype = (*value)->type.dtype;
+    if (coding.format != SN_FORMAT_FP8) {
+        SN_TRY(sn_insert_quantizer(before, coding, value));
+        return sn_insert_dequantizer(before, coding, dtype, value);
+    }
+    sn_value *scale = NULL;
+    SN_TRY(sn_make_scalar(before->graph, SNUG_FLOAT32, coding.scale, &scale));
+    for (int step = 0; step < 2; step++) {
+        sn_node *node = NULL;
+        SN_TRY(sn_insert_node(before, step == 0 ? "QuantizeLinear" : "DequantizeLinear",
+                              (sn_value *[]){*value, scale}, 2, &node));
+        SN_TRY(sn_node_set_int(node, "small_type", SN_FLOAT8_E4M3));
+        SN_TRY(step == 1 ? sn_node_set_int(node, "output_dtype", dtype) : SNUG_OK);
+        SN_TRY(sn_node_infer(node));
+        *value = node->outputs[0];
+    }
+    return SNUG_OK;
+}
+
+int sn_moved_inputs(const sn_node *node, bool is_fp8) {
+    if (node == NULL || node->fp32_required) {
+        return 0;
+    }
+    if (sn_node_is(node, "Concat")) {
+        return node->input_count;
+    }
+    if (sn_node_is(node, "MaxPool")) {
+        return !is_fp8 && node->output_count == 1 &&
+               node->inputs[0]->type.rank <= 4 && sn_node_attribute(node, "margin_value") == NULL;
+    }
+    if (sn_node_is(node, "Resize")) {
+        const char *transform = sn_node_string(node, "coordinate_transformation_mode", "");
+        return strcmp(sn_node_string(node, "mode", "nearest"), "nearest") == 0 &&
+               strcmp(transform, "tf_crop_and_resize") != 0;
+    }
+    return (node->op->flags & SN_OP_RESHAPES) || node->op->view != NULL;
 }

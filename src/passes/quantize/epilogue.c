@@ -217,27 +217,6 @@ static snug_status fuse_activation(sn_node *node) {
 
 /* ---- Quantisers ---- */
 
-/* How many of its first inputs the node copies elements of, in a way that commutes with the coding.
- * The order of FP8's bytes is not that of its numbers, so a MaxPool cannot compare them. */
-static int moved_inputs(const sn_node *node, sn_coding coding) {
-    if (node == NULL || node->fp32_required) {
-        return 0;
-    }
-    if (sn_node_is(node, "Concat")) {
-        return node->input_count;
-    }
-    if (sn_node_is(node, "MaxPool")) {
-        return coding.format != SN_FORMAT_FP8 && node->output_count == 1 &&
-               node->inputs[0]->type.rank <= 4 && sn_node_attribute(node, "margin_value") == NULL;
-    }
-    if (sn_node_is(node, "Resize")) {
-        const char *transform = sn_node_string(node, "coordinate_transformation_mode", "");
-        return strcmp(sn_node_string(node, "mode", "nearest"), "nearest") == 0 &&
-               strcmp(transform, "tf_crop_and_resize") != 0;
-    }
-    return (node->op->flags & SN_OP_RESHAPES) || node->op->view != NULL;
-}
-
 /* True if nothing but quantisers with this coding reads the node's results. */
 static bool is_only_quantized(const sn_node *node, sn_coding coding) {
     for (int i = 0; i < node->output_count; i++) {
@@ -252,7 +231,7 @@ static bool is_only_quantized(const sn_node *node, sn_coding coding) {
 
 /* True if some input of the move is bytes already, or could be written as bytes for free. */
 static bool moves_bytes(const sn_node *move, sn_coding coding, int depth) {
-    for (int i = 0; depth < SN_LONGEST_MATCH && i < moved_inputs(move, coding); i++) {
+    for (int i = 0; depth < SN_LONGEST_MATCH && i < sn_moved_inputs(move, coding.format == SN_FORMAT_FP8); i++) {
         const sn_value *input = move->inputs[i];
         if (sn_dequantizer_coding(input->producer).format != SN_FORMAT_NONE ||
             open_layer(input, AT_OUTPUT) != NULL ||
@@ -269,7 +248,7 @@ static snug_status fuse_quantizer(sn_node *node, int depth);
 
 /* Quantises before the move instead of after it. */
 static snug_status quantize_before(sn_node *move, sn_coding coding, int depth) {
-    for (int i = 0, count = moved_inputs(move, coding); i < count; i++) {
+    for (int i = 0, count = sn_moved_inputs(move, coding.format == SN_FORMAT_FP8); i < count; i++) {
         sn_value *codes = move->inputs[i];
         SN_TRY(sn_insert_quantizer(move, coding, &codes));
         SN_TRY(sn_node_set_input(move, i, codes));

@@ -17,6 +17,9 @@ SNUG_MUST_CHECK snug_status sn_hold_coded_weights(sn_model *model, const sn_pass
 SNUG_MUST_CHECK snug_status sn_make_quantized_layers(sn_model *model,
                                                      const sn_pass_options *options);
 
+/* Does the same for a float model that has been calibrated: passes/quantize/calibration.h. */
+SNUG_MUST_CHECK snug_status sn_apply_calibration(sn_model *model, const sn_pass_options *options);
+
 /* Gives those layers the scales, shifts, residuals, activations and quantisers that follow them,
  * and keeps bytes as they are through the operators that only move them. */
 SNUG_MUST_CHECK snug_status sn_fuse_quantized_epilogues(sn_model *model);

@@ -13,6 +13,7 @@ snug_status snug_engine_save(snug_engine *engine, const char *path) {
                             .fp32_nodes = engine->options.fp32_nodes,
                             .fp32_node_count = engine->options.fp32_node_count,
                             .loop_limit = engine->options.loop_limit,
+.calibration = engine->calibration,
                             .independent_rows = engine->options.independent_rows};
     sn_extras *extras = engine->runtime->device->extras;
     if (extras == NULL) {
@@ -38,7 +39,9 @@ void snug_engine_release(snug_engine *engine) {
     if (engine->program != NULL) {
         sn_program_release(engine->program);
     }
-    sn_source_release(engine->source);
+    if (engine->calibration_mode == SN_CALIBRATION_APPLY) {
+        sn_source_release(engine->source);
+    }
     sn_map_release(&engine->inputs_by_name, NULL);
     sn_map_release(&engine->outputs_by_name, NULL);
     sn_arena_release(&engine->arena);
@@ -56,7 +59,7 @@ snug_status snug_engine_describe(const snug_engine *engine, snug_engine_info *in
         .output_count = engine->port_count - engine->input_count,
         .profiles = engine->options.profiles,
         .profile_count = engine->options.profile_count,
-        .precision = sn_precision_in_use(engine->runtime->device, engine->options.precision),
+        .precision = sn_engine_precision(engine, engine->built ? engine->program : NULL),
         .origin = SNUG_ORIGIN_DEFERRED,
     };
     if (engine->built) {

@@ -23,6 +23,10 @@ struct snug_engine {
     snug_runtime *runtime;
     sn_pool *pool; /* the runtime's */
     sn_source *source;
+    const sn_calibration *calibration; /* or NULL; the engine's arena or its source holds it */
+    /* Any but APPLY makes it a trial, which borrows its source and its calibration. */
+    sn_calibration_mode calibration_mode;
+    double progress_before; /* the share of the progress that calibration took */
     pthread_mutex_t building;
     atomic_bool built; /* until then, `building` guards the next three */
     sn_program *program;
@@ -47,6 +51,30 @@ struct snug_engine {
 /* Builds a deferred engine. A request gives its ticket, which may end its wait for another
  * thread's build, and then all tuning is left to the requests. Other callers give NULL. */
 SNUG_MUST_CHECK snug_status sn_ensure_built(snug_engine *engine, sn_ticket *ticket);
+
+/* Builds the engine's model in one of calibration's modes, without profiles, tuning or a cache. The
+ * trial must be released before the engine. */
+SNUG_MUST_CHECK snug_status sn_create_trial_engine(snug_engine *engine, const sn_calibration *table,
+                                                   sn_calibration_mode mode, snug_engine **trial);
+
+/* ---- quantization.c and calibration.c ---- */
+
+/* For int8 and fp8: calibrates, or takes the .snug file's calibration, unless the model needs none.
+ * The source exposes nothing yet. */
+SNUG_MUST_CHECK snug_status sn_settle_calibration(snug_engine *engine);
+
+/* Sets the engine's calibration. `output_count` is the model's own. */
+SNUG_MUST_CHECK snug_status sn_calibrate(snug_engine *engine, const snug_calibration_data *data,
+                                         size_t output_count, sn_progress *progress);
+
+/* The precision that callers are told of. `program` is NULL until the engine is built. */
+snug_precision sn_engine_precision(const snug_engine *engine, const sn_program *program);
+
+/* After the build, if int8 or fp8 was asked for and is not in use. */
+void sn_warn_of_float_fallback(const snug_engine *engine);
+
+__attribute__((format(printf, 2, 3))) void sn_engine_warn(const snug_engine *engine,
+                                                          const char *format, ...);
 
 /* ---- ports.c ---- */
 

@@ -19,7 +19,7 @@ static snug_status check_names(const char *const *names, size_t count, const cha
 
 static snug_status read_options(const snug_engine_options *given, snug_engine_options *options) {
     SN_TRY(sn_read_sized(options, sizeof *options, given));
-    if ((unsigned)options->precision > SNUG_PRECISION_BF16) {
+    if ((unsigned)options->precision > SNUG_PRECISION_FP8) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "%d is not a precision", (int)options->precision);
     }
     SN_TRY(check_names(options->fp32_nodes, options->fp32_node_count, "fp32_nodes"));
@@ -79,11 +79,14 @@ static snug_status describe_without_building(snug_engine *engine) {
 /* Sets the program and the weights, or neither. */
 static snug_status assemble(snug_engine *engine, sn_progress *progress) {
     snug_runtime *runtime = engine->runtime;
+    bool is_trial = engine->calibration_mode != SN_CALIBRATION_APPLY;
     sn_build build = {.device = runtime->device,
                       .device_name = runtime->opened.name,
-                      .cache = &runtime->cache,
+                      .cache = is_trial ? &(sn_cache){0} : &runtime->cache,
                       .source = engine->source,
                       .options = &engine->options,
+.calibration = engine->calibration,
+.calibration_mode = engine->calibration_mode,
                       .progress = progress};
     snug_status status = sn_build_program(&build);
     SN_TRY(sn_budget_relieve(engine->pool, status) ? sn_build_program(&build) : status);
@@ -110,6 +113,9 @@ static snug_status assemble(snug_engine *engine, sn_progress *progress) {
     engine->program = program;
     engine->planner = planner;
     engine->was_cached = build.was_cached;
+    if (!is_trial) {
+        sn_warn_of_float_fallback(engine);
+    }
     return SNUG_OK;
 }
 
@@ -128,7 +134,7 @@ static void ready_tuning(const snug_engine *engine) {
 }
 
 static snug_status build(snug_engine *engine, bool for_a_run) {
-    sn_progress progress = {engine->options.progress, engine->options.progress_user, 0};
+    sn_progress progress = {.report = engine->options.progress, .user = engine->options.progress_user, .before = engine->progress_before};
     SN_TRY(engine->program == NULL ? assemble(engine, &progress) : SNUG_OK);
     ready_tuning(engine);
     SN_TRY(sn_tune_profiles(engine, !for_a_run, &progress));
@@ -205,25 +211,25 @@ static snug_status start(snug_engine *engine) {
     SN_TRY(adopt_names(engine, &options->fp32_nodes, options->fp32_node_count));
     SN_TRY(adopt_names(engine, &options->extra_outputs, options->extra_output_count));
     SN_TRY(adopt_names(engine, &options->overridable, options->overridable_count));
+    if (engine->runtime->device->extras != NULL) {
+        sn_extras_unpack(engine->runtime->device->extras, sn_source_extras(engine->source));
+    }
+    SN_TRY(sn_settle_calibration(engine));
     sn_source_expose(engine->source,
                      &(sn_extra_outputs){.names = options->extra_outputs,
                                          .count = options->extra_output_count,
                                          .overridable = options->overridable,
                                          .overridable_count = options->overridable_count});
     SN_TRY(options->overridable_count > 0 ? read_defaults(engine) : SNUG_OK);
-    if (engine->runtime->device->extras != NULL) {
-        sn_extras_unpack(engine->runtime->device->extras, sn_source_extras(engine->source));
-    }
     return options->deferred ? describe_without_building(engine) : build(engine, false);
 }
 
-/* Takes over `source`. */
-static snug_status create(snug_runtime *runtime, sn_source *source,
-                          const snug_engine_options *options, snug_engine **result) {
+/* NULL if there is no memory. */
+static snug_engine *new_engine(snug_runtime *runtime, sn_source *source,
+                               const snug_engine_options *options) {
     snug_engine *engine = sn_alloc(1, sizeof *engine);
     if (engine == NULL) {
-        sn_source_release(source);
-        return sn_fail_host_memory();
+        return NULL;
     }
     atomic_init(&engine->references, 1);
     pthread_mutex_init(&engine->plans.lock, NULL);
@@ -232,7 +238,10 @@ static snug_status create(snug_runtime *runtime, sn_source *source,
     engine->pool = &runtime->pool;
     engine->source = source;
     engine->options = *options;
-    snug_status status = start(engine);
+    return engine;
+}
+
+static snug_status hand_over(snug_status status, snug_engine *engine, snug_engine **result) {
     if (status != SNUG_OK) {
         snug_engine_release(engine);
         return status;
@@ -241,9 +250,39 @@ static snug_status create(snug_runtime *runtime, sn_source *source,
     return SNUG_OK;
 }
 
+/* Takes over `source`. */
+static snug_status create(snug_runtime *runtime, sn_source *source,
+                          const snug_engine_options *options, snug_engine **result) {
+    snug_engine *engine = new_engine(runtime, source, options);
+    if (engine == NULL) {
+        sn_source_release(source);
+        return sn_fail_host_memory();
+    }
+    return hand_over(start(engine), engine, result);
+}
+
+snug_status sn_create_trial_engine(snug_engine *engine, const sn_calibration *table,
+                                   sn_calibration_mode mode, snug_engine **trial) {
+    const snug_engine_options options = {
+        .precision = mode == SN_CALIBRATION_SIMULATE ? table->precision : SNUG_PRECISION_DEFAULT,
+        .no_tuning = true,
+        .no_replay = true,
+        .fp32_nodes = engine->options.fp32_nodes,
+        .fp32_node_count = engine->options.fp32_node_count,
+        .loop_limit = engine->options.loop_limit,
+    };
+    snug_engine *made = new_engine(engine->runtime, engine->source, &options);
+    if (made == NULL) {
+        return sn_fail_host_memory();
+    }
+    made->calibration = table;
+    made->calibration_mode = mode;
+    return hand_over(build(made, false), made, trial);
+}
+
 static snug_status begin(const snug_engine_options *given, snug_engine_options *options) {
     SN_TRY(read_options(given, options));
-    return sn_report(&(sn_progress){options->progress, options->progress_user, 0}, "reading", 0);
+    return sn_report(&(sn_progress){.report = options->progress, .user = options->progress_user}, "reading", 0);
 }
 
 snug_status snug_engine_load(snug_runtime *runtime, const char *path,

@@ -112,7 +112,7 @@ def test_streams_overlap_after_the_warm_up(snug, adder, device):
 @pytest.mark.parametrize(
     ("flags", "precision", "ignored"),
     [
-        ("--fp16 --int8 --workspace=4096 --useSpinWait", "fp16", "int8 workspace useSpinWait"),
+        ("--fp16 --int4 --workspace=4096 --useSpinWait", "fp16", "int4 workspace useSpinWait"),
         ("--best --bf16 --memPoolSize=workspace:2G --fp61", "fp16", "memPoolSize fp61 bf16"),
         ("--bf16 --timingCacheFile=t --threads", "bf16", "timingCacheFile"),
         ("--noTF32 --threads 1 --streams=2 --budget 1GiB", "fp32", ""),

@@ -1,0 +1,228 @@
+"""Calibration of a float model, from Python and from the program."""
+
+import json
+import re
+import warnings
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import snugrt
+from net import Net, linear
+from program import snug as snug
+
+SIZE = {"N": 2, "H": 12, "W": 10}
+
+
+def conv(net, x, channels, columns, size=3):
+    weights = net.noise(columns, channels, size, size, scale=(2 / channels) ** 0.5 / size)
+    return net.add("Conv", x, weights, net.noise(columns, scale=0.1), pads=[size // 2] * 4)
+
+
+def classifier():
+    """A stem, a residual block with a shortcut, a pool in a concatenation, and a Linear."""
+    net = Net()
+    x = net.add("Relu", conv(net, net.input("N", 3, "H", "W"), 3, 16))
+    y = conv(net, net.add("Relu", conv(net, x, 16, 16)), 16, 32)
+    y = net.add("Relu", net.add("Add", y, conv(net, x, 16, 32, 1)))
+    pooled = net.add("MaxPool", y, kernel_shape=[3, 3], pads=[1] * 4)
+    y = conv(net, net.add("Concat", y, pooled, axis=1), 64, 32, 1)
+    y = net.add("Flatten", net.add("GlobalAveragePool", net.add("Relu", y)))
+    return net, net.model([linear(net, y, 32, 10)])
+
+
+def feeds(net, count=5):
+    return (net.feed(SIZE) for _ in range(count))
+
+
+def answer(engine, feed):
+    return next(iter(engine.run(feed).values()))
+
+
+def distance(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def load_noting(runtime, model, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        return runtime.load(model, **options), " ".join(str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("precision, most", [("int8", 0.02), ("fp8", 0.08)])
+def test_a_calibrated_model_is_close_to_fp32(runtime, precision, most):
+    net, model = classifier()
+    engine, said = load_noting(runtime, model, precision=precision, calibration=feeds(net))
+    feed = net.feed({"N": 1, "H": 9, "W": 14})
+    error = distance(answer(engine, feed), answer(runtime.load(model, precision="fp32"), feed))
+    report = engine.calibration
+    assert report.requests == 5 and 1e-3 < report.distance < most and error < most
+    losses = [layer.loss for layer in report.layers]
+    assert len(losses) == 5 and losses == sorted(losses, reverse=True) and losses[-1] > 0
+    if engine.info.precision != precision:
+        assert f"has no kernels for {precision}, so the model runs in fp" in said
+        return
+    assert not said and error > 1e-3 and engine.info.splits_batches
+    assert engine.dump().count("= Quantized") == 5
+    if precision == "int8":
+        # From the stem's result to the last convolution, all is bytes.
+        types = re.findall(r": (\w+)\[.* = (?:QuantizedConv|MaxPool|Concat)\(", engine.dump())
+        assert types[:-1] == ["uint8"] * 5
+
+
+def test_the_file_keeps_the_calibration(cpu_runtime, tmp_path):
+    net, model = classifier()
+    engine, _ = load_noting(cpu_runtime, model, precision="int8", calibration=feeds(net))
+    engine.save(tmp_path / "a.snug")
+    loaded, _ = load_noting(cpu_runtime, tmp_path / "a.snug")
+    feed = net.feed(SIZE)
+    assert (loaded.calibration, loaded.info.precision) == (engine.calibration, engine.info.precision)
+    np.testing.assert_array_equal(answer(loaded, feed), answer(engine, feed))
+    assert cpu_runtime.load(tmp_path / "a.snug", precision="fp32").calibration is None
+    with pytest.raises(snugrt.Error, match="fp8 needs calibration data"):
+        cpu_runtime.load(tmp_path / "a.snug", precision="fp8")
+
+
+def test_other_data_is_no_hit_in_the_cache(open_runtime):
+    net, model = classifier()
+    feed = net.feed(SIZE)
+    small = {name: array / 20 for name, array in feed.items()}
+    runtime = open_runtime("test")
+    first, second = (runtime.load(model, precision="int8", calibration=[x]) for x in (feed, small))
+    assert distance(answer(second, feed), answer(first, feed)) > 0.1
+
+
+def two_layers(gains=1):
+    net = Net()
+    x = net.add("Mul", net.input("N", 64), np.float32(gains))
+    weights = net.noise(64, 64) / np.float32(gains).reshape(-1, 1)
+    return net, net.model([linear(net, net.add("MatMul", x, weights), 64, 8)])
+
+
+def rows(net, count, number=8):
+    return [net.feed({"N": count}) for _ in range(number)]
+
+
+def test_the_layer_that_loses_most_stays_in_floating_point(cpu_runtime):
+    net, model = two_layers([300] * 8 + [1] * 56)
+    engine, _ = load_noting(cpu_runtime, model, precision="int8", calibration=rows(net, 50))
+    worst, other = engine.calibration.layers
+    assert (worst.name, worst.quantized, other.quantized) == ("MatMul1_0", False, True)
+    assert worst.loss > 0.3 and engine.calibration.distance < 0.03
+
+
+@pytest.mark.parametrize("where", [np.s_[3, 5], np.s_[:, :]])
+def test_ranges_resist_outliers(cpu_runtime, where):
+    net, model = two_layers()
+    requests = rows(net, 50, 9)
+    requests[5]["input0"][where] *= 1e4
+    engine, _ = load_noting(cpu_runtime, model, precision="int8", calibration=requests)
+    first = next(layer for layer in engine.calibration.layers if layer.name == "MatMul1_0")
+    assert 2.5 < first.high < 33 and 2.5 < -first.low < 33
+
+
+def test_progress_rises_and_can_cancel(cpu_runtime):
+    net, model = two_layers()
+    seen = []
+    options = {"precision": "int8", "calibration": rows(net, 2)}
+    load_noting(cpu_runtime, model, progress=lambda *step: seen.append(step), **options)
+    fractions = [fraction for _, fraction in seen]
+    assert fractions == sorted(fractions) and seen[-1] == ("done", 1)
+    assert sum(stage == "calibrating" for stage, _ in seen) > 8
+    with pytest.raises(snugrt.Error, match="cancelled while calibrating"):
+        cpu_runtime.load(model, progress=lambda _, done: done < 0.5, **options)
+
+
+ROW = np.ones((1, 64), np.float32)
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        ({}, "not quantised, so int8 needs calibration data"),
+        ({"calibration": []}, "holds no requests"),
+        ({"calibration": {"input0": ROW}}, "calibration is a dict: expected a list"),
+        ({"calibration": [ROW]}, "request 0 is a ndarray"),
+        ({"calibration": [{"image": ROW}]}, "request 0: input 'input0' is missing"),
+        ({"calibration": [{"input0": ROW[:, :9]}]}, "request 0: .*input0"),
+        (
+            {"calibration": [{"input0": ROW}, {"input0": ROW * np.nan}]},
+            "request 1: the input of layer 'MatMul1_0' holds NaN",
+        ),
+        ({"calibration": [{"input0": ROW}], "precision": "fp16"}, "int8 and fp8, not fp16"),
+        ({"calibration": [{"input0": ROW}], "calibration_tolerance": -1}, "expected above 0"),
+    ],
+)
+def test_bad_calibration_data(cpu_runtime, options, words):
+    with pytest.raises(snugrt.Error, match=words):
+        cpu_runtime.load(two_layers()[1], **{"precision": "int8", **options})
+
+
+def test_zeros_leave_their_layers_in_floating_point(cpu_runtime):
+    _, model = two_layers()
+    calibration = [{"input0": 0 * ROW}]
+    engine, said = load_noting(cpu_runtime, model, precision="int8", calibration=calibration)
+    assert "'MatMul1_0', and of 1 more, was zero in every" in said and "runs in fp32" in said
+    expected = answer(cpu_runtime.load(model), {"input0": ROW})
+    assert distance(answer(engine, {"input0": ROW}), expected) < 1e-5
+
+
+def test_a_quantised_file_takes_no_calibration(open_runtime):
+    net = Net()
+    x, scale, zero = net.add("DynamicQuantizeLinear", net.input("N", 64), outputs=3)
+    model = net.model([net.add("MatMulInteger", x, np.ones((64, 8), np.int8), zero), scale])
+    runtime = open_runtime("test")
+    assert runtime.load(model, precision="int8").info.precision == "int8"
+    with pytest.raises(snugrt.Error, match="quantised already"):
+        runtime.load(model, precision="int8", calibration=[{"input0": ROW}])
+
+
+@pytest.fixture
+def pictures(snug, open_runtime):
+    """The flags that calibrate the classifier with a folder of pictures."""
+    open_runtime("test")
+    snug.write("model.onnx", classifier()[1])
+    (snug.folder / "data").mkdir()
+    for index in range(3):
+        pixels = np.random.default_rng(index).integers(0, 256, (20, 16, 3), np.uint8)
+        Image.fromarray(pixels).save(snug.folder / "data" / f"{index}.png")
+    snug.write("data/notes.txt", b"no request")
+    return ["model.onnx", "--calibrate", "data", "--size", "8x8", "--mean", "0.5"]
+
+
+def test_the_program_builds_and_ranks(snug, pictures):
+    built = snug("build", *pictures, "--precision", "int8", "-o", "a.snug", device="test")
+    assert re.search(r"calibration +3 requests; 5 of 5 layers quantised; 0\.0\d+ from fp32", built)
+    assert re.search(r"loses most +0\.0\d+ \w+", snug("check", "a.snug", device="test"))
+    result = snug.call("check", "a.snug", "--json", "--tolerance", "1e-4", device="test")
+    found = json.loads(result.stdout)
+    assert (result.returncode, found["precision"]) == (1, "int8")
+    assert len(found["calibration"]["layers"]) == 5 and not found["comparison"]["agrees"]
+
+
+def test_a_request_may_be_a_folder(snug, pictures):
+    (snug.folder / "more" / "first").mkdir(parents=True)
+    flags = "build", "model.onnx", "--precision", "fp8", "--calibrate", "more", "-o", "a.snug"
+    assert "expected a file named after input 'input0'" in snug.fails(*flags, device="test")
+    snug.array(np.ones((1, 3, 5, 5), np.float32), "more/first/input0.npy")
+    assert "1 request;" in snug(*flags, device="test")
+
+
+@pytest.mark.parametrize("flag", ["--int8", "--fp8"])
+def test_exec_calibrates_with_noise_and_says_so(snug, pictures, flag):
+    flags = "--onnx=model.onnx", "--shapes=input0:1x3x8x8", "--buildOnly", "--fp16", flag
+    result = snug.call("exec", *flags, device="test")
+    assert f"test, {flag[2:]}: " in result.stdout.decode()
+    assert "warning: calibrating with noise" in result.stderr.decode()
+
+
+def test_bad_folders(snug, pictures):
+    build = "build", "model.onnx", "--precision", "int8", "-o", "a.snug"
+    (snug.folder / "empty").mkdir()
+    assert "needs calibration data" in snug.fails(*build)
+    assert "'empty' has nothing to calibrate with" in snug.fails(*build, "--calibrate", "empty")
+    assert "cannot read the folder 'gone'" in snug.fails(*build, "--calibrate", "gone")
+    snug.write("data/9.png", b"\x89PNG\r\n\x1a\nbroken")
+    assert "data/9.png: " in snug.fails(*build, "--calibrate", "data")
+    assert not (snug.folder / "a.snug").exists()
