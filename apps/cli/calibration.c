@@ -43,8 +43,9 @@ static bool is_folder(const char *path) {
 
 static const char *known_extension(const char *name) {
     const char *extension = strrchr(name, '.');
-    return extension != NULL && strcasestr(EXTENSIONS, format(" %s ", extension)) != NULL ? extension
-                                                                                          : NULL;
+    return extension != NULL && strcasestr(EXTENSIONS, format(" %s ", extension)) != NULL
+               ? extension
+               : NULL;
 }
 
 static int is_visible(const struct dirent *entry) {
@@ -85,9 +86,10 @@ static bool read_one(const calibration_source *source, size_t index, const snug_
     if (is_folder(path)) {
         TRY(find_file(path, input->name, &path));
     } else {
-        TRY(count == 1 || fail("%s: the model has %zu inputs, so each request must be a folder with "
-                               "a file named after each",
-                               path, count));
+        TRY(count == 1 ||
+            fail("%s: the model has %zu inputs, so each request must be a folder with "
+                 "a file named after each",
+                 path, count));
     }
     bool is_picture_file;
     return read_tensor_file(path, source->picture, input, tensor, &is_picture_file);
@@ -108,9 +110,8 @@ static bool read_request(void *user, size_t index, const snug_port *inputs, size
     source->held = allocate(count, sizeof *source->held);
     bool was_read = true;
     for (size_t i = 0; i < count && was_read; i++) {
-        was_read = source->paths != NULL
-                       ? read_one(source, index, &inputs[i], count, &tensors[i])
-                       : make_noise(source, &inputs[i], i, &tensors[i]);
+        was_read = source->paths != NULL ? read_one(source, index, &inputs[i], count, &tensors[i])
+                                         : make_noise(source, &inputs[i], i, &tensors[i]);
         source->held[source->held_count++] = tensors[i].data;
     }
     source->failure = was_read ? NULL : format("%s", latest_problem()->cause);
@@ -119,8 +120,8 @@ static bool read_request(void *user, size_t index, const snug_port *inputs, size
 
 static calibration_source *new_source(void) {
     calibration_source *source = keep(allocate(1, sizeof *source));
-    source->data = (snug_calibration_data){
-        .size = sizeof source->data, .read = read_request, .user = source};
+    source->data =
+        (snug_calibration_data){.size = sizeof source->data, .read = read_request, .user = source};
     return source;
 }
 
@@ -205,9 +206,10 @@ json_t *calibration_json(const model *loaded) {
     json_t *layers = json_array();
     for (size_t i = 0; i < report.layer_count; i++) {
         const snug_calibrated_layer *layer = &report.layers[i];
-        json_array_append_new(layers, json_pack("{so sf sb sf sf}", "name", text_json(layer->name),
-                                                "loss", layer->loss, "quantized", layer->quantized,
-                                                "low", (double)layer->low, "high", (double)layer->high));
+        json_array_append_new(layers,
+                              json_pack("{so sf sb sf sf}", "name", text_json(layer->name), "loss",
+                                        layer->loss, "quantized", layer->quantized, "low",
+                                        (double)layer->low, "high", (double)layer->high));
     }
     return json_pack("{sI sf so}", "requests", (json_int_t)report.request_count, "distance",
                      report.distance, "layers", layers);

@@ -106,7 +106,8 @@ static bool read_input(const model *loaded, const options *given, const char *te
     if (tensor->data != NULL) {
         keep(tensor->data);
     }
-    return was_read && (accepted(snug_context_set_input(loaded->context, input->name, tensor)) || fail_in(path));
+    return was_read && (accepted(snug_context_set_input(loaded->context, input->name, tensor)) ||
+                        fail_in(path));
 }
 
 bool read_inputs(const model *loaded, const options *given, snug_tensor **tensors) {

@@ -186,7 +186,8 @@ static const flag flags[] = {
      "multiplies pixels of 0 to 255 (default 1/255; 1 for integers)"},
     {"mean", "A[,B,C]", FOR_PICTURES, read_picture_option, FIELD(picture),
      "is then subtracted (default 0)"},
-    {"std", "A[,B,C]", FOR_PICTURES, read_picture_option, FIELD(picture), "then divides (default 1)"},
+    {"std", "A[,B,C]", FOR_PICTURES, read_picture_option, FIELD(picture),
+     "then divides (default 1)"},
 
     {"device", "auto|cpu|cuda[:N]", FOR_MODELS | FOR_EXEC, read_text, FIELD(runtime.device),
      "(default auto: the GPU if there is one)"},
@@ -270,7 +271,8 @@ static bool read_operand(command_bit command, const char *text, options *given) 
 /* Those who come from trtexec type a precision as a flag of its own. */
 static bool refuse_option(command_bit command, const char *word) {
     bool is_precision =
-        command != FOR_CACHE && (strcmp(word, "--fp16") == 0 || strcmp(word, "--bf16") == 0 || strcmp(word, "--int8") == 0 || strcmp(word, "--fp8") == 0);
+        command != FOR_CACHE && (strcmp(word, "--fp16") == 0 || strcmp(word, "--bf16") == 0 ||
+                                 strcmp(word, "--int8") == 0 || strcmp(word, "--fp8") == 0);
     return misuse("unknown option '%s'%s", word,
                   is_precision ? format(": use --precision %s", word + 2) : "");
 }

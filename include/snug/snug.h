@@ -306,8 +306,10 @@ typedef struct snug_profile {
 
 #define SNUG_DEFAULT_LOOP_LIMIT 100000
 
-/* Called on the thread that builds. `stage` is "reading", "calibrating", "waiting" (for another builder), "compiling", "packing", "storing", "tuning" or "done", and `fraction` rises from 0 to 1 over the
- * whole build. Returning false makes the call that is building fail with SNUG_CANCELLED. */
+/* Called on the thread that builds. `stage` is "reading", "calibrating", "waiting" (for another
+ * builder), "compiling", "packing", "storing", "tuning" or "done", and `fraction` rises from 0 to 1
+ * over the whole build. Returning false makes the call that is building fail with SNUG_CANCELLED.
+ */
 typedef bool (*snug_progress)(void *user, const char *stage, double fraction);
 
 struct snug_port;
@@ -323,7 +325,8 @@ typedef struct snug_calibration_data {
                  snug_tensor *tensors);
     void *user;
     /* The layers that lose most stay in floating point, until the outputs are expected to be this
-     * close to those of fp32, in relative L2, or no single layer loses a quarter of it. Default 0.1. */
+     * close to those of fp32, in relative L2, or no single layer loses a quarter of it. Default
+     * 0.1. */
     double tolerance;
 } snug_calibration_data;
 

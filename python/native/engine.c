@@ -128,7 +128,8 @@ METHOD(engine_load) {
     if (!PyArg_ParseTuple(arguments, "Oy*psOOLpppppOpOOd", &runtime, &source, &flags.is_path,
                           &precision, &profiles, &fp32_nodes, &loop_limit, &flags.tuning,
                           &flags.replay, &flags.fusion, &flags.deterministic, &flags.deferred,
-                          &options.progress_user, &flags.independent_rows, &overridable, &requests, &tolerance)) {
+                          &options.progress_user, &flags.independent_rows, &overridable, &requests,
+                          &tolerance)) {
         return NULL;
     }
     options.no_tuning = !flags.tuning;
@@ -148,7 +149,7 @@ METHOD(engine_load) {
     } else if (read_profiles(profiles, &list) &&
                read_names(fp32_nodes, &options.fp32_nodes, &options.fp32_node_count) &&
                read_names(overridable, &options.overridable, &options.overridable_count) &&
-(requests == Py_None || read_calibration(requests, tolerance, &calibration))) {
+               (requests == Py_None || read_calibration(requests, tolerance, &calibration))) {
         options.calibration = requests != Py_None ? &calibration.data : NULL;
         options.profiles = list.count > 0 ? list.profiles : NULL;
         options.profile_count = list.count;

@@ -124,6 +124,7 @@ typedef struct calibration_requests {
     named_tensor **requests; /* each ends with a NULL name */
 } calibration_requests;
 
-/* From tuples of (name, source, dtype), which must outlive the list. Free it after a failure too. */
+/* From tuples of (name, source, dtype), which must outlive the list. Free it after a failure too.
+ */
 bool read_calibration(PyObject *tuple, double tolerance, calibration_requests *list);
 void free_calibration(calibration_requests *list);

@@ -11,7 +11,17 @@ from typing import TypeAlias
 from . import _native
 from ._context import Context, Location, Model, Outputs, profile_index
 from ._errors import Error
-from ._reports import CalibratedLayer, Calibration, EngineInfo, Need, Plan, PlanBuffer, Port, Shape, Stats
+from ._reports import (
+    CalibratedLayer,
+    Calibration,
+    EngineInfo,
+    Need,
+    Plan,
+    PlanBuffer,
+    Port,
+    Shape,
+    Stats,
+)
 from ._tensors import Place, Stream, Tensor, stream_handle
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]

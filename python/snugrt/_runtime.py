@@ -248,7 +248,9 @@ class Runtime:
             if isinstance(names, str):
                 raise Error(f"{option} is {names!r}: expected a list of names")
         if isinstance(calibration, Mapping | str | bytes | os.PathLike):
-            raise Error(f"calibration is a {type(calibration).__name__}: expected a list of requests")
+            raise Error(
+                f"calibration is a {type(calibration).__name__}: expected a list of requests"
+            )
         if calibration_tolerance is not None and not calibration_tolerance > 0:
             raise Error(f"calibration_tolerance is {calibration_tolerance}: expected above 0")
         requests = None

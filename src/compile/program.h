@@ -12,8 +12,8 @@ typedef struct sn_program_options {
     bool no_fusion;
     const char *const *fp32_nodes;
     size_t fp32_node_count;
-    uint64_t loop_limit;   /* 0 for the default */
-    bool independent_rows; /* the caller vouches for them */
+    uint64_t loop_limit;               /* 0 for the default */
+    bool independent_rows;             /* the caller vouches for them */
     const sn_calibration *calibration; /* or NULL */
     sn_calibration_mode calibration_mode;
     sn_progress *progress;

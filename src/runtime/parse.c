@@ -51,7 +51,8 @@ snug_status snug_parse_size(const char *text, uint64_t *bytes) {
     return SNUG_OK;
 }
 
-static const char *const precision_names[] = {"default", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
+static const char *const precision_names[] = {"default", "fp32", "tf32", "fp16",
+                                              "bf16",    "int8", "fp8"};
 
 const char *snug_precision_name(snug_precision precision) {
     return (size_t)precision < SN_COUNT_OF(precision_names) ? precision_names[precision]

@@ -19,8 +19,8 @@ static sn_program_options program_options_of(const sn_build *build) {
                                 .loop_limit = options->loop_limit,
                                 .independent_rows = options->independent_rows,
                                 .calibration = build->calibration,
-.calibration_mode = build->calibration_mode,
-.progress = build->progress};
+                                .calibration_mode = build->calibration_mode,
+                                .progress = build->progress};
 }
 
 static void mix(sn_digest *key, const void *bytes, size_t size) {

@@ -10,8 +10,8 @@ typedef struct sn_build {
     const char *device_name;
     sn_cache *cache;
     sn_source *source;
-    const snug_engine_options *options; /* with a .snug file's settings filled in */
-    const sn_calibration *calibration;  /* or NULL */
+    const snug_engine_options *options;   /* with a .snug file's settings filled in */
+    const sn_calibration *calibration;    /* or NULL */
     sn_calibration_mode calibration_mode; /* any but APPLY needs a cache without a folder */
     sn_progress *progress;
 

@@ -36,8 +36,8 @@ enum {
     SECTION_SETTINGS = 1,
     SECTION_MODEL = 2,
     SECTION_EXTERNAL_DATA = 3,
-    SECTION_ARITHMETIC = 4, /* present only if it differs from the defaults */
-    SECTION_EXTRAS = 5,     /* present only if there are any */
+    SECTION_ARITHMETIC = 4,  /* present only if it differs from the defaults */
+    SECTION_EXTRAS = 5,      /* present only if there are any */
     SECTION_CALIBRATION = 6, /* present only for int8 and fp8; empty if the model is quantised */
     SECTION_COUNT = 6,
     SECTION_REQUIRED = 1 << 0, /* a reader that does not know the type must refuse the file */
@@ -177,7 +177,7 @@ static void put_sections(section_writer *out, const sn_engine_file *file) {
     static void (*const fillers[])(section_writer *, const sn_engine_file *) = {
         [SECTION_SETTINGS] = put_settings,    [SECTION_MODEL] = put_model,
         [SECTION_EXTERNAL_DATA] = put_pieces, [SECTION_ARITHMETIC] = put_arithmetic,
-        [SECTION_EXTRAS] = put_extras, [SECTION_CALIBRATION] = put_calibration,
+        [SECTION_EXTRAS] = put_extras,        [SECTION_CALIBRATION] = put_calibration,
     };
     section_entry table[SECTION_COUNT];
     uint32_t count = count_sections(file);
@@ -339,8 +339,9 @@ static snug_status take_calibrated_layer(section_reader *in, snug_calibrated_lay
     SN_TRY(take_string(in, &name));
     SN_TRY(take_number(in, &quantized));
     SN_TRY(take_reals(in, reals, SN_COUNT_OF(reals)));
-    *layer = (snug_calibrated_layer){name,           reals[0],        quantized != 0, (float)reals[1],
-                                     (float)reals[2], (float)reals[3], (float)reals[4]};
+    *layer = (snug_calibrated_layer){
+        name,           reals[0], quantized != 0, (float)reals[1], (float)reals[2], (float)reals[3],
+        (float)reals[4]};
     return SNUG_OK;
 }
 

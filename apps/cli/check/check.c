@@ -17,10 +17,9 @@
 #define REFERENCE_KERNEL "elements"
 #define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:"
 
-static const double tolerances[] = {[SNUG_PRECISION_FP32] = 1e-4,
-                                    [SNUG_PRECISION_TF32] = 5e-3,
-                                    [SNUG_PRECISION_FP16] = 1.5e-2,
-                                    [SNUG_PRECISION_BF16] = 1e-1, [SNUG_PRECISION_INT8] = 2e-1, [SNUG_PRECISION_FP8] = 2e-1};
+static const double tolerances[] = {
+    [SNUG_PRECISION_FP32] = 1e-4, [SNUG_PRECISION_TF32] = 5e-3, [SNUG_PRECISION_FP16] = 1.5e-2,
+    [SNUG_PRECISION_BF16] = 1e-1, [SNUG_PRECISION_INT8] = 2e-1, [SNUG_PRECISION_FP8] = 2e-1};
 
 static void print_report(const options *given, table *rows, json_t *document) {
     if (given->json) {
@@ -239,10 +238,10 @@ static bool report_calibrated(const options *given, const model *loaded, double 
             format("the quantised model %s fp32, at a tolerance of %g",
                    agrees ? "agrees with" : "parts from", tolerance));
     json_t *document = begin_json(loaded);
-    json_object_update_new(document,
-                           json_pack("{sb s[] so s{sb sf}}", "supported", true,
-                                     "unsupported_operators", "calibration", calibration_json(loaded),
-                                     "comparison", "agrees", agrees, "tolerance", tolerance));
+    json_object_update_new(document, json_pack("{sb s[] so s{sb sf}}", "supported", true,
+                                               "unsupported_operators", "calibration",
+                                               calibration_json(loaded), "comparison", "agrees",
+                                               agrees, "tolerance", tolerance));
     print_report(given, &rows, document);
     return agrees || fail("the quantised model parts from fp32: a lower --calibration-tolerance "
                           "leaves more layers in floating point");

@@ -69,7 +69,8 @@ static bool explain_plan(const model *loaded) {
 static void warn_of_precision(const options *given, const model *loaded) {
     snug_precision wanted = given->engine.precision;
     /* The library itself warns where 8 bits are not in use. */
-    if (wanted != SNUG_PRECISION_DEFAULT && !is_quantized(wanted) && wanted != loaded->info.precision) {
+    if (wanted != SNUG_PRECISION_DEFAULT && !is_quantized(wanted) &&
+        wanted != loaded->info.precision) {
         show_warning(NULL,
                      format("ignoring --%s: %s computes in %s", snug_precision_name(wanted),
                             loaded->device.device, snug_precision_name(loaded->info.precision)));

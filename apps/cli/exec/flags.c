@@ -44,7 +44,8 @@ static const trtexec_flag flags[] = {
     {"shapes", "=SHAPES", TEXT, FIELD(shapes), "those to run: image:1x3x224x224,'a:0':1x8,in*:4"},
     {"fp16", "", SWITCH, FIELD(fp16), "--precision fp16"},
     {"bf16", "", SWITCH, FIELD(bf16), "--precision bf16"},
-    {"int8", "", SWITCH, FIELD(int8), "--precision int8; without --calibrate, ranges come from noise"},
+    {"int8", "", SWITCH, FIELD(int8),
+     "--precision int8; without --calibrate, ranges come from noise"},
     {"fp8", "", SWITCH, FIELD(fp8), "--precision fp8, likewise"},
     {"best", "", SWITCH, FIELD(best), "--precision fp16"},
     {"noTF32", "", SWITCH, FIELD(no_tf32), "--precision fp32"},
@@ -81,7 +82,8 @@ static const struct {
     const char *reason;
 } excuses[] = {
     {" int4 ", "Snug widens weights of 4 bits"},
-    {" calib ", "TensorRT's calibration cache cannot be read; --calibrate takes a folder of inputs"},
+    {" calib ",
+     "TensorRT's calibration cache cannot be read; --calibrate takes a folder of inputs"},
     {" workspace memPoolSize ", "scratch follows the request; --budget caps all device memory"},
     {" timingCacheFile ", "tuning results go to the cache; --cache-dir says where"},
     {" layerPrecisions layerOutputTypes precisionConstraints ", "--fp32-node keeps a node in fp32"},

@@ -28,9 +28,9 @@ bool sn_model_is_quantized(const sn_model *model) {
         const sn_node *node = model->nodes.items[i];
         bool quantizes = sn_node_is(node, "QuantizeLinear") || sn_node_is(node, "DequantizeLinear");
         const sn_value *data = quantizes && !node->removed ? node->inputs[0] : NULL;
-        bool is_weight = data != NULL && (data->is_constant ||
-                                          (sn_made_by(data, "QuantizeLinear") != NULL &&
-                                           data->producer->inputs[0]->is_constant));
+        bool is_weight =
+            data != NULL && (data->is_constant || (sn_made_by(data, "QuantizeLinear") != NULL &&
+                                                   data->producer->inputs[0]->is_constant));
         if (sn_is_quantized_layer(node) || (data != NULL && !is_weight)) {
             return true;
         }
@@ -43,7 +43,8 @@ static snug_status settle_layers(sn_graph *graph) {
     snug_status (*const rules[])(sn_node *) = {sn_make_linear, sn_fold_affine, sn_straighten_rows};
     SN_FOR_EACH_NODE (node, graph) {
         for (size_t i = 0; i < SN_COUNT_OF(rules) && !node->removed; i++) {
-            SN_TRY(node->output_count > 0 && sn_fusable(node->outputs[0]) ? rules[i](node) : SNUG_OK);
+            SN_TRY(node->output_count > 0 && sn_fusable(node->outputs[0]) ? rules[i](node)
+                                                                          : SNUG_OK);
         }
     }
     sn_remove_dead(graph->model);
@@ -135,7 +136,8 @@ static snug_status insert_gate(sn_node *before, sn_coding coding, sn_value *whic
 static snug_status probe(const calibrator *self) {
     const sn_pairing *pairing = &self->pairing;
     sn_value *which = NULL;
-    SN_TRY(sn_graph_add_input(self->graph, SN_PROBED_LAYER, &(sn_type){.dtype = SNUG_INT32}, &which));
+    SN_TRY(
+        sn_graph_add_input(self->graph, SN_PROBED_LAYER, &(sn_type){.dtype = SNUG_INT32}, &which));
     for (size_t i = 0; i < pairing->layers.count; i++) {
         const sn_chosen_layer *layer = &pairing->layers.items[i];
         sn_value *plain = layer->node->inputs[0];

@@ -110,8 +110,8 @@ int sn_moved_inputs(const sn_node *node, bool is_fp8) {
         return node->input_count;
     }
     if (sn_node_is(node, "MaxPool")) {
-        return !is_fp8 && node->output_count == 1 &&
-               node->inputs[0]->type.rank <= 4 && sn_node_attribute(node, "margin_value") == NULL;
+        return !is_fp8 && node->output_count == 1 && node->inputs[0]->type.rank <= 4 &&
+               sn_node_attribute(node, "margin_value") == NULL;
     }
     if (sn_node_is(node, "Resize")) {
         const char *transform = sn_node_string(node, "coordinate_transformation_mode", "");

@@ -231,7 +231,9 @@ static bool is_only_quantized(const sn_node *node, sn_coding coding) {
 
 /* True if some input of the move is bytes already, or could be written as bytes for free. */
 static bool moves_bytes(const sn_node *move, sn_coding coding, int depth) {
-    for (int i = 0; depth < SN_LONGEST_MATCH && i < sn_moved_inputs(move, coding.format == SN_FORMAT_FP8); i++) {
+    for (int i = 0;
+         depth < SN_LONGEST_MATCH && i < sn_moved_inputs(move, coding.format == SN_FORMAT_FP8);
+         i++) {
         const sn_value *input = move->inputs[i];
         if (sn_dequantizer_coding(input->producer).format != SN_FORMAT_NONE ||
             open_layer(input, AT_OUTPUT) != NULL ||

@@ -49,13 +49,14 @@ static void join(sn_paired_value *member, sn_paired_value *other) {
 /* INT8 spreads uint8 over the range, with zero on a code of its own. */
 static sn_coding coding_of(const sn_pairing *pairing, const sn_value *value) {
     const sn_paired_value *range = leader_of(facts_of(pairing, value));
-    double span = pairing->is_fp8 ? fmax(-range->low, range->high) / SN_LARGEST_FP8
+    double span = pairing->is_fp8 ? fmaxf(-range->low, range->high) / SN_LARGEST_FP8
                                   : ((double)range->high - range->low) / UINT8_MAX;
     float scale = (float)fmin(fmax(span, SN_SMALLEST_SCALE), SN_LARGEST_SCALE);
     if (pairing->is_fp8) {
         return (sn_coding){SN_FORMAT_FP8, scale, 0};
     }
-    return (sn_coding){SN_FORMAT_UINT8, scale, (int32_t)fminf(rintf(-range->low / scale), UINT8_MAX)};
+    return (sn_coding){SN_FORMAT_UINT8, scale,
+                       (int32_t)fminf(rintf(-range->low / scale), UINT8_MAX)};
 }
 
 static int role_of(const sn_pairing *pairing, const sn_node *node) {

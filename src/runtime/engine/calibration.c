@@ -1,4 +1,5 @@
-/* Calibrates a float model for INT8 or FP8, by running three trial engines of it as any caller would.
+/* Calibrates a float model for INT8 or FP8, by running three trial engines of it as any caller
+ * would.
  *
  * 1. One that also gives each layer's input. The ranges come from all the requests.
  * 2. One that can round the input of any single layer. How far that moves the outputs, on a few
@@ -15,7 +16,8 @@
 #define PROBED_REQUESTS 4
 #define COMPARED_REQUESTS 16
 
-/* A layer whose loss is below this share of the tolerance is not worth leaving in floating point. */
+/* A layer whose loss is below this share of the tolerance is not worth leaving in floating point.
+ */
 #define NOTABLE_SHARE 0.25
 
 /* Where each step begins, as a fraction of the calibration. */
@@ -50,7 +52,8 @@ static snug_status report(const calibration_run *self, double from, double to, d
     return sn_report(self->progress, "calibrating", from + (to - from) * done);
 }
 
-static snug_status open_trial(calibration_run *self, sn_calibration_mode mode, trial_engine *trial) {
+static snug_status open_trial(calibration_run *self, sn_calibration_mode mode,
+                              trial_engine *trial) {
     SN_TRY(sn_create_trial_engine(self->engine, self->table, mode, &trial->engine));
     return snug_context_create(trial->engine, &trial->context);
 }
@@ -123,7 +126,8 @@ static snug_status list_layers(calibration_run *self) {
         table->layer_count += name != NULL;
         snug_calibrated_layer *layer = &table->layers[table->layer_count - 1];
         if (name == NULL) {
-            sn_histogram_range(histogram, table->precision, &layer->result_low, &layer->result_high);
+            sn_histogram_range(histogram, table->precision, &layer->result_low,
+                               &layer->result_high);
             continue;
         }
         sn_histogram_range(histogram, table->precision, &layer->low, &layer->high);
@@ -276,10 +280,11 @@ static void warn_of_zeros(const calibration_run *self) {
         first = table->layers[i].quantized ? first : table->layers[i].name;
     }
     if (count > 0) {
-        sn_engine_warn(self->engine,
-                       "the input of layer '%.200s', and of %zu more, was zero in every calibration "
-                       "request, so they stay in floating point",
-                       first, count - 1);
+        sn_engine_warn(
+            self->engine,
+            "the input of layer '%.200s', and of %zu more, was zero in every calibration "
+            "request, so they stay in floating point",
+            first, count - 1);
     }
 }
 

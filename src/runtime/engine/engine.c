@@ -13,7 +13,7 @@ snug_status snug_engine_save(snug_engine *engine, const char *path) {
                             .fp32_nodes = engine->options.fp32_nodes,
                             .fp32_node_count = engine->options.fp32_node_count,
                             .loop_limit = engine->options.loop_limit,
-.calibration = engine->calibration,
+                            .calibration = engine->calibration,
                             .independent_rows = engine->options.independent_rows};
     sn_extras *extras = engine->runtime->device->extras;
     if (extras == NULL) {

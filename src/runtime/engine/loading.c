@@ -85,8 +85,8 @@ static snug_status assemble(snug_engine *engine, sn_progress *progress) {
                       .cache = is_trial ? &(sn_cache){0} : &runtime->cache,
                       .source = engine->source,
                       .options = &engine->options,
-.calibration = engine->calibration,
-.calibration_mode = engine->calibration_mode,
+                      .calibration = engine->calibration,
+                      .calibration_mode = engine->calibration_mode,
                       .progress = progress};
     snug_status status = sn_build_program(&build);
     SN_TRY(sn_budget_relieve(engine->pool, status) ? sn_build_program(&build) : status);
@@ -134,7 +134,9 @@ static void ready_tuning(const snug_engine *engine) {
 }
 
 static snug_status build(snug_engine *engine, bool for_a_run) {
-    sn_progress progress = {.report = engine->options.progress, .user = engine->options.progress_user, .before = engine->progress_before};
+    sn_progress progress = {.report = engine->options.progress,
+                            .user = engine->options.progress_user,
+                            .before = engine->progress_before};
     SN_TRY(engine->program == NULL ? assemble(engine, &progress) : SNUG_OK);
     ready_tuning(engine);
     SN_TRY(sn_tune_profiles(engine, !for_a_run, &progress));
@@ -282,7 +284,8 @@ snug_status sn_create_trial_engine(snug_engine *engine, const sn_calibration *ta
 
 static snug_status begin(const snug_engine_options *given, snug_engine_options *options) {
     SN_TRY(read_options(given, options));
-    return sn_report(&(sn_progress){.report = options->progress, .user = options->progress_user}, "reading", 0);
+    return sn_report(&(sn_progress){.report = options->progress, .user = options->progress_user},
+                     "reading", 0);
 }
 
 snug_status snug_engine_load(snug_runtime *runtime, const char *path,

@@ -27,7 +27,8 @@ void sn_engine_warn(const snug_engine *engine, const char *format, ...) {
 static snug_status read_data(const snug_engine_options *options, snug_calibration_data *data) {
     SN_TRY(sn_read_sized(data, sizeof *data, options->calibration));
     if (!sn_precision_is_quantized(options->precision)) {
-        return sn_fail(SNUG_INVALID_ARGUMENT, "calibration is for the precisions int8 and fp8, not %s",
+        return sn_fail(SNUG_INVALID_ARGUMENT,
+                       "calibration is for the precisions int8 and fp8, not %s",
                        snug_precision_name(options->precision));
     }
     if (data->count == 0 || data->read == NULL) {
@@ -37,7 +38,8 @@ static snug_status read_data(const snug_engine_options *options, snug_calibratio
         return sn_fail(SNUG_INVALID_ARGUMENT, "the tolerance is %g: expected a relative error",
                        data->tolerance);
     }
-    return options->no_fusion ? sn_fail(SNUG_INVALID_ARGUMENT, "calibration needs fusion") : SNUG_OK;
+    return options->no_fusion ? sn_fail(SNUG_INVALID_ARGUMENT, "calibration needs fusion")
+                              : SNUG_OK;
 }
 
 static snug_status calibrate_if_float(snug_engine *engine, const snug_calibration_data *data) {

@@ -6,8 +6,8 @@
 #include "ir/type.h"
 #include "ops/element.h"
 
-/* An outlier is so many times the size that all but this share of the numbers stay below, or so many
- * times the median request's largest. FP8 keeps its precision over a far wider range. */
+/* An outlier is so many times the size that all but this share of the numbers stay below, or so
+ * many times the median request's largest. FP8 keeps its precision over a far wider range. */
 #define RARE_SHARE 1e-3
 #define BEYOND_RARE 32
 #define BEYOND_TYPICAL 4
@@ -22,9 +22,9 @@ bool sn_histogram_add(sn_histogram *histogram, const snug_tensor *tensor) {
     const sn_tensor numbers = {.data = tensor->data, .dtype = tensor->dtype};
     uint32_t largest[2] = {0, 0};
     for (int64_t i = 0, count = sn_type_count(&type); i < count; i++) {
-        uint32_t bits = sn_bits_from_float(tensor->dtype == SNUG_FLOAT32
-                                               ? ((const float *)tensor->data)[i]
-                                               : (float)sn_load_real(&numbers, i));
+        uint32_t bits =
+            sn_bits_from_float(tensor->dtype == SNUG_FLOAT32 ? ((const float *)tensor->data)[i]
+                                                             : (float)sn_load_real(&numbers, i));
         uint32_t size = bits & SIZE_BITS;
         histogram->bins[bits >> 31][size >> SN_BIN_SHIFT]++;
         largest[0] = SN_MAX(largest[0], bits == size ? size : 0);
@@ -84,7 +84,8 @@ static double reach(const sn_histogram *histogram, int sign, double fence) {
     return bin > 0 ? bin_start(bin + 1) : 0;
 }
 
-/* Moves one end in from `end`. The other end lies `other` beyond zero, and `count` numbers round. */
+/* Moves one end in from `end`. The other end lies `other` beyond zero, and `count` numbers round.
+ */
 static double best_end(const uint64_t *bins, double end, double other, double count) {
     double best = end;
     double least = count * pow((end + other) / UINT8_MAX, 2) / 12;
@@ -111,8 +112,8 @@ void sn_histogram_range(const sn_histogram *histogram, snug_precision precision,
     for (int bin = 0; bin < SN_BINS_PER_SIGN; bin++) {
         count += count_of_bin(histogram, bin);
     }
-    double fence = fmin(BEYOND_RARE * rare_size(histogram, count),
-                        BEYOND_TYPICAL * typical_peak(histogram));
+    double fence =
+        fmin(BEYOND_RARE * rare_size(histogram, count), BEYOND_TYPICAL * typical_peak(histogram));
     fence *= precision == SNUG_PRECISION_FP8 ? FP8_LENIENCE : 1;
     double ends[] = {reach(histogram, 0, fence), reach(histogram, 1, fence)};
     for (int sign = 0; sign < 2 && precision == SNUG_PRECISION_INT8; sign++) {

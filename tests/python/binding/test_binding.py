@@ -488,7 +488,7 @@ def test_bad_runtime_options(options, words):
 @table(
     "options, words",
     {
-        "precision": ({"precision": "fp8"}, "fp8.*fp32"),
+        "precision": ({"precision": "fp4"}, "fp4.*fp32"),
         "pinned_node": ({"precision": "fp16", "fp32_nodes": ["h", "absent"]}, "absent"),
         "pinned_text": ({"fp32_nodes": "h"}, "list of names"),
         "loop_limit": ({"loop_limit": 0}, "loop_limit is 0"),

@@ -130,7 +130,8 @@ def furnish(folder):
     (folder / "build").symlink_to(PROGRAM.parent)
     for name in ["model.onnx", "resnet18.onnx"]:
         onnx.save(_classifier(), folder / name)
-    for name in ["cat.jpg", "coffee.png"]:
+    (folder / "photos").mkdir()
+    for name in ["cat.jpg", "coffee.png", "photos/dog.jpg"]:
         Image.fromarray(25 * random(48, 64, 3, dtype=np.uint8)).save(folder / name)
     (folder / "labels.txt").write_text("".join(f"class {index}\n" for index in range(CLASSES)))
     (folder / "models").mkdir()

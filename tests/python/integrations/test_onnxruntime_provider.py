@@ -329,7 +329,7 @@ def test_an_impossible_input_names_its_node(cpu):
     ("setting", "message"),
     [
         ({"device": "tpu"}, "unknown device 'tpu'"),
-        ({"precision": "fp8"}, "option precision: .*fp8"),
+        ({"precision": "fp4"}, "option precision: .*fp4"),
         ({"budget": "lots"}, "option budget: .*lots"),
         ({"threads": "-1"}, "option threads: '-1'"),
         ({"threads": "2%s"}, "option threads: '2%s'"),

@@ -77,7 +77,10 @@ def test_the_file_keeps_the_calibration(cpu_runtime, tmp_path):
     engine.save(tmp_path / "a.snug")
     loaded, _ = load_noting(cpu_runtime, tmp_path / "a.snug")
     feed = net.feed(SIZE)
-    assert (loaded.calibration, loaded.info.precision) == (engine.calibration, engine.info.precision)
+    assert (loaded.calibration, loaded.info.precision) == (
+        engine.calibration,
+        engine.info.precision,
+    )
     np.testing.assert_array_equal(answer(loaded, feed), answer(engine, feed))
     assert cpu_runtime.load(tmp_path / "a.snug", precision="fp32").calibration is None
     with pytest.raises(snugrt.Error, match="fp8 needs calibration data"):
