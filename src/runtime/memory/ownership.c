@@ -3,9 +3,9 @@
 
 #include "runtime/memory/accounts.h"
 
-/* A piece takes the driver 0.1 ms or more to map, and its size is what an eviction may overshoot.
- */
-#define LARGEST_PIECE ((size_t)128 << 20)
+/* An eviction may overshoot by a piece, which must then cross the bus again. At this size, that
+ * takes about four times as long as the driver does to unmap and map it. */
+#define LARGEST_PIECE ((size_t)32 << 20)
 
 /* How long a load holds an engine's requests back, so as to divide one of its pieces. */
 #define PATIENCE_MICROSECONDS 250000

@@ -6,10 +6,6 @@
 #define STEADY_REGROWTHS 4
 #define RECENT_CLAIMS 1024
 
-/* Mapping a piece costs the same at any size, so large ones free more for the trouble. Up to this
- * size, pieces go strictly by their last use. */
-#define SMALL_PIECE ((size_t)16 << 20)
-
 void sn_reclaim_note_growth(sn_pool *pool, sn_lane *lane) {
     sn_pressure *pressure = &pool->pressure;
     if (lane->gave_way) {
@@ -60,8 +56,8 @@ static spare_scratch find_spare_scratch(sn_pool *pool, const sn_claim *claim, co
     return found;
 }
 
-/* Higher goes first. 0 if the claim needs the piece. */
-static double eviction_score(const sn_pool *pool, const sn_claim *claim, const sn_piece *piece) {
+/* The claims since an owner was last used, plus one. 0 if this claim needs the piece. */
+static uint64_t idle_time(const sn_pool *pool, const sn_claim *claim, const sn_piece *piece) {
     uint64_t last_use = 0;
     for (size_t i = 0; i < piece->owners.count; i++) {
         if (piece->owners.items[i] == claim->weights) {
@@ -69,24 +65,24 @@ static double eviction_score(const sn_pool *pool, const sn_claim *claim, const s
         }
         last_use = SN_MAX(last_use, piece->owners.items[i]->last_use);
     }
-    return (double)(pool->clock - last_use + 1) * (double)SN_MAX(piece->size, SMALL_PIECE);
+    return pool->clock - last_use + 1;
 }
 
 /* The first piece to evict, or NULL. Adds the sizes of all that could go to `bytes`. */
 static sn_piece *find_spare_weights(sn_pool *pool, const sn_claim *claim, size_t *bytes) {
     sn_piece *best = NULL;
-    double best_score = 0;
+    uint64_t longest = 0;
     for (size_t i = 0; i < pool->pieces.count; i++) {
         sn_piece *piece = pool->pieces.items[i];
-        double score = piece->state == SN_PRESENT ? eviction_score(pool, claim, piece) : 0;
-        if (score == 0 || !sn_piece_unused(pool, piece)) {
+        uint64_t idle = piece->state == SN_PRESENT ? idle_time(pool, claim, piece) : 0;
+        if (idle == 0 || !sn_piece_unused(pool, piece)) {
             continue;
         }
         *bytes += piece->size;
         /* Of an engine's pieces the last goes first, since a request can start without it. */
-        if (score >= best_score) {
+        if (idle >= longest) {
             best = piece;
-            best_score = score;
+            longest = idle;
         }
     }
     return best;
