@@ -177,6 +177,7 @@ def large_requests(mark: Mark, arguments: argparse.Namespace, budget: int | None
     engines = rounds.load_fleet(runtime, arguments, precision_of(arguments))
     seconds = {}
     samples = {}
+    evictions: dict[str, int] = {}
     for name, engine in engines.items():
         batch, channels, height, width = cases.large_shape(name)
         shrink = 1 if name in cases.FIXED_SIZE else arguments.shrink
@@ -185,7 +186,8 @@ def large_requests(mark: Mark, arguments: argparse.Namespace, budget: int | None
         answer = engine.run(request)
         seconds[name] = time.perf_counter() - start
         samples[name] = sample_of(answer)
-    evictions = sum(engine.stats().evictions for engine in engines.values())
+        caused = sum(it.stats().evictions for it in engines.values()) - sum(evictions.values())
+        evictions |= {name: caused} if caused else {}
     return {"seconds": seconds, "samples": samples, "evictions": evictions}
 
 
@@ -198,13 +200,16 @@ def run_fleet(arguments: argparse.Namespace) -> None:
     before, after = (trace.result["seconds"] for trace in (free, tight))
     peaks = [max(sample.gpu_mib for sample in trace.samples) for trace in (tight, free)]
     losers = sorted(after, key=lambda name: before[name] - after[name])[:4]
+    evictions = tight.result["evictions"]
     print(
         f"{len(after)} models' large requests in {arguments.fleet_budget} MiB: "
-        f"{tight.result['evictions']} evictions (target: 10); {sum(after.values()):.2f} s against "
+        f"{sum(evictions.values())} evictions (target: 10); {sum(after.values()):.2f} s against "
         f"{sum(before.values()):.2f} with no budget, "
         f"{sum(after.values()) / sum(before.values()):.2f}x (target: 1.3); the driver's peak is "
         f"{peaks[0]:.0f} MiB against {peaks[1]:.0f} (target: 2900)\n    slowed most, ms: "
-        + ", ".join(f"{it} {1000 * before[it]:.0f} to {1000 * after[it]:.0f}" for it in losers),
+        + ", ".join(f"{it} {1000 * before[it]:.0f} to {1000 * after[it]:.0f}" for it in losers)
+        + "\n    evictions were for: "
+        + (", ".join(f"{name} {count}" for name, count in evictions.items()) or "none"),
         flush=True,
     )
     for name, expected in free.result["samples"].items():

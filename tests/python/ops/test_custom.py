@@ -1,6 +1,5 @@
 """Custom operators: the example on each device, and the corners of the interface."""
 
-
 import numpy as np
 import pytest
 

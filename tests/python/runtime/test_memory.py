@@ -149,7 +149,7 @@ def test_a_batch_whose_rows_mix_is_never_split(fresh, page):
 
 def test_what_cannot_fit_gets_the_figures_and_the_next_request_works(fresh, page):
     runtime = fresh(budget=4 * page)
-    small, large = Sized(runtime), Sized(runtime, pages=5)
+    small, large = Sized(runtime, deterministic=True), Sized(runtime, pages=5)
     figures = rf"are needed \(weights {5 * page}, scratch \d+.* the budget is {4 * page} bytes"
     with pytest.raises(snugrt.OutOfMemory, match=figures):
         large.check(side=4)

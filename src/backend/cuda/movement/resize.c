@@ -34,7 +34,9 @@ static bool resize_describe(const sn_step *step, const sn_frame *frame, sn_resiz
            !resizing->axes[0].resized && !resizing->axes[1].resized &&
            resizing->mode != SN_RESIZE_CUBIC && !resizing->antialias && !resizing->crops &&
            sn_cuda_is_small(args->input.dims[2]) && sn_cuda_is_small(args->input.dims[3]) &&
-           sn_cuda_is_small(sn_tensor_count(&args->output) / args->output.dims[0]);
+           sn_cuda_is_small(args->output.dims[1]) && sn_cuda_is_small(args->output.dims[2]) &&
+           sn_cuda_is_small(args->output.dims[3]) &&
+           sn_tensor_count(&args->output) / args->output.dims[0] < SN_CUDA_MAX_ITEMS;
 }
 
 static snug_status resize_plan(sn_step *step) {

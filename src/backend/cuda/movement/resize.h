@@ -8,8 +8,8 @@ extern "C" {
 #endif
 
 /* For reals of rank 4 whose last two axes alone are resized, by the nearest or the linear mode,
- * with no antialiasing or cropping. One image of the output, and every axis, has fewer than
- * SN_CUDA_MAX_ITEMS / 2 elements. */
+ * with no antialiasing or cropping. One image of the output has fewer than SN_CUDA_MAX_ITEMS
+ * elements, and every axis fewer than half of that. */
 snug_status sn_cuda_resize(snug_stream stream, const sn_resize_args *args);
 
 #ifdef __cplusplus
