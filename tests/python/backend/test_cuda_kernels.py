@@ -1,6 +1,7 @@
 """The GPU's own kernels, at sizes below, at and above their vectors and tiles."""
 
 import copy
+import os
 
 import numpy as np
 import pytest
@@ -403,7 +404,8 @@ def test_attention(cuda_runtime, precision, depth, width, masked):
             # Some queries see nothing of the first tile of keys.
             inputs["mask"][:, :, ::3, : t // 2] = -np.inf
         requests.append(inputs)
-    fits = precision != "fp32" and depth % 8 == 0 and width <= 128
+    widest = 64 if os.environ.get("SNUG_IMITATE") == "sm_75" else 128
+    fits = precision != "fp32" and depth % 8 == 0 and max(depth, width) <= widest
     kernel = "attention on tensor cores" if fits else "attention"
     check(cuda_runtime, kernel, model, requests, precision)
 

@@ -134,6 +134,26 @@ def test_transposed_convolution(cuda_runtime, case, precision):
     check(cuda_runtime, *convolution(shape, filters, "ConvTranspose", **attributes), precision)
 
 
+FEW_CHANNELS = {
+    "32 to 32": ((2, 32, 250, 195), (32, 32, 3, 3), {"pads": [1] * 4}),
+    "24 to 48, unevenly padded": ((3, 24, 150, 161), (48, 24, 3, 3), {"pads": [0, 2, 1, 0]}),
+    "8 to 16": ((2, 8, 250, 195), (16, 8, 3, 3), {"bias": False}),
+    "80 to 3": ((2, 80, 250, 195), (3, 80, 3, 3), {"pads": [1] * 4}),
+    "16 to 21": ((2, 16, 250, 195), (21, 16, 3, 3), {"pads": [1] * 4}),
+    "by 2": ((4, 16, 255, 318), (32, 16, 3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
+    "by 2, to 8": ((4, 16, 255, 318), (8, 16, 3, 3), {"pads": [0, 0, 1, 1], "strides": [2, 2]}),
+    "1x1 to 2": ((2, 32, 250, 195), (2, 32, 1, 1), {}),
+}
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("case", FEW_CHANNELS)
+def test_large_pictures_of_few_channels_are_convolved_directly(fresh_runtime, case, precision):
+    shape, filters, attributes = FEW_CHANNELS[case]
+    model, inputs = convolution(shape, filters, **attributes)
+    assert check(fresh_runtime, model, inputs, precision) == ["tile:direct"]
+
+
 def test_a_convolution_that_cudnn_declines_is_still_right(cuda_runtime):
     model, inputs = convolution(
         (1, 8, 4, 5), (8, 8, 3, 3), "ConvTranspose", strides=[2, 2], pads=[0, 2, 1, 0]

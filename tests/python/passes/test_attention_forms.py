@@ -56,10 +56,11 @@ def test_every_attention_kernel_adds_position_terms(
 
 
 @pytest.mark.parametrize(("depth", "tokens"), [(20, 9), (64, 197), (128, 70)])
-def test_tf32_attention_runs_on_tensor_cores(cuda_runtime, net, depth, tokens):
+@pytest.mark.parametrize("precision", ["tf32"])
+def test_float_attention_runs_on_tensor_cores(cuda_runtime, net, precision, depth, tokens):
     y = net.add("Attention", *(net.input("n", 3, tokens, depth) for _ in range(3)))
-    net.check(cuda_runtime, y, [{"n": 2}], "tf32")
-    engine = cuda_runtime.load(net.model([y]), precision="tf32")
+    net.check(cuda_runtime, y, [{"n": 2}], precision)
+    engine = cuda_runtime.load(net.model([y]), precision=precision)
     (kernel,) = engine.context(net.feed({"n": 1})).time_kernels()
     assert kernel.kernel == "attention on tensor cores" or depth > 64
 

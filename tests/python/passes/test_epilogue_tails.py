@@ -73,7 +73,9 @@ def test_a_tail_joins_its_layer(gpu, net, layer, tail):
 
 @table("tail", TAILS)
 @pytest.mark.parametrize("layer", ["Conv", "Linear"])
-@pytest.mark.parametrize(("precision", "channels"), [("fp16", 13), ("fp16", 136), ("tf32", 72)])
+@pytest.mark.parametrize(
+    ("precision", "channels"), [("fp16", 13), ("fp16", 32), ("fp16", 136), ("tf32", 72)]
+)
 def test_every_gemm_kernel_applies_tails(cuda_runtime, net, layer, tail, precision, channels):
     y = with_tail(net, layer, tail, channels)
     net.check(cuda_runtime, y, SIZES + LARGE_SIZES, precision)

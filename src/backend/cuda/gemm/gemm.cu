@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "backend/cuda/gemm/accumulators.cuh"
+#include "backend/cuda/gemm/direct_conv.cuh"
 #include "backend/cuda/gemm/epilogue.cuh"
 #include "backend/cuda/gemm/loaders.cuh"
 
@@ -94,8 +95,6 @@ Gemm describe(const sn_cuda_gemm &gemm, Configuration configuration) {
     job.depth = int(size.depth);
     job.steps = int(size.steps);
     job.split_bits = configuration.split_bits;
-    job.column_tiles =
-        sn_divisor_of(sn_divide_up(size.columns, tile_shapes[configuration.shape].columns));
     job.channels = sn_divisor_of(size.channels);
     job.kernel_width = sn_divisor_of(axes[1].kernel);
     job.output_width = sn_divisor_of(axes[1].output);
@@ -124,10 +123,14 @@ snug_status sn_cuda_gemm_launch(snug_stream stream, const sn_cuda_gemm *gemm, in
         return sn_fail(SNUG_UNSUPPORTED, "tiles of %s cannot compute this product",
                        sn_cuda_name_gemm(number).chars);
     }
-    const TileShape &shape = tile_shapes[configuration.shape];
     Gemm job = describe(*gemm, configuration);
     job.tensors = *tensors;
     job.tensors.residual = gemm->has_residual ? tensors->residual : nullptr;
+    if (number == direct_configuration) {
+        return launch_direct_conv(stream, *gemm, job);
+    }
+    const TileShape &shape = tile_shapes[configuration.shape];
+    job.column_tiles = sn_divisor_of(sn_divide_up(job.columns, shape.columns));
     if (configuration.shape >= first_tma_shape) {
         return launch_tma_gemm(stream, *gemm, configuration.shape, job);
     }

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "backend/cuda/gemm/tile.cuh"
+#include "backend/cuda/gemm/direct_conv.cuh"
 
 extern "C" {
 #include "backend/cuda/device/launch.h"
@@ -11,7 +11,7 @@ extern "C" {
 
 namespace {
 
-constexpr int configuration_count = tile_shape_count * (most_split_bits + 1);
+constexpr int configuration_count = direct_configuration + 1;
 static_assert(configuration_count == SN_CUDA_GEMM_CONFIGURATIONS);
 constexpr int64_t most_groups = 65535;
 
@@ -84,11 +84,14 @@ struct Judge {
     const Chip chip = usable_chip();
     const int64_t groups;
     unsigned mainloops = 0; /* a bit for each that can feed this GEMM */
+    bool allows_direct = false;
 
     explicit Judge(const sn_cuda_gemm &gemm) : size(gemm), groups(gemm.groups) {
         if (size.rows <= 0 || size.columns <= 0 || !is_small_enough(gemm, size)) {
             return;
         }
+        allows_direct = size.has_wide_operands && suits_direct_conv(gemm) &&
+                        DirectSize(gemm).shared_bytes() <= size_t(chip.shared_bytes);
         if (!size.has_wide_operands || !size.has_wide_output) {
             mainloops = bit(Mainloop::ragged);
             return;
@@ -136,8 +139,9 @@ template <int Index> struct Estimate {
 
     Estimate(const Judge &judge, int bits) : chip(judge.chip), split_bits(bits) {
         const GemmSize &size = judge.size;
-        steps =
-            Judge::share_of(shape.mainloop >= Mainloop::tma ? size.tma_steps : size.steps, bits);
+        /* The TMA unit takes twice as long over a box that it must fill up with zeros. */
+        int64_t tma_steps = size.tma_steps + size.short_tma_steps;
+        steps = Judge::share_of(shape.mainloop >= Mainloop::tma ? tma_steps : size.steps, bits);
         blocks = sn_divide_up(size.rows, shape.rows) * sn_divide_up(size.columns, shape.columns) *
                      judge.groups
                  << bits;
@@ -164,6 +168,21 @@ template <int Index> struct Estimate {
         return double(turns) * turn + double(waves) * wave + costs.launch;
     }
 };
+
+/* In the same unit. A block's time follows the bytes that it moves. */
+double direct_time(const sn_cuda_gemm &gemm, const Chip &chip) {
+    constexpr double per_byte = 0.029;
+    constexpr double per_stage_in_wave = 400;
+    constexpr double per_wave = 1400;
+    constexpr int blocks_at_once = 4;
+    const DirectSize size(gemm);
+    double bytes =
+        double(size.chunks * direct_stage_bytes(size.window, size.stride, size.columns)) +
+        2.0 * direct_side * direct_side * size.columns;
+    int64_t turns = sn_divide_up(size.blocks, chip.multiprocessors);
+    double wave = double(size.chunks) * per_stage_in_wave + per_wave;
+    return double(turns) * bytes * per_byte + double(sn_divide_up(turns, blocks_at_once)) * wave;
+}
 
 /* The fastest configurations so far, in order. Of two that tie, the one offered earlier comes
  * first. */
@@ -216,6 +235,9 @@ template <int Turn = 0> void rank_shapes(const Judge &judge, Ranking &ranking) {
 } // namespace
 
 bool can_solve(const sn_cuda_gemm &gemm, Configuration configuration) {
+    if (configuration.number() == direct_configuration) {
+        return has_known_dtypes(gemm) && Judge(gemm).allows_direct;
+    }
     return configuration.number() >= 0 && configuration.shape < tile_shape_count &&
            has_known_dtypes(gemm) &&
            Judge(gemm).allows(tile_shapes[configuration.shape], configuration.split_bits);
@@ -224,14 +246,21 @@ bool can_solve(const sn_cuda_gemm &gemm, Configuration configuration) {
 int sn_cuda_gemm_configurations(const sn_cuda_gemm *gemm, int *configurations, int capacity) {
     Ranking ranking(configurations, capacity);
     if (capacity > 0 && has_known_dtypes(*gemm)) {
-        rank_shapes(Judge(*gemm), ranking);
+        const Judge judge(*gemm);
+        if (judge.allows_direct) {
+            ranking.offer(direct_time(*gemm, judge.chip), direct_configuration);
+        }
+        rank_shapes(judge, ranking);
     }
     return ranking.count;
 }
 
 sn_cuda_gemm_name sn_cuda_name_gemm(int number) {
     sn_cuda_gemm_name name = {"unknown"};
-    if (number >= 0 && number < configuration_count) {
+    if (number == direct_configuration) {
+        return {"direct"};
+    }
+    if (number >= 0 && number < direct_configuration) {
         const Configuration configuration = Configuration::from_number(number);
         const TileShape &shape = tile_shapes[configuration.shape];
         const char *const mainloops[] = {"", " ragged", " bulk", " resident"};

@@ -70,6 +70,9 @@ struct Configuration {
     }
 };
 
+/* After those of the tiles comes the direct convolution, which has one configuration. */
+constexpr int direct_configuration = tile_shape_count * (most_split_bits + 1);
+
 /* The GEMM of one group. */
 struct GemmSize {
     int64_t rows;
@@ -77,7 +80,8 @@ struct GemmSize {
     int64_t channels; /* of a tap */
     int64_t depth;
     int64_t steps;
-    int64_t tma_steps; /* if each tap takes whole steps */
+    int64_t tma_steps;       /* if each tap takes whole steps */
+    int64_t short_tma_steps; /* those of a window that its channels do not fill */
     bool has_wide_operands;
     bool has_wide_output;
 
@@ -96,6 +100,8 @@ struct GemmSize {
         depth = channels * axes[0].kernel * axes[1].kernel;
         steps = steps_for(depth);
         tma_steps = steps_for(channels) * axes[0].kernel * axes[1].kernel;
+        bool is_short = (channels & ((step_vectors << vector_bits) - 1)) != 0 && depth > channels;
+        short_tma_steps = is_short ? axes[0].kernel * axes[1].kernel : 0;
         has_wide_operands = ((channels | gemm.input_pitch) & vector_mask) == 0;
         has_wide_output =
             ((columns | gemm.output_pitch | residual_pitch | gaps) & vector_mask) == 0;

@@ -1,0 +1,63 @@
+/* The sizes of a direct convolution, for its kernel and for the heuristic. */
+#pragma once
+
+#include "backend/cuda/gemm/tile.cuh"
+
+constexpr int direct_side = 16;  /* a block computes a square of pixels */
+constexpr int direct_depth = 16; /* input channels in a stage */
+constexpr int direct_stages = 2;
+constexpr int direct_most_channels = 64; /* of the output */
+
+__host__ __device__ constexpr int direct_patch_side(int window, int stride) {
+    return (direct_side - 1) * stride + window;
+}
+
+/* Rounded up to half the banks more than a multiple of all. */
+__host__ __device__ constexpr int direct_plane_vectors(int vectors) {
+    return (vectors + 3) / 8 * 8 + 4;
+}
+
+__host__ __device__ constexpr size_t direct_stage_bytes(int window, int stride, int columns) {
+    int side = direct_patch_side(window, stride);
+    return 32 * size_t(direct_plane_vectors(side * side) +
+                       direct_plane_vectors(window * window * columns));
+}
+
+/* The input channels must also make whole vectors. */
+inline bool suits_direct_conv(const sn_cuda_gemm &gemm) {
+    const sn_cuda_gemm_axis &down = gemm.axes[0];
+    const sn_cuda_gemm_axis &across = gemm.axes[1];
+    bool is_3x3 = down.kernel == 3 && down.stride <= 2 && down.dilation * across.dilation == 1 &&
+                  gemm.output_channels <= direct_most_channels;
+    bool is_1x1 = down.kernel == 1 && down.stride == 1 && gemm.output_channels <= 16 &&
+                  down.output > 1 && across.output > 1;
+    return (is_3x3 || is_1x1) && across.kernel == down.kernel && across.stride == down.stride &&
+           gemm.groups == 1 && sn_dtype_is_half(gemm.dtype);
+}
+
+struct DirectSize {
+    int window;
+    int stride;
+    int columns; /* of a block */
+    int64_t chunks;
+    int64_t column_tiles;
+    int64_t tiles_across;
+    int64_t tiles_down;
+    int64_t blocks;
+
+    explicit DirectSize(const sn_cuda_gemm &gemm)
+        : window(int(gemm.axes[0].kernel)), stride(int(gemm.axes[0].stride)),
+          columns(gemm.output_channels <= 16 ? 16 : 32),
+          chunks(sn_divide_up(gemm.input_channels, direct_depth)),
+          column_tiles(sn_divide_up(gemm.output_channels, columns)),
+          tiles_across(sn_divide_up(gemm.axes[1].output, direct_side)),
+          tiles_down(sn_divide_up(gemm.axes[0].output, direct_side)),
+          blocks(gemm.batch * tiles_down * tiles_across * column_tiles) {
+    }
+
+    size_t shared_bytes() const {
+        return SN_MIN(chunks, direct_stages) * direct_stage_bytes(window, stride, columns);
+    }
+};
+
+snug_status launch_direct_conv(snug_stream stream, const sn_cuda_gemm &gemm, const Gemm &job);
