@@ -43,6 +43,7 @@ NOT_RUN = {
     "docs/architecture.md": {"onnx -> ir": NOT_CODE},
     "docs/cli.md": {"lower bound": NOT_CODE, "first node": NOT_CODE},
     "docs/ensembles.md": {"ensemble_scheduling": NOT_CODE},
+    "docs/gpu-kernels.md": {"IMITATE": "needs a Hopper card"},
     "docs/pictures.md": {
         "picture:image": NOT_CODE,
         "snugrt.Preprocessor(": "needs a detector; test_pictures.py runs the same calls",
