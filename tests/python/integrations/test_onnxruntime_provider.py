@@ -308,7 +308,7 @@ def test_sessions_share_one_budget(cpu):
     first = open_session(model, budget="32MiB", **cpu)
     second = open_session(model, **cpu)
     with pytest.raises(Fail, match="Snug: .*budget"):
-        second.run(None, {"x": np.zeros((1, 3, 1024, 1024), np.float32)})
+        second.run(None, {"x": np.zeros((1, 3, 1, 1 << 20), np.float32)})  # one row is not tiled
     inputs = {"x": random(1, 3, 4, 4)}
     for session in (first, second):
         assert_outputs_close(run(session, inputs), reference(model, inputs))
