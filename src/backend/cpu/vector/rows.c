@@ -70,6 +70,22 @@ SN_INLINE float reduce_stretch(sn_reduce_kind kind, const float *input, int64_t 
     return reduce_lanes(kind, totals);
 }
 
+SN_INLINE float extreme_of_row(sn_reduce_kind kind, const float *input, int64_t count) {
+    sn_floats totals[] = {identity(kind), identity(kind), identity(kind), identity(kind)};
+    int64_t done = 0;
+    for (; done + 4 * SN_LANES <= count; done += 4 * SN_LANES) {
+        SN_UNROLL for (int v = 0; v < 4; v++) {
+            totals[v] = combine(kind, totals[v], sn_load(input + done + v * SN_LANES));
+        }
+    }
+    sn_floats all =
+        combine(kind, combine(kind, totals[0], totals[1]), combine(kind, totals[2], totals[3]));
+    SN_FOR_EACH_VECTOR(count - done, {
+        all = combine(kind, all, padded(kind, sn_load_part(input + done + at, lanes), lanes));
+    });
+    return reduce_lanes(kind, all);
+}
+
 SN_INLINE double sum_row(sn_reduce_kind kind, const float *input, int64_t count, float centre) {
     double total = 0;
     for (int64_t start = 0; start < count; start += STRETCH) {
@@ -81,9 +97,9 @@ SN_INLINE double sum_row(sn_reduce_kind kind, const float *input, int64_t count,
 float SN_FOR_ISA(sn_reduce_row)(sn_reduce_kind kind, const float *input, int64_t count) {
     switch (kind) {
     case SN_REDUCE_MAX:
-        return reduce_stretch(SN_REDUCE_MAX, input, count, 0);
+        return extreme_of_row(SN_REDUCE_MAX, input, count);
     case SN_REDUCE_MIN:
-        return reduce_stretch(SN_REDUCE_MIN, input, count, 0);
+        return extreme_of_row(SN_REDUCE_MIN, input, count);
     case SN_REDUCE_L1:
         return (float)sum_row(SN_REDUCE_L1, input, count, 0);
     case SN_REDUCE_SUM_SQUARE:

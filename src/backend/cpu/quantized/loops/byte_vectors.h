@@ -24,7 +24,8 @@ SN_INLINE sn_floats sn_floats_from_words(sn_words words) {
 }
 
 /* sn_load_bytes and sn_store_bytes touch `count` bytes, from 1 to SN_LANES, each in a lane of its
- * own. sn_load_weights reads a word for each lane. */
+ * own. sn_store_many_bytes writes SN_MANY vectors of values below 256, with the bits of `flip`
+ * flipped. sn_load_weights reads a word for each lane. */
 #ifdef __AVX512F__
 
 SN_INLINE sn_words sn_round_to_words(sn_floats value) {
@@ -37,6 +38,12 @@ SN_INLINE sn_words sn_load_bytes(const void *from, int64_t count) {
 
 SN_INLINE void sn_store_bytes(void *to, sn_words value, int64_t count) {
     _mm_mask_storeu_epi8(to, (1u << count) - 1, _mm512_cvtepi32_epi8((__m512i)value));
+}
+
+#define SN_MANY 1
+
+SN_INLINE void sn_store_many_bytes(void *to, const sn_words *values, uint32_t flip) {
+    sn_store_bytes(to, values[0] ^ flip, SN_LANES);
 }
 
 SN_INLINE sn_words sn_load_weights(const int8_t *from) {
@@ -62,6 +69,15 @@ SN_INLINE void sn_store_bytes(void *to, sn_words value, int64_t count) {
     int64_t bytes = _mm_cvtsi128_si64(
         _mm_blend_epi32(_mm256_castsi256_si128(firsts), _mm256_extracti128_si256(firsts, 1), 2));
     memcpy(to, &bytes, (size_t)count);
+}
+
+#define SN_MANY 4
+
+SN_INLINE void sn_store_many_bytes(void *to, const sn_words *values, uint32_t flip) {
+    __m256i mixed = _mm256_packus_epi16(_mm256_packs_epi32((__m256i)values[0], (__m256i)values[1]),
+                                        _mm256_packs_epi32((__m256i)values[2], (__m256i)values[3]));
+    __m256i bytes = _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    _mm256_storeu_si256(to, bytes ^ _mm256_set1_epi8((char)flip));
 }
 
 SN_INLINE sn_words sn_load_weights(const int8_t *from) {

@@ -17,7 +17,8 @@ typedef struct finisher {
 
 /* What decides the course of the loops. As constants, they leave only the code that is needed. */
 typedef struct course {
-    bool is_general; /* the sums may be floats, and the weights may have zero points */
+    bool reads_floats;
+    bool has_weight_zeros;
     bool rounds;
     bool adds_bytes, adds_floats;
     bool stops; /* before the activation */
@@ -37,11 +38,11 @@ SN_INLINE sn_words to_steps(sn_floats value, byte_grid grid) {
         sn_apply_clamp(value * grid.inverse, (sn_clamp){true, grid.lowest, grid.highest}));
 }
 
-SN_INLINE sn_words centred_sums(const finisher *self, const sn_sums *block, bool is_general,
+SN_INLINE sn_words centred_sums(const finisher *self, const sn_sums *block, bool has_weight_zeros,
                                 int64_t row, int64_t at) {
     sn_words sums = sn_load_words((const int32_t *)block->sums + row * block->pitch + at);
     sums -= sn_load_words(self->offsets + at);
-    if (is_general && block->weight_zeros != NULL) {
+    if (has_weight_zeros) {
         sums -= sn_load_words(block->weight_zeros + at) * (uint32_t)block->row_sums[row];
     }
     return sums;
@@ -50,9 +51,9 @@ SN_INLINE sn_words centred_sums(const finisher *self, const sn_sums *block, bool
 SN_INLINE sn_floats real_result(const finisher *self, const sn_sums *block, course way, int64_t row,
                                 int64_t at, int64_t lanes) {
     sn_floats value =
-        way.is_general && block->column_sums == NULL
+        way.reads_floats
             ? sn_load((const float *)block->sums + row * block->pitch + at)
-            : sn_floats_from_words(centred_sums(self, block, way.is_general, row, at));
+            : sn_floats_from_words(centred_sums(self, block, way.has_weight_zeros, row, at));
     value = value * sn_load(self->scales + at) + sn_load(block->bias + at);
     if (way.rounds) {
         value = sn_floats_from_words(to_steps(value, self->inner)) * self->inner.scale;
@@ -80,16 +81,44 @@ SN_INLINE void write(const finisher *self, const sn_sums *block, bool writes_byt
     }
 }
 
+/* The columns that come in whole sets of vectors. Returns how many there are. */
+SN_INLINE int64_t finish_many(const finisher *self, const sn_sums *block, course way, int64_t row) {
+    int64_t at = 0;
+    for (; at + SN_MANY * SN_LANES <= block->columns; at += SN_MANY * SN_LANES) {
+        sn_words codes[SN_MANY];
+        SN_UNROLL for (int v = 0; v < SN_MANY; v++) {
+            sn_floats value = real_result(self, block, way, row, at + v * SN_LANES, SN_LANES);
+            codes[v] = to_steps(value, self->output) + self->output.zero;
+        }
+        sn_store_many_bytes(block->output + row * block->output_step + at, codes,
+                            self->output.flip);
+    }
+    return at;
+}
+
 SN_INLINE void finish_rows(const finisher *self, const sn_sums *block, course way) {
     for (int64_t row = 0; row < block->rows; row++) {
-        SN_FOR_EACH_VECTOR(block->columns, {
-            sn_floats value = real_result(self, block, way, row, at, lanes);
+        int64_t done = way.writes_bytes && !way.stops ? finish_many(self, block, way, row) : 0;
+        SN_FOR_EACH_VECTOR(block->columns - done, {
+            sn_floats value = real_result(self, block, way, row, done + at, lanes);
             if (way.stops) {
                 sn_store((float *)block->sums + row * block->pitch + at, value);
             } else {
-                write(self, block, way.writes_bytes, row, at, lanes, value);
+                write(self, block, way.writes_bytes, row, done + at, lanes, value);
             }
         });
+    }
+}
+
+/* Without a residual, inner rounding or zero points of weights. */
+SN_INLINE void finish_plain_rows(const finisher *self, const sn_sums *block, course way,
+                                 bool reads_floats) {
+    if (way.stops) {
+        finish_rows(self, block, (course){.reads_floats = reads_floats, .stops = true});
+    } else if (way.writes_bytes) {
+        finish_rows(self, block, (course){.reads_floats = reads_floats, .writes_bytes = true});
+    } else {
+        finish_rows(self, block, (course){.reads_floats = reads_floats});
     }
 }
 
@@ -106,8 +135,9 @@ SN_INLINE void write_sums(const finisher *self, const sn_sums *block) {
     for (int64_t row = 0; row < block->rows; row++) {
         const float *floats = (const float *)block->sums + row * block->pitch;
         SN_FOR_EACH_VECTOR(block->columns, {
-            sn_words sums = block->column_sums != NULL ? centred_sums(self, block, true, row, at)
-                                                       : sn_round_to_words(sn_load(floats + at));
+            sn_words sums = block->column_sums != NULL
+                                ? centred_sums(self, block, block->weight_zeros != NULL, row, at)
+                                : sn_round_to_words(sn_load(floats + at));
             sn_store_part((float *)(block->output + row * block->output_step) + at, (sn_floats)sums,
                           lanes);
         });
@@ -137,18 +167,22 @@ void SN_FOR_ISA(sn_finish)(const sn_byte_epilogue *epilogue, const sn_sums *sums
     set_up(epilogue, &block, &self);
     const sn_quantized_epilogue *stages = &epilogue->stages;
     const course way = {
-        .is_general = block.column_sums == NULL || block.weight_zeros != NULL,
+        .reads_floats = block.column_sums == NULL,
+        .has_weight_zeros = block.weight_zeros != NULL,
         .rounds = stages->inner.format != SN_FORMAT_NONE,
         .adds_bytes = stages->residual.format != SN_FORMAT_NONE,
         .adds_floats = block.residual != NULL,
         .stops = !self.clamp.suffices,
         .writes_bytes = stages->output.format != SN_FORMAT_NONE,
     };
-    bool is_common = !way.is_general && !way.stops && way.writes_bytes;
+    bool is_plain = !way.has_weight_zeros && !way.rounds && !way.adds_floats;
+    bool is_common = !way.reads_floats && !way.has_weight_zeros && !way.stops && way.writes_bytes;
     if (epilogue->output_dtype == SNUG_INT32) {
         write_sums(&self, &block);
-    } else if (is_common && !way.rounds && !way.adds_floats) {
-        finish_rows(&self, &block, (course){.writes_bytes = true});
+    } else if (is_plain && way.reads_floats) {
+        finish_plain_rows(&self, &block, way, true);
+    } else if (is_plain) {
+        finish_plain_rows(&self, &block, way, false);
     } else if (is_common && way.adds_bytes) {
         finish_rows(&self, &block,
                     (course){.rounds = way.rounds, .adds_bytes = true, .writes_bytes = true});

@@ -65,10 +65,28 @@ SN_INLINE int32_t sum_of(const packed *row, int64_t count) {
     return (int32_t)sum;
 }
 
+/* True if the windows are single pixels that follow one another in memory, in whole words. */
+SN_INLINE bool is_one_run(const sn_byte_windows *windows, const sn_layer_images *images) {
+    const sn_image_view *source = &images->source;
+    bool is_pointwise =
+        images->x.kernel * images->y.kernel * images->x.stride * images->y.stride == 1;
+    int64_t line = source->width * windows->channels;
+    return is_pointwise && images->output.width == source->width &&
+           images->output.height == source->height && images->x.pad_begin == 0 &&
+           images->y.pad_begin == 0 && windows->channels % SN_WORD_DEPTH == 0 &&
+           source->pixel == windows->channels && (source->height == 1 || source->row == line) &&
+           (source->count == 1 || source->image == source->height * line);
+}
+
 void SN_FOR_ISA(sn_pack)(const sn_byte_windows *shared, int64_t first, int64_t count,
                          uint32_t *rows, int64_t words, int32_t *row_sums) {
     const sn_byte_windows windows = *shared;
     const sn_layer_images images = *windows.images;
+    if (row_sums == NULL && is_one_run(&windows, &images)) {
+        copy_run((packed *)rows, windows.source + first * windows.channels,
+                 count * windows.channels, windows.flip);
+        return;
+    }
     const int64_t dims[] = {images.output.count, images.output.height, images.output.width};
     sn_cpu_cursor pixel = sn_cpu_cursor_at(dims, 3, first);
     for (int64_t row = 0; row < count; row++, sn_cpu_cursor_advance(&pixel)) {
