@@ -22,8 +22,9 @@ class Requests:
 
 
 def quantized(source: Path, form: str, requests: Iterable[Request]) -> Path:
-    """The copy beside `source`, which is written unless it is there. QDQ has the defaults. The
-    other forms have the types that ONNX Runtime's kernels for x86 are fastest with."""
+    """The copy beside `source`, which is written unless it is there. QDQ has the defaults, and
+    "channels" is QDQ with a scale for each channel of the weights. The other forms have the types
+    that ONNX Runtime's kernels for x86 are fastest with."""
     path = source.with_suffix(f".{form}.onnx")
     if path.exists():
         return path
@@ -31,8 +32,10 @@ def quantized(source: Path, form: str, requests: Iterable[Request]) -> Path:
     partial = path.with_suffix(".partial.onnx")
     if form == "dynamic":
         quantization.quantize_dynamic(source, partial, weight_type=quantization.QuantType.QInt8)
-    elif form == "qdq":
-        quantization.quantize_static(source, partial, Requests(requests))
+    elif form in ("qdq", "channels"):
+        quantization.quantize_static(
+            source, partial, Requests(requests), per_channel=form == "channels"
+        )
     else:
         quantization.quantize_static(
             source,
