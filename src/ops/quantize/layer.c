@@ -9,7 +9,7 @@
 
 /* A coding is three floats: its format, its scale and its zero point. */
 #define EPILOGUE_ATTRIBUTES                                                                        \
-    "fp8:i result_dtype:i inner:F residual:F output:F " SN_ACTIVATION_ATTRIBUTES
+    "fp8:i late:i result_dtype:i inner:F residual:F output:F " SN_ACTIVATION_ATTRIBUTES
 
 static sn_coding read_coding(const sn_node *node, const char *name) {
     size_t count = 0;
@@ -33,6 +33,7 @@ sn_quantized_epilogue sn_node_quantized_epilogue(const sn_node *node) {
         .inner = read_coding(node, "inner"),
         .residual = read_coding(node, "residual"),
         .activation = sn_node_activation(node),
+        .is_late = sn_node_int(node, "late", 0) != 0,
         .output = read_coding(node, "output"),
     };
 }

@@ -4,6 +4,8 @@
  *     real   = inner(sum * input scale * scales[column] + bias[column]) + residual
  *     output = activation(real)
  *
+ * With the attribute `late`, the residual is added after the activation instead.
+ *
  * Inputs 0 to 3 and the window are those of the float layers; the input and the weights are int8 or
  * uint8. With the attribute `fp8` they hold FP8, have no zero points, and are summed in float32.
  *

@@ -10,6 +10,7 @@ typedef struct sn_quantized_epilogue {
     sn_coding inner;
     sn_coding residual;
     sn_activation activation;
+    bool is_late; /* the residual joins after the activation */
     sn_coding output;
 } sn_quantized_epilogue;
 
@@ -85,12 +86,14 @@ SN_ELEMENT void sn_quantized_layer_element(const sn_quantized_layer_args *args, 
     if (epilogue->inner.format != SN_FORMAT_NONE) {
         real = sn_decode(epilogue->inner, sn_encode(epilogue->inner, (float)real));
     }
+    double residual = 0;
     if (layer->residual.dtype != SNUG_DTYPE_NONE) {
-        real +=
+        residual =
             sn_load_coded(&layer->residual, sn_locate(&layer->residual, at), epilogue->residual);
     }
-    sn_store_coded(&layer->output, sn_locate(&layer->output, at), epilogue->output,
-                   sn_activate(epilogue->activation, real));
+    real = epilogue->is_late ? sn_activate(epilogue->activation, real) + residual
+                             : sn_activate(epilogue->activation, real + residual);
+    sn_store_coded(&layer->output, sn_locate(&layer->output, at), epilogue->output, real);
 }
 
 typedef struct {

@@ -11,12 +11,14 @@ typedef enum stage {
     AT_INNER,
     AT_RESIDUAL,
     AT_ACTIVATION,
+    AT_LATE_RESIDUAL,
     AT_OUTPUT,
 } stage;
 
+/* A layer has one residual at most, so an early one also takes the late one's place. */
 static stage last_stage(const sn_node *layer) {
     if (sn_node_activation(layer).code != SN_CODE_NONE) {
-        return AT_ACTIVATION;
+        return sn_node_input(layer, SN_RESIDUAL_INPUT) != NULL ? AT_LATE_RESIDUAL : AT_ACTIVATION;
     }
     if (sn_node_input(layer, SN_RESIDUAL_INPUT) != NULL) {
         return AT_RESIDUAL;
@@ -174,9 +176,10 @@ static snug_status fuse_dynamic_scale(sn_node *node) {
 /* ---- Residuals and activations ---- */
 
 /* The layer moves down to the sum, where the residual exists. */
-static snug_status take_residual(sn_node *sum, int side) {
+static snug_status take_residual(sn_node *sum, int side, stage wanted) {
     sn_node *layer = NULL;
-    SN_TRY(claim_layer(sum->inputs[side], AT_RESIDUAL, &layer));
+    SN_TRY(claim_layer(sum->inputs[side], wanted, &layer));
+    SN_TRY(wanted == AT_LATE_RESIDUAL ? sn_node_set_int(layer, "late", 1) : SNUG_OK);
     sn_value *residual = sum->inputs[1 - side];
     sn_coding coding = sn_dequantizer_coding(residual->producer);
     if (suits_layer(layer, coding)) {
@@ -198,7 +201,13 @@ static snug_status fuse_residual(sn_node *node) {
     for (int choice = 0; choice < 4; choice++) {
         const sn_value *term = terms[choice % 2];
         if ((choice < 2 ? open_layer(term, AT_RESIDUAL) : rounded_layer(term)) != NULL) {
-            return take_residual(node, choice % 2);
+            return take_residual(node, choice % 2, AT_RESIDUAL);
+        }
+    }
+    for (int side = 0; side < 2; side++) {
+        const sn_node *layer = open_layer(terms[side], AT_LATE_RESIDUAL);
+        if (layer != NULL && last_stage(layer) == AT_ACTIVATION) {
+            return take_residual(node, side, AT_LATE_RESIDUAL);
         }
     }
     return SNUG_OK;

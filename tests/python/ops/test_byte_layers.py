@@ -90,6 +90,7 @@ def has_kernels(runtime):
         "depthwise": (UNSIGNED, (75, 1, 3, 3), {"zeros": True}, {"group": 75, "pads": [1] * 4}),
         "strided": (SIGNED, (16, 1, 5, 5), {}, {"group": 16, "pads": [6] * 4, "strides": [2, 2]}),
         "narrow_groups": (SIGNED, (72, 4, 3, 3), {}, {"group": 18, "pads": [1] * 4}),
+        "deep": (UNSIGNED, (40, 368, 3, 3), {}, {"pads": [1] * 4}),
         "one_axis": (UNSIGNED, (12, 20, 3), {}, {"pads": [1, 2]}),
     },
 )
@@ -121,6 +122,16 @@ def test_the_residual_block_of_onnx_runtime(runtime):
     y = net.add("Add", pair(net, conv(net, x, 16, 16), coarse), x)
     y = net.add("QuantizeLinear", net.add("Relu", y), np.float32(0.0217), np.int8(-128))
     check(runtime, net, [y], {"QuantizedConv": 1})
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+@pytest.mark.parametrize("skip", ["bytes", "reals"])
+def test_a_residual_after_the_activation(runtime, activation, skip):
+    net = Net()
+    x = coded_input(net, SIGNED, "N", 40, "H", "W")
+    y = ACTIVATIONS[activation](net, conv(net, x, 40, 40))
+    y = net.add("Add", x if skip == "bytes" else net.input("N", 40, "H", "W"), y)
+    check(runtime, net, [net.add("QuantizeLinear", y, *UNSIGNED)], {"QuantizedConv": 1})
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -202,10 +213,11 @@ def test_fp8_layers(runtime):
         }
 
 
-LARGE = {"N": 2, "H": 97, "W": 95}
+# Enough tiles for each block of a persistent kernel to take several.
+LARGE = {"N": 6, "H": 97, "W": 95}
 
 
-@pytest.mark.parametrize("columns", [64, 128, 200])
+@pytest.mark.parametrize("columns", [56, 64, 128, 200])
 @pytest.mark.parametrize("coding", [UNSIGNED, SYMMETRIC])
 def test_the_large_tiles_of_a_gpu(cuda_runtime, coding, columns):
     net = Net()
@@ -217,15 +229,61 @@ def test_the_large_tiles_of_a_gpu(cuda_runtime, coding, columns):
     check(cuda_runtime, net, [skip, y], sizes=[LARGE])
 
 
+@table(
+    "coding, shape, attributes",
+    {
+        "one_step": (UNSIGNED, (256, 64, 1, 1), {}),
+        "two_steps": (SIGNED, (64, 256, 1, 1), {}),
+        "three_steps": (SYMMETRIC, (144, 336, 1, 1), {}),
+        "four_steps": (UNSIGNED, (128, 512, 1, 1), {}),
+        "strided": (SIGNED, (256, 64, 1, 1), {"strides": [2, 2]}),
+        "zero_padding": (SYMMETRIC, (48, 64, 2, 3), {"pads": [2, 1, 0, 3], "dilations": [2, 3]}),
+        "borders": (UNSIGNED, (80, 64, 3, 3), {"pads": [1] * 4}),
+        "strided_borders": (SIGNED, (64, 144, 3, 3), {"pads": [1, 0, 1, 1], "strides": [2, 1]}),
+        "wide_borders": (SIGNED, (64, 64, 3, 3), {"pads": [2] * 4}),
+        "picture": (SIGNED, (64, 3, 7, 7), {"pads": [3] * 4, "strides": [2, 2]}),
+    },
+)
+def test_large_convolutions_on_a_gpu(cuda_runtime, coding, shape, attributes):
+    net = Net()
+    x = coded_input(net, coding, "N", shape[1], "H", "W")
+    y = net.add("Conv", x, weights(net, shape), net.noise(shape[0]), **attributes)
+    check(cuda_runtime, net, [net.add("QuantizeLinear", y, *coding)], sizes=[LARGE])
+
+
+@pytest.mark.parametrize("result", ["bytes", "halves"])
+@pytest.mark.parametrize("skip", ["bytes", "halves"])
+@pytest.mark.parametrize("order, columns", [("early", 176), ("late", 176), ("rounded", 64)])
+def test_large_epilogues_on_a_gpu(cuda_runtime, order, columns, skip, result):
+    net = Net()
+    x = coded_input(net, UNSIGNED, "N", 64, "H", "W")
+    y = conv(net, x, 64, columns, 1)
+    if skip == "bytes":
+        other = coded_input(net, SIGNED, "N", columns, "H", "W")
+    else:
+        other = net.add("Sin", net.input("N", columns, "H", "W"))
+    if order == "late":
+        y = net.add("Add", ACTIVATIONS["silu"](net, y), other)
+    else:
+        y = pair(net, y, (np.float32(0.0113), np.int8(20))) if order == "rounded" else y
+        y = net.add("Relu", net.add("Add", y, other))
+    if result == "bytes":
+        y = net.add("QuantizeLinear", y, np.float32(0.0413), np.int8(-20))
+    else:
+        y = net.add("Neg", y)
+    check(cuda_runtime, net, [y], sizes=[LARGE], precision="fp16")
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 @pytest.mark.parametrize("channels", [64, 128])
-def test_large_fp8_layers_on_a_gpu(cuda_runtime, cpu_runtime, channels, precision):
+def test_large_fp8_layers_on_a_gpu(cuda_runtime, channels, precision):
     net = Net()
     y = fp8_block(net, channels)
-    model, feed = net.model([y]), net.feed(LARGE, precision)
-    expected = cpu_runtime.load(model).run(feed)[y]
+    model, feed = net.model([y]), net.feed({"N": 600, "H": 9, "W": 11}, precision)
     actual = cuda_runtime.load(model, precision=precision).run(feed)[y]
-    assert np.linalg.norm(actual - expected) < 2e-2 * np.linalg.norm(expected)
+    rows = [0, 1, 298, 451, 599]
+    expected = reference.ReferenceEvaluator(model).run(None, {"input0": feed["input0"][rows]})[0]
+    assert np.linalg.norm(actual[rows] - expected) < 2e-2 * np.linalg.norm(expected)
 
 
 def test_without_kernels_the_float_layers_run(open_runtime, monkeypatch):
@@ -251,14 +309,14 @@ def test_weights_stay_at_one_byte(runtime):
     assert engine.memory_for({"input0": (1, 256, 4, 4)}).weights < 1.05 * 256 * 256 * 9
 
 
-def test_a_tiled_picture_has_the_same_bytes():
+def test_a_tiled_picture_has_the_same_bytes(cpu_runtime):
     net = Net()
     x = coded_input(net, SIGNED, 1, 16, "H", "W")
     y = pair(net, net.add("Relu", conv(net, x, 16, 96)), SIGNED)
     y = pair(net, net.add("Add", conv(net, y, 96, 96, group=96), y), SIGNED)
     y = net.add("QuantizeLinear", conv(net, y, 96, 2, 1, strides=[2, 2]), *SIGNED)
     model, feed = net.model([y]), net.feed({"H": 700, "W": 128})
-    whole = snugrt.Runtime(device="cpu").load(model)
+    whole = cpu_runtime.load(model)
     need = whole.memory_for({"input0": feed["input0"].shape})
     assert need.least < need.scratch / 4
     tiled = snugrt.Runtime(device="cpu", budget=need.weights + need.scratch // 2).load(model)

@@ -1,11 +1,19 @@
 /* The kernel class of Resize. */
 #include "backend/cuda/movement/resize.h"
 
+#include <string.h>
+
 #include "backend/cuda/common/operands.h"
+
+static bool picks_bytes(const sn_node *node) {
+    snug_dtype dtype = node->outputs[0]->type.dtype;
+    return (dtype == SNUG_INT8 || dtype == SNUG_UINT8) &&
+           strcmp(sn_node_string(node, "mode", "nearest"), "nearest") == 0;
+}
 
 static bool resize_accepts(const sn_device *device, const sn_node *node) {
     (void)device;
-    return sn_node_is(node, "Resize") && sn_cuda_takes_reals(node);
+    return sn_node_is(node, "Resize") && (sn_cuda_takes_reals(node) || picks_bytes(node));
 }
 
 /* Channels stay innermost only if they make whole vectors: else rows give the better stores. */

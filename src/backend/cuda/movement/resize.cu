@@ -97,12 +97,34 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
+/* A thread copies one channel, or a vector of them. */
+template <typename Unit>
+__global__ void __launch_bounds__(block_threads)
+    resize_bytes_kernel(const Partition partition, const __grid_constant__ Resizing job) {
+    Place place;
+    bool exists = sizeof(Unit) > 1 ? partition.find(sizeof(Unit), 1, place)
+                                   : partition.find_by_rows(1, place);
+    const uint8_t *from = Source<uint8_t, false>(job, place).corner;
+    uint8_t *to = job.output.pixel<uint8_t>(place.image, place.y, place.x);
+    await_inputs();
+    if (exists) {
+        *reinterpret_cast<Unit *>(to + place.channel * job.output.channel_stride) =
+            *reinterpret_cast<const Unit *>(from + place.channel * job.input.channel_stride);
+    }
+}
+
 } // namespace
 
 snug_status sn_cuda_resize(snug_stream stream, const sn_resize_args *args) {
     const sn_tensor &output = args->output;
     const Resizing job = {Picture(output), Picture(args->input), args->resizing.axes[2],
                           args->resizing.axes[3], int(output.dims[1])};
+    if (snug_dtype_size(output.dtype) == 1) {
+        return is_wide(output, 1) && is_wide(args->input, 1)
+                   ? launch_over_picture(resize_bytes_kernel<uint4>, stream, output, sizeof(uint4),
+                                         1, job)
+                   : launch_over_picture(resize_bytes_kernel<uint8_t>, stream, output, 1, 1, job);
+    }
     bool is_linear = args->resizing.mode == SN_RESIZE_LINEAR;
     return with_real(output.dtype, [&](auto real) {
         using T = decltype(real);

@@ -9,7 +9,7 @@ extern "C" {
 
 /* For reals of rank 4 whose last two axes alone are resized, by the nearest or the linear mode,
  * with no antialiasing or cropping. One image of the output has fewer than SN_CUDA_MAX_ITEMS
- * elements, and every axis fewer than half of that. */
+ * elements, and every axis fewer than half of that. The nearest mode takes bytes too. */
 snug_status sn_cuda_resize(snug_stream stream, const sn_resize_args *args);
 
 #ifdef __cplusplus

@@ -147,10 +147,13 @@ template <bool IsFp8> struct ByteEpilogue {
                 values[at] = steps[at] * job.inner_grid.scale;
             }
         }
-        if (job.residual.data != nullptr) {
+        if (job.residual.data != nullptr && !job.is_late) {
             add_residual(values, row, fetched);
         }
         activate<__half>(values, job.activation);
+        if (job.is_late) {
+            add_residual(values, row, fetched);
+        }
         write(values, row);
     }
 };

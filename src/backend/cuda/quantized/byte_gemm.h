@@ -13,6 +13,9 @@ extern "C" {
 /* Kernels copy bytes in vectors of this many. */
 #define SN_BYTE_VECTOR 16
 
+/* Windows with fewer channels do not go through the TMA unit: most of each step would be zeros. */
+#define SN_LEAST_TMA_CHANNELS 64
+
 /* Pixels of some dtype. A matrix is one row of pixels. Strides count elements. */
 typedef struct sn_cuda_pixels {
     void *data;
@@ -37,11 +40,15 @@ typedef struct sn_cuda_byte_layer {
     sn_code_format format;     /* of the input */
     sn_coding inner, residual_coding, output_coding;
     sn_activation activation;
+    bool is_late;
     const void *weights;
     const float *scales, *bias;
     const int32_t *column_sums;  /* of the weights less their zero point */
     const int32_t *weight_zeros; /* NULL if all are zero */
-    const void *input_zero;      /* these two may be NULL */
+    /* May be NULL. For 3 x 3 taps, as [y][x][column]: the sum of the weights in row y and column x
+     * of the window, where 1 stands for neither edge. */
+    const int32_t *border_sums;
+    const void *input_zero; /* these two may be NULL */
     const float *input_scale;
 } sn_cuda_byte_layer;
 

@@ -10,9 +10,11 @@ typedef struct byte_layer_kernel {
     sn_quantized_epilogue stages;
     bool is_linear;
     bool has_weight_zeros;
+    bool has_input_zero;
+    bool has_border_sums;
     int64_t joined; /* groups of the node in one of the kernel's */
     int64_t groups, channels, columns, taps;
-    size_t weights, scales, bias, column_sums, weight_zeros; /* offsets */
+    size_t weights, scales, bias, column_sums, weight_zeros, border_sums; /* offsets */
 } byte_layer_kernel;
 
 static bool accepts(const sn_device *device, const sn_node *node) {
@@ -67,6 +69,35 @@ static snug_status pack_filters(const sn_node *node, byte_layer_kernel *state, s
     return SNUG_OK;
 }
 
+static snug_status pack_border_sums(const sn_node *node, byte_layer_kernel *state,
+                                    sn_weights *image) {
+    void *sums = NULL;
+    SN_TRY(image->add(image, (size_t)(9 * state->columns) * sizeof(int32_t), &state->border_sums,
+                      &sums));
+    for (int64_t i = 0; i < state->columns; i++) {
+        const sn_weight_column column = sn_weight_column_of(node, i);
+        int32_t taps[9] = {0};
+        for (int64_t k = 0; k < column.depth; k++) {
+            taps[k % 9] += (int8_t)(column.bytes[k] ^ column.flip);
+        }
+        for (int border = 0; border < 9; border++) {
+            int y = border / 3;
+            int x = border % 3;
+            int32_t sum = 0;
+            for (int tap = 0; tap < 9; tap++) {
+                sum += (y != 1 && tap / 3 == y) || (x != 1 && tap % 3 == x) ? taps[tap] : 0;
+            }
+            ((int32_t *)sums)[border * state->columns + i] = sum;
+        }
+    }
+    return SNUG_OK;
+}
+
+static bool has_input_zero(const sn_node *node) {
+    const sn_value *zero = sn_node_input(node, SN_INPUT_ZERO_INPUT);
+    return zero != NULL && !(zero->is_constant && *(const uint8_t *)zero->data->data == 0);
+}
+
 static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     byte_layer_kernel *state = kernel->state = sn_alloc(1, sizeof *state);
     if (state == NULL) {
@@ -82,6 +113,7 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     *state = (byte_layer_kernel){
         .stages = sn_node_quantized_epilogue(node),
         .is_linear = sn_node_is(node, "QuantizedLinear"),
+        .has_input_zero = has_input_zero(node),
         .joined = joined,
         .groups = groups / joined,
         .channels = weights->dims[1] * joined,
@@ -95,6 +127,10 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     SN_TRY(pack_floats(node, SN_SCALES_INPUT, 1, image, &state->scales));
     SN_TRY(pack_floats(node, SN_BIAS_INPUT, 0, image, &state->bias));
     SN_TRY(pack_numbers(node, sn_centred_column_sum, image, &state->column_sums));
+    state->has_border_sums = state->has_input_zero && groups == 1 && weights->rank == 4 &&
+                             weights->dims[2] == 3 && weights->dims[3] == 3 &&
+                             state->channels >= SN_LEAST_TMA_CHANNELS;
+    SN_TRY(state->has_border_sums ? pack_border_sums(node, state, image) : SNUG_OK);
     return state->has_weight_zeros
                ? pack_numbers(node, sn_column_zero_point, image, &state->weight_zeros)
                : SNUG_OK;
@@ -152,12 +188,15 @@ static sn_cuda_byte_layer describe(const sn_step *step, const sn_frame *frame) {
         .residual_coding = state->stages.residual,
         .output_coding = state->stages.output,
         .activation = state->stages.activation,
+        .is_late = state->stages.is_late,
         .weights = packed_at(frame, &state->weights),
         .scales = packed_at(frame, &state->scales),
         .bias = packed_at(frame, &state->bias),
         .column_sums = packed_at(frame, &state->column_sums),
         .weight_zeros = state->has_weight_zeros ? packed_at(frame, &state->weight_zeros) : NULL,
-        .input_zero = sn_cuda_input(step, frame, SN_INPUT_ZERO_INPUT).data,
+        .border_sums = state->has_border_sums ? packed_at(frame, &state->border_sums) : NULL,
+        .input_zero =
+            state->has_input_zero ? sn_cuda_input(step, frame, SN_INPUT_ZERO_INPUT).data : NULL,
         .input_scale = sn_cuda_input(step, frame, SN_INPUT_SCALE_INPUT).data,
     };
 }

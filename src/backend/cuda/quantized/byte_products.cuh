@@ -9,6 +9,9 @@ constexpr int byte_step_vectors = 8;
 using ByteRow = uint4[byte_step_vectors];
 
 template <sn_code_format Format>
+using ByteSum = std::conditional_t<Format == SN_FORMAT_FP8, float, uint32_t>;
+
+template <sn_code_format Format>
 __device__ inline void multiply_byte_fragments(uint32_t (&sums)[4], const uint32_t (&left)[4],
                                                uint32_t right_first, uint32_t right_second) {
 #define MULTIPLY(type)                                                                             \
@@ -91,7 +94,6 @@ template <int Fragments> __device__ inline void pin(uint32_t (&sums)[Fragments][
 template <sn_code_format Format, typename Sum, int Fragments>
 __device__ inline void start_byte_warpgroup(Sum (&sums)[Fragments][4], const ByteRow *left,
                                             const ByteRow *right) {
-    pin(sums);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLLED_FOR(slice, byte_step_vectors / 2) {
         multiply_byte_slice<Format>(sums, describe_rows(left) + 2 * slice,

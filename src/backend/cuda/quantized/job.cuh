@@ -17,6 +17,7 @@ struct ByteGrid {
 struct ByteJob : sn_cuda_byte_layer {
     uint32_t rows;
     int depth_vectors;
+    int block_steps;    /* those beyond the depth have zeros for weights */
     int64_t group_step; /* from one group's input to the next */
     sn_divisor output_width, output_height;
     sn_divisor vectors_per_tap, kernel_width;
@@ -48,6 +49,22 @@ __device__ inline int input_zero_of(const ByteJob &job) {
     }
     return job.format == SN_FORMAT_INT8 ? *static_cast<const int8_t *>(job.input_zero)
                                         : *static_cast<const uint8_t *>(job.input_zero);
+}
+
+/* True if all pixels lie one stride apart. */
+inline bool is_flat(const sn_cuda_pixels &pixels) {
+    int64_t row = pixels.width * pixels.pixel;
+    return (pixels.height <= 1 || pixels.row == row) &&
+           (pixels.images <= 1 || pixels.image == pixels.height * row);
+}
+
+/* True if every pixel starts on a multiple of `length` elements, or of 16 bytes if that is less. */
+inline bool is_aligned(const sn_cuda_pixels &pixels, int length) {
+    auto size = int64_t(snug_dtype_size(pixels.dtype));
+    int64_t strides = (pixels.images > 1 ? pixels.image : 0) |
+                      (pixels.height > 1 ? pixels.row : 0) | (pixels.width > 1 ? pixels.pixel : 0);
+    auto bits = reinterpret_cast<uintptr_t>(pixels.data) | uintptr_t(strides * size);
+    return bits % SN_MIN(length * size, 16) == 0;
 }
 
 /* Writes each window as a row of whole vectors, and makes the job a plain GEMM of those rows. */

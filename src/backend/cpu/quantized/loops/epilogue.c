@@ -1,4 +1,5 @@
-/* From rows of sums to the output. An activation that is no clamp cuts this into two passes. */
+/* From rows of sums to the output. An activation that is no clamp, or that a residual follows, cuts
+ * this into two passes. */
 #include "backend/cpu/quantized/loops/byte_vectors.h"
 
 /* A coding, in the terms of uint8. Its bounds count steps from the zero point. */
@@ -48,6 +49,19 @@ SN_INLINE sn_words centred_sums(const finisher *self, const sn_sums *block, bool
     return sums;
 }
 
+SN_INLINE sn_floats with_residual(const finisher *self, const sn_sums *block, course way,
+                                  int64_t row, int64_t at, int64_t lanes, sn_floats value) {
+    if (way.adds_bytes) {
+        sn_words codes = sn_load_bytes(block->residual + row * block->residual_step + at, lanes);
+        value += sn_floats_from_words((codes ^ self->residual.flip) - self->residual.zero) *
+                 self->residual.scale;
+    } else if (way.adds_floats) {
+        value +=
+            sn_load_part((const float *)(block->residual + row * block->residual_step) + at, lanes);
+    }
+    return value;
+}
+
 SN_INLINE sn_floats real_result(const finisher *self, const sn_sums *block, course way, int64_t row,
                                 int64_t at, int64_t lanes) {
     sn_floats value =
@@ -58,15 +72,7 @@ SN_INLINE sn_floats real_result(const finisher *self, const sn_sums *block, cour
     if (way.rounds) {
         value = sn_floats_from_words(to_steps(value, self->inner)) * self->inner.scale;
     }
-    if (way.adds_bytes) {
-        sn_words codes = sn_load_bytes(block->residual + row * block->residual_step + at, lanes);
-        value += sn_floats_from_words((codes ^ self->residual.flip) - self->residual.zero) *
-                 self->residual.scale;
-    } else if (way.adds_floats) {
-        value +=
-            sn_load_part((const float *)(block->residual + row * block->residual_step) + at, lanes);
-    }
-    return value;
+    return with_residual(self, block, way, row, at, lanes, value);
 }
 
 /* The bounds of an output of bytes include the clamp. */
@@ -122,11 +128,12 @@ SN_INLINE void finish_plain_rows(const finisher *self, const sn_sums *block, cou
     }
 }
 
-SN_INLINE void write_activated(const finisher *self, const sn_sums *block, bool writes_bytes) {
+SN_INLINE void write_activated(const finisher *self, const sn_sums *block, course way) {
     for (int64_t row = 0; row < block->rows; row++) {
         const float *values = (const float *)block->sums + row * block->pitch;
         SN_FOR_EACH_VECTOR(block->columns, {
-            write(self, block, writes_bytes, row, at, lanes, sn_load(values + at));
+            sn_floats value = with_residual(self, block, way, row, at, lanes, sn_load(values + at));
+            write(self, block, way.writes_bytes, row, at, lanes, value);
         });
     }
 }
@@ -153,7 +160,8 @@ SN_INLINE void set_up(const sn_byte_epilogue *epilogue, const sn_sums *block, fi
     }
     self->inner = grid_of(epilogue->stages.inner);
     self->residual = grid_of(epilogue->stages.residual);
-    self->clamp = sn_activation_clamp(&epilogue->stages.activation);
+    self->clamp = epilogue->stages.is_late ? (sn_clamp){false, -INFINITY, INFINITY}
+                                           : sn_activation_clamp(&epilogue->stages.activation);
     byte_grid grid = self->output = grid_of(epilogue->stages.output);
     float low = self->clamp.low * grid.inverse;
     float high = self->clamp.high * grid.inverse;
@@ -166,12 +174,13 @@ void SN_FOR_ISA(sn_finish)(const sn_byte_epilogue *epilogue, const sn_sums *sums
     finisher self;
     set_up(epilogue, &block, &self);
     const sn_quantized_epilogue *stages = &epilogue->stages;
+    bool has_bytes = stages->residual.format != SN_FORMAT_NONE;
     const course way = {
         .reads_floats = block.column_sums == NULL,
         .has_weight_zeros = block.weight_zeros != NULL,
         .rounds = stages->inner.format != SN_FORMAT_NONE,
-        .adds_bytes = stages->residual.format != SN_FORMAT_NONE,
-        .adds_floats = block.residual != NULL,
+        .adds_bytes = has_bytes && !stages->is_late,
+        .adds_floats = block.residual != NULL && !stages->is_late,
         .stops = !self.clamp.suffices,
         .writes_bytes = stages->output.format != SN_FORMAT_NONE,
     };
@@ -191,6 +200,9 @@ void SN_FOR_ISA(sn_finish)(const sn_byte_epilogue *epilogue, const sn_sums *sums
     }
     if (way.stops) {
         epilogue->activate(&stages->activation, block.sums, block.rows * block.pitch);
-        write_activated(&self, &block, way.writes_bytes);
+        write_activated(&self, &block,
+                        (course){.adds_bytes = has_bytes && stages->is_late,
+                                 .adds_floats = stages->is_late,
+                                 .writes_bytes = way.writes_bytes});
     }
 }
