@@ -130,8 +130,9 @@ def test_a_residual_after_the_activation(runtime, activation, skip):
     net = Net()
     x = coded_input(net, SIGNED, "N", 40, "H", "W")
     y = ACTIVATIONS[activation](net, conv(net, x, 40, 40))
-    y = net.add("Add", x if skip == "bytes" else net.input("N", 40, "H", "W"), y)
-    check(runtime, net, [net.add("QuantizeLinear", y, *UNSIGNED)], {"QuantizedConv": 1})
+    y = net.add("Add", x if skip == "bytes" else net.add("Sin", x), y)
+    operators = {"QuantizedConv": 1} | ({"Pointwise": 1} if skip == "reals" else {})
+    check(runtime, net, [net.add("QuantizeLinear", y, *UNSIGNED)], operators)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -256,12 +257,9 @@ def test_large_convolutions_on_a_gpu(cuda_runtime, coding, shape, attributes):
 @pytest.mark.parametrize("order, columns", [("early", 176), ("late", 176), ("rounded", 64)])
 def test_large_epilogues_on_a_gpu(cuda_runtime, order, columns, skip, result):
     net = Net()
-    x = coded_input(net, UNSIGNED, "N", 64, "H", "W")
-    y = conv(net, x, 64, columns, 1)
-    if skip == "bytes":
-        other = coded_input(net, SIGNED, "N", columns, "H", "W")
-    else:
-        other = net.add("Sin", net.input("N", columns, "H", "W"))
+    x = coded_input(net, SIGNED, "N", columns, "H", "W")
+    y = conv(net, x, columns, columns, 1)
+    other = x if skip == "bytes" else net.add("Sin", x)
     if order == "late":
         y = net.add("Add", ACTIVATIONS["silu"](net, y), other)
     else:
@@ -271,7 +269,8 @@ def test_large_epilogues_on_a_gpu(cuda_runtime, order, columns, skip, result):
         y = net.add("QuantizeLinear", y, np.float32(0.0413), np.int8(-20))
     else:
         y = net.add("Neg", y)
-    check(cuda_runtime, net, [y], sizes=[LARGE], precision="fp16")
+    engine = check(cuda_runtime, net, [y], sizes=[LARGE], precision="fp16")
+    assert ("late=1" in engine.dump()) == (order == "late" and has_kernels(cuda_runtime))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])

@@ -47,6 +47,85 @@ __global__ void pack_windows_kernel(const __grid_constant__ ByteJob job, uint4 *
     }
 }
 
+constexpr int short_rows_per_block = 128;
+constexpr int most_short_vectors = 16;
+constexpr int most_short_taps = 15; /* along an axis */
+
+/* Where a byte of a row lies from the window's corner. `needs` has a bit for its tap along each
+ * axis. */
+struct alignas(8) PackedByte {
+    int32_t offset;
+    uint32_t needs;
+};
+
+__device__ uint32_t taps_inside(const ByteJob &job, int axis, int first, int64_t size) {
+    uint32_t inside = 0;
+    for (int tap = 0; tap < job.window.kernel[axis]; tap++) {
+        inside |= uint32_t(uint32_t(first + tap * job.window.dilations[axis]) < uint32_t(size))
+                  << tap;
+    }
+    return inside;
+}
+
+/* For a picture's few channels. A thread gathers a row, so that a warp reads neighbouring pixels,
+ * and the block's rows leave together from shared memory. */
+__global__ void __launch_bounds__(short_rows_per_block)
+    pack_short_rows_kernel(const __grid_constant__ ByteJob job, uint4 *packed, sn_divisor channels,
+                           sn_divisor vectors) {
+    const sn_cuda_byte_window &window = job.window;
+    const sn_cuda_pixels &input = job.input;
+    int depth = job.depth_vectors * SN_BYTE_VECTOR;
+    int pitch = job.depth_vectors | 1;
+    auto *bytes = shared_memory<PackedByte>();
+    auto *rows = shared_memory<uint4>(depth * int(sizeof(PackedByte)));
+    for (int at = int(threadIdx.x); at < depth; at += short_rows_per_block) {
+        uint32_t down = at;
+        int channel = peel(down, channels);
+        int across = peel(down, job.kernel_width);
+        int64_t offset = down * window.dilations[0] * input.row +
+                         across * window.dilations[1] * input.pixel + channel * input.channel;
+        bytes[at] = {int32_t(offset), 1U << min(int(down), most_short_taps) | 0x10000U << across};
+    }
+    uint32_t first_row = blockIdx.x * short_rows_per_block;
+    const OutputPixel pixel(job, min(first_row + threadIdx.x, job.rows - 1));
+    int top = pixel.y * window.strides[0] - window.pads[0];
+    int left = pixel.x * window.strides[1] - window.pads[1];
+    uint32_t outside =
+        ~(taps_inside(job, 0, top, input.height) | taps_inside(job, 1, left, input.width) << 16);
+    const uint8_t *corner = static_cast<const uint8_t *>(input.data) + pixel.image * input.image +
+                            top * input.row + left * input.pixel;
+    __syncthreads();
+    await_inputs();
+    auto padding = uint8_t(input_zero_of(job));
+    for (int vector = 0; vector < job.depth_vectors; vector++) {
+        uint32_t words[4] = {};
+        UNROLLED_FOR(at, SN_BYTE_VECTOR) {
+            const PackedByte byte = bytes[vector * SN_BYTE_VECTOR + at];
+            uint32_t value = (byte.needs & outside) == 0 ? corner[byte.offset] : padding;
+            words[at / 4] |= value << at % 4 * 8;
+        }
+        rows[threadIdx.x * pitch + vector] = {words[0], words[1], words[2], words[3]};
+    }
+    __syncthreads();
+    uint32_t count = min(job.rows - first_row, short_rows_per_block) * job.depth_vectors;
+    for (uint32_t at = threadIdx.x; at < count; at += short_rows_per_block) {
+        uint32_t row = at;
+        int vector = peel(row, vectors);
+        packed[int64_t(first_row) * job.depth_vectors + at] = rows[row * pitch + vector];
+    }
+}
+
+/* The bytes past a row's depth become padding, which a sum of the row would count. */
+bool has_short_rows(const ByteJob &job) {
+    const sn_cuda_byte_window &window = job.window;
+    int64_t reach = int64_t(window.kernel[0]) * window.dilations[0] * llabs(job.input.row) +
+                    int64_t(window.kernel[1]) * window.dilations[1] * llabs(job.input.pixel) +
+                    job.channels * llabs(job.input.channel);
+    return job.groups == 1 && job.weight_zeros == nullptr &&
+           job.depth_vectors <= most_short_vectors && reach < INT32_MAX &&
+           SN_MAX(window.kernel[0], window.kernel[1]) <= most_short_taps;
+}
+
 /* A warp for each row. */
 __global__ void sum_rows_kernel(const uint32_t *packed, int32_t *sums, int64_t rows, int words,
                                 bool is_signed) {
@@ -75,10 +154,20 @@ snug_status pack_byte_windows(snug_stream stream, ByteJob &job, void *workspace)
     int64_t vectors = int64_t(job.rows) * job.depth_vectors;
     auto *packed = static_cast<uint4 *>(workspace);
     job.kernel_width = sn_divisor_of(job.window.kernel[1]);
-    const Grid grid = {
-        dim3(unsigned(sn_divide_up(vectors, block_threads)), SN_MIN(job.groups, most_blocks_down)),
-        dim3(block_threads)};
-    SN_TRY(launch(pack_windows_kernel, grid, stream, job, packed, sn_divisor_of(job.channels)));
+    const sn_divisor channels = sn_divisor_of(job.channels);
+    if (has_short_rows(job)) {
+        size_t bytes = job.depth_vectors * SN_BYTE_VECTOR * sizeof(PackedByte) +
+                       short_rows_per_block * (job.depth_vectors | 1) * sizeof(uint4);
+        const Grid grid = {dim3(unsigned(sn_divide_up(job.rows, short_rows_per_block))),
+                           dim3(short_rows_per_block), bytes};
+        SN_TRY(launch(pack_short_rows_kernel, grid, stream, job, packed, channels,
+                      sn_divisor_of(job.depth_vectors)));
+    } else {
+        const Grid grid = {dim3(unsigned(sn_divide_up(vectors, block_threads)),
+                                SN_MIN(job.groups, most_blocks_down)),
+                           dim3(block_threads)};
+        SN_TRY(launch(pack_windows_kernel, grid, stream, job, packed, channels));
+    }
     if (job.weight_zeros != nullptr) {
         auto *sums = reinterpret_cast<int32_t *>(packed + vectors * job.groups);
         int64_t rows = int64_t(job.rows) * job.groups;
