@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define MOST_INPUTS 11
+#define MOST_OUTPUTS 2
 
 static sn_tensor bind(const sn_frame *frame, const sn_operand *operand) {
     static _Alignas(SN_BUFFER_ALIGNMENT) char stand_in[SN_BUFFER_ALIGNMENT + 1];
@@ -70,12 +71,13 @@ bool sn_cuda_reference_arguments(const sn_step *step, const sn_frame *frame, voi
     for (int i = 0; i < SN_MIN(step->input_count, MOST_INPUTS); i++) {
         inputs[i] = sn_cuda_input(step, frame, i);
     }
-    const sn_tensor output = sn_cuda_output(step, frame);
+    const sn_tensor outputs[MOST_OUTPUTS] = {sn_cuda_output(step, frame),
+                                             sn_cuda_output_at(step, frame, 1)};
     const interception wanted = {arguments, size};
     const sn_call call = {
         .node = step->node,
         .inputs = inputs,
-        .outputs = &output,
+        .outputs = outputs,
         .fault = frame != NULL ? frame->fault : NULL,
         .launch = intercept,
         .launcher = &wanted,

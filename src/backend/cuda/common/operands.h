@@ -31,7 +31,8 @@ bool sn_cuda_takes_reals(const sn_node *node);
 snug_status sn_cuda_verdict(bool fits);
 
 /* Copies out the arguments that the operator would give its one reference kernel. False if it
- * would launch anything else. For operators of at most eleven inputs and no workspace of value. */
+ * would launch anything else. For operators of at most eleven inputs and two outputs, and no
+ * workspace of value. */
 bool sn_cuda_reference_arguments(const sn_step *step, const sn_frame *frame, void *arguments,
                                  size_t size);
 

@@ -9,7 +9,7 @@
 #define ROWS_PER_BLOCK 16
 #define ELEMENTS_PER_TURN ((int64_t)1 << 14)
 
-static sn_tensor keep_axes(sn_tensor tensor, unsigned axes) {
+sn_tensor sn_cuda_keep_axes(sn_tensor tensor, unsigned axes) {
     for (int axis = 0; axis < tensor.rank; axis++) {
         tensor.dims[axis] = (axes >> axis & 1) != 0 ? tensor.dims[axis] : 1;
     }
@@ -18,8 +18,8 @@ static sn_tensor keep_axes(sn_tensor tensor, unsigned axes) {
 
 bool sn_cuda_find_rows(const sn_tensor *output, const sn_tensor *input, unsigned axes,
                        sn_cuda_rows *rows) {
-    sn_tensor along[] = {keep_axes(*input, axes), keep_axes(*output, axes)};
-    sn_tensor across[] = {keep_axes(*input, ~axes), keep_axes(*output, ~axes)};
+    sn_tensor along[] = {sn_cuda_keep_axes(*input, axes), sn_cuda_keep_axes(*output, axes)};
+    sn_tensor across[] = {sn_cuda_keep_axes(*input, ~axes), sn_cuda_keep_axes(*output, ~axes)};
     sn_tensors_collapse(along, 2);
     sn_tensors_collapse(across, 2);
     rows->count = sn_tensor_count(&across[0]);
@@ -35,6 +35,11 @@ bool sn_cuda_find_rows(const sn_tensor *output, const sn_tensor *input, unsigned
     rows->input = across[0];
     rows->output = across[1];
     return true;
+}
+
+bool sn_cuda_suits_whole_rows(int64_t rows, int64_t length) {
+    return sn_cuda_is_small(rows) && sn_cuda_is_small(length) &&
+           (length <= 4 * ELEMENTS_PER_TURN || rows >= 2 * ROWS_PER_BLOCK);
 }
 
 /* Rows are split when they are too few to fill the chip, and so long that a second launch pays. */

@@ -22,6 +22,13 @@ typedef struct sn_cuda_rows {
 bool sn_cuda_find_rows(const sn_tensor *output, const sn_tensor *input, unsigned axes,
                        sn_cuda_rows *rows);
 
+/* The tensor with size 1 on all but these axes. */
+sn_tensor sn_cuda_keep_axes(sn_tensor tensor, unsigned axes);
+
+/* For kernels that give a row to one block at most: false if a few long rows would leave most of
+ * the chip idle. */
+bool sn_cuda_suits_whole_rows(int64_t rows, int64_t length);
+
 /* Among how many blocks to split each row. */
 int sn_cuda_row_parts(const struct sn_step *step, int64_t rows, int64_t length);
 
