@@ -31,6 +31,37 @@ def check(cuda_runtime, open_runtime):
 
 
 # Resize.
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "nearest"},
+        {"mode": "linear", "antialias": 1},
+        {"mode": "cubic", "coordinate_transformation_mode": "align_corners"},
+        {"mode": "cubic", "antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5},
+    ],
+)
+def test_resize(check, dtype, options):
+    for shape, sizes in [
+        ((2, 5, 23, 9), (2, 5, 7, 20)),
+        ((1, 3, 4, 9, 5), (1, 3, 7, 4, 11)),
+        ((2, 9, 30), (2, 9, 7)),
+        ((2, 9, 14, 3), (2, 20, 5, 3)),
+        ((7, 12), (3, 17)),
+    ]:
+        arguments = [random(*shape, dtype=dtype), None, None, Const(ints(*sizes))]
+        check("resize", "Resize", arguments, **options)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resize_crops(check, dtype, mode):
+    region = Const(np.array([0, 0, -0.25, 0.25, 1, 1, 0.75, 1.5], np.float32))
+    arguments = [random(2, 3, 9, 11, dtype=dtype), region, None, Const(ints(2, 3, 14, 8))]
+    options = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 2.5}
+    check("resize", "Resize", arguments, mode=mode, **options)
+
+
 # DeformConv.
 # Recurrent layers.
 # DFT and STFT.

@@ -36,15 +36,47 @@ static snug_status resize_prepare(sn_kernel *kernel, sn_weights *weights) {
     return SNUG_OK;
 }
 
-static bool resize_describe(const sn_step *step, const sn_frame *frame, sn_resize_args *args) {
+/* True for what sn_cuda_resize takes. */
+static bool is_plain(const sn_resize_args *args) {
     const sn_resizing *resizing = &args->resizing;
-    return sn_cuda_reference_arguments(step, frame, args, sizeof *args) && args->input.rank == 4 &&
-           !resizing->axes[0].resized && !resizing->axes[1].resized &&
+    return args->input.rank == 4 && !resizing->axes[0].resized && !resizing->axes[1].resized &&
            resizing->mode != SN_RESIZE_CUBIC && !resizing->antialias && !resizing->crops &&
            sn_cuda_is_small(args->input.dims[2]) && sn_cuda_is_small(args->input.dims[3]) &&
            sn_cuda_is_small(args->output.dims[1]) && sn_cuda_is_small(args->output.dims[2]) &&
            sn_cuda_is_small(args->output.dims[3]) &&
            sn_tensor_count(&args->output) / args->output.dims[0] < SN_CUDA_MAX_ITEMS;
+}
+
+/* Puts an axis of size 1 before the others. */
+static void add_leading_axis(sn_resize_args *args) {
+    sn_tensor *tensors[] = {&args->output, &args->input};
+    for (int axis = args->input.rank; axis > 0; axis--) {
+        args->resizing.axes[axis] = args->resizing.axes[axis - 1];
+        for (int i = 0; i < 2; i++) {
+            tensors[i]->dims[axis] = tensors[i]->dims[axis - 1];
+            tensors[i]->strides[axis] = tensors[i]->strides[axis - 1];
+        }
+    }
+    args->resizing.axes[0] = (sn_resize_axis){.input = 1, .output = 1, .scale = 1};
+    for (int i = 0; i < 2; i++) {
+        tensors[i]->dims[0] = 1;
+        tensors[i]->rank++;
+    }
+}
+
+static bool resize_describe(const sn_step *step, const sn_frame *frame, sn_resize_args *args) {
+    if (!sn_cuda_reference_arguments(step, frame, args, sizeof *args)) {
+        return false;
+    }
+    if (is_plain(args)) {
+        return true;
+    }
+    const sn_resize_axis *axes = args->resizing.axes;
+    while (args->input.rank < 5 && (args->input.rank < 3 || axes[0].resized || axes[1].resized)) {
+        add_leading_axis(args);
+    }
+    return args->input.rank <= 5 && !axes[0].resized && !axes[1].resized &&
+           sn_cuda_has_small_count(&step->inputs[0]) && sn_cuda_has_small_count(&step->outputs[0]);
 }
 
 static snug_status resize_plan(sn_step *step) {
@@ -55,7 +87,7 @@ static snug_status resize_plan(sn_step *step) {
 static snug_status resize_launch(const sn_step *step, const sn_frame *frame) {
     sn_resize_args args;
     SN_TRY(sn_cuda_verdict(resize_describe(step, frame, &args)));
-    return sn_cuda_resize(frame->stream, &args);
+    return (is_plain(&args) ? sn_cuda_resize : sn_cuda_resample)(frame->stream, &args);
 }
 
 const sn_kernel_class sn_cuda_resize_kernel = {
