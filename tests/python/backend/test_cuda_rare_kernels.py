@@ -63,6 +63,24 @@ def test_resize_crops(check, dtype, mode):
 
 
 # DeformConv.
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "offset_groups"),
+    [(1, 1, 1, 1), (40, 70, 1, 1), (12, 6, 2, 3), (8, 16, 4, 2)],
+)
+def test_deform_conv(check, dtype, channels, filters, groups, offset_groups):
+    picture = random(2, channels, 7, 9, dtype=dtype)
+    weights = Const(random(filters, channels // groups, 3, 2, dtype=dtype))
+    offsets = 2 * random(2, 12 * offset_groups, 4, 7, dtype=dtype)
+    offsets[0, 0, 0, :3] = [np.nan, np.inf, 1]
+    extras = [Const(random(filters, dtype=dtype)), random(2, 6 * offset_groups, 4, 7, dtype=dtype)]
+    options = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 0]}
+    options |= {"group": groups, "offset_group": offset_groups, "opset": 22}
+    for optional in ([], extras):
+        check("deform_conv", "DeformConv", [picture, weights, offsets, *optional], **options)
+
+
 # Recurrent layers.
 # DFT and STFT.
 # CumSum.

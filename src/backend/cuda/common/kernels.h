@@ -51,6 +51,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(nms)                                                                                         \
     X(roi_align)                                                                                   \
     X(grid_sample)                                                                                 \
+    X(deform_conv)                                                                                 \
     X(arg_max)                                                                                     \
     X(reduce)                                                                                      \
     X(layer_norm)                                                                                  \
