@@ -62,6 +62,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(pad)                                                                                         \
     X(gather)                                                                                      \
     X(scatter)                                                                                     \
+    X(recurrence)                                                                                  \
     X(attention) \
     X(weighted_sampling)                                                                                   \
     X(pointwise)
