@@ -109,6 +109,23 @@ def test_recurrent_layers(check, dtype, op, options):
 
 
 # DFT and STFT.
+
+
+@pytest.mark.parametrize(
+    ("parts", "inverse", "onesided"), [(1, 0, 0), (1, 0, 1), (2, 0, 0), (2, 1, 0), (2, 1, 1)]
+)
+def test_dft(check, dtype, parts, inverse, onesided):
+    options = {"inverse": inverse, "onesided": onesided, "opset": 20}
+    for given, length in [(2, 1), (7, 7), (30, 24), (50, 224), (90, 2048), (90, 2100)]:
+        signals = random(2, given, 3, parts, dtype=dtype)
+        check("fft", "DFT", [signals, Const(np.array(length)), Const(np.array(1))], **options)
+
+
+def test_stft(check, dtype):
+    window = Const(random(40, dtype=dtype))
+    check("fft", "STFT", [random(2, 300, 1, dtype=dtype), Const(np.array(16)), window])
+
+
 # CumSum.
 # Contractions.
 # LpNormalization.

@@ -61,6 +61,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(concat)                                                                                      \
     X(pad)                                                                                         \
     X(gather)                                                                                      \
+    X(fft)                                                                                         \
     X(scatter)                                                                                     \
     X(recurrence)                                                                                  \
     X(attention) \
