@@ -127,6 +127,15 @@ def test_stft(check, dtype):
 
 
 # CumSum.
+
+
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_cum_sum(check, dtype, exclusive, reverse):
+    for shape in [(3, 2, 1), (5, 9, 1), (3, 70, 37), (2, 4500, 1), (1, 600, 3)]:
+        arguments = [random(*shape, dtype=dtype), Const(np.array(1))]
+        check("cum_sum", "CumSum", arguments, exclusive=exclusive, reverse=reverse)
+
+
 # Contractions.
 # LpNormalization.
 # Windows.

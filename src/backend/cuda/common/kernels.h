@@ -57,6 +57,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(layer_norm)                                                                                  \
     X(softmax)                                                                                     \
     X(group_norm)                                                                                  \
+    X(cum_sum)                                                                                     \
     X(resize)                                                                                      \
     X(concat)                                                                                      \
     X(pad)                                                                                         \
