@@ -137,5 +137,34 @@ def test_cum_sum(check, dtype, exclusive, reverse):
 
 
 # Contractions.
+
+
+@pytest.mark.parametrize("kind", "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp".split())
+def test_reductions_over_any_axes(check, dtype, kind):
+    for shape, axes in [((3, 5, 7, 2), (0, 2)), ((9, 2, 300), (0, 2)), ((4, 37, 41), (1,))]:
+        values = 1 + random(*shape, dtype=dtype) / 64
+        check("reduce", f"Reduce{kind}", [values, Const(ints(*axes))], keepdims=len(shape) % 2)
+
+
+def test_log_sum_exp_of_special_values(check, dtype):
+    rows = [[-np.inf, -np.inf], [np.inf, 1], [np.nan, 1], [-np.inf, 3], [200, 200]]
+    check("reduce", "ReduceLogSumExp", [np.array(rows, dtype), Const(ints(1))])
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_global_lp_pool(check, dtype, power):
+    check("reduce", "GlobalLpPool", [random(2, 5, 7, 9, dtype=dtype)], p=power, opset=21)
+
+
+@pytest.mark.parametrize(
+    "equation", ["i,j->ij", "bij,bij->b", "bij,jik->bk", "bi,ij,bj->b", "bii->b", "bi,bi->"]
+)
+def test_einsum(check, dtype, equation):
+    sizes = {"b": 5, "i": 37, "j": 11, "k": 3}
+    terms = equation.partition("->")[0].split(",")
+    factors = [random(*map(sizes.get, term), dtype=dtype) for term in terms]
+    check("einsum", "Einsum", factors, equation=equation)
+
+
 # LpNormalization.
 # Windows.

@@ -54,6 +54,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(deform_conv)                                                                                 \
     X(arg_max)                                                                                     \
     X(reduce)                                                                                      \
+    X(einsum)                                                                                      \
     X(layer_norm)                                                                                  \
     X(softmax)                                                                                     \
     X(group_norm)                                                                                  \
