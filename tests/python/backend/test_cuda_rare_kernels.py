@@ -167,4 +167,14 @@ def test_einsum(check, dtype, equation):
 
 
 # LpNormalization.
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_l2_normalization(check, dtype, axis):
+    for shape in [(2, 3, 5), (2, 40, 768)]:
+        values = random(*shape, dtype=dtype)
+        values[0] = 0
+        check("layer norm", "LpNormalization", [values], axis=axis)
+
+
 # Windows.

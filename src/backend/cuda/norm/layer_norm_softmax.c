@@ -1,4 +1,4 @@
-/* The kernel classes of LayerNormalization, RMSNormalization, Softmax and LogSoftmax. */
+/* The kernel classes of Layer-, RMS- and LpNormalization, Softmax and LogSoftmax. */
 #include "backend/cuda/norm/layer_norm_softmax.h"
 
 #include "backend/cuda/common/operands.h"
@@ -6,7 +6,9 @@
 
 static bool layer_norm_accepts(const sn_device *device, const sn_node *node) {
     (void)device;
-    return (sn_node_is(node, "LayerNormalization") || sn_node_is(node, "RMSNormalization")) &&
+    bool is_l2 = sn_node_is(node, "LpNormalization") && sn_node_int(node, "p", 2) == 2;
+    return (sn_node_is(node, "LayerNormalization") || sn_node_is(node, "RMSNormalization") ||
+            is_l2) &&
            sn_cuda_takes_reals(node);
 }
 
@@ -40,6 +42,9 @@ static sn_cuda_norm_kind norm_kind(const sn_node *node) {
     }
     if (sn_node_is(node, "RMSNormalization")) {
         return SN_CUDA_RMS_NORM;
+    }
+    if (sn_node_is(node, "LpNormalization")) {
+        return SN_CUDA_L2_NORM;
     }
     return sn_node_is(node, "Softmax") ? SN_CUDA_SOFTMAX : SN_CUDA_LOG_SOFTMAX;
 }

@@ -1,4 +1,4 @@
-/* Layer and RMS normalisation, and softmax: a group of threads for each row. */
+/* Layer, RMS and L2 normalisation, and softmax: a group of threads for each row. */
 #include "backend/cuda/common/block_reduce.cuh"
 #include "backend/cuda/common/walk.cuh"
 #include "backend/cuda/norm/layer_norm_softmax.h"
@@ -96,6 +96,7 @@ __global__ void __launch_bounds__(block_threads)
     float spread =
         row.template reduce<Sum>([&](float value) { return (value - mean) * (value - mean); });
     float factor = rsqrtf(spread * job.share + job.epsilon);
+    factor = job.kind == SN_CUDA_L2_NORM && spread == 0 ? 0 : factor;
     row.visit([&](Floats<N> values, int vector) {
         Floats<N> scale = filled<N>(1);
         Floats<N> bias = filled<N>(0);
@@ -150,7 +151,7 @@ Normalization arrange(const sn_cuda_norm_job &job, int vector_size) {
     plan.input_stride = input.strides[last] * vector_size;
     plan.scale = job.scale;
     plan.bias = job.bias;
-    plan.share = 1 / float(job.rows.length);
+    plan.share = job.kind == SN_CUDA_L2_NORM ? 1 : 1 / float(job.rows.length);
     plan.epsilon = job.epsilon;
     int least = bits_to_hold(sn_divide_up(plan.vectors, held_vectors));
     plan.reducer =

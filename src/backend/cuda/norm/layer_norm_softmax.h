@@ -1,4 +1,4 @@
-/* LayerNormalization, RMSNormalization, Softmax and LogSoftmax, which share one kernel. */
+/* Layer-, RMS- and LpNormalization, Softmax and LogSoftmax, which share one kernel. */
 #pragma once
 
 #include "backend/cuda/norm/norm.h"
@@ -11,6 +11,7 @@ extern "C" {
 typedef enum sn_cuda_norm_kind {
     SN_CUDA_LAYER_NORM,
     SN_CUDA_RMS_NORM,
+    SN_CUDA_L2_NORM,
     SN_CUDA_SOFTMAX,
     SN_CUDA_LOG_SOFTMAX,
 } sn_cuda_norm_kind;
