@@ -178,3 +178,34 @@ def test_l2_normalization(check, dtype, axis):
 
 
 # Windows.
+
+WINDOW = {"kernel_shape": [2, 3, 2], "strides": [1, 2, 3], "pads": [1, 1, 0, 0, 2, 1]}
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        ("MaxPool", {"dilations": [2, 1, 2]}),
+        ("MaxPool", {"outputs": 2, "storage_order": 1}),
+        ("AveragePool", {"ceil_mode": 1}),
+        ("AveragePool", {"ceil_mode": 1, "count_include_pad": 1}),
+        ("LpPool", {"p": 1}),
+        ("LpPool", {"p": 2}),
+    ],
+)
+def test_pools_of_volumes(check, dtype, op, options):
+    check("volume_pool", op, [random(2, 3, 5, 9, 11, dtype=dtype)], **WINDOW, **options)
+
+
+def test_max_pool_gives_the_first_of_equal_elements(check, dtype):
+    values = np.round(random(2, 3, 9, 11, dtype=dtype))
+    values[0, 0, 4, ::2] = np.nan
+    check("volume_pool", "MaxPool", [values], outputs=2, kernel_shape=[3, 2])
+
+
+def test_col2im(check, dtype):
+    sizes = [Const(ints(8, 11)), Const(ints(3, 2))]
+    options = {"strides": [2, 1], "dilations": [1, 3], "pads": [1, 0, 2, 1]}
+    check("col2im", "Col2Im", [random(2, 3 * 6, 5 * 9, dtype=dtype), *sizes], **options)
+    sizes = [Const(ints(3, 4, 5)), Const(ints(2, 2, 3))]
+    check("col2im", "Col2Im", [random(1, 2 * 12, 2 * 3 * 3, dtype=dtype), *sizes])

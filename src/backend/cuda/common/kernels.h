@@ -44,6 +44,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(depthwise)                                                                                   \
     X(stem)                                                                                        \
     X(conv_transpose)                                                                              \
+    X(volume_pool)                                                                                 \
     X(pool)                                                                                        \
     X(nonzero)                                                                                     \
     X(top_k)                                                                                       \
@@ -61,6 +62,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(cum_sum)                                                                                     \
     X(resize)                                                                                      \
     X(concat)                                                                                      \
+    X(col2im)                                                                                      \
     X(pad)                                                                                         \
     X(gather)                                                                                      \
     X(fft)                                                                                         \
