@@ -1,5 +1,7 @@
 """A node for each operator at a size that real models use, in its common types and modes."""
 
+import functools
+import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -122,9 +124,25 @@ def torch_function(path: str, *extras: Any, count: int = 9, **options: Any) -> C
     return call
 
 
+def torchvision_function(name: str) -> Any:
+    return getattr(importlib.import_module("torchvision.ops"), name)
+
+
+def recurrent_layer(name: str) -> Callable[..., Any]:
+    """A layer of the same size, with weights of its own."""
+
+    @functools.cache
+    def module(torch: Any, device: Any) -> Any:
+        layer = getattr(torch.nn, name)(128, 128, bias=False, bidirectional=True)
+        return layer.to(device).eval().requires_grad_(False)
+
+    return lambda torch, x, *_: module(torch, x.device)(x)
+
+
 FEATURES = (1, 64, 56, 56)
 TOKENS = (1, 197, 768)
 features, tokens, scores = noise(*FEATURES), noise(*TOKENS), noise(1, 21, 256, 256)
+video = noise(1, 32, 16, 28, 28)
 
 
 def elementwise() -> Iterator[Case]:
@@ -182,13 +200,22 @@ def layers() -> Iterator[Case]:
     yield Case("Conv", [noise(1, 16, 8, 28, 28), weight(32, 16, 3, 3, 3)], torch_function("conv3d"))
     transposed = torch_function("conv_transpose2d", stride=2)
     yield Case("ConvTranspose<strides=[2,2]>", [features, weight(64, 32, 2, 2)], transposed)
-    yield Case(f"DeformConv<{same}>", [features, weight(64, 64, 3, 3), noise(1, 18, 56, 56)])
+    for channels, size in [(64, 56), (256, 32)]:
+        yield Case(
+            f"DeformConv<{same}>",
+            [
+                noise(1, channels, size, size),
+                weight(channels, channels, 3, 3),
+                noise(1, 18, size, size),
+            ],
+            lambda _, x, w, shifts: torchvision_function("deform_conv2d")(x, shifts, w, padding=1),
+        )
     yield Case("MatMul", [tokens, weight(768, 768)], torch_function("matmul"))
     yield Case("MatMul", [noise(12, 197, 64), noise(12, 64, 197)], torch_function("matmul"))
     yield Case("Gemm<transB=1>", [noise(8, 2048), weight(1000, 2048)], torch_function("F.linear"))
     heads = [noise(1, 6, 197, 64) for _ in range(3)]
     yield Case("Attention", [*heads], torch_function("F.scaled_dot_product_attention"))
-    for equation in ["bhid,bhjd->bhij", "...id,...jd->...ij"]:
+    for equation in ["bhid,bhjd->bhij", "...id,...jd->...ij", "bhid,bhid->bhi", "bhid,bhjd->bij"]:
         yield Case(
             f'Einsum<equation="{equation}">',
             [*heads[:2]],
@@ -199,11 +226,15 @@ def layers() -> Iterator[Case]:
         for batch in (1, 16):
             matrices = [Weight(noise(2, gates * 128, 128) / 16) for _ in range(2)]
             text = f'{name}<hidden_size=128,direction="bidirectional">'
-            yield Case(text, [noise(100, batch, 128), *matrices])
+            yield Case(text, [noise(100, batch, 128), *matrices], recurrent_layer(name))
     yield Case("Det", [noise(1000, 3, 3)], torch_function("det"))
     yield Case("DFT<onesided=1>", [noise(768, 256, 1)], lambda t, x: t.fft.rfft(x[..., 0]))
     yield Case("DFT", [noise(256, 224, 2)], lambda t, x: t.fft.fft(t.view_as_complex(x)))
-    yield Case("STFT", [noise(1, 16000, 1), scalar(160, np.int64), weight(400)])
+    yield Case(
+        "STFT",
+        [noise(1, 16000, 1), scalar(160, np.int64), weight(400)],
+        lambda t, x, _, w: t.stft(x[..., 0], 400, 160, window=w, center=False, return_complex=True),
+    )
 
 
 def quantised() -> Iterator[Case]:
@@ -228,6 +259,8 @@ def reductions() -> Iterator[Case]:
         for values, axis in [(positive, 1), (between(0.9, 1.1, *TOKENS), 2)]:
             eager = torch_function(function, count=1, dim=axis) if function else None
             yield Case(f"Reduce{name}", [values, ints(axis)], eager)
+    apart = torch_function("mean", count=1, dim=(0, 2, 3))
+    yield Case("ReduceMean", [noise(8, 64, 28, 28), ints(0, 2, 3)], apart)
     for name in ["ArgMax", "ArgMin"]:
         yield Case(f"{name}<axis=1>", [scores], torch_function(name.lower(), 1))
         yield Case(f"{name}<axis=1>", [noise(8400, 80)], torch_function(name.lower(), 1))
@@ -242,8 +275,11 @@ def reductions() -> Iterator[Case]:
     yield Case(f"MaxPool{window}", [features], with_indices, outputs=2)
     yield Case(f"AveragePool{window}", [features], torch_function("F.avg_pool2d", 2))
     yield Case(f"LpPool{window}", [features], torch_function("F.lp_pool2d", 2, 2))
+    cube = "<kernel_shape=[2,2,2],strides=[2,2,2]>"
+    yield Case(f"MaxPool{cube}", [video], torch_function("F.max_pool3d", 2))
+    yield Case(f"AveragePool{cube}", [video], torch_function("F.avg_pool3d", 2))
     places = 4 * np.arange(features.size).reshape(FEATURES)
-    yield Case(f"MaxUnpool{window}", [features, places])
+    yield Case(f"MaxUnpool{window}", [features, places], torch_function("F.max_unpool2d", 2))
 
 
 def norms() -> Iterator[Case]:
@@ -270,7 +306,7 @@ def norms() -> Iterator[Case]:
     for name, function in {"Softmax": "softmax", "LogSoftmax": "log_softmax"}.items():
         yield Case(name, [tokens], torch_function(function, -1))
         yield Case(f"{name}<axis=1>", [scores], torch_function(function, 1))
-    yield Case("Hardmax", [tokens])
+    yield Case("Hardmax", [tokens], lambda t, x: t.zeros_like(x).scatter_(2, x.argmax(2, True), 1))
     labelled = [noise(256, 1000), whole(1000, 256)]
     yield Case("SoftmaxCrossEntropyLoss", [*labelled], torch_function("F.cross_entropy"))
     yield Case("NegativeLogLikelihoodLoss", [*labelled], torch_function("F.nll_loss"))
@@ -301,17 +337,19 @@ def sampling() -> Iterator[Case]:
         yield Case(
             f'Resize<mode="{mode}">', [volume, None, floats(1, 1, 2, 2, 2)], interpolate(name)
         )
-    yield Case(
-        'Resize<mode="linear",antialias=1>',
-        [noise(1, 3, 896, 896), None, floats(1, 1, 0.25, 0.25)],
-        interpolate("bilinear", 0.25, antialias=True),
-    )
+    for mode, name in {"linear": "bilinear", "cubic": "bicubic"}.items():
+        yield Case(
+            f'Resize<mode="{mode}",antialias=1>',
+            [noise(1, 3, 896, 896), None, floats(1, 1, 0.25, 0.25)],
+            interpolate(name, 0.25, antialias=True),
+        )
     yield Case("Upsample", [features, floats(1, 1, 2, 2)], interpolate("nearest"), opset=9)
     corners = between(0, 28, 100, 2)
     boxes = np.concatenate([corners, corners + between(4, 28, 100, 2)], 1)
     yield Case(
         "RoiAlign<output_height=7,output_width=7,sampling_ratio=2>",
         [features, boxes, whole(1, 100)],
+        lambda _, x, b, i: torchvision_function("roi_align")(x, [b], 7, 1, 2, aligned=True),
         opset=19,
     )
     yield Case(
@@ -356,7 +394,11 @@ def movement() -> Iterator[Case]:
     yield Case("ReverseSequence", [noise(100, 16, 128), whole(100, 16) + 1])
     yield Case("ConstantOfShape", [np.array(FEATURES)])
     yield Case("Range", [np.array(0), np.array(200_000), np.array(1)])
-    yield Case("OneHot", [whole(21, 1, 128, 128), scalar(21, np.int64), floats(0, 1)])
+    yield Case(
+        "OneHot",
+        [whole(21, 1, 128, 128), scalar(21, np.int64), floats(0, 1)],
+        torch_function("F.one_hot", 21, count=1),
+    )
 
 
 def indexing() -> Iterator[Case]:
