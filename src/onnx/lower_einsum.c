@@ -1,4 +1,5 @@
-/* An Einsum of two operands that sums over one axis becomes a MatMul, for its fast kernels. */
+/* An Einsum of two operands that sums over axes they share becomes a MatMul, for its fast kernels.
+ */
 #include <string.h>
 
 #include "onnx/compose.h"
@@ -16,12 +17,15 @@ static int free_label(const sn_subscripts *output, const sn_subscripts *own,
     return -1;
 }
 
-static bool is_factor(const sn_subscripts *term, int summed) {
-    bool distinct = true;
+static bool is_factor(const sn_subscripts *term, const sn_subscripts *summed) {
+    bool fits = true;
     for (int axis = 0; axis < term->rank; axis++) {
-        distinct &= sn_subscripts_find(term, term->labels[axis]) == axis;
+        fits &= sn_subscripts_find(term, term->labels[axis]) == axis;
     }
-    return distinct && sn_subscripts_find(term, summed) >= 0;
+    for (int axis = 0; axis < summed->rank; axis++) {
+        fits &= sn_subscripts_find(term, summed->labels[axis]) >= 0;
+    }
+    return fits;
 }
 
 /* Gives `value` the axes of `wanted`. Those that it lacks get size 1, unless they lead. With
@@ -54,6 +58,23 @@ static sn_subscripts with_matrix(sn_subscripts batch, int rows, int columns) {
     return batch;
 }
 
+/* The batch, one label, and then all those that are summed. */
+static sn_subscripts with_sum(sn_subscripts batch, int label, const sn_subscripts *summed) {
+    batch.labels[batch.rank++] = (uint8_t)label;
+    for (int axis = 0; axis < summed->rank; axis++) {
+        batch.labels[batch.rank++] = summed->labels[axis];
+    }
+    return batch;
+}
+
+/* Merges the last `count` axes into one, after they have been broadcast with those of `other`. */
+static sn_value *merged(sn_onnx_draft *draft, sn_value *value, sn_value *other, int count) {
+    value = SN_APPLY(draft, "Expand", value, sn_draft_sizes(draft, other, -count, SN_MAX_RANK));
+    sn_value *last = sn_draft_sizes(draft, value, -count, SN_MAX_RANK);
+    return SN_RESHAPE(draft, value, sn_draft_sizes(draft, value, 0, -count),
+                      SN_APPLY(draft, "ReduceProd", last));
+}
+
 /* Which of the two inputs and the output have an ellipsis. False unless each comes first in its
  * term, and the output has one just if an input does. */
 static bool find_ellipses(const char *text, bool found[3]) {
@@ -80,14 +101,15 @@ snug_status sn_lower_einsum(sn_onnx_draft *draft) {
     sn_equation equation;
     bool ellipses[3] = {false};
     if (node->input_count != 2 || !find_ellipses(text, ellipses) ||
-        sn_equation_parse(text, 2, NULL, &equation) != SNUG_OK || equation.summed.rank != 1) {
+        sn_equation_parse(text, 2, NULL, &equation) != SNUG_OK || equation.summed.rank == 0) {
         return SNUG_OK;
     }
     const sn_subscripts *terms = equation.inputs;
-    int summed = equation.summed.labels[0];
+    const sn_subscripts *summed = &equation.summed;
     int rows = free_label(&equation.output, &terms[0], &terms[1]);
     int columns = free_label(&equation.output, &terms[1], &terms[0]);
-    if (rows < 0 || columns < 0 || !is_factor(&terms[0], summed) || !is_factor(&terms[1], summed)) {
+    if (rows < 0 || columns < 0 || equation.output.rank - 1 + summed->rank > SN_MAX_RANK ||
+        !is_factor(&terms[0], summed) || !is_factor(&terms[1], summed)) {
         return SNUG_OK;
     }
     sn_subscripts batch = {0};
@@ -97,11 +119,17 @@ snug_status sn_lower_einsum(sn_onnx_draft *draft) {
             batch.labels[batch.rank++] = label;
         }
     }
-    const sn_subscripts left = with_matrix(batch, rows, summed);
-    const sn_subscripts right = with_matrix(batch, summed, columns);
+    const sn_subscripts left = with_sum(batch, rows, summed);
+    const sn_subscripts right = summed->rank == 1 ? with_matrix(batch, summed->labels[0], columns)
+                                                  : with_sum(batch, columns, summed);
     const sn_subscripts product = with_matrix(batch, rows, columns);
     sn_value *first = arranged(draft, node->inputs[0], &terms[0], &left, ellipses[0]);
     sn_value *second = arranged(draft, node->inputs[1], &terms[1], &right, ellipses[1]);
+    if (summed->rank > 1) {
+        sn_value *transposed = merged(draft, second, first, summed->rank);
+        first = merged(draft, first, second, summed->rank);
+        second = sn_draft_with_int(draft, SN_TRANSPOSE(draft, transposed, 1, 0), "last_axes", 1);
+    }
     draft->results[0] = arranged(draft, SN_APPLY(draft, "MatMul", first, second), &product,
                                  &equation.output, ellipses[2]);
     sn_node_remove_attribute(node, "equation");

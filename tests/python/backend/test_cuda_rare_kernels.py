@@ -157,7 +157,7 @@ def test_global_lp_pool(check, dtype, power):
 
 
 @pytest.mark.parametrize(
-    "equation", ["i,j->ij", "bij,bij->b", "bij,jik->bk", "bi,ij,bj->b", "bii->b", "bi,bi->"]
+    "equation", ["i,j->ij", "bij,bij->b", "bij,ik->bk", "bi,ij,bj->b", "bii->b", "bi,bi->"]
 )
 def test_einsum(check, dtype, equation):
     sizes = {"b": 5, "i": 37, "j": 11, "k": 3}

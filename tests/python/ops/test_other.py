@@ -76,6 +76,8 @@ def test_self_attention_takes_the_fast_kernels(runtime, causal, masked, precisio
         "ii->i",
         "ij,jk,kl->li",
         "Ba, aC",
+        "bhid,bhjd->bij",
+        "bij,jik->kb",
     ],
 )
 def test_einsum(runtime, equation, precision):
@@ -105,6 +107,23 @@ def test_a_plain_einsum_is_a_matrix_product(cpu_runtime):
     ],
 )
 def test_an_einsum_with_a_leading_ellipsis_is_one_too(runtime, equation, left, right):
+    model, inputs = node_model("Einsum", [random(*left), random(*right)], equation=equation)
+    engine = load(runtime, model)
+    assert "Einsum" not in engine.dump()
+    np.testing.assert_allclose(
+        engine.run(inputs)["out0"], np.einsum(equation, *inputs.values()), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [
+        ("bchw,ochw->bo", (2, 3, 4, 5), (6, 3, 4, 5)),
+        ("...hid,dhj->...ij", (2, 3, 4, 5), (5, 3, 6)),
+        ("iab,jab->ij", (2, 1, 6), (3, 6, 1)),
+    ],
+)
+def test_so_is_an_einsum_over_several_axes(runtime, equation, left, right):
     model, inputs = node_model("Einsum", [random(*left), random(*right)], equation=equation)
     engine = load(runtime, model)
     assert "Einsum" not in engine.dump()
