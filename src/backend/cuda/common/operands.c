@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define MOST_INPUTS 11
-#define MOST_OUTPUTS 2
+#define MOST_OUTPUTS 4
 
 static sn_tensor bind(const sn_frame *frame, const sn_operand *operand) {
     static _Alignas(SN_BUFFER_ALIGNMENT) char stand_in[SN_BUFFER_ALIGNMENT + 1];
@@ -65,24 +65,52 @@ static snug_status intercept(const sn_call *call, int element, const void *argum
     return SNUG_OK;
 }
 
+typedef struct call_tensors {
+    sn_tensor inputs[MOST_INPUTS];
+    sn_tensor outputs[MOST_OUTPUTS];
+} call_tensors;
+
+static sn_call call_of(const sn_step *step, const sn_frame *frame, call_tensors *tensors) {
+    for (int i = 0; i < SN_MIN(step->input_count, MOST_INPUTS); i++) {
+        tensors->inputs[i] = sn_cuda_input(step, frame, i);
+    }
+    tensors->outputs[0] = sn_cuda_output(step, frame);
+    for (int i = 1; i < SN_MIN(step->output_count, MOST_OUTPUTS); i++) {
+        tensors->outputs[i] = sn_cuda_output_at(step, frame, i);
+    }
+    return (sn_call){
+        .node = step->node,
+        .inputs = tensors->inputs,
+        .outputs = tensors->outputs,
+        .fault = frame != NULL ? frame->fault : NULL,
+    };
+}
+
 bool sn_cuda_reference_arguments(const sn_step *step, const sn_frame *frame, void *arguments,
                                  size_t size) {
-    sn_tensor inputs[MOST_INPUTS];
-    for (int i = 0; i < SN_MIN(step->input_count, MOST_INPUTS); i++) {
-        inputs[i] = sn_cuda_input(step, frame, i);
-    }
-    const sn_tensor outputs[MOST_OUTPUTS] = {sn_cuda_output(step, frame),
-                                             sn_cuda_output_at(step, frame, 1)};
     const interception wanted = {arguments, size};
-    const sn_call call = {
-        .node = step->node,
-        .inputs = inputs,
-        .outputs = outputs,
-        .fault = frame != NULL ? frame->fault : NULL,
-        .launch = intercept,
-        .launcher = &wanted,
-    };
+    call_tensors tensors;
+    sn_call call = call_of(step, frame, &tensors);
+    call.launch = intercept;
+    call.launcher = &wanted;
     return step->node->op->run(&call) == SNUG_OK;
+}
+
+snug_status sn_cuda_plan_reference(sn_step *step) {
+    call_tensors tensors;
+    const sn_call call = call_of(step, NULL, &tensors);
+    step->workspace_size = step->node->op->workspace(&call);
+    return SNUG_OK;
+}
+
+snug_status sn_cuda_run_reference(const sn_step *step, const sn_frame *frame,
+                                  sn_cuda_launcher *launch) {
+    call_tensors tensors;
+    sn_call call = call_of(step, frame, &tensors);
+    call.workspace = sn_workspace(frame, step);
+    call.launch = launch;
+    call.launcher = frame;
+    return step->node->op->run(&call);
 }
 
 snug_status sn_cuda_convert_constants(sn_kernel *kernel, sn_weights *weights) {

@@ -31,10 +31,20 @@ bool sn_cuda_takes_reals(const sn_node *node);
 snug_status sn_cuda_verdict(bool fits);
 
 /* Copies out the arguments that the operator would give its one reference kernel. False if it
- * would launch anything else. For operators of at most eleven inputs and two outputs, and no
+ * would launch anything else. For operators of at most eleven inputs and four outputs, and no
  * workspace of value. */
 bool sn_cuda_reference_arguments(const sn_step *step, const sn_frame *frame, void *arguments,
                                  size_t size);
+
+/* Stands in for the launches of reference kernels. call->launcher is the frame. */
+typedef snug_status sn_cuda_launcher(const sn_call *call, int element, const void *arguments,
+                                     size_t size, int64_t count);
+
+/* For a class that lets an operator with a workspace run as it would on its reference kernels, but
+ * replaces some of them. The limits on inputs and outputs are those above. */
+snug_status sn_cuda_plan_reference(sn_step *step);
+snug_status sn_cuda_run_reference(const sn_step *step, const sn_frame *frame,
+                                  sn_cuda_launcher *launch);
 
 /* A `prepare` that stores real constants in the dtype of the output. */
 snug_status sn_cuda_convert_constants(sn_kernel *kernel, sn_weights *weights);

@@ -4,9 +4,6 @@
 
 #include "backend/cuda/common/operands.h"
 
-#define MOST_INPUTS 7
-#define MOST_OUTPUTS 3
-
 static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
     if (!sn_node_is(node, "Recurrence")) {
@@ -16,25 +13,8 @@ static bool accepts(const sn_device *device, const sn_node *node) {
     return dtype == SNUG_FLOAT32 || sn_dtype_is_half(dtype);
 }
 
-typedef struct recurrence_operands {
-    sn_tensor inputs[MOST_INPUTS];
-    sn_tensor outputs[MOST_OUTPUTS];
-} recurrence_operands;
-
-static sn_call call_of(const sn_step *step, const sn_frame *frame, recurrence_operands *tensors) {
-    for (int i = 0; i < MOST_INPUTS; i++) {
-        tensors->inputs[i] = sn_cuda_input(step, frame, i);
-    }
-    for (int i = 0; i < MOST_OUTPUTS; i++) {
-        tensors->outputs[i] = sn_cuda_output_at(step, frame, i);
-    }
-    return (sn_call){.node = step->node, .inputs = tensors->inputs, .outputs = tensors->outputs};
-}
-
 static snug_status plan(sn_step *step) {
-    recurrence_operands tensors;
-    const sn_call call = call_of(step, NULL, &tensors);
-    step->workspace_size = step->node->op->workspace(&call);
+    SN_TRY(sn_cuda_plan_reference(step));
     size_t count = step->workspace_size / (3 * sizeof(double));
     return sn_cuda_verdict(count < SN_CUDA_MAX_ITEMS / 64);
 }
@@ -50,13 +30,7 @@ static snug_status launch_phase(const sn_call *call, int element, const void *ar
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
-    recurrence_operands tensors;
-    sn_call call = call_of(step, frame, &tensors);
-    call.workspace = sn_workspace(frame, step);
-    call.fault = frame->fault;
-    call.launch = launch_phase;
-    call.launcher = frame;
-    return step->node->op->run(&call);
+    return sn_cuda_run_reference(step, frame, launch_phase);
 }
 
 const sn_kernel_class sn_cuda_recurrence_kernel = {
