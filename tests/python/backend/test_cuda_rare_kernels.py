@@ -209,3 +209,13 @@ def test_col2im(check, dtype):
     check("col2im", "Col2Im", [random(2, 3 * 6, 5 * 9, dtype=dtype), *sizes], **options)
     sizes = [Const(ints(3, 4, 5)), Const(ints(2, 2, 3))]
     check("col2im", "Col2Im", [random(1, 2 * 12, 2 * 3 * 3, dtype=dtype), *sizes])
+
+
+# Unique.
+
+
+@pytest.mark.parametrize("is_sorted", [0, 1])
+def test_unique(check, dtype, is_sorted):
+    for length in (1, 33, 1024, 5000):
+        values = np.round(200 * random(length, dtype=dtype))
+        check("unique", "Unique", [values], outputs=4, sorted=is_sorted)

@@ -48,6 +48,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(pool)                                                                                        \
     X(nonzero)                                                                                     \
     X(top_k)                                                                                       \
+    X(unique)                                                                                      \
     X(greedy_nms) \
     X(nms)                                                                                         \
     X(roi_align)                                                                                   \
