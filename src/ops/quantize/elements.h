@@ -59,4 +59,4 @@ SN_ELEMENT void sn_unpack_element(const sn_unpack_args *args, int64_t index) {
     sn_store_int(&args->codes, place, (int64_t)(number % args->radix));
 }
 
-#define SN_QUANTIZE_ELEMENTS(X) X(pack) X(unpack) X(quantized_layer) X(recode)
+#define SN_QUANTIZE_ELEMENTS(X) X(pack) X(unpack) X(quantized_layer) X(recode) X(encode_norm)

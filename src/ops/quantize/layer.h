@@ -34,6 +34,10 @@ extern const sn_op sn_quantized_linear_op;
 extern const sn_op sn_encode_fp8_op;
 extern const sn_op sn_decode_fp8_op;
 
+/* LayerNormFp8 is a LayerNormalization of the last axis, with the same inputs, and then EncodeFp8.
+ * Its rows are whole runs. */
+extern const sn_op sn_layer_norm_fp8_op;
+
 /* False for NULL. */
 static inline bool sn_is_quantized_layer(const sn_node *node) {
     return sn_node_is(node, "QuantizedConv") || sn_node_is(node, "QuantizedLinear");

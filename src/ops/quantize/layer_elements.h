@@ -107,3 +107,41 @@ SN_ELEMENT void sn_recode_element(const sn_recode_args *args, int64_t index) {
     sn_store_coded(&args->output, sn_locate_index(&args->output, index), args->to,
                    sn_load_coded(&args->input, sn_locate_index(&args->input, index), args->from));
 }
+
+/* Kernels cast FP8 in runs of this many, and hold a norm's row in registers. */
+#define SN_FP8_RUN 8
+#define SN_LONGEST_FP8_NORM 2048
+
+typedef struct {
+    sn_tensor output;
+    sn_tensor input;
+    sn_tensor gains;
+    sn_tensor shifts; /* may be absent */
+    sn_coding to;
+    float epsilon;
+} sn_encode_norm_args;
+
+/* An element is a row. */
+SN_ELEMENT void sn_encode_norm_element(const sn_encode_norm_args *args, int64_t index) {
+    int last = args->input.rank - 1;
+    int64_t length = args->input.dims[last];
+    int64_t from = sn_locate_index(&args->input, index * length);
+    int64_t to = sn_locate_index(&args->output, index * length);
+    int64_t step = args->input.strides[last];
+    double mean = 0;
+    for (int64_t i = 0; i < length; i++) {
+        mean += sn_load_real(&args->input, from + i * step) / (double)length;
+    }
+    double variance = 0;
+    for (int64_t i = 0; i < length; i++) {
+        double centred = sn_load_real(&args->input, from + i * step) - mean;
+        variance += centred * centred / (double)length;
+    }
+    double factor = 1 / sqrt(variance + args->epsilon);
+    for (int64_t i = 0; i < length; i++) {
+        double normalized = (sn_load_real(&args->input, from + i * step) - mean) * factor;
+        sn_store_coded(&args->output, to + i * args->output.strides[last], args->to,
+                       normalized * sn_column_parameter(&args->gains, i, 1) +
+                           sn_column_parameter(&args->shifts, i, 0));
+    }
+}

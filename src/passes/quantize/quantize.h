@@ -23,3 +23,6 @@ SNUG_MUST_CHECK snug_status sn_apply_calibration(sn_model *model, const sn_pass_
 /* Gives those layers the scales, shifts, residuals, activations and quantisers that follow them,
  * and keeps bytes as they are through the operators that only move them. */
 SNUG_MUST_CHECK snug_status sn_fuse_quantized_epilogues(sn_model *model);
+
+/* Once the precision is set: lets a layer norm write FP8 itself. */
+SNUG_MUST_CHECK snug_status sn_fuse_encoded_norms(sn_model *model);

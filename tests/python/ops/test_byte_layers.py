@@ -214,6 +214,24 @@ def test_fp8_layers(runtime):
         }
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("length, swaps", [(48, True), (264, False), (1040, True), (20, False)])
+def test_a_layer_norm_writes_fp8(runtime, length, swaps, precision):
+    net = Net()
+    y = net.input("N", "H", length)
+    shift = [net.noise(length)] if swaps else []
+    y = net.add("LayerNormalization", y, net.noise(length, scale=0.5), *shift, epsilon=0.1)
+    y = net.add("Transpose", y, perm=[1, 0, 2]) if swaps else y
+    y = net.add("MatMul", pair(net, y, FP8), pair(net, net.noise(length, 16), FP8))
+    model, feed = net.model([y]), net.feed({"N": 3, "H": 7}, precision)
+    expected = reference.ReferenceEvaluator(model).run(None, feed)[0]
+    engine = runtime.load(model, precision=precision)
+    assert np.linalg.norm(engine.run(feed)[y] - expected) < 1e-2 * np.linalg.norm(expected)
+    if "QuantizedLinear" in engine.dump():
+        assert ("LayerNormFp8(" in engine.dump()) == (length != 20)
+        assert ("LayerNormalization(" in engine.dump()) == (length == 20)
+
+
 # Enough tiles for each block of a persistent kernel to take several.
 LARGE = {"N": 6, "H": 97, "W": 95}
 

@@ -1,4 +1,5 @@
-/* The kernel classes of MaxPool on bytes, and of the casts to and from FP8. */
+/* The kernel classes of MaxPool on bytes, and of the casts to and from FP8, with or without a norm.
+ */
 #include "backend/cuda/quantized/byte_moves.h"
 
 #include "backend/cuda/quantized/operands.h"
@@ -67,49 +68,76 @@ const sn_kernel_class sn_cuda_byte_pool_kernel = {
     .launch = launch_pool,
 };
 
-static bool accepts_cast(const sn_device *device, const sn_node *node) {
-    (void)device;
-    return sn_node_is(node, "EncodeFp8") || sn_node_is(node, "DecodeFp8");
+static bool is_norm(const sn_node *node) {
+    return sn_node_is(node, "LayerNormFp8");
 }
 
-/* The kernel changes no layout, so the planner does that first where the readers wish for it. */
+static bool accepts_cast(const sn_device *device, const sn_node *node) {
+    (void)device;
+    return sn_node_is(node, "EncodeFp8") || sn_node_is(node, "DecodeFp8") || is_norm(node);
+}
+
+static snug_status prepare_cast(sn_kernel *kernel, sn_weights *weights) {
+    (void)weights;
+    for (int i = 1; i < kernel->node->input_count; i++) {
+        kernel->packing[i].dtype = SNUG_FLOAT32;
+    }
+    return SNUG_OK;
+}
+
+/* The kernel can reorder the outer axes, but not the innermost: the planner does that first, where
+ * the readers wish for it. */
 static void arrange_cast(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
-    sn_layout wish = step->node->outputs[0]->layout;
+    sn_layout wish = is_norm(step->node) ? SN_LAYOUT_ROW_MAJOR : step->node->outputs[0]->layout;
     const sn_tensor *input = &step->inputs[0].tensor;
-    if (wish != SN_LAYOUT_ANY && !sn_tensor_has_layout(input, wish)) {
-        inputs[0] = outputs[0] = wish;
+    int last = input->rank - 1;
+    if (last > 0 && input->strides[last] == 1 &&
+        (wish == SN_LAYOUT_ROW_MAJOR || wish == SN_LAYOUT_ANY)) {
+        outputs[0] = SN_LAYOUT_ROW_MAJOR;
+    } else if (wish != SN_LAYOUT_ANY) {
+        outputs[0] = wish;
+        inputs[0] = sn_tensor_has_layout(input, wish) ? SN_LAYOUT_ANY : wish;
     }
 }
 
 static snug_status plan_cast(sn_step *step) {
     sn_tensor ends[] = {step->outputs[0].tensor, step->inputs[0].tensor};
-    sn_tensors_collapse(ends, SN_COUNT_OF(ends));
+    if (!is_norm(step->node)) {
+        sn_tensors_collapse(ends, SN_COUNT_OF(ends));
+    }
     int last = ends[0].rank - 1;
-    bool encodes = sn_node_is(step->node, "EncodeFp8");
+    bool encodes = !sn_node_is(step->node, "DecodeFp8");
     *(sn_cuda_fp8_cast *)step->state = (sn_cuda_fp8_cast){
-        .codes_pitch = ends[!encodes].strides[0],
-        .reals_pitch = ends[encodes].strides[0],
-        .rows = last > 0 ? ends[0].dims[0] : 1,
-        .runs = ends[0].dims[last] / SN_FP8_RUN,
-        .dtype = ends[encodes].dtype,
+        .codes = ends[!encodes],
+        .reals = ends[encodes],
         .scale = sn_node_float(step->node, "scale", 1),
         .encodes = encodes,
+        .epsilon = is_norm(step->node) ? sn_node_float(step->node, "epsilon", 0) : 0,
     };
-    return sn_cuda_verdict(last <= 1 && sn_cuda_is_small(sn_tensor_count(&ends[0]) / SN_FP8_RUN) &&
-                           has_vectors(&step->outputs[0], &ends[0], last, SN_FP8_RUN) &&
+    bool fits =
+        ends[encodes].dtype != SNUG_FLOAT64 &&
+        sn_cuda_is_small(sn_tensor_count(&ends[0]) / (is_norm(step->node) ? 1 : SN_FP8_RUN));
+    for (int i = 1; i < step->input_count; i++) {
+        fits &= !sn_step_has_input(step, i) || (step->inputs[i].tensor.dtype == SNUG_FLOAT32 &&
+                                                step->inputs[i].alignment >= SN_BYTE_VECTOR);
+    }
+    return sn_cuda_verdict(fits && has_vectors(&step->outputs[0], &ends[0], last, SN_FP8_RUN) &&
                            has_vectors(&step->inputs[0], &ends[1], last, SN_FP8_RUN));
 }
 
 static snug_status launch_cast(const sn_step *step, const sn_frame *frame) {
     sn_cuda_fp8_cast cast = *(const sn_cuda_fp8_cast *)step->state;
-    cast.codes = sn_address(frame, cast.encodes ? &step->outputs[0] : &step->inputs[0]);
-    cast.reals = sn_address(frame, cast.encodes ? &step->inputs[0] : &step->outputs[0]);
+    cast.codes.data = sn_address(frame, cast.encodes ? &step->outputs[0] : &step->inputs[0]);
+    cast.reals.data = sn_address(frame, cast.encodes ? &step->inputs[0] : &step->outputs[0]);
+    cast.gains = sn_cuda_input(step, frame, 1).data;
+    cast.shifts = sn_cuda_input(step, frame, 2).data;
     return sn_cuda_run_fp8_cast(frame->stream, &cast);
 }
 
 const sn_kernel_class sn_cuda_fp8_cast_kernel = {
     .name = "fp8_cast",
     .accepts = accepts_cast,
+    .prepare = prepare_cast,
     .arrange = arrange_cast,
     .plan = plan_cast,
     .step_state_size = sizeof(sn_cuda_fp8_cast),

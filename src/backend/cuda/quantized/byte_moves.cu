@@ -1,4 +1,5 @@
 /* MaxPool on bytes, and the casts to and from FP8. */
+#include "backend/cuda/common/walk.cuh"
 #include "backend/cuda/quantized/byte_moves.h"
 #include "backend/cuda/quantized/codes.cuh"
 
@@ -62,25 +63,124 @@ __global__ void byte_pool_kernel(const __grid_constant__ BytePool job) {
                                       largest[2].bytes() ^ flip, largest[3].bytes() ^ flip};
 }
 
-__global__ void fp8_cast_kernel(const sn_cuda_fp8_cast job, ByteGrid grid, sn_divisor runs) {
-    await_inputs();
+struct Fp8Cast : sn_cuda_fp8_cast {
+    Walk<2> rows; /* of the codes, then of the reals */
+    sn_divisor runs;
+    ByteGrid grid;
+
+    __device__ uint2 &codes_at(int64_t row, int run) const {
+        return reinterpret_cast<uint2 *>(static_cast<char *>(codes.data) + row)[run];
+    }
+};
+
+__global__ void fp8_cast_kernel(const __grid_constant__ Fp8Cast job) {
     uint32_t row = thread_item();
-    int column = peel(row, runs);
-    if (row >= job.rows) {
+    int run = peel(row, job.runs);
+    int64_t starts[2] = {};
+    job.rows.locate(row, starts);
+    await_inputs();
+    if (row >= job.rows.items) {
         return;
     }
-    int64_t at = row * job.reals_pitch + int64_t(column) * run_length;
-    auto *codes =
-        reinterpret_cast<uint2 *>(static_cast<char *>(job.codes) + row * job.codes_pitch) + column;
+    int64_t at = starts[1] + int64_t(run) * run_length;
+    uint2 &codes = job.codes_at(starts[0], run);
     if (job.encodes) {
-        *codes = encode_run<true>(load_real_run(job.reals, job.dtype, at), grid);
+        codes = encode_run<true>(load_real_run(job.reals.data, job.reals.dtype, at), job.grid);
         return;
     }
-    Run values = decode_run<true>(*codes, grid);
+    Run values = decode_run<true>(codes, job.grid);
     UNROLLED_FOR(element, run_length) {
-        values[element] *= grid.scale;
+        values[element] *= job.grid.scale;
     }
-    store_real_run(job.reals, job.dtype, at, values);
+    store_real_run(job.reals.data, job.reals.dtype, at, values);
+}
+
+/* A warp for each row, whose runs its threads take in turn. */
+template <int Turns> struct HeldRow {
+    int lane = int(threadIdx.x) % warp_threads;
+    int runs;
+    Run held[Turns];
+
+    __device__ explicit HeldRow(int count) : runs(count) {
+    }
+
+    template <typename Body> __device__ void visit(Body body) {
+        UNROLLED_FOR(turn, Turns) {
+            if (turn * warp_threads + lane < runs) {
+                body(held[turn], turn * warp_threads + lane);
+            }
+        }
+    }
+
+    template <typename Term> __device__ float mean_of(Term term) {
+        float total = 0;
+        visit([&](const Run &values, int) {
+            UNROLLED_FOR(element, run_length) {
+                total += term(values[element]);
+            }
+        });
+        UNROLLED_FOR(bit, 5) {
+            total += __shfl_xor_sync(~0U, total, 1 << bit);
+        }
+        return total / float(runs * run_length);
+    }
+};
+
+constexpr int norm_threads = 4 * warp_threads;
+
+template <typename T, int Turns>
+__global__ void __launch_bounds__(norm_threads)
+    fp8_norm_kernel(const __grid_constant__ Fp8Cast job) {
+    uint32_t index = thread_item() / warp_threads;
+    int64_t starts[2] = {};
+    job.rows.locate(index, starts);
+    await_inputs();
+    HeldRow<Turns> row(index < job.rows.items ? int(job.runs.value) : 0);
+    const T *reals = static_cast<const T *>(job.reals.data) + starts[1];
+    /* All loads are under way before the first is widened. */
+    Words<T, vector_width<T>> words[Turns][run_length / vector_width<T>];
+    UNROLLED_FOR(turn, Turns) {
+        UNROLLED_FOR(part, run_length / vector_width<T>) {
+            int run = turn * warp_threads + row.lane;
+            words[turn][part] = {};
+            if (run < row.runs) {
+                words[turn][part] =
+                    load_words<vector_width<T>>(reals + run * run_length + part * vector_width<T>);
+            }
+        }
+    }
+    UNROLLED_FOR(turn, Turns) {
+        UNROLLED_FOR(part, run_length / vector_width<T>) {
+            const auto wide = widen<T, vector_width<T>>(words[turn][part]);
+            memcpy(&row.held[turn][part * vector_width<T>], &wide, sizeof wide);
+        }
+    }
+    float mean = row.mean_of([](float value) { return value; });
+    float factor = rsqrtf(
+        row.mean_of([&](float value) { return (value - mean) * (value - mean); }) + job.epsilon);
+    row.visit([&](Run &values, int run) {
+        const Run gains = load_real_run(job.gains, SNUG_FLOAT32, run * run_length);
+        const Run shifts = job.shifts != nullptr
+                               ? load_real_run(job.shifts, SNUG_FLOAT32, run * run_length)
+                               : Run{};
+        UNROLLED_FOR(element, run_length) {
+            values[element] = (values[element] - mean) * factor * gains[element] + shifts[element];
+        }
+        job.codes_at(starts[0], run) = encode_run<true>(values, job.grid);
+    });
+}
+
+snug_status launch_fp8_norm(snug_stream stream, const Fp8Cast &job) {
+    constexpr int most_turns = SN_LONGEST_FP8_NORM / run_length / warp_threads;
+    const Grid grid = {dim3(unsigned(sn_divide_up(job.rows.items * warp_threads, norm_threads))),
+                       dim3(norm_threads)};
+    return with_real(job.reals.dtype, [&](auto real) {
+        using T = decltype(real);
+        return launch(job.runs.value <= most_turns / 2 * warp_threads
+                          ? fp8_norm_kernel<T, most_turns / 2>
+                          : fp8_norm_kernel<T, most_turns>,
+                      grid, stream, job);
+    });
 }
 
 } // namespace
@@ -94,6 +194,14 @@ snug_status sn_cuda_run_byte_pool(snug_stream stream, const sn_cuda_byte_pool *p
 
 snug_status sn_cuda_run_fp8_cast(snug_stream stream, const sn_cuda_fp8_cast *cast) {
     static_assert(SN_FP8_RUN == run_length);
-    return launch(fp8_cast_kernel, grid_over(cast->rows * cast->runs), stream, *cast,
-                  grid_of({SN_FORMAT_FP8, cast->scale, 0}), sn_divisor_of(cast->runs));
+    Fp8Cast job = {*cast};
+    int last = job.codes.rank - 1;
+    for (int axis = last - 1; axis >= 0; axis--) {
+        job.rows.add(job.codes.dims[axis], {job.codes.strides[axis], job.reals.strides[axis]});
+    }
+    job.runs = sn_divisor_of(job.codes.dims[last] / run_length);
+    job.grid = grid_of({SN_FORMAT_FP8, job.scale, 0});
+    return job.gains != nullptr
+               ? launch_fp8_norm(stream, job)
+               : launch(fp8_cast_kernel, grid_over(job.rows.items * job.runs.value), stream, job);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cuda/quantized/byte_gemm.h"
+#include "ops/quantize/layer_elements.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,16 +17,14 @@ typedef struct sn_cuda_byte_pool {
 
 snug_status sn_cuda_run_byte_pool(snug_stream stream, const sn_cuda_byte_pool *pool);
 
-#define SN_FP8_RUN 8
-
-/* Rows of aligned runs, between FP8 and a real dtype. Pitches count elements. */
+/* Between FP8 and a real dtype. The tensors' last axes are aligned runs. */
 typedef struct sn_cuda_fp8_cast {
-    void *codes, *reals;
-    int64_t codes_pitch, reals_pitch;
-    int64_t rows, runs;
-    snug_dtype dtype;
+    sn_tensor codes, reals;
     float scale;
     bool encodes;
+    const float *gains; /* not NULL if the last axis is normalised first */
+    const float *shifts;
+    float epsilon;
 } sn_cuda_fp8_cast;
 
 snug_status sn_cuda_run_fp8_cast(snug_stream stream, const sn_cuda_fp8_cast *cast);
