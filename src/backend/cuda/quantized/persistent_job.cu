@@ -64,8 +64,8 @@ bool can_feed_windows(const ByteJob &job) {
 }
 
 bool can_be_staged(const ByteJob &job, const sn_cuda_pixels &pixels, const ByteGrid &grid) {
-    return (grid.is_used || pixels.dtype == SNUG_FLOAT16) && pixels.pixel >= job.columns &&
-           is_aligned(pixels, SN_BYTE_VECTOR);
+    return (grid.is_used ? job.columns % SN_BYTE_VECTOR == 0 : pixels.dtype == SNUG_FLOAT16) &&
+           pixels.pixel >= job.columns && is_aligned(pixels, SN_BYTE_VECTOR);
 }
 
 snug_status map_matrix(CUtensorMap &map, const sn_cuda_pixels &pixels, int columns, int box_rows) {
