@@ -31,6 +31,8 @@ def reference(folder: Path, name: str, shape: cases.Shape) -> Answer:
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         outputs = session.run(None, cases.request(shape))
         names = [output.name for output in session.get_outputs()]
+        if names == ["logits"] and not outputs[0].any():
+            raise ValueError(f"{name} answers only zeros, which would check nothing")
         partial = path.with_suffix(f".{os.getpid()}.npz")
         np.savez(partial, **dict(zip(names, outputs, strict=True)))
         partial.replace(path)

@@ -183,6 +183,14 @@ class Field(nn.Module):  # type: ignore[misc]
         return getattr(self.model(pixel_values=x), self.field)
 
 
+def depth_anything() -> Any:
+    """Its last layer is made positive, or the ReLU after it would leave only zeros to compare."""
+    field = Field("DepthAnythingForDepthEstimation", "DepthAnythingConfig", "predicted_depth")
+    field.model.head.conv3.weight.data.abs_()
+    field.model.head.conv3.bias.data.fill_(1e-4)
+    return field
+
+
 def from_timm(name: str, **options: Any) -> Any:
     import timm
 
@@ -204,9 +212,7 @@ BUILDERS: dict[str, Callable[[], Any]] = {
         hidden_sizes=[64, 128, 320, 512],
         decoder_hidden_size=768,
     ),
-    "depth_anything_s": lambda: Field(
-        "DepthAnythingForDepthEstimation", "DepthAnythingConfig", "predicted_depth"
-    ),
+    "depth_anything_s": depth_anything,
     "rt_detr_r50": lambda: Field(
         "RTDetrForObjectDetection", "RTDetrConfig", "logits", num_labels=80
     ),
