@@ -140,9 +140,12 @@ def test_a_request_leaves_the_queue_with_its_client(pool, serve, tmp_path):
 @pytest.mark.parametrize("found_by", ["run", "load"])
 def test_a_lost_device_fails_health(serve, tmp_path, open_runtime, found_by):
     open_runtime("test")
-    table = {"t": random(3, 100)}
-    model = make_model([node("Gather", "t x", "y")], {"x": (np.int64, [1])}, "y", table)
-    add_model(tmp_path, "m", model)
+
+    def with_new_weights():
+        table = {"t": random(3, 100)}
+        return make_model([node("Gather", "t x", "y")], {"x": (np.int64, [1])}, "y", table)
+
+    add_model(tmp_path, "m", with_new_weights())
     ruin = tmp_path / "ruin"
     server = serve(tmp_path, "--allow-load", device="test", env={"SNUG_TEST_RUIN_FILE": str(ruin)})
     probes = ("/v2/health/live", "/v2/health/ready", "/v2/models/m/ready")
@@ -152,6 +155,8 @@ def test_a_lost_device_fails_health(serve, tmp_path, open_runtime, found_by):
     if found_by == "run":
         answer = server.infer("m", {"x": np.int64([0])})
     else:
+        # Weights that the device holds already would not be sent to it again.
+        (tmp_path / "m/1/model.onnx").write_bytes(with_new_weights().SerializeToString())
         answer = server.post("/v2/repository/models/m/load")
     assert "device test is lost" in answer.error(500) and "device test is lost" in server.log()
     for path in probes:
