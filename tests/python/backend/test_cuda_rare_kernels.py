@@ -97,15 +97,16 @@ def test_deform_conv(check, dtype, channels, filters, groups, offset_groups):
 def test_recurrent_layers(check, dtype, op, options):
     gates, states = {"RNN": (1, 1), "GRU": (3, 1), "LSTM": (4, 2)}[op]
     options = {"direction": "bidirectional", "outputs": 1 + states, **options}
-    for units in (3, 32, 70):
+    for units in (3, 8, 70, 136, 256):
+        kernel = "recurrence" if units % 8 else "recurrence:persistent"
         shapes = [(2, gates * units, 4), (2, gates * units, units), (2, 2 * gates * units)]
-        weights = [Const(random(*shape, dtype=dtype) / 8) for shape in shapes]
+        weights = [Const(random(*shape, dtype=dtype) / (8 + units // 8)) for shape in shapes]
         extras = [np.array([5, 2, 0], np.int32)]
         extras += [random(2, 3, units, dtype=dtype) for _ in range(states)]
         extras += [Const(random(2, 3 * units, dtype=dtype))] * (op == "LSTM")
         for rest in (weights[:2], weights + extras):
             arguments = [random(5, 3, 4, dtype=dtype), *rest]
-            check("recurrence", op, arguments, hidden_size=units, **options)
+            check(kernel, op, arguments, hidden_size=units, **options)
 
 
 # DFT and STFT.

@@ -1,12 +1,9 @@
 /* One step in time of RNN, GRU and LSTM. A warp takes one hidden unit of one sample: its lanes
  * share the products of the state with that unit's weights. The warps of a block take neighbouring
  * samples, so they find the same weights in the cache. */
-#include "backend/cuda/common/vector_types.cuh"
-#include "backend/cuda/recurrent/recurrence.h"
+#include "backend/cuda/recurrent/cells.cuh"
 
 namespace {
-
-constexpr int most_gates = 4;
 
 struct Step {
     sn_recurrence_args args;
@@ -50,36 +47,6 @@ __device__ Floats<most_gates> recall(const sn_recurrence_args &args, const sn_un
     return sums;
 }
 
-/* Not inlined, because it holds every activation. */
-__device__ __noinline__ float activate(const sn_recurrence_args &args, int direction, int squash,
-                                       float x, bool clips = true) {
-    auto limit = float(args.clip);
-    x = !clips ? x : x < -limit ? -limit : x > limit ? limit : x;
-    const sn_squash &function = args.squashes[direction][squash];
-    return function.kind == SN_SQUASH_SIGMOID ? 1 / (1 + expf(-x))
-           : function.kind == SN_SQUASH_TANH  ? tanhf(x)
-                                              : float(sn_squashed(function, x));
-}
-
-/* The gates are input, output, forget and candidate. */
-__device__ float lstm_step(const sn_recurrence_args &args, const sn_unit &at,
-                           const Floats<most_gates> &sums) {
-    Floats<3> peepholes;
-    UNROLLED_FOR(gate, 3) {
-        int64_t column = gate * args.weights.dims[2] + at.unit;
-        peepholes[gate] = float(sn_get(&args.peepholes, at.direction, column, 0, 0));
-    }
-    int direction = int(at.direction);
-    auto cell = float(args.cell[at.index]);
-    float input = activate(args, direction, 0, sums[0] + peepholes[0] * cell);
-    float forget = args.couples_gates ? 1 - input
-                                      : activate(args, direction, 0, sums[2] + peepholes[2] * cell);
-    cell = forget * cell + input * activate(args, direction, 1, sums[3]);
-    args.cell[at.index] = cell;
-    return activate(args, direction, 0, sums[1] + peepholes[1] * cell) *
-           activate(args, direction, 2, cell, false);
-}
-
 template <typename T>
 __global__ void __launch_bounds__(block_threads)
     recurrence_kernel(const __grid_constant__ Step job) {
@@ -109,27 +76,20 @@ __global__ void __launch_bounds__(block_threads)
     if (threadIdx.x % warp_threads != 0) {
         return;
     }
-    Floats<most_gates> sums;
-    UNROLLED_FOR(gate, most_gates) {
-        sums[gate] = given[gate] + recalled[gate];
-    }
-    auto hidden = float(args.hidden[at.index]);
+    HiddenUnit unit = {float(args.hidden[at.index]), float(args.cell[at.index])};
     if (args.phase == SN_PHASE_RESET) {
-        args.cell[at.index] = hidden * activate(args, direction, 0, sums[1]);
+        args.cell[at.index] = unit.hidden * activate(args, direction, 0, given[1] + recalled[1]);
         return;
     }
-    if (is_active && args.kind == SN_CELL_LSTM) {
-        hidden = lstm_step(args, at, sums);
-    } else if (is_active && args.kind == SN_CELL_GRU) {
-        float update = activate(args, direction, 0, sums[0]);
-        float reset = args.linear_before_reset ? activate(args, direction, 0, sums[1]) : 1;
-        float candidate = activate(args, direction, 1, given[2] + reset * recalled[2]);
-        hidden = (1 - update) * candidate + update * hidden;
-    } else if (is_active) {
-        hidden = activate(args, direction, 0, sums[0]);
+    if (is_active) {
+        unit.read_peepholes(args, direction, at.unit);
+        unit.advance(args, direction, given, recalled);
     }
-    args.next_hidden[at.index] = hidden;
-    sn_put(&args.output, at.time, at.direction, at.sample, at.unit, is_active ? hidden : 0);
+    if (args.kind == SN_CELL_LSTM) {
+        args.cell[at.index] = unit.cell;
+    }
+    args.next_hidden[at.index] = unit.hidden;
+    sn_put(&args.output, at.time, at.direction, at.sample, at.unit, is_active ? unit.hidden : 0);
 }
 
 } // namespace
