@@ -278,8 +278,13 @@ def reductions() -> Iterator[Case]:
     cube = "<kernel_shape=[2,2,2],strides=[2,2,2]>"
     yield Case(f"MaxPool{cube}", [video], torch_function("F.max_pool3d", 2))
     yield Case(f"AveragePool{cube}", [video], torch_function("F.avg_pool3d", 2))
+
+    def unpool(torch: Any, *tensors: Any) -> Any:
+        """PyTorch counts its indices within a plane, so all channels are made one."""
+        return torch.nn.functional.max_unpool2d(*(x.view(1, 1, -1, 56) for x in tensors), 2)
+
     places = 4 * np.arange(features.size).reshape(FEATURES)
-    yield Case(f"MaxUnpool{window}", [features, places], torch_function("F.max_unpool2d", 2))
+    yield Case(f"MaxUnpool{window}", [features, places], unpool)
 
 
 def norms() -> Iterator[Case]:
