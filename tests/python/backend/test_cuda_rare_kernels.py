@@ -62,6 +62,17 @@ def test_resize_crops(check, dtype, mode):
     check("resize", "Resize", arguments, mode=mode, **options)
 
 
+# GridSample.
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+def test_grid_sample_of_volumes(check, dtype, mode, padding):
+    for channels in (1, 9):
+        arguments = [random(2, channels, 4, 7, 5, dtype=dtype), random(2, 3, 6, 11, 3, dtype=dtype)]
+        check("grid_sample", "GridSample", arguments, mode=mode, padding_mode=padding, opset=20)
+
+
 # DeformConv.
 
 

@@ -15,8 +15,14 @@ static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) 
     outputs[0] = wish == SN_LAYOUT_CHANNELS_LAST ? wish : SN_LAYOUT_ROW_MAJOR;
 }
 
+static bool takes_volumes(const sn_step *step) {
+    sn_grid_sample_args args;
+    return step->outputs[0].tensor.rank == 5 && sn_cuda_has_small_count(&step->inputs[0]) &&
+           sn_cuda_reference_arguments(step, NULL, &args, sizeof args) && args.tap_bits < 2;
+}
+
 static snug_status plan(sn_step *step) {
-    return sn_cuda_verdict(step->outputs[0].tensor.rank == 4 &&
+    return sn_cuda_verdict((step->outputs[0].tensor.rank == 4 || takes_volumes(step)) &&
                            sn_cuda_has_small_count(&step->outputs[0]));
 }
 

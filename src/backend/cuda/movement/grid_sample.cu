@@ -1,5 +1,6 @@
-/* GridSample of pictures: a thread for a few channels of each point, which share its taps. */
+/* GridSample: a thread for a few channels of each point, which share its taps. */
 #include "backend/cuda/common/picture.cuh"
+#include "backend/cuda/common/volume.cuh"
 #include "backend/cuda/movement/grid_sample.h"
 
 namespace {
@@ -88,9 +89,60 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
+constexpr int volume_channels_per_thread = 4;
+
+template <typename T, int Taps>
+__global__ void __launch_bounds__(block_threads)
+    grid_sample_volume_kernel(const Voxels voxels, const Volume output, const Volume input,
+                              const __grid_constant__ sn_grid_sample_args args) {
+    Voxel voxel;
+    bool exists = voxels.find(voxel);
+    await_inputs();
+    if (!exists) {
+        return;
+    }
+    const int64_t *grid = args.grid.strides;
+    int64_t point = voxel.image * grid[0] + voxel.at[0] * grid[1] + voxel.at[1] * grid[2] +
+                    voxel.at[2] * grid[3];
+    const GridTaps<Taps> columns(args, point, input.sizes[2]);
+    const GridTaps<Taps> rows(args, point + grid[4], input.sizes[1]);
+    const GridTaps<Taps> layers(args, point + 2 * grid[4], input.sizes[0]);
+#pragma unroll 1
+    for (int channel = voxel.channel; channel < output.channels;
+         channel += int(voxels.channels.value)) {
+        const T *plane = input.plane<T>(voxel.image, channel);
+        float sum = 0;
+        UNROLLED_FOR(tap, Taps * Taps * Taps) {
+            int z = tap / (Taps * Taps);
+            int y = tap / Taps % Taps;
+            int x = tap % Taps;
+            const int at[] = {int(layers.pixels[z]), int(rows.pixels[y]), int(columns.pixels[x])};
+            if ((at[0] | at[1] | at[2]) >= 0) {
+                float value = float(plane[input.offset(at)]);
+                float weight = layers.weights[z] * rows.weights[y] * columns.weights[x];
+                sum = Taps == 1 ? value : sum + weight * value;
+            }
+        }
+        output.plane<T>(voxel.image, channel)[output.offset(voxel.at)] = T(sum);
+    }
+}
+
+snug_status sample_volumes(snug_stream stream, const sn_grid_sample_args &args) {
+    const Voxels voxels(args.output, volume_channels_per_thread);
+    return with_real(args.output.dtype, [&](auto real) {
+        using T = decltype(real);
+        return launch(
+            args.tap_bits == 0 ? grid_sample_volume_kernel<T, 1> : grid_sample_volume_kernel<T, 2>,
+            grid_over(voxels.items), stream, voxels, Volume(args.output), Volume(args.input), args);
+    });
+}
+
 } // namespace
 
 snug_status sn_cuda_grid_sample(snug_stream stream, const sn_grid_sample_args *args) {
+    if (args->output.rank == 5) {
+        return sample_volumes(stream, *args);
+    }
     const GridSampling job = {*args, is_wide(args->input, 1), is_wide(args->output, 1)};
     return with_real(args->output.dtype, [&](auto real) {
         using T = decltype(real);
