@@ -154,14 +154,6 @@ def test_large_pictures_of_few_channels_are_convolved_directly(fresh_runtime, ca
     assert check(fresh_runtime, model, inputs, precision) == ["tile:direct"]
 
 
-@pytest.mark.parametrize("precision", ["tf32", "fp16"])
-@pytest.mark.parametrize(("size", "channels"), [(1, 1024), (3, 128)])
-def test_deep_layers_with_an_odd_count_of_tiles(fresh_runtime, precision, size, channels):
-    """On Hopper the blocks work in pairs, and the last pair has a tile too many."""
-    shape, filters = (3, channels, 101, 99), (248, channels, size, size)
-    check(fresh_runtime, *convolution(shape, filters, pads=[size // 2] * 4), precision)
-
-
 def test_a_convolution_that_cudnn_declines_is_still_right(cuda_runtime):
     model, inputs = convolution(
         (1, 8, 4, 5), (8, 8, 3, 3), "ConvTranspose", strides=[2, 2], pads=[0, 2, 1, 0]

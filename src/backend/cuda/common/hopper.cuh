@@ -67,13 +67,6 @@ __device__ inline uint32_t address_in_block(int block, const void *own) {
     return address;
 }
 
-/* Arrives at the barrier's twin in a block of the cluster, which may be this one. */
-__device__ inline void arrive_in_block(int block, Barrier &barrier) {
-    asm volatile(
-        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(block, &barrier))
-        : "memory");
-}
-
 /* Sends two floats to a block of the cluster, whose barrier counts their bytes. */
 __device__ inline void send_pair(int block, float *to, Barrier &barrier, float first,
                                  float second) {

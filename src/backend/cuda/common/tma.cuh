@@ -32,16 +32,7 @@ __device__ inline void start_box(void *to, const CUtensorMap &map, Barrier &barr
                  : "memory");
 }
 
-/* The same to both blocks of a cluster of two, at the same place and barrier in each. */
-__device__ inline void multicast_box(void *to, const CUtensorMap &map, Barrier &barrier, int column,
-                                     int row) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(to)),
-                 "l"(&map), "r"(shared_address(&barrier)), "r"(column), "r"(row), "h"(uint16_t(3))
-                 : "memory");
-}
-
-/* A box in one of many matrices, which three more coordinates pick. */
+/* The same in one of many matrices, which three more coordinates pick. */
 __device__ inline void start_box(void *to, const CUtensorMap &map, Barrier &barrier, int column,
                                  int row, int inner, int middle, int outer) {
     asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "

@@ -1,11 +1,7 @@
 /* Large GEMMs on Hopper, with a block that stays on each multiprocessor.
  *
  * One thread has the TMA unit fill a ring of stages, tile after tile. Two warpgroups take the
- * tiles in turn, so that one multiplies while the other is in its epilogue.
- *
- * Deep GEMMs are bound by what the L2 cache can deliver. With `split_bits` at 1, the blocks work in
- * pairs, on tiles one above the other: each reads half the filters, and multicasts them to both. A
- * "tile" is then such a pair's, and a stage is free once both blocks have released it. */
+ * tiles in turn, so that one multiplies while the other is in its epilogue. */
 #include "backend/cuda/common/activation.cuh"
 #include "backend/cuda/gemm/tensor_maps.cuh"
 
@@ -41,29 +37,16 @@ struct PersistentShared : Buffers<T, Columns, Stages> {
     Barrier residual_arrived[2];
 };
 
-/* For an odd count of tiles, the last pair's second row lies past the end. */
-__device__ int first_row(const TmaGemm &job, uint32_t row_tile) {
-    return int((row_tile << job.split_bits) + blockIdx.y) * tile_rows;
-}
-
 template <typename T, int Columns, int Stages>
 __device__ void produce(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared) {
     Cursor<Stages> at;
     for (uint32_t tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
         uint32_t row = tile;
         int column = peel(row, job.column_tiles) * Columns;
-        const TmaProducer producer(
-            job, min(first_row(job, row), (job.rows - 1) / tile_rows * tile_rows), column);
+        const TmaProducer producer(job, int(row) * tile_rows, column);
         for (int step = 0; step < job.steps; step++, at.advance()) {
             shared.emptied[at.stage].await(at.lap - 1);
-            if (job.split_bits == 0) {
-                producer.start_filters(shared.stages[at.stage], shared.filled[at.stage], step);
-            } else {
-                int half = int(blockIdx.y) * (Columns / 2);
-                shared.filled[at.stage].arrive_and_announce(sizeof shared.stages[0]);
-                multicast_box(shared.stages[at.stage].filters + half, job.weights,
-                              shared.filled[at.stage], producer.depth_at(step), column + half);
-            }
+            producer.start_filters(shared.stages[at.stage], shared.filled[at.stage], step);
             producer.start_input(shared.stages[at.stage], shared.filled[at.stage], step);
         }
     }
@@ -113,11 +96,8 @@ template <typename T, int Columns, int Stages> struct Consumer {
     }
 
     __device__ void release(int stage) const {
-        int lane = thread % warp_threads;
-        if (job.split_bits == 0 && lane == 0) {
+        if (thread % warp_threads == 0) {
             shared.emptied[stage].arrive();
-        } else if (job.split_bits > 0 && lane < 2) {
-            arrive_in_block(lane, shared.emptied[stage]);
         }
     }
 
@@ -229,7 +209,7 @@ __device__ void consume(const TmaGemm &job, PersistentShared<T, Columns, Stages>
     for (uint32_t tile = blockIdx.x + group * gridDim.x; tile < job.tiles; tile += 2 * gridDim.x) {
         uint32_t row = tile;
         int column = peel(row, job.column_tiles) * Columns;
-        Consumer<T, Columns, Stages> work = {job, shared, group, first_row(job, row), column};
+        Consumer<T, Columns, Stages> work = {job, shared, group, int(row) * tile_rows, column};
         work.start_with_bias();
         if (work.thread == 0) {
             work.reuse_staging();
@@ -259,16 +239,13 @@ template <typename T, int Columns, int Stages> __device__ void run_block(const T
         prefetch_tensor_map(job.output);
         UNROLLED_FOR(stage, Stages) {
             shared.filled[stage].set_up(1);
-            shared.emptied[stage].set_up(group_threads / warp_threads << job.split_bits);
+            shared.emptied[stage].set_up(group_threads / warp_threads);
         }
         shared.residual_arrived[0].set_up(1);
         shared.residual_arrived[1].set_up(1);
         publish_barriers();
     }
     __syncthreads();
-    if (job.split_bits > 0) {
-        meet_cluster();
-    }
     await_inputs();
     int group = __shfl_sync(~0U, int(threadIdx.x) / group_threads, 0);
     if (group == 2) {
@@ -279,11 +256,6 @@ template <typename T, int Columns, int Stages> __device__ void run_block(const T
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         consume<T>(job, shared, group);
-    }
-    /* A block must outlast its partner's last arrival at its barriers. */
-    if (job.split_bits > 0) {
-        __syncwarp();
-        meet_cluster();
     }
 }
 
@@ -299,9 +271,8 @@ __global__ void __launch_bounds__(threads, 1)
 
 /* A block overlaps one tile's epilogue with the next one's loads only if it has several. So beside
  * other requests, which use the rest of the GPU, a small GEMM takes fewer blocks. */
-unsigned block_count(const TmaGemm &job, snug_stream stream) {
-    unsigned tiles = job.tiles;
-    auto blocks = unsigned(SN_MAX(sn_cuda_multiprocessors_of(stream) >> job.split_bits, 1));
+unsigned block_count(unsigned tiles, snug_stream stream) {
+    auto blocks = unsigned(sn_cuda_multiprocessors_of(stream));
     if (sn_cuda_is_crowded()) {
         constexpr unsigned enough_tiles = 16;
         blocks = SN_MIN(blocks, SN_MAX(blocks / 3 + 1, tiles / enough_tiles));
@@ -318,8 +289,8 @@ snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &jo
         /* Floats need twice the room for results, which leaves fewer stages. */
         constexpr int stages = shape.stages - (sizeof(T) == 4 ? shape.columns / 64 : 0);
         using Memory = Buffers<T, shape.columns, stages>;
-        const Grid grid = {dim3(block_count(job, stream), 1 << job.split_bits), dim3(threads),
-                           sizeof(Memory) + Memory::barrier_bytes, job.split_bits > 0};
+        const Grid grid = {dim3(block_count(job.tiles, stream)), dim3(threads),
+                           sizeof(Memory) + Memory::barrier_bytes};
         return launch(persistent_gemm_kernel<T, shape.columns, stages>, grid, stream, job);
     });
 }

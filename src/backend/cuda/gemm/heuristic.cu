@@ -116,9 +116,8 @@ struct Judge {
     }
 
     bool allows(const TileShape &shape, int split_bits) const {
-        bool may_pair = split_bits == 1 && shape.columns == 128;
-        bool may_split = 1 << split_bits <= chip.cluster_blocks &&
-                         (shape.mainloop != Mainloop::persistent || may_pair);
+        bool may_split =
+            1 << split_bits <= chip.cluster_blocks && shape.mainloop != Mainloop::persistent;
         return feeds(shape) && (split_bits == 0 || may_split) && size.steps >> split_bits > 0 &&
                shape.shared_bytes(share_of(size.steps, split_bits), chip) <=
                    size_t(chip.shared_bytes);
@@ -142,10 +141,6 @@ template <int Index> struct Estimate {
         const GemmSize &size = judge.size;
         /* The TMA unit takes twice as long over a box that it must fill up with zeros. */
         int64_t tma_steps = size.tma_steps + size.short_tma_steps;
-        if (shape.mainloop == Mainloop::persistent && bits > 0) {
-            estimate_pairs(size, tma_steps);
-            return;
-        }
         steps = Judge::share_of(shape.mainloop >= Mainloop::tma ? tma_steps : size.steps, bits);
         blocks = sn_divide_up(size.rows, shape.rows) * sn_divide_up(size.columns, shape.columns) *
                      judge.groups
@@ -153,18 +148,6 @@ template <int Index> struct Estimate {
         turn = double(steps) * (shape.rows + shape.columns) * costs.row_in_step +
                area * costs.result + (bits > 0 ? costs.split_turn + area * costs.split_result : 0);
         wave = double(steps) * costs.step_in_wave + costs.wave;
-    }
-
-    /* Persistent blocks in pairs share their filters, not their depth. */
-    void estimate_pairs(const GemmSize &size, int64_t tma_steps) {
-        constexpr double share_of_step = 0.92;
-        constexpr double pairing = 1500;
-        steps = tma_steps;
-        blocks =
-            2 * sn_divide_up(size.rows, 2 * shape.rows) * sn_divide_up(size.columns, shape.columns);
-        turn = double(steps) * (shape.rows + shape.columns) * costs.row_in_step * share_of_step +
-               area * costs.result;
-        wave = pairing / double(sn_divide_up(blocks, chip.multiprocessors));
     }
 
     /* This and the next are lower bounds of `time` that need no division of integers. */
@@ -235,10 +218,9 @@ struct Ranking {
 template <int Turn = 0> void rank_shapes(const Judge &judge, Ranking &ranking) {
     constexpr int index = (first_tma_shape + Turn) % tile_shape_count;
     constexpr TileShape shape = tile_shapes[index];
-    constexpr int most_bits = shape.mainloop == Mainloop::persistent ? 1 : most_split_bits;
-    for (int split_bits = 0; split_bits <= most_bits && judge.feeds(shape); split_bits++) {
+    for (int split_bits = 0; split_bits <= most_split_bits && judge.feeds(shape); split_bits++) {
         const Estimate<index> estimate(judge, split_bits);
-        if (estimate.at_full_load() >= ranking.limit() && shape.mainloop != Mainloop::persistent) {
+        if (estimate.at_full_load() >= ranking.limit()) {
             break; /* a wider split only adds work */
         }
         if (estimate.in_one_turn() < ranking.limit() && judge.allows(shape, split_bits)) {

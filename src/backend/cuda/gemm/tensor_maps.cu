@@ -73,8 +73,7 @@ bool can_be_persistent(const sn_cuda_gemm &gemm) {
 snug_status describe_tma_gemm(const sn_cuda_gemm &gemm, const TileShape &shape, TmaGemm &job) {
     const sn_cuda_gemm_tensors &tensors = job.tensors;
     job.has_windows = has_windows(gemm);
-    int pair_bits = shape.mainloop == Mainloop::persistent ? job.split_bits : 0;
-    job.tiles = uint32_t(sn_divide_up(job.rows, shape.rows << pair_bits) * job.column_tiles.value);
+    job.tiles = uint32_t(sn_divide_up(job.rows, shape.rows) * job.column_tiles.value);
     job.step_depth = step_bytes / int(snug_dtype_size(gemm.operand_dtype));
     job.steps_per_tap = sn_divisor_of(sn_divide_up(job.channels.value, job.step_depth));
     job.steps = int(GemmSize(gemm).tma_steps);
@@ -82,7 +81,7 @@ snug_status describe_tma_gemm(const sn_cuda_gemm &gemm, const TileShape &shape, 
                            : encode_matrix_map(job.input, tensors.input, gemm.operand_dtype, true,
                                                job.rows, job.depth, job.input_pitch, shape.rows));
     SN_TRY(encode_matrix_map(job.weights, tensors.weights, gemm.operand_dtype, true, job.columns,
-                             job.depth, job.depth, shape.columns >> pair_bits));
+                             job.depth, job.depth, shape.columns));
     if (shape.mainloop != Mainloop::persistent) {
         return SNUG_OK;
     }
