@@ -95,7 +95,7 @@ static snug_status probe(sn_cuda_device *device) {
                        base->description, code.capability, device->capability < 80 ? 75 : 80);
     }
     warn_of_architecture(device, code);
-    base->has_int8 = code.capability >= 80 && secure_getenv("SNUG_CUDA_BYTE_LAYERS") != NULL;
+    base->has_int8 = code.capability >= 80;
     base->has_fp8 = base->has_int8 && code.has_warpgroups;
     return SNUG_OK;
 }
