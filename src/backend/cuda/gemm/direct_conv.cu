@@ -1,5 +1,5 @@
 /* Convolutions with few channels. An implicit GEMM would bring each pixel nine times, and fill
- * little of its steps and tiles. Here a block brings its patch of the picture once, 16 channels at
+ * little of its steps and tiles. Here a block brings its patch of the picture once, 32 channels at
  * a time, and reads every tap's operand from there. */
 #include "backend/cuda/gemm/direct_conv.cuh"
 
@@ -24,11 +24,10 @@ template <typename T, int Size, int Stride, int Fragments> struct DirectTile {
     static constexpr int taps = Size * Size;
     static constexpr int side = direct_patch_side(Size, Stride);
 
-    /* Each holds the first eight channels and then the second eight. The margins put those in
-     * different banks. */
+    /* Each has a plane for every eight channels. The margins put the planes in different banks. */
     struct DirectStage {
-        uint4 patch[2][direct_plane_vectors(side * side)];
-        uint4 filters[2][direct_plane_vectors(taps * columns)];
+        uint4 patch[direct_vectors][direct_plane_vectors(side * side)];
+        uint4 filters[direct_vectors][direct_plane_vectors(taps * columns)];
     };
     static_assert(sizeof(DirectStage) == direct_stage_bytes(Size, Stride, columns));
 
@@ -47,16 +46,19 @@ template <typename T, int Size, int Stride, int Fragments> struct DirectTile {
     }
 
     __device__ void start_patch(DirectStage &stage, int chunk) const {
-        int half = int(threadIdx.x) % 2;
-        int channel = chunk * direct_depth + half * 8;
+        int plane = int(threadIdx.x) % direct_vectors;
+        int channel = chunk * direct_depth + plane * 8;
         const T *input = static_cast<const T *>(job.tensors.input) + channel;
 #pragma unroll 3
-        for (int pixel = int(threadIdx.x) / 2; pixel < side * side; pixel += threads / 2) {
+        for (int pixel = int(threadIdx.x) / direct_vectors; pixel < side * side;
+             pixel += threads / direct_vectors) {
             uint32_t y = top * Stride - job.pads[0] + pixel / side;
             uint32_t x = left * Stride - job.pads[1] + pixel % side;
-            start_copy(&stage.patch[half][pixel / side * side + place_in_row(pixel % side)],
-                       input + ((image * job.height + y) * job.width + x) * job.input_pitch,
+            uint32_t from = (image * job.height + y) * job.width + x;
+            start_copy(&stage.patch[plane][pixel / side * side + place_in_row(pixel % side)],
+                       input + from * job.input_pitch,
                        y < uint32_t(job.height) && x < uint32_t(job.width) &&
+                           (Size > 1 || from < uint32_t(job.rows)) &&
                            uint32_t(channel) < job.channels.value);
         }
     }
@@ -64,21 +66,23 @@ template <typename T, int Size, int Stride, int Fragments> struct DirectTile {
     /* The filters are shuffled so that the columns which the tensor cores give a thread, a pair in
      * each fragment, are neighbouring channels. */
     __device__ void start_filters(DirectStage &stage, int chunk) const {
-        int half = int(threadIdx.x) % 2;
-        int channel = chunk * direct_depth + half * 8;
+        int plane = int(threadIdx.x) % direct_vectors;
+        int channel = chunk * direct_depth + plane * 8;
         const T *weights = static_cast<const T *>(job.tensors.weights) + channel;
 #pragma unroll 1
-        for (int at = int(threadIdx.x) / 2; at < taps * columns; at += threads / 2) {
-            int slot = at % columns;
-            int filter = column + slot % 8 / 2 * run + slot / 8 * 2 + slot % 2;
-            start_copy(&stage.filters[half][at],
-                       weights + (filter * taps + at / columns) * job.channels.value,
-                       filter < job.columns && uint32_t(channel) < job.channels.value);
+        for (int at = int(threadIdx.x) / direct_vectors; at < taps * columns;
+             at += threads / direct_vectors) {
+            int own = at / taps;
+            int slot = own % run / 2 * 8 + own / run * 2 + own % 2;
+            start_copy(&stage.filters[plane][at % taps * columns + slot],
+                       weights + (column * taps + at) * job.channels.value,
+                       column + own < job.columns && uint32_t(channel) < job.channels.value);
         }
     }
 
-    /* Each row of the patch is read once for a column of taps, and serves all of them. */
-    __device__ void multiply(const DirectStage &stage) {
+    /* Takes two planes. Each row of the patch is read once for a column of taps, and serves all of
+     * them. */
+    __device__ void multiply(const DirectStage &stage, int plane) {
         UNROLLED_FOR(across, Size) {
             uint32_t filters[Size][Fragments / 2][4];
             UNROLLED_FOR(part, Size * Fragments / 2) {
@@ -87,12 +91,12 @@ template <typename T, int Size, int Stride, int Fragments> struct DirectTile {
                 int slot = pair * 16 + lane / 16 * 8 + lane % 8;
                 load_matrices<false>(
                     filters[down][pair],
-                    &stage.filters[lane / 8 % 2][(down * Size + across) * columns + slot]);
+                    &stage.filters[plane + lane / 8 % 2][(down * Size + across) * columns + slot]);
             }
             UNROLLED_FOR(y, (warp_rows - 1) * Stride + Size) {
                 uint32_t pixels[4];
                 int start = (first_row * Stride + y) * side + place_in_row(across);
-                load_matrices<false>(pixels, &stage.patch[lane / 16][start + lane % 16]);
+                load_matrices<false>(pixels, &stage.patch[plane + lane / 16][start + lane % 16]);
                 add_row(pixels, filters, y);
             }
         }
@@ -131,6 +135,9 @@ template <typename T, int Size, int Stride, int Fragments> struct DirectTile {
     __device__ void finish_pixel(Floats<run> values, int y, int x) const {
         int64_t line = int64_t(image) * job.output_height.value + y;
         int64_t pixel = line * job.output_width.value + x;
+        if (Size == 1 && pixel >= job.rows) {
+            return;
+        }
         const Floats<run> residual =
             read(static_cast<const T *>(job.tensors.residual), pixel * job.residual_pitch);
         UNROLLED_FOR(element, run) {
@@ -184,7 +191,7 @@ template <typename T, int Size, int Stride, int Fragments> struct DirectTile {
 };
 
 template <typename T, int Size, int Stride, int Fragments>
-__global__ void __launch_bounds__(threads, 4)
+__global__ void __launch_bounds__(threads, Fragments > 2 ? 3 : 4)
     direct_conv_kernel(const __grid_constant__ DirectJob job) {
     using Tile = DirectTile<T, Size, Stride, Fragments>;
     auto *stages = shared_memory<typename Tile::DirectStage>();
@@ -199,7 +206,11 @@ __global__ void __launch_bounds__(threads, 4)
         if (chunk >= 0) {
             finish_batches<direct_stages - 1>();
             __syncthreads();
-            tile.multiply(stages[chunk % direct_stages]);
+            int channels = min(int(job.channels.value) - chunk * direct_depth, direct_depth);
+#pragma unroll 1
+            for (int plane = 0; plane * 8 < channels; plane += 2) {
+                tile.multiply(stages[chunk % direct_stages], plane);
+            }
         }
         int coming = chunk + direct_stages;
         if (coming < chunks) {
@@ -232,6 +243,12 @@ snug_status launch_direct_conv(snug_stream stream, const sn_cuda_gemm &gemm, con
     DirectJob job = {plain, sn_divisor_of(size.tiles_across), sn_divisor_of(size.tiles_down),
                      GemmSize(gemm).has_wide_output};
     job.column_tiles = sn_divisor_of(size.column_tiles);
+    if (size.window == 1) {
+        job.width = direct_side;
+        job.height = int(sn_divide_up(gemm.batch, direct_side));
+        job.output_width = sn_divisor_of(job.width);
+        job.output_height = sn_divisor_of(job.height);
+    }
     const Grid grid = {dim3(unsigned(size.blocks)), dim3(threads), size.shared_bytes()};
     return launch(gemm.dtype == SNUG_FLOAT16 ? kernel_for<__half>(size)
                                              : kernel_for<__nv_bfloat16>(size),

@@ -4,7 +4,8 @@
 #include "backend/cuda/gemm/tile.cuh"
 
 constexpr int direct_side = 16;  /* a block computes a square of pixels */
-constexpr int direct_depth = 16; /* input channels in a stage */
+constexpr int direct_depth = 32; /* input channels in a stage; fewer make reading slow */
+constexpr int direct_vectors = direct_depth / 8;
 constexpr int direct_stages = 2;
 constexpr int direct_most_channels = 64; /* of the output */
 
@@ -12,15 +13,26 @@ __host__ __device__ constexpr int direct_patch_side(int window, int stride) {
     return (direct_side - 1) * stride + window;
 }
 
-/* Rounded up to half the banks more than a multiple of all. */
+/* Rounded up to a quarter of the banks more than a multiple of all. */
 __host__ __device__ constexpr int direct_plane_vectors(int vectors) {
-    return (vectors + 3) / 8 * 8 + 4;
+    return (vectors + 5) / 8 * 8 + 2;
 }
 
 __host__ __device__ constexpr size_t direct_stage_bytes(int window, int stride, int columns) {
     int side = direct_patch_side(window, stride);
-    return 32 * size_t(direct_plane_vectors(side * side) +
-                       direct_plane_vectors(window * window * columns));
+    return sizeof(uint4) * direct_vectors *
+           size_t(direct_plane_vectors(side * side) +
+                  direct_plane_vectors(window * window * columns));
+}
+
+/* Such a GEMM's rows are taken as a picture that is one block wide. */
+inline bool is_plain_gemm(const sn_cuda_gemm &gemm) {
+    auto is_unit = [](const sn_cuda_gemm_axis &axis) {
+        return axis.input == 1 && axis.output == 1 && axis.kernel == 1 && axis.stride == 1 &&
+               axis.pad_begin == 0;
+    };
+    return is_unit(gemm.axes[0]) && is_unit(gemm.axes[1]) &&
+           (gemm.output_gaps[0] | gemm.output_gaps[1]) == 0;
 }
 
 /* The input channels must also make whole vectors. */
@@ -28,9 +40,8 @@ inline bool suits_direct_conv(const sn_cuda_gemm &gemm) {
     const sn_cuda_gemm_axis &down = gemm.axes[0];
     const sn_cuda_gemm_axis &across = gemm.axes[1];
     bool is_3x3 = down.kernel == 3 && down.stride <= 2 && down.dilation * across.dilation == 1 &&
-                  gemm.output_channels <= direct_most_channels;
-    bool is_1x1 = down.kernel == 1 && down.stride == 1 && gemm.output_channels <= 16 &&
-                  down.output > 1 && across.output > 1;
+                  gemm.output_channels * down.stride <= direct_most_channels;
+    bool is_1x1 = is_plain_gemm(gemm) && gemm.output_channels <= 16;
     return (is_3x3 || is_1x1) && across.kernel == down.kernel && across.stride == down.stride &&
            gemm.groups == 1 && sn_dtype_is_half(gemm.dtype);
 }
@@ -51,8 +62,9 @@ struct DirectSize {
           chunks(sn_divide_up(gemm.input_channels, direct_depth)),
           column_tiles(sn_divide_up(gemm.output_channels, columns)),
           tiles_across(sn_divide_up(gemm.axes[1].output, direct_side)),
-          tiles_down(sn_divide_up(gemm.axes[0].output, direct_side)),
-          blocks(gemm.batch * tiles_down * tiles_across * column_tiles) {
+          tiles_down(window == 1 ? sn_divide_up(gemm.batch, direct_side * direct_side)
+                                 : sn_divide_up(gemm.axes[0].output, direct_side)),
+          blocks((window == 1 ? 1 : gemm.batch) * tiles_down * tiles_across * column_tiles) {
     }
 
     size_t shared_bytes() const {

@@ -171,14 +171,14 @@ template <int Index> struct Estimate {
 
 /* In the same unit. A block's time follows the bytes that it moves. */
 double direct_time(const sn_cuda_gemm &gemm, const Chip &chip) {
-    constexpr double per_byte = 0.029;
-    constexpr double per_stage_in_wave = 400;
+    constexpr double per_byte = 0.032;
+    constexpr double per_stage_in_wave = 600;
     constexpr double per_wave = 1400;
     constexpr int blocks_at_once = 4;
     const DirectSize size(gemm);
-    double bytes =
-        double(size.chunks * direct_stage_bytes(size.window, size.stride, size.columns)) +
-        2.0 * direct_side * direct_side * size.columns;
+    double stages = double(sn_divide_up(gemm.input_channels, direct_depth / 2)) / 2;
+    double bytes = stages * double(direct_stage_bytes(size.window, size.stride, size.columns)) +
+                   2.0 * direct_side * direct_side * size.columns;
     int64_t turns = sn_divide_up(size.blocks, chip.multiprocessors);
     double wave = double(size.chunks) * per_stage_in_wave + per_wave;
     return double(turns) * bytes * per_byte + double(sn_divide_up(turns, blocks_at_once)) * wave;
