@@ -1,7 +1,8 @@
 /* A 16-bit ConvTranspose as ordinary convolutions on our GEMM kernels.
  *
  * Along an axis, the taps that are equal modulo the stride make up a phase. A phase alone reaches
- * every stride-th output, and does so as a convolution by its taps in reverse. */
+ * every stride-th output, and does so as a convolution by its taps in reverse. Where the
+ * windows neither overlap nor leave gaps, all phases together are one GEMM. */
 #include "backend/cuda/common/attributes.h"
 #include "backend/cuda/common/operands.h"
 #include "backend/cuda/gemm/gemm.h"
@@ -12,9 +13,11 @@
 #define MOST_PHASES 16
 #define FEWEST_CHANNELS 8
 
-/* Where each phase's filters lie in the weight image. */
+#define VECTOR_ELEMENTS 8
+
 typedef struct transposed {
-    size_t offsets[MOST_PHASES];
+    size_t filters;              /* in the weight image */
+    int64_t starts[MOST_PHASES]; /* of each phase among them, in elements */
 } transposed;
 
 static int64_t attribute_at(const sn_node *node, const char *name, size_t axis) {
@@ -47,22 +50,27 @@ static bool accepts(const sn_device *device, const sn_node *node) {
            filters->dims[0] / sn_node_int(node, "group", 1) >= FEWEST_CHANNELS;
 }
 
-static snug_status pack_phase(const sn_node *node, const int64_t *strides, int64_t phase,
-                              sn_weights *weights, size_t *offset) {
-    const sn_value *constant = node->inputs[1];
-    const sn_tensor from =
-        sn_tensor_dense(&constant->type, SN_LAYOUT_ROW_MAJOR, constant->data->data);
-    const int64_t first[] = {phase / strides[1], phase % strides[1]};
+/* The filters of a phase, as the GEMM kernels take them, with no data. */
+static sn_tensor phase_filters(const sn_node *node, const int64_t *strides, int64_t phase) {
+    const sn_dim *dims = node->inputs[1]->type.dims;
     int64_t groups = sn_node_int(node, "group", 1);
     const sn_type type = {
         .dtype = node->outputs[0]->type.dtype,
         .rank = 5,
-        .dims = {groups, from.dims[1], sn_divide_up(from.dims[2] - first[0], strides[0]),
-                 sn_divide_up(from.dims[3] - first[1], strides[1]), from.dims[0] / groups},
+        .dims = {groups, dims[1], sn_divide_up(dims[2] - phase / strides[1], strides[0]),
+                 sn_divide_up(dims[3] - phase % strides[1], strides[1]), dims[0] / groups},
     };
-    sn_tensor to = sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, NULL);
+    return sn_tensor_dense(&type, SN_LAYOUT_ROW_MAJOR, NULL);
+}
+
+static void pack_phase(const sn_node *node, const int64_t *strides, int64_t phase, void *data) {
+    const sn_value *constant = node->inputs[1];
+    const sn_tensor from =
+        sn_tensor_dense(&constant->type, SN_LAYOUT_ROW_MAJOR, constant->data->data);
+    const int64_t first[] = {phase / strides[1], phase % strides[1]};
+    sn_tensor to = phase_filters(node, strides, phase);
+    to.data = data;
     int64_t count = sn_tensor_count(&to);
-    SN_TRY(weights->add(weights, (size_t)count * snug_dtype_size(to.dtype), offset, &to.data));
     for (int64_t index = 0; index < count; index += to.dims[4]) {
         int64_t at[SN_MAX_RANK] = {0};
         sn_unravel(&to, index, at);
@@ -74,7 +82,6 @@ static snug_status pack_phase(const sn_node *node, const int64_t *strides, int64
             sn_move(&to, index + channel, &from, start + channel * from.strides[0]);
         }
     }
-    return SNUG_OK;
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
@@ -88,8 +95,16 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
     kernel->packing[1].is_private = true;
     kernel->packing[SN_BIAS_INPUT].dtype = node->outputs[0]->type.dtype;
     const int64_t strides[] = {attribute_at(node, "strides", 0), attribute_at(node, "strides", 1)};
+    int64_t count = 0;
     for (int64_t phase = 0; phase < strides[0] * strides[1]; phase++) {
-        SN_TRY(pack_phase(node, strides, phase, weights, &self->offsets[phase]));
+        const sn_tensor filters = phase_filters(node, strides, phase);
+        self->starts[phase] = count;
+        count += sn_divide_up(sn_tensor_count(&filters), VECTOR_ELEMENTS) * VECTOR_ELEMENTS;
+    }
+    void *memory = NULL;
+    SN_TRY(weights->add(weights, (size_t)count * sizeof(uint16_t), &self->filters, &memory));
+    for (int64_t phase = 0; phase < strides[0] * strides[1]; phase++) {
+        pack_phase(node, strides, phase, (uint16_t *)memory + self->starts[phase]);
     }
     return SNUG_OK;
 }
@@ -150,13 +165,40 @@ static int64_t pose(const sn_step *step, const sn_window *window, int64_t phase,
     return top * line + left * pixel;
 }
 
+/* True if each input pixel alone makes a patch of the output, of whole vectors. */
+static bool is_one_gemm(const sn_step *step, const sn_window *window) {
+    const sn_tensor *output = &step->outputs[0].tensor;
+    bool fits = window->groups == 1 && window->strides[0] > 1 &&
+                (output->dims[1] | output->strides[3]) % VECTOR_ELEMENTS == 0;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t stride = window->strides[axis];
+        fits &= window->kernel[axis] == stride && window->pads_begin[axis] == 0 &&
+                output->dims[2 + axis] == step->inputs[0].tensor.dims[2 + axis] * stride;
+    }
+    return fits;
+}
+
+/* Widens the first phase's GEMM to all of them. */
+static void join_phases(const sn_step *step, const sn_window *window, sn_cuda_gemm *gemm) {
+    gemm->spread_channels = gemm->output_channels;
+    gemm->spread_across = window->strides[1];
+    gemm->spread_pitches[0] = step->outputs[0].tensor.strides[2];
+    gemm->spread_pitches[1] = step->outputs[0].tensor.strides[3];
+    gemm->output_channels *= window->strides[0] * window->strides[1];
+}
+
 /* With no frame, only sees that every phase can be launched. */
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const transposed *self = step->kernel->state;
     const sn_window window = sn_cuda_step_window(step);
-    for (int64_t phase = 0; phase < window.strides[0] * window.strides[1]; phase++) {
+    bool is_joined = is_one_gemm(step, &window);
+    int64_t launches = is_joined ? 1 : window.strides[0] * window.strides[1];
+    for (int64_t phase = 0; phase < launches; phase++) {
         sn_cuda_gemm gemm;
         int64_t start = pose(step, &window, phase, &gemm);
+        if (is_joined) {
+            join_phases(step, &window, &gemm);
+        }
         if (gemm.axes[0].output == 0 || gemm.axes[1].output == 0) {
             continue;
         }
@@ -167,7 +209,8 @@ static snug_status launch(const sn_step *step, const sn_frame *frame) {
         }
         const sn_cuda_gemm_tensors tensors = {
             .input = sn_input_address(frame, step, 0),
-            .weights = frame->bases[SN_SPACE_WEIGHTS] + self->offsets[phase],
+            .weights =
+                (uint16_t *)(frame->bases[SN_SPACE_WEIGHTS] + self->filters) + self->starts[phase],
             .bias = sn_input_address(frame, step, SN_BIAS_INPUT),
             .output = (uint16_t *)sn_address(frame, &step->outputs[0]) + start,
             .has_constant_weights = true,

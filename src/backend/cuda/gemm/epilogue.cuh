@@ -62,6 +62,10 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
             uint32_t lines = quotient(first_row + row, job.output_width);
             to += lines * job.output_gaps[1] +
                   quotient(lines, job.output_height) * job.output_gaps[0];
+            uint32_t down = channel;
+            to += peel(down, job.spread_channels) - channel;
+            int across = peel(down, job.spread_across);
+            to += down * job.spread_pitches[0] + across * job.spread_pitches[1];
         }
         if constexpr (IsRagged) {
             UNROLLED_FOR(element, N) {
@@ -90,9 +94,10 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
         if (all == nullptr || rows <= 0) {
             return {};
         }
-        return job.is_float_result
-                   ? widen<float, N>(read(static_cast<const float *>(all) + channel))
-                   : widen<T, N>(read(static_cast<const T *>(all) + channel));
+        uint32_t pixel = channel;
+        int own = peel(pixel, job.spread_channels);
+        return job.is_float_result ? widen<float, N>(read(static_cast<const float *>(all) + own))
+                                   : widen<T, N>(read(static_cast<const T *>(all) + own));
     }
 
     /* Row r of block b's sums becomes row b * share + r % share of block r / share. */

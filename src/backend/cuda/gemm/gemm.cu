@@ -103,11 +103,15 @@ Gemm describe(const sn_cuda_gemm &gemm, Configuration configuration) {
     job.width = int(axes[1].input);
     for (int i = 0; i < 2; i++) {
         job.output_gaps[i] = gemm.output_gaps[i];
+        job.spread_pitches[i] = gemm.spread_pitches[i];
         job.has_gaps |= gemm.output_gaps[i] != 0;
         job.strides[i] = int(axes[i].stride);
         job.dilations[i] = int(axes[i].dilation);
         job.pads[i] = int(axes[i].pad_begin);
     }
+    job.spread_channels =
+        sn_divisor_of(gemm.spread_channels > 0 ? gemm.spread_channels : gemm.output_channels);
+    job.spread_across = sn_divisor_of(SN_MAX(gemm.spread_across, 1));
     job.input_pitch = int(gemm.input_pitch);
     job.output_pitch = gemm.output_pitch;
     job.residual_pitch = gemm.residual_pitch;

@@ -39,6 +39,13 @@ typedef struct sn_cuda_gemm {
     int64_t residual_pitch;
     sn_cuda_gemm_axis axes[2];
     int64_t output_gaps[2]; /* elements left out after each image, and after each row of pixels */
+
+    /* If not 0, and there are gaps: a pixel's output channels are those of several pixels, this
+     * many each, in rows of `spread_across`, with these pitches down and across. They share one
+     * bias. */
+    int64_t spread_channels;
+    int64_t spread_across;
+    int64_t spread_pitches[2];
 } sn_cuda_gemm;
 
 /* All are aligned to 16 bytes, except an output whose pitch or channels are not. */

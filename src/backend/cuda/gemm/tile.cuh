@@ -141,6 +141,9 @@ struct Gemm {
     int input_pitch;
     bool has_gaps;
     int64_t output_gaps[2];
+    sn_divisor spread_channels;
+    sn_divisor spread_across;
+    int64_t spread_pitches[2];
     int64_t output_pitch;
     int64_t residual_pitch;
 };
