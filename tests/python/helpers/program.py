@@ -19,6 +19,16 @@ DEVICES = os.environ.get("SNUG_DEVICES", "").replace(",", " ").split() or ["cpu"
 DEVICE = "cpu" if "cpu" in DEVICES else DEVICES[0]
 
 
+def environment(given=None):
+    """Without the sanitizer that CI preloads into Python. Preloaded into the program, it leaves
+    the C library's locale lock in a state on which p11-kit hangs at exit."""
+    return {
+        key: text
+        for key, text in (given or os.environ).items()
+        if key != "LD_PRELOAD" or "libasan" not in text
+    }
+
+
 class Program:
     def __init__(self, folder, cache):
         self.folder = folder
@@ -30,6 +40,7 @@ class Program:
         if device is not None:
             words[1:1] = ["--device", device]
         options.setdefault("stdout", subprocess.PIPE)
+        options["env"] = environment(options.get("env"))
         return subprocess.run(
             [PROGRAM, *words], cwd=self.folder, stderr=subprocess.PIPE, timeout=300, **options
         )

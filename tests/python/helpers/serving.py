@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 import pytest
 
-from program import DEVICE, PROGRAM
+from program import DEVICE, PROGRAM, environment
 from support import make_graph, make_model, node
 
 PATIENCE = 120
@@ -127,7 +127,7 @@ class Server:
             [str(word) for word in words],
             stdout=subprocess.PIPE,
             stderr=self.errors,
-            env={**os.environ, **(env or {})},
+            env={**environment(), **(env or {})},
             preexec_fn=prepare,
         )
         spoke = select.select([self.process.stdout], [], [], PATIENCE)[0]
