@@ -34,7 +34,10 @@ class Submission(Future[Outputs]):
         unless that was the last.
         """
         cancel = self._cancel
-        return super().cancel() if cancel is not None and cancel() else self.cancelled()
+        if cancel is None or self.cancelled():
+            return self.cancelled()
+        # A request that had started may stop at once, which must not turn the answer into True.
+        return cancel() and super().cancel()
 
     def running(self) -> bool:
         return not self.done()
