@@ -8,7 +8,7 @@
 
 #define THREADS 8
 #define SHARED_MODELS 4
-#define MODEL_PAGES 4
+#define MODEL_PAGES 12
 
 typedef struct crowd {
     snug_runtime *runtime;
@@ -179,8 +179,10 @@ static void with_few_lanes(void **state) {
     run_crowd(state, (snug_runtime_options){.lanes = 2});
 }
 
+/* The threads' own tensors cannot be evicted, and a small one keeps a chunk of four pages. The
+ * budget leaves room for six such chunks beside one model and its scratch. */
 static void with_half_the_memory(void **state) {
-    run_crowd(state, (snug_runtime_options){.budget = 20 * PAGE, .idle_timeout_ms = 20});
+    run_crowd(state, (snug_runtime_options){.budget = 40 * PAGE, .idle_timeout_ms = 20});
 }
 
 int main(void) {
