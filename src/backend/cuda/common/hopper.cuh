@@ -1,6 +1,8 @@
 /* Hopper's instructions: clusters of blocks, and products by four warps from shared memory. */
 #pragma once
 
+#include <cuda_fp8.h>
+
 #include "backend/cuda/common/tensor_core.cuh"
 
 /* A barrier for the blocks of a cluster, which also orders their shared memory. */
@@ -102,11 +104,16 @@ __device__ inline uint64_t describe_rows(const void *first) {
            uint64_t(1) << 62;
 }
 
-#define SUMS_4(at) "+f"(sums[at][0]), "+f"(sums[at][1]), "+f"(sums[at][2]), "+f"(sums[at][3])
-#define SUMS_8(at) SUMS_4(at), SUMS_4((at) + 1)
-#define SUMS_16(at) SUMS_8(at), SUMS_8((at) + 2)
-#define SUMS_32(at) SUMS_16(at), SUMS_16((at) + 4)
-#define SUMS_64(at) SUMS_32(at), SUMS_32((at) + 8)
+#define HELD_4(as, at) as(sums[at][0]), as(sums[at][1]), as(sums[at][2]), as(sums[at][3])
+#define HELD_8(as, at) HELD_4(as, at), HELD_4(as, (at) + 1)
+#define HELD_16(as, at) HELD_8(as, at), HELD_8(as, (at) + 2)
+#define HELD_32(as, at) HELD_16(as, at), HELD_16(as, (at) + 4)
+#define HELD_64(as, at) HELD_32(as, at), HELD_32(as, (at) + 8)
+#define SUMS_4(at) HELD_4("+f", at)
+#define SUMS_8(at) HELD_8("+f", at)
+#define SUMS_16(at) HELD_16("+f", at)
+#define SUMS_32(at) HELD_32("+f", at)
+#define SUMS_64(at) HELD_64("+f", at)
 #define NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define NAMES_32                                                                                   \
@@ -116,24 +123,33 @@ __device__ inline uint64_t describe_rows(const void *first) {
              "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
 /* Only 16-bit operands could be transposed, so only their instruction says that they are not. */
-#define MULTIPLY_AS(depth, type, columns, count, factors)                                          \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns depth ".f32." type "." type          \
-                 " {" NAMES_##count "}, " factors ";"                                              \
-                 : SUMS_##count(0)                                                                 \
+#define MULTIPLY_AS(types, held, columns, count, factors)                                          \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" NAMES_##count             \
+                 "}, " factors ";"                                                                 \
+                 : HELD_##count(held, 0)                                                           \
                  : "l"(left), "l"(right)                                                           \
                  : "memory")
 
 #define MULTIPLY(columns, count, factors)                                                          \
-    if constexpr (Fragments * 8 == (columns) && std::is_same_v<T, __half>) {                       \
-        MULTIPLY_AS("k16", "f16", columns, count, factors ", 1, 1, 1, 0, 0");                      \
-    } else if constexpr (Fragments * 8 == (columns) && std::is_same_v<T, float>) {                 \
-        MULTIPLY_AS("k8", "tf32", columns, count, factors ", 1, 1, 1");                            \
-    } else if constexpr (Fragments * 8 == (columns)) {                                             \
-        MULTIPLY_AS("k16", "bf16", columns, count, factors ", 1, 1, 1, 0, 0");                     \
+    if constexpr (Fragments * 8 != (columns)) {                                                    \
+    } else if constexpr (std::is_same_v<T, __half>) {                                              \
+        MULTIPLY_AS("k16.f32.f16.f16", "+f", columns, count, factors ", 1, 1, 1, 0, 0");           \
+    } else if constexpr (std::is_same_v<T, float>) {                                               \
+        MULTIPLY_AS("k8.f32.tf32.tf32", "+f", columns, count, factors ", 1, 1, 1");                \
+    } else if constexpr (std::is_same_v<T, __nv_fp8_e4m3>) {                                       \
+        MULTIPLY_AS("k32.f32.e4m3.e4m3", "+f", columns, count, factors ", 1, 1, 1");               \
+    } else if constexpr (std::is_same_v<T, int8_t>) {                                              \
+        MULTIPLY_AS("k32.s32.s8.s8", "+r", columns, count, factors ", 1");                         \
+    } else if constexpr (std::is_same_v<T, uint8_t>) {                                             \
+        MULTIPLY_AS("k32.s32.u8.s8", "+r", columns, count, factors ", 1");                         \
+    } else {                                                                                       \
+        MULTIPLY_AS("k16.f32.bf16.bf16", "+f", columns, count, factors ", 1, 1, 1, 0, 0");         \
     }
 
-template <typename T, int Fragments>
-__device__ inline void multiply_slice(float (&sums)[Fragments][4], uint64_t left, uint64_t right) {
+/* A slice is 32 bytes of each row. Integers on the left meet int8 on the right, and their sums are
+ * words of int32. */
+template <typename T, typename Sum, int Fragments>
+__device__ inline void multiply_slice(Sum (&sums)[Fragments][4], uint64_t left, uint64_t right) {
     static_assert(Fragments == 2 || Fragments == 4 || Fragments == 8 || Fragments == 16);
     MULTIPLY(16, 8, "%8, %9")
     MULTIPLY(32, 16, "%16, %17")
@@ -145,16 +161,20 @@ __device__ inline void multiply_slice(float (&sums)[Fragments][4], uint64_t left
 #undef MULTIPLY_AS
 
 /* Keeps the compiler from moving a use of the sums across the instructions around it. */
-template <int Fragments> __device__ inline void pin(float (&sums)[Fragments][4]) {
+template <typename Sum, int Fragments> __device__ inline void pin(Sum (&sums)[Fragments][4]) {
     UNROLLED_FOR(fragment, Fragments) {
-        asm volatile("" : SUMS_4(fragment)::"memory");
+        if constexpr (std::is_same_v<Sum, float>) {
+            asm volatile("" : HELD_4("+f", fragment)::"memory");
+        } else {
+            asm volatile("" : HELD_4("+r", fragment)::"memory");
+        }
     }
 }
 
 /* Starts to add the product of 64 rows at `left` and 8 * Fragments rows at `right`, each of 128
  * bytes. Each of the four warps has 16 rows of the sums, laid out as for multiply_fragments. */
-template <typename T, int Fragments>
-__device__ inline void start_warpgroup(float (&sums)[Fragments][4], const void *left,
+template <typename T, typename Sum, int Fragments>
+__device__ inline void start_warpgroup(Sum (&sums)[Fragments][4], const void *left,
                                        const void *right) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLLED_FOR(slice, 4) {
@@ -168,7 +188,8 @@ template <int Pending> __device__ inline void await_warpgroup() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-template <int Fragments> __device__ inline void finish_warpgroup(float (&sums)[Fragments][4]) {
+template <typename Sum, int Fragments>
+__device__ inline void finish_warpgroup(Sum (&sums)[Fragments][4]) {
     await_warpgroup<0>();
     pin(sums);
 }

@@ -44,6 +44,12 @@ CUtensorMapDataType data_type(const MappedTensor &tensor) {
                                     : CU_TENSOR_MAP_DATA_TYPE_UINT8;
 }
 
+CUtensorMapSwizzle swizzle_of(const MappedTensor &tensor) {
+    return tensor.row_bytes == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
+           : tensor.row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                    : CU_TENSOR_MAP_SWIZZLE_128B;
+}
+
 /* Drivers up to 13.1 set a bit that is only right for tensors of 128 KiB or more. */
 snug_status finish_map(CUresult result, CUtensorMap &map, const MappedTensor &tensor) {
     static const bool is_faulty = has_faulty_driver();
@@ -63,13 +69,14 @@ bool can_encode_tensor_maps() {
     return encoders().tiled != nullptr && encoders().im2col != nullptr;
 }
 
-snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows) {
-    const cuuint32_t box[] = {cuuint32_t(box_bytes / tensor.element_size), cuuint32_t(box_rows), 1,
-                              1, 1};
+snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows,
+                             int box_lines) {
+    const cuuint32_t box[] = {cuuint32_t(tensor.row_bytes / tensor.element_size),
+                              cuuint32_t(box_rows), cuuint32_t(box_lines), 1, 1};
     const cuuint32_t steps[] = {1, 1, 1, 1, 1};
     CUresult result = encoders().tiled(
         &map, data_type(tensor), tensor.rank, const_cast<void *>(tensor.data), tensor.sizes,
-        tensor.byte_strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        tensor.byte_strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(tensor),
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return finish_map(result, map, tensor);
 }
@@ -78,8 +85,8 @@ snug_status encode_im2col_map(CUtensorMap &map, const MappedTensor &tensor, cons
                               const int (&last)[2], const cuuint32_t (&steps)[4], int box_rows) {
     CUresult result = encoders().im2col(
         &map, data_type(tensor), tensor.rank, const_cast<void *>(tensor.data), tensor.sizes,
-        tensor.byte_strides, first, last, box_bytes / tensor.element_size, box_rows, steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        tensor.byte_strides, first, last, tensor.row_bytes / tensor.element_size, box_rows, steps,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(tensor), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return finish_map(result, map, tensor);
 }

@@ -20,13 +20,15 @@ struct MappedTensor {
     cuuint64_t byte_strides[most_axes - 1]; /* from axis 1 on; multiples of 16 */
     int element_size = 2;
     bool rounds_to_tf32 = false;
+    int row_bytes = box_bytes; /* of a box; may be 64 or 32 instead, with a swizzle to match */
 };
 
 /* False if the driver lacks the functions that the rest need. */
 bool can_encode_tensor_maps();
 
-/* A box is `box_rows` along axis 1. */
-snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows);
+/* A box is `box_rows` along axis 1, and `box_lines` along axis 2. */
+snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows,
+                             int box_lines = 1);
 
 /* For channels, width, height and batch. A box is one tap of `box_rows` windows, whose corners run
  * from `first` to `last` pixels beyond the picture's first and last. */

@@ -42,6 +42,20 @@ __device__ inline void start_box(void *to, const CUtensorMap &map, Barrier &barr
                  : "memory");
 }
 
+/* A pixel of one of many pictures. */
+struct BoxCorner {
+    int x, y, image;
+};
+
+__device__ inline void start_box(void *to, const CUtensorMap &map, Barrier &barrier, int channel,
+                                 BoxCorner corner) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(shared_address(&barrier)), "r"(channel), "r"(corner.x),
+                 "r"(corner.y), "r"(corner.image)
+                 : "memory");
+}
+
 __device__ inline void prefetch_box(const CUtensorMap &map, int column, int row) {
     asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
                  "r"(column), "r"(row)
@@ -67,6 +81,16 @@ __device__ inline void start_storing_box(const CUtensorMap &map, const void *fro
         "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(&map),
         "r"(shared_address(from)), "r"(column), "r"(row)
         : "memory");
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+__device__ inline void start_storing_box(const CUtensorMap &map, const void *from, int channel,
+                                         BoxCorner corner) {
+    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], "
+                 "[%1];" ::"l"(&map),
+                 "r"(shared_address(from)), "r"(channel), "r"(corner.x), "r"(corner.y),
+                 "r"(corner.image)
+                 : "memory");
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 

@@ -146,8 +146,8 @@ __device__ void multiply_tile(const ByteJob &job, const BytePlace &place) {
             publish_stores();
             __syncthreads();
             pin(sums);
-            start_byte_warpgroup<Format>(sums, stages[now].windows + first_row / 64 * 64,
-                                         stages[now].filters + first_column);
+            start_warpgroup<Code<Format>>(sums, stages[now].windows + first_row / 64 * 64,
+                                          stages[now].filters + first_column);
         }
 #endif
         if constexpr (!by_warpgroup) {

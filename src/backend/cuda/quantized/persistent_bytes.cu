@@ -177,8 +177,8 @@ template <sn_code_format Format, int Columns> struct ByteTurn {
         do {
             shared.filled[at.stage].await(at.lap);
             UNROLLED_FOR(half, 2) {
-                start_byte_warpgroup<Format>(sums[half], shared.windows[at.stage] + half * 64,
-                                             shared.filters[at.stage]);
+                start_warpgroup<Code<Format>>(sums[half], shared.windows[at.stage] + half * 64,
+                                              shared.filters[at.stage]);
             }
             await_warpgroup<2>();
             if (step > 0) {
