@@ -4,7 +4,7 @@
  * from any thread, and leaves that thread's own device state (its CUDA context) as it was. */
 #pragma once
 
-#include "backend/kernel.h"
+#include "backend/merge.h"
 
 typedef struct sn_backend sn_backend;
 typedef struct sn_pages sn_pages; /* physical memory with no address of its own */
@@ -156,6 +156,10 @@ struct sn_backend {
 
     /* May be NULL. Called once after all of an engine's kernels are prepared: compile here. */
     snug_status (*finish_kernels)(sn_device *device, sn_kernel *const *kernels, size_t count);
+
+    /* May be NULL. True if it will run the first few of these parts as one step. Called
+     * between begin_calls and end_calls. */
+    bool (*merge_steps)(const sn_merge_part *parts, size_t count, sn_merge *merge);
 };
 
 static inline void sn_begin_calls(sn_device *device) {

@@ -252,6 +252,7 @@ snug_status sn_program_create(sn_device *device, sn_model *model, const sn_progr
         .precision = sn_precision_in_use(device, options->precision),
         .loop_limit = options->loop_limit > 0 ? options->loop_limit : SNUG_DEFAULT_LOOP_LIMIT,
         .rows_independent = options->independent_rows,
+        .merges_steps = !options->no_fusion && device->backend->merge_steps != NULL,
         .imported_nodes = model->nodes.count,
     };
     return SNUG_OK;

@@ -29,6 +29,7 @@ typedef struct sn_program {
     size_t host_nodes;
     bool data_dependent;
     bool rows_independent;
+    bool merges_steps;          /* as in backend/merge.h */
     const char *batch_obstacle; /* why they are not, or NULL */
 
     void *image; /* the packed weights, end to end in pageable host memory */

@@ -1,8 +1,8 @@
 /* From a template and its metas to a plan: kernels are planned, buffers placed, and operands given
  * their offsets. This is all that a request at a new size pays for, besides the tape. */
+#include "plan/merging.h"
 #include "plan/placement.h"
 #include "plan/placement_in_tiers.h"
-#include "plan/template.h"
 
 /* Nearly every plan reaches its lower bound long before this is spent. */
 #define THOROUGH_WORK (SN_WORK_PER_SECOND / 16)
@@ -17,6 +17,8 @@ typedef struct instantiation {
     sn_operand *operands; /* of all steps */
     size_t *starts;       /* by buffer: its offset in the outermost one around it */
     double *costs;        /* by step */
+    bool *is_merged;      /* by step */
+    int32_t *positions;   /* by the template's step, and one more: where it is in the plan */
 
     int32_t *homes;   /* by the template's block: the one whose memory it takes over, or itself */
     size_t *places;   /* by home: its index in `blocks`, once those are listed */
@@ -37,11 +39,14 @@ static snug_status start(instantiation *self, sn_arena *temporary) {
     segment->owns_state = sn_arena_alloc(&segment->arena, steps, sizeof(bool));
     self->starts = sn_arena_alloc(temporary, template->buffer_count, sizeof(size_t));
     self->costs = sn_arena_alloc(temporary, steps, sizeof(double));
+    self->is_merged = sn_arena_alloc(temporary, steps, sizeof(bool));
+    self->positions = sn_arena_alloc(temporary, steps + 1, sizeof(int32_t));
     self->homes = sn_arena_alloc(temporary, template->block_count, sizeof(int32_t));
     self->places = sn_arena_alloc(temporary, template->block_count, sizeof(size_t));
     self->blocks = sn_arena_alloc(temporary, template->block_count + steps, sizeof(sn_block));
     if (!self->operands || !segment->plan.steps || !segment->owns_state || !self->starts ||
-        !self->costs || !self->homes || !self->places || !self->blocks) {
+        !self->costs || !self->is_merged || !self->positions || !self->homes || !self->places ||
+        !self->blocks) {
         return sn_fail_host_memory();
     }
     for (size_t i = template->buffer_count; i-- > 0;) {
@@ -96,64 +101,112 @@ static bool lie_in_like_places(const sn_step *a, const sn_step *b) {
     return alike;
 }
 
+/* Plans the template's step `index`, which is the latest of the plan. */
 static snug_status plan_or_share(instantiation *self, size_t index) {
     sn_segment *segment = self->segment;
     const sn_program *program = segment->planner->program;
-    size_t twin_index = (size_t)self->template->steps[index].twin;
-    sn_step *step = &segment->plan.steps[index];
-    const sn_step *twin = &segment->plan.steps[twin_index];
-    if (twin != step && lie_in_like_places(twin, step)) {
+    size_t position = (size_t)self->positions[index];
+    size_t twin_position = (size_t)self->positions[self->template->steps[index].twin];
+    sn_step *step = &segment->plan.steps[position];
+    const sn_step *twin = &segment->plan.steps[twin_position];
+    if (twin != step && !self->is_merged[twin_position] && lie_in_like_places(twin, step)) {
         step->kernel = twin->kernel == &sn_reference_kernel ? twin->kernel : step->kernel;
         step->overwritten_input = twin->overwritten_input;
         step->calls_library = twin->calls_library;
         step->workspace_size = twin->workspace_size;
         step->variant = twin->variant;
         step->state = twin->state;
-        self->costs[index] = self->costs[twin_index];
+        self->costs[position] = self->costs[twin_position];
         return SNUG_OK;
     }
-    segment->owns_state[index] = true;
+    segment->owns_state[position] = true;
     SN_TRY_IN(sn_plan_kernel(program, step, &segment->arena), "%s node \"%s\"",
               sn_step_op_name(step), sn_step_node_name(step));
-    self->costs[index] = sn_step_cost(step, program->device);
+    self->costs[position] = sn_step_cost(step, program->device);
     return SNUG_OK;
 }
 
-static void overwrite(instantiation *self, const sn_template_operand *input,
-                      const sn_template_operand *output) {
-    int32_t home = self->homes[self->template->buffers[input->buffer].block];
-    int32_t guest = self->template->buffers[output->buffer].block;
+/* Lets a step's output take over the input that it has chosen, if any. */
+static void overwrite(instantiation *self, const sn_step *step) {
+    if (step->overwritten_input < 0) {
+        return;
+    }
+    const sn_template_operand *models = self->template->operands + (step->inputs - self->operands);
+    const sn_template_buffer *buffers = self->template->buffers;
+    int32_t home = self->homes[buffers[models[step->overwritten_input].buffer].block];
+    int32_t guest = buffers[models[step->input_count].buffer].block;
     self->homes[guest] = home;
     self->blocks[home].last = SN_MAX(self->blocks[home].last, self->blocks[guest].last);
 }
 
-static snug_status plan_steps(instantiation *self) {
-    sn_plan *plan = &self->segment->plan;
-    const sn_template_operand *models = self->template->operands;
+/* Fills in a step for each of the template's, though the plan does not count them yet. */
+static snug_status describe_steps(instantiation *self) {
+    for (size_t i = 0; i < self->template->operand_count; i++) {
+        SN_TRY(describe_operand(self, &self->template->operands[i], &self->operands[i]));
+    }
     sn_operand *operands = self->operands;
     for (size_t index = 0; index < self->template->step_count; index++) {
         const sn_template_step *model = &self->template->steps[index];
-        int count = model->input_count + model->output_count;
-        for (int i = 0; i < count; i++) {
-            SN_TRY(describe_operand(self, &models[i], &operands[i]));
-        }
-        sn_step *step = &plan->steps[plan->step_count++];
-        step->kernel = model->kernel;
-        step->node = model->node;
-        step->inputs = operands;
-        step->outputs = operands + model->input_count;
-        step->input_count = model->input_count;
-        step->output_count = model->output_count;
-        step->overwritten_input = model->overwritable_input;
-        step->state = (void *)model->name;
-        SN_TRY(plan_or_share(self, index));
-        plan->cost += self->costs[index];
-        if (step->overwritten_input >= 0) {
-            overwrite(self, &models[step->overwritten_input], &models[model->input_count]);
-        }
-        models += count;
-        operands += count;
+        self->segment->plan.steps[index] = (sn_step){
+            .kernel = model->kernel,
+            .node = model->node,
+            .inputs = operands,
+            .outputs = operands + model->input_count,
+            .input_count = model->input_count,
+            .output_count = model->output_count,
+            .overwritten_input = model->overwritable_input,
+            .state = (void *)model->name,
+        };
+        operands += model->input_count + model->output_count;
     }
+    return SNUG_OK;
+}
+
+/* The parts are the template's steps from `first` on. */
+static void account_for_parts(instantiation *self, size_t first, const sn_merged *merged) {
+    int32_t position = self->positions[first];
+    self->is_merged[position] = true;
+    for (int i = 0; i < merged->merge.count; i++) {
+        const sn_merge_part *part = &merged->parts[i];
+        self->positions[first + (size_t)i] = position;
+        self->costs[position] += sn_step_cost(&part->step, merged->kernel.device);
+        overwrite(self, &part->step);
+        if (merged->merge.skipped >> i & 1) {
+            self->blocks[sn_part_output_buffer(part)].size = 0;
+        }
+    }
+}
+
+/* Steps move towards the start of the plan as those before them merge. */
+static snug_status plan_steps(instantiation *self, sn_arena *temporary) {
+    sn_segment *segment = self->segment;
+    const sn_program *program = segment->planner->program;
+    sn_plan *plan = &segment->plan;
+    size_t count = self->template->step_count;
+    sn_merge_part *parts = NULL;
+    if (program->merges_steps) {
+        SN_TRY(sn_describe_parts(self->template, plan->steps, temporary, &parts));
+    }
+    for (size_t index = 0; index < count;) {
+        size_t position = plan->step_count++;
+        sn_step *step = &plan->steps[position];
+        self->positions[index] = (int32_t)position;
+        sn_merged *merged = NULL;
+        if (parts != NULL) {
+            *step = parts[index].step;
+            SN_TRY(sn_merge_parts(program->device, &parts[index], count - index, &segment->arena,
+                                  step, &merged));
+        }
+        if (merged != NULL) {
+            account_for_parts(self, index, merged);
+        } else {
+            SN_TRY(plan_or_share(self, index));
+            overwrite(self, step);
+        }
+        plan->cost += self->costs[position];
+        index += merged != NULL ? (size_t)merged->merge.count : 1;
+    }
+    self->positions[count] = (int32_t)plan->step_count;
     return SNUG_OK;
 }
 
@@ -172,10 +225,12 @@ static snug_status list_blocks(instantiation *self, snug_plan_buffer *report) {
     const sn_plan *plan = &self->segment->plan;
     size_t total = 0;
     for (size_t i = 0; i < self->template->block_count; i++) {
-        if (self->homes[i] == (int32_t)i) {
+        sn_block block = self->blocks[i];
+        if (self->homes[i] == (int32_t)i && block.size > 0) {
+            block.first = self->positions[block.first];
+            block.last = self->positions[block.last];
             self->places[i] = self->block_count;
-            SN_TRY(
-                list_block(self, report, self->template->blocks[i].name, self->blocks[i], &total));
+            SN_TRY(list_block(self, report, self->template->blocks[i].name, block, &total));
         }
     }
     for (size_t i = 0; i < plan->step_count; i++) {
@@ -240,6 +295,16 @@ static void assign_offsets(instantiation *self) {
             plan->steps[i].workspace_offset = (--workspace)->offset;
         }
     }
+}
+
+static snug_status finish_merged_steps(instantiation *self) {
+    sn_segment *segment = self->segment;
+    for (size_t i = 0; i < segment->plan.step_count; i++) {
+        if (self->is_merged[i]) {
+            SN_TRY(sn_list_merged_operands(&segment->plan.steps[i], &segment->arena));
+        }
+    }
+    return SNUG_OK;
 }
 
 static snug_status describe_tensors(instantiation *self) {
@@ -331,9 +396,11 @@ snug_status sn_instantiate(const sn_template *template, sn_evaluation *evaluatio
     segment->plan.is_capped = template->is_capped;
     segment->plan.can_fault = template->can_fault;
     SN_TRY(start(&self, &evaluation->arena));
-    SN_TRY(plan_steps(&self));
+    SN_TRY(describe_steps(&self));
+    SN_TRY(plan_steps(&self, &evaluation->arena));
     SN_TRY(place_blocks(&self, effort));
     assign_offsets(&self);
+    SN_TRY(finish_merged_steps(&self));
     SN_TRY(describe_tensors(&self));
     return segment->plan.read_count > 0 ? save_metas(&self, &evaluation->arena) : SNUG_OK;
 }

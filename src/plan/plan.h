@@ -73,7 +73,7 @@ typedef struct sn_plan {
     double cost;
 
     /* Equal for plans whose steps are the same nodes and copies, in the same order, whatever their
-     * sizes. The kernels' variants and the buffers' offsets may still differ. */
+     * sizes. The kernels' variants, the merged steps and the buffers' offsets may still differ. */
     uint64_t structure;
 
     bool can_fault; /* some step may write to the frame's `fault` */
