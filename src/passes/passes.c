@@ -43,7 +43,7 @@ static const pass pipeline[] = {
     {.name = "set precision", .run_with = sn_set_precision},
     {.name = "merge conversions", .run = sn_merge_pointwise, .fuses = true},
     {.name = "fuse narrow layers", .run_with = sn_fuse_narrow_layers, .fuses = true},
-    {.name = "fuse encoded norms", .run = sn_fuse_encoded_norms, .fuses = true},
+    {.name = "fuse encoders", .run = sn_fuse_encoders, .fuses = true},
     {.name = "compact", .run = sn_compact},
     {.name = "schedule", .run = sn_schedule},
     {.name = "hint layouts", .run = sn_hint_layouts},

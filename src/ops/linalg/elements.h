@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/conv/epilogue_tail.h"
+#include "ops/quantize/coding.h"
 
 /* Tensors of the output's shape. The two factors point at the start of each element's sum. */
 enum {
@@ -91,7 +92,8 @@ typedef struct {
     bool zero_if_hidden;
     bool zero_if_nan; /* a query with a NaN among its weights gives zero; set with zero_if_hidden */
     bool mask_replaces;
-    double *sums; /* one per output element */
+    sn_coding coding; /* of the output: FP8, or none */
+    double *sums;     /* one per output element */
 } sn_attend_args;
 
 /* `at` holds a query's coordinates, and `key_at` a key's; both end with a zero. */
@@ -161,8 +163,8 @@ SN_ELEMENT void sn_attend_element(const sn_attend_args *args, int64_t query) {
     bool cleared = args->zero_if_nan && isnan(total);
     int64_t output_at = sn_locate(output, at);
     for (int64_t i = 0; i < width; i++) {
-        sn_store_real(output, output_at + i * output->strides[last],
-                      cleared ? sums[i] * 0 : sums[i] / total);
+        sn_store_coded(output, output_at + i * output->strides[last], args->coding,
+                       cleared ? sums[i] * 0 : sums[i] / total);
     }
 }
 

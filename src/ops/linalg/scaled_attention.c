@@ -1,7 +1,9 @@
 /* ScaledAttention: Softmax(scale * queries * transposed keys + mask) * values.
  *
  * With input 4 the keys form a grid, and the mask is a sum: input 3 has a term for each of the
- * grid's rows, and input 4 for each column. */
+ * grid's rows, and input 4 for each column.
+ *
+ * With the attribute `fp8_scale` the output is bytes, as EncodeFp8 would give with that scale. */
 #include "ops/elements.h"
 #include "ops/expect.h"
 #include "ops/linalg/batch.h"
@@ -26,6 +28,19 @@ static snug_status check_mask_terms(const sn_infer *infer, const sn_fact *rows,
     SN_TRY(sn_check_stretches(&rows->type, &scores));
     scores.dims[scores.rank - 1] = columns_of(&columns->type);
     return sn_check_stretches(&columns->type, &scores);
+}
+
+static sn_coding output_coding(const sn_node *node) {
+    float scale = sn_node_float(node, "fp8_scale", 0);
+    return (sn_coding){scale > 0 ? SN_FORMAT_FP8 : SN_FORMAT_NONE, scale, 0};
+}
+
+static snug_status attention_dtypes(const sn_infer *infer) {
+    SN_TRY(sn_dtypes_real(infer));
+    if (output_coding(infer->node).format == SN_FORMAT_FP8) {
+        infer->outputs[0].dtype = SNUG_UINT8;
+    }
+    return SNUG_OK;
 }
 
 static snug_status attention_shapes(const sn_infer *infer) {
@@ -82,6 +97,7 @@ static snug_status run_attention(const sn_call *call) {
         .zero_if_hidden = sn_node_int(call->node, "zero_if_hidden", 0) != 0,
         .zero_if_nan = sn_node_int(call->node, "zero_if_nan", 0) != 0,
         .mask_replaces = sn_node_int(call->node, "mask_replaces", 0) != 0,
+        .coding = output_coding(call->node),
         .sums = call->workspace,
     };
     int last = args.output.rank - 1;
@@ -104,7 +120,7 @@ static int attention_rows(const sn_node *node, int axis, int input) {
 
 const sn_op sn_scaled_attention_op = {
     .name = "ScaledAttention",
-    .attributes = "scale:f zero_if_hidden:i zero_if_nan:i mask_replaces:i",
+    .attributes = "scale:f zero_if_hidden:i zero_if_nan:i mask_replaces:i fp8_scale:f",
     .min_inputs = 3,
     .max_inputs = 5,
     .max_outputs = 1,
@@ -112,7 +128,7 @@ const sn_op sn_scaled_attention_op = {
     .precision = SN_PRECISION_ATTENTION,
     .mask_inputs = SN_INPUT(3) | SN_INPUT(4),
     .rows = attention_rows,
-    .infer_dtypes = sn_dtypes_real,
+    .infer_dtypes = attention_dtypes,
     .infer_shapes = attention_shapes,
     .run = run_attention,
     .workspace = attention_workspace,

@@ -277,6 +277,20 @@ static snug_status quantize_before(sn_node *move, sn_coding coding, int depth) {
     return SNUG_OK;
 }
 
+/* A factor between a layer and its quantiser, such as QuickGELU ends with, joins the scale. */
+static snug_status fuse_scaled_quantizer(sn_node *node, sn_coding coding) {
+    const sn_affine scaling = sn_scaling_of(node->inputs[0]);
+    sn_node *layer = open_layer(scaling.base, AT_OUTPUT);
+    double scale = coding.scale / scaling.scale;
+    if (layer == NULL || !suits_layer(layer, coding) ||
+        !(scale >= SN_SMALLEST_SCALE && scale <= SN_LARGEST_SCALE)) {
+        return SNUG_OK;
+    }
+    coding.scale = (float)scale;
+    SN_TRY(set_result(layer, coding, sn_format_dtype(coding.format)));
+    return absorb(layer, node);
+}
+
 static snug_status fuse_quantizer(sn_node *node, int depth) {
     sn_coding coding = sn_quantizer_coding(node);
     sn_value *reals = node->inputs[0];
@@ -292,7 +306,7 @@ static snug_status fuse_quantizer(sn_node *node, int depth) {
         return absorb(layer, node);
     }
     bool hoists = moves_bytes(earlier, coding, depth) && is_only_quantized(earlier, coding);
-    return hoists ? quantize_before(earlier, coding, depth) : SNUG_OK;
+    return hoists ? quantize_before(earlier, coding, depth) : fuse_scaled_quantizer(node, coding);
 }
 
 /* ---- The pass ---- */

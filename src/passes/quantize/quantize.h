@@ -24,5 +24,5 @@ SNUG_MUST_CHECK snug_status sn_apply_calibration(sn_model *model, const sn_pass_
  * and keeps bytes as they are through the operators that only move them. */
 SNUG_MUST_CHECK snug_status sn_fuse_quantized_epilogues(sn_model *model);
 
-/* Once the precision is set: lets a layer norm write FP8 itself. */
-SNUG_MUST_CHECK snug_status sn_fuse_encoded_norms(sn_model *model);
+/* Once the precision is set: lets a layer norm or an attention write FP8 itself. */
+SNUG_MUST_CHECK snug_status sn_fuse_encoders(sn_model *model);

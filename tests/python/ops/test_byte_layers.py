@@ -91,6 +91,7 @@ def has_kernels(runtime):
         "strided": (SIGNED, (16, 1, 5, 5), {}, {"group": 16, "pads": [6] * 4, "strides": [2, 2]}),
         "narrow_groups": (SIGNED, (72, 4, 3, 3), {}, {"group": 18, "pads": [1] * 4}),
         "deep": (UNSIGNED, (40, 368, 3, 3), {}, {"pads": [1] * 4}),
+        "borders": (UNSIGNED, (72, 32, 3, 3), {}, {"pads": [1] * 4}),
         "one_axis": (UNSIGNED, (12, 20, 3), {}, {"pads": [1, 2]}),
     },
 )
@@ -232,6 +233,31 @@ def test_a_layer_norm_writes_fp8(runtime, length, swaps, precision):
         assert ("LayerNormalization(" in engine.dump()) == (length == 20)
 
 
+@pytest.mark.parametrize("coding", [SIGNED, UNSIGNED])
+def test_quick_gelu_is_part_of_the_epilogue(runtime, coding):
+    net = Net()
+    y = net.add("MatMul", coded_input(net, coding, "N", "H", 32), weights(net, (32, 48), axis=1))
+    y = net.add("Mul", y, net.add("Sigmoid", net.add("Mul", y, np.float32(1.702))))
+    check(runtime, net, [net.add("QuantizeLinear", y, *coding)], {"QuantizedLinear": 1})
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("tokens, size", [(7, 12), (9, 24), (70, 64)])
+def test_attention_writes_fp8(runtime, tokens, size, precision):
+    net = Net()
+    queries, keys, values = (net.input("N", 4, "H", size) for _ in range(3))
+    scores = net.add("MatMul", queries, net.add("Transpose", keys, perm=[0, 1, 3, 2]))
+    y = net.add("MatMul", net.add("Softmax", net.add("Mul", scores, np.float32(0.2))), values)
+    y = net.add("Reshape", net.add("Transpose", y, perm=[0, 2, 1, 3]), np.int64([0, 0, -1]))
+    y = net.add("MatMul", pair(net, y, FP8), pair(net, net.noise(4 * size, 16), FP8))
+    model, feed = net.model([y]), net.feed({"N": 2, "H": tokens}, precision)
+    expected = reference.ReferenceEvaluator(model).run(None, feed)[0]
+    engine = runtime.load(model, precision=precision)
+    assert np.linalg.norm(engine.run(feed)[y] - expected) < 2e-2 * np.linalg.norm(expected)
+    if "QuantizedLinear" in engine.dump():
+        assert ("EncodeFp8(" in engine.dump()) == (engine.info.precision == "fp32")
+
+
 # Enough tiles for each block of a persistent kernel to take several.
 LARGE = {"N": 6, "H": 97, "W": 95}
 
@@ -260,6 +286,13 @@ def test_the_large_tiles_of_a_gpu(cuda_runtime, coding, columns):
         "borders": (UNSIGNED, (80, 64, 3, 3), {"pads": [1] * 4}),
         "strided_borders": (SIGNED, (64, 144, 3, 3), {"pads": [1, 0, 1, 1], "strides": [2, 1]}),
         "wide_borders": (SIGNED, (64, 64, 3, 3), {"pads": [2] * 4}),
+        "narrow": (UNSIGNED, (32, 32, 3, 3), {"pads": [1] * 4}),
+        "narrow_strided": (UNSIGNED, (64, 32, 3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
+        "half_strided": (SIGNED, (128, 64, 3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
+        "narrow_point": (UNSIGNED, (16, 32, 1, 1), {}),
+        "large_patches": (SYMMETRIC, (144, 32, 5, 3), {"pads": [2, 1, 2, 1]}),
+        "wide_patches": (UNSIGNED, (64, 128, 3, 3), {"pads": [1] * 4}),
+        "many_steps": (UNSIGNED, (128, 128, 3, 3), {"pads": [1] * 4}),
         "picture": (SIGNED, (64, 3, 7, 7), {"pads": [3] * 4, "strides": [2, 2]}),
     },
 )
@@ -268,6 +301,38 @@ def test_large_convolutions_on_a_gpu(cuda_runtime, coding, shape, attributes):
     x = coded_input(net, coding, "N", shape[1], "H", "W")
     y = net.add("Conv", x, weights(net, shape), net.noise(shape[0]), **attributes)
     check(cuda_runtime, net, [net.add("QuantizeLinear", y, *coding)], sizes=[LARGE])
+
+
+@pytest.mark.parametrize("columns", [32, 64, 128])
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("order", ["early", "late"])
+def test_large_residual_blocks_on_a_gpu(cuda_runtime, order, size, columns):
+    net = Net()
+    x = coded_input(net, UNSIGNED, "N", columns, "H", "W")
+    y = conv(net, x, columns, columns, size)
+    if order == "late":
+        y = net.add("QuantizeLinear", net.add("Add", ACTIVATIONS["silu"](net, y), x), *UNSIGNED)
+    else:
+        y = net.add("QuantizeLinear", net.add("Relu", net.add("Add", y, x)), np.float32(0.0213))
+    check(cuda_runtime, net, [y], sizes=[LARGE, {"N": 1, "H": 41, "W": 39}])
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_large_activations_on_a_gpu(cuda_runtime, activation):
+    net = Net()
+    y = conv(net, coded_input(net, UNSIGNED, "N", 64, "H", "W"), 64, 80, 1)
+    y = ACTIVATIONS[activation](net, net.add("Mul", y, np.float32(4)))
+    y = net.add("QuantizeLinear", y, np.float32(0.0113), np.uint8(60))
+    check(cuda_runtime, net, [y], sizes=[{"N": 2, "H": 97, "W": 95}])
+
+
+@pytest.mark.parametrize("channels, columns", [(512, 512), (256, 72), (1040, 256)])
+def test_small_deep_layers_on_a_gpu(cuda_runtime, channels, columns):
+    """The blocks of a cluster share the depth, and each may go round its ring."""
+    net = Net()
+    y = conv(net, coded_input(net, UNSIGNED, "N", channels, "H", "W"), channels, columns)
+    sizes = [{"N": batch, "H": 7, "W": 7} for batch in (1, 3, 8, 17)]
+    check(cuda_runtime, net, [net.add("QuantizeLinear", y, *UNSIGNED)], sizes=sizes)
 
 
 @pytest.mark.parametrize("result", ["bytes", "halves"])

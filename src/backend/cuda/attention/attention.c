@@ -4,20 +4,22 @@
 #include "backend/cuda/common/operands.h"
 
 enum {
-    MASK_INPUT = 3,
-    COLUMN_MASK_INPUT
+    MASK_INPUT = 3
 };
 
 static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
-    return sn_node_is(node, "ScaledAttention") && sn_cuda_takes_reals(node);
+    return sn_node_is(node, "ScaledAttention") &&
+           (sn_cuda_takes_reals(node) || (sn_node_attribute(node, "fp8_scale") != NULL &&
+                                          sn_dtype_is_half(node->inputs[0]->type.dtype)));
 }
 
 /* A mask keeps its dtype, since its lowest values may not fit in a narrower one. */
 static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
-    SN_TRY(sn_cuda_convert_constants(kernel, weights));
-    kernel->packing[MASK_INPUT] = (sn_packing){0};
-    kernel->packing[COLUMN_MASK_INPUT] = (sn_packing){0};
+    (void)weights;
+    for (int i = 0; i < MASK_INPUT; i++) {
+        kernel->packing[i].dtype = kernel->node->inputs[0]->type.dtype;
+    }
     return SNUG_OK;
 }
 
@@ -35,7 +37,7 @@ static bool suits_mask(const sn_tensor *mask, snug_dtype dtype) {
 }
 
 static bool uses_tensor_cores(const sn_step *step, const sn_attend_args *args) {
-    return !sn_cuda_is_strict(step->kernel, args->output.dtype) &&
+    return !sn_cuda_is_strict(step->kernel, args->queries.dtype) &&
            sn_cuda_tensor_cores_attend(args);
 }
 
@@ -43,11 +45,10 @@ static bool describe(const sn_step *step, const sn_frame *frame, sn_attend_args 
     if (!sn_cuda_reference_arguments(step, frame, args, sizeof *args)) {
         return false;
     }
-    snug_dtype dtype = args->output.dtype;
+    snug_dtype dtype = args->queries.dtype;
     const int64_t *keys = &args->keys.dims[args->keys.rank - 2];
-    return args->queries.dtype == dtype && args->keys.dtype == dtype &&
-           args->values.dtype == dtype && suits_mask(&args->mask, dtype) &&
-           suits_mask(&args->column_mask, dtype) &&
+    return args->keys.dtype == dtype && args->values.dtype == dtype &&
+           suits_mask(&args->mask, dtype) && suits_mask(&args->column_mask, dtype) &&
            SN_MAX(sn_tensor_count(&args->output), SN_MAX(keys[0], keys[1])) < SN_CUDA_MAX_ITEMS / 2;
 }
 

@@ -2,6 +2,8 @@
  * tiles of keys, and weighs the values relative to each query's highest score so far. */
 #pragma once
 
+#include <cuda_fp8.h>
+
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/common/vector_types.cuh"
 #include "backend/cuda/common/walk.cuh"
@@ -40,6 +42,7 @@ struct Attention {
     bool zero_if_hidden;
     bool zero_if_nan;
     float replacing_mask; /* a mask up to this takes the place of the score; NaN if none does */
+    float to_fp8;         /* the inverse of the output's scale, or 0 if it holds reals */
 
     Attention(const sn_attend_args &args, int queries_in_block) : block_queries(queries_in_block) {
         const sn_tensor *all[] = {&args.output, &args.queries, &args.keys,
@@ -67,6 +70,7 @@ struct Attention {
         zero_if_hidden = args.zero_if_hidden;
         zero_if_nan = args.zero_if_nan;
         replacing_mask = args.mask_replaces ? SN_REPLACING_MASK : NAN;
+        to_fp8 = args.coding.format == SN_FORMAT_FP8 ? 1 / args.coding.scale : 0;
     }
 
     /* Replacing the score also drops a NaN or an infinity that a hidden key put in it. */
@@ -109,6 +113,37 @@ template <typename T> struct Head {
     template <typename Element = T>
     __device__ Element &at(Attention::Operand operand, int index, int column) const {
         return row<Element>(operand, index)[column * job.matrices[operand].column_stride];
+    }
+
+    /* Only Hopper has layers that read FP8, and only 16-bit attention writes it. */
+    __device__ bool writes_fp8() const {
+        return has_warpgroups && sizeof(T) == 2 && job.to_fp8 != 0;
+    }
+
+    __device__ void write(int query, int column, float value) const {
+        if (writes_fp8()) {
+            at<__nv_fp8_e4m3>(Attention::output, query, column) = __nv_fp8_e4m3(value * job.to_fp8);
+        } else {
+            at(Attention::output, query, column) = T(value);
+        }
+    }
+
+    __device__ void write_vector(int query, int column, const void *reals) const {
+        constexpr int N = vector_width<T>;
+        const auto words = load_words<N>(static_cast<const T *>(reals));
+        if (!writes_fp8()) {
+            *reinterpret_cast<Words<T, N> *>(row(Attention::output, query) + column) = words;
+            return;
+        }
+        const Floats<N> values = widen<T, N>(words);
+        Words<uint8_t, N> codes = {};
+        UNROLLED_FOR(pair, N / 2) {
+            const float2 both = {values[2 * pair] * job.to_fp8, values[2 * pair + 1] * job.to_fp8};
+            uint32_t two = __nv_cvt_float2_to_fp8x2(both, __NV_SATFINITE, __NV_E4M3);
+            codes.elements[pair / 2] |= two << pair % 2 * 16;
+        }
+        *reinterpret_cast<Words<uint8_t, N> *>(row<uint8_t>(Attention::output, query) + column) =
+            codes;
     }
 
     __device__ bool has_mask() const {

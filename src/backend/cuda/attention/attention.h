@@ -7,8 +7,9 @@
 extern "C" {
 #endif
 
-/* Each agrees with the reference kernel. The mask is in float32 or in the one dtype of the rest.
- * The output and every axis have fewer than SN_CUDA_MAX_ITEMS / 2 elements. */
+/* Each agrees with the reference kernel. The mask is in float32 or in the one dtype of the rest,
+ * which only an output of FP8 does not share. The output and every axis have fewer than
+ * SN_CUDA_MAX_ITEMS / 2 elements. */
 snug_status sn_cuda_attend_plainly(snug_stream stream, const sn_attend_args *args);
 
 /* For heads of at most 128 elements that are whole, aligned vectors. Floats multiply as tf32. */

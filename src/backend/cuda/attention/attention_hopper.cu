@@ -377,8 +377,7 @@ template <typename T, int Size, bool HasMask> struct AttentionConsumer {
             int row = (lane + pass * warp_threads) / (Size / 8);
             int query = head.first_query + warp * 16 + row;
             if (query < job.query_count && vector * 8 < job.width) {
-                reinterpret_cast<uint4 *>(head.row(Attention::output, query))[vector] =
-                    rows[row][vector];
+                head.write_vector(query, vector * 8, &rows[row][vector]);
             }
         }
         __syncwarp();
@@ -552,7 +551,7 @@ bool sn_cuda_wgmma_attends(const sn_attend_args *args) {
     bool takes_terms = args->column_mask.dtype == SNUG_DTYPE_NONE ||
                        (!job.mask_is_float && !job.column_mask_is_float &&
                         has_vectors(args->column_mask, args->output.rank - 1, 2));
-    return sn_dtype_is_half(args->output.dtype) && takes_terms &&
+    return sn_dtype_is_half(args->queries.dtype) && takes_terms &&
            sn_cuda_tensor_cores_attend(args) && current_chip().has_warpgroups &&
            is_large_enough(job) && job.heads.rank <= head_axes && job.scale > 0 &&
            (args->mask.dtype == SNUG_DTYPE_NONE || mask.column_stride == 1) &&
@@ -561,6 +560,6 @@ bool sn_cuda_wgmma_attends(const sn_attend_args *args) {
 }
 
 snug_status sn_cuda_attend_with_wgmma(snug_stream stream, const sn_attend_args *args) {
-    return args->output.dtype == SNUG_FLOAT16 ? attend_any<__half>(stream, *args)
-                                              : attend_any<__nv_bfloat16>(stream, *args);
+    return args->queries.dtype == SNUG_FLOAT16 ? attend_any<__half>(stream, *args)
+                                               : attend_any<__nv_bfloat16>(stream, *args);
 }

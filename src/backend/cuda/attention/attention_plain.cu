@@ -132,8 +132,7 @@ __global__ void __launch_bounds__(block_threads, 2)
         UNROLLED_FOR(at, 4) {
             int column = first_column + own_column() + at;
             if (query + row < job.query_count && column < job.width) {
-                head.at(Attention::output, query + row, column) =
-                    T(job.clears(total) ? 0 : sums[row][at] * share);
+                head.write(query + row, column, job.clears(total) ? 0 : sums[row][at] * share);
             }
         }
     }
@@ -145,7 +144,7 @@ snug_status sn_cuda_attend_plainly(snug_stream stream, const sn_attend_args *arg
     const Attention job(*args, attention_tile);
     const sn_divisor column_tiles = sn_divisor_of(sn_divide_up(job.width, attention_tile));
     const Grid grid = {dim3(unsigned(job.blocks() * column_tiles.value)), dim3(block_threads)};
-    return with_real(args->output.dtype, [&](auto real) {
+    return with_real(args->queries.dtype, [&](auto real) {
         return launch(attention_kernel<decltype(real)>, grid, stream, job, column_tiles);
     });
 }

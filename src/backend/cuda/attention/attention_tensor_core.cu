@@ -242,8 +242,7 @@ template <typename T, int Size, bool HasTerms> struct Warp {
         UNROLLED_FOR(pass, steps) {
             int row = (lane + pass * warp_threads) / (Size / N);
             if (first_query + row < head.job.query_count && column < head.job.width) {
-                *reinterpret_cast<Words<T, N> *>(head.row(Attention::output, first_query + row) +
-                                                 column) = load_words<N>(&own_rows[row][column]);
+                head.write_vector(first_query + row, column, &own_rows[row][column]);
             }
         }
     }
@@ -351,18 +350,19 @@ template <typename T> size_t least_shared_bytes(int size) {
 
 bool sn_cuda_tensor_cores_attend(const sn_attend_args *args) {
     int last = args->output.rank - 1;
+    auto length = int(16 / snug_dtype_size(args->queries.dtype));
     for (const sn_tensor *tensor : {&args->output, &args->queries, &args->keys, &args->values}) {
-        if (!is_wide(*tensor, last) || tensor->dims[last] > largest_head) {
+        if (!has_vectors(*tensor, last, length) || tensor->dims[last] > largest_head) {
             return false;
         }
     }
     int size = int(SN_MAX(args->keys.dims[last], args->values.dims[last]));
-    size_t needed = sn_dtype_is_half(args->output.dtype) ? least_shared_bytes<__half>(size)
-                                                         : least_shared_bytes<float>(size);
+    size_t needed = sn_dtype_is_half(args->queries.dtype) ? least_shared_bytes<__half>(size)
+                                                          : least_shared_bytes<float>(size);
     return needed <= size_t(current_chip().shared_bytes);
 }
 
 snug_status sn_cuda_attend_on_tensor_cores(snug_stream stream, const sn_attend_args *args) {
-    return with_real(args->output.dtype,
+    return with_real(args->queries.dtype,
                      [&](auto real) { return attend_any_size<decltype(real)>(stream, *args); });
 }

@@ -5,7 +5,8 @@
 #include "backend/cuda/common/activation.cuh"
 #include "backend/cuda/quantized/codes.cuh"
 
-template <bool IsFp8> struct ByteEpilogue {
+/* `HasVectors` promises that the job has them. */
+template <bool IsFp8, bool HasVectors = false> struct ByteEpilogue {
     const ByteJob &job;
     int column; /* counted through all groups */
     int count;  /* of the eight that exist */
@@ -14,14 +15,25 @@ template <bool IsFp8> struct ByteEpilogue {
 
     __device__ ByteEpilogue(const ByteJob &work, int group, int first)
         : job(work), column(group * work.columns + first), count(work.columns - first) {
-        int zero = input_zero_of(job);
+        UNROLLED_FOR(at, run_length) {
+            int own = column + (HasVectors ? at : min(at, count - 1));
+            scales[at] = job.scales[own];
+            bias[at] = job.bias[own];
+            offsets[at] = job.input_zero != nullptr ? job.column_sums[own] : 0;
+        }
+    }
+
+    /* Call it once, after await_inputs. The constructor reads only weights. */
+    __device__ void take_input_coding(int zero) {
         float scale = job.input_scale != nullptr ? *job.input_scale : 1;
         UNROLLED_FOR(at, run_length) {
-            int own = column + min(at, count - 1);
-            scales[at] = job.scales[own] * scale;
-            bias[at] = job.bias[own];
-            offsets[at] = zero != 0 ? uint32_t(job.column_sums[own]) * zero : 0;
+            scales[at] *= scale;
+            offsets[at] *= zero;
         }
+    }
+
+    __device__ bool has_vectors() const {
+        return HasVectors || job.has_vectors;
     }
 
     __device__ int64_t locate(const sn_cuda_pixels &pixels, uint32_t row) const {
@@ -34,8 +46,7 @@ template <bool IsFp8> struct ByteEpilogue {
 
     /* A residual of one or two bytes an element is fetched a row ahead of its use. */
     __device__ bool fetches_ahead() const {
-        return job.residual.data != nullptr && job.has_vectors &&
-               job.residual.dtype != SNUG_FLOAT32;
+        return job.residual.data != nullptr && has_vectors() && job.residual.dtype != SNUG_FLOAT32;
     }
 
     __device__ uint4 fetch(uint32_t row) const {
@@ -52,7 +63,7 @@ template <bool IsFp8> struct ByteEpilogue {
     __device__ void add_residual(Run &values, uint32_t row, uint4 fetched) const {
         Run addend;
         float scale = 1;
-        if (!job.has_vectors) {
+        if (!has_vectors()) {
             int64_t first = locate(job.residual, row);
             UNROLLED_FOR(at, run_length) {
                 addend[at] = load_one(job, first + min(at, count - 1));
@@ -102,7 +113,7 @@ template <bool IsFp8> struct ByteEpilogue {
         if (job.output_grid.is_used) {
             uint2 codes = encode_run<IsFp8>(values, job.output_grid);
             uint8_t *bytes = static_cast<uint8_t *>(job.output.data) + first;
-            if (job.has_vectors) {
+            if (has_vectors()) {
                 *reinterpret_cast<uint2 *>(bytes) = codes;
                 return;
             }
@@ -110,7 +121,7 @@ template <bool IsFp8> struct ByteEpilogue {
             for (int at = 0; at < min(count, run_length); at++) {
                 bytes[at] = uint8_t(__byte_perm(codes.x, codes.y, at));
             }
-        } else if (job.has_vectors) {
+        } else if (has_vectors()) {
             store_real_run(job.output.data, job.output.dtype, first, values);
         } else {
             UNROLLED_FOR(at, run_length) {

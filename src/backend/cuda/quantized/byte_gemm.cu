@@ -1,23 +1,22 @@
 /* The GEMM on bytes, with a block for each tile. All threads copy the windows and the weights into
  * a ring of stages, where the padding gets the input's zero point, and all of them multiply. Two
- * blocks share a multiprocessor, so that one's epilogue overlaps the other's products. Where there
- * are few tiles, a cluster of blocks shares the steps of each. */
+ * blocks share a multiprocessor, so that one's epilogue overlaps the other's products. Hopper has
+ * two faster kernels, for the layers that its TMA unit can feed. */
 #include <algorithm>
 
 #include "backend/cuda/quantized/byte_epilogue.cuh"
 #include "backend/cuda/quantized/byte_products.cuh"
 #include "backend/cuda/quantized/persistent_job.cuh"
+#include "backend/cuda/quantized/small_bytes.cuh"
 
 namespace {
 
 constexpr int rows_per_copy = block_threads / byte_step_vectors;
-constexpr int most_splits = 8;
 
 template <int Rows, int Columns, int Stages> struct ByteTile {
     static constexpr int rows = Rows;
     static constexpr int columns = Columns;
     static constexpr int stages = Stages;
-    static constexpr bool can_split = Rows * Columns == block_threads * run_length;
     static constexpr int warps_down = Rows / 16;
     static constexpr int fragments = Columns / 8 * warps_down / (block_threads / warp_threads);
     static constexpr int pitch = Columns + 8; /* of the staged sums, which spreads their banks */
@@ -37,7 +36,6 @@ struct BytePlace {
     int group;
     int column;
     uint32_t row;
-    int first_step;
 };
 
 /* A thread copies the same vector of every 32nd row. Past the last row or column it repeats that.
@@ -67,7 +65,7 @@ template <typename Tile> struct ByteLoader {
     }
 
     __device__ void start_filters(typename Tile::ByteStage &stage, int step) const {
-        int at = (place.first_step + step) * byte_step_vectors + vector;
+        int at = step * byte_step_vectors + vector;
         bool exists = at < job.depth_vectors;
         UNROLLED_FOR(copy, Tile::columns / rows_per_copy) {
             int row = copy * rows_per_copy + line;
@@ -79,7 +77,7 @@ template <typename Tile> struct ByteLoader {
     }
 
     __device__ void start_windows(typename Tile::ByteStage &stage, int step) const {
-        uint32_t tap = (place.first_step + step) * byte_step_vectors + vector;
+        uint32_t tap = step * byte_step_vectors + vector;
         bool exists = tap < uint32_t(job.depth_vectors);
         int channel = peel(tap, job.vectors_per_tap) * SN_BYTE_VECTOR;
         int across = peel(tap, job.kernel_width) * job.window.dilations[1];
@@ -114,7 +112,7 @@ __device__ void prefetch_residual(const ByteJob &job, const BytePlace &place) {
 template <sn_code_format Format, typename Tile>
 __device__ void multiply_tile(const ByteJob &job, const BytePlace &place) {
     auto *stages = shared_memory<typename Tile::ByteStage>();
-    int steps = job.block_steps;
+    int steps = (job.depth_vectors + byte_step_vectors - 1) / byte_step_vectors;
     int ahead = min(steps, Tile::stages - 1);
     ByteLoader<Tile> loader(job, place);
 #pragma unroll 1
@@ -183,34 +181,6 @@ __device__ void multiply_tile(const ByteJob &job, const BytePlace &place) {
     __syncthreads();
 }
 
-/* The first block of a cluster adds the others' sums to its own. Each thread takes the run that it
- * goes on to finish. */
-template <typename Sum, typename Tile> __device__ void gather_sums() {
-#if __CUDA_ARCH__ >= 900
-    constexpr int runs = Tile::columns / run_length;
-    Sum *own =
-        shared_memory<Sum>() + threadIdx.x / runs * Tile::pitch + threadIdx.x % runs * run_length;
-    sync_cluster();
-    if (blockIdx.y == 0) {
-        Sum totals[run_length] = {};
-        UNROLLED_FOR(block, most_splits) {
-            if (block < int(gridDim.y)) {
-                const auto *vectors =
-                    static_cast<const uint4 *>(__cluster_map_shared_rank(own, block));
-                const uint4 bits[] = {vectors[0], vectors[1]};
-                Sum sums[run_length];
-                memcpy(sums, bits, sizeof sums);
-                UNROLLED_FOR(at, run_length) {
-                    totals[at] += sums[at];
-                }
-            }
-        }
-        memcpy(own, totals, sizeof totals);
-    }
-    meet_cluster();
-#endif
-}
-
 template <bool IsFp8, typename Tile>
 __device__ void finish_tile(const ByteJob &job, const BytePlace &place) {
     constexpr int runs = Tile::columns / run_length;
@@ -221,7 +191,8 @@ __device__ void finish_tile(const ByteJob &job, const BytePlace &place) {
     if (place.column + within >= job.columns || row >= end) {
         return;
     }
-    const ByteEpilogue<IsFp8> epilogue(job, place.group, place.column + within);
+    ByteEpilogue<IsFp8> epilogue(job, place.group, place.column + within);
+    epilogue.take_input_coding(input_zero_of(job));
     const uint32_t *staged = shared_memory<uint32_t>() + threadIdx.x / runs * Tile::pitch + within;
     bool fetches = epilogue.fetches_ahead();
     uint4 next = fetches ? epilogue.fetch(row) : uint4{};
@@ -247,14 +218,8 @@ __global__ void __launch_bounds__(block_threads, Tile::columns > 64 ? 2 : 3)
         place.column = peel(tile, job.column_tiles) * Tile::columns;
         place.group = peel(tile, job.group_count);
         place.row = tile * Tile::rows;
-        place.first_step = int(blockIdx.y) * job.block_steps;
         multiply_tile<Format, Tile>(job, place);
-        if (Tile::can_split && gridDim.y > 1) {
-            gather_sums<ByteSum<Format>, Tile>();
-        }
-        if (blockIdx.y == 0) {
-            finish_tile<Format == SN_FORMAT_FP8, Tile>(job, place);
-        }
+        finish_tile<Format == SN_FORMAT_FP8, Tile>(job, place);
     }
 }
 
@@ -263,32 +228,17 @@ template <typename Tile> int64_t tile_count(const ByteJob &job) {
            job.groups;
 }
 
-/* A power of two that leaves each block enough steps to pay for the gathering. */
-int split_count(int64_t tiles, int steps) {
-    constexpr int least_steps = 3;
-    const Chip chip = current_chip();
-    int splits = 1;
-    while (2 * splits <= std::min(most_splits, chip.cluster_blocks) &&
-           2 * splits * tiles <= chip.multiprocessors && steps > 2 * splits * least_steps) {
-        splits *= 2;
-    }
-    return splits;
-}
-
 template <typename Tile> snug_status launch_tiles(snug_stream stream, ByteJob &job) {
     if (tile_count<Tile>(job) > INT32_MAX) {
         return sn_fail(SNUG_UNSUPPORTED, "the quantised layer is too large for one launch");
     }
     job.column_tiles = sn_divisor_of(sn_divide_up(job.columns, Tile::columns));
     auto steps = int(sn_divide_up(job.depth_vectors, byte_step_vectors));
-    int splits = Tile::can_split ? split_count(tile_count<Tile>(job), steps) : 1;
-    job.block_steps = int(sn_divide_up(steps, splits));
-    const Grid grid = {dim3(unsigned(tile_count<Tile>(job)), splits), dim3(block_threads),
-                       Tile::shared_bytes(job.block_steps), splits > 1};
-    return launch(job.format == SN_FORMAT_FP8    ? byte_gemm_kernel<SN_FORMAT_FP8, Tile>
-                  : job.format == SN_FORMAT_INT8 ? byte_gemm_kernel<SN_FORMAT_INT8, Tile>
-                                                 : byte_gemm_kernel<SN_FORMAT_UINT8, Tile>,
-                  grid, stream, job);
+    const Grid grid = {dim3(unsigned(tile_count<Tile>(job))), dim3(block_threads),
+                       Tile::shared_bytes(steps)};
+    return with_format(job.format, [&](auto format) {
+        return launch(byte_gemm_kernel<decltype(format)::value, Tile>, grid, stream, job);
+    });
 }
 
 using WideTile = ByteTile<128, 128, 3>;
@@ -360,5 +310,6 @@ snug_status sn_cuda_run_byte_layer(snug_stream stream, const sn_cuda_byte_layer 
     job.vectors_per_tap = sn_divisor_of(job.channels / SN_BYTE_VECTOR);
     job.kernel_width = sn_divisor_of(job.window.kernel[1]);
     return suits_persistent_blocks(job) ? run_persistent_bytes(stream, job)
+           : suits_small_blocks(job)    ? run_small_bytes(stream, job)
                                         : launch_best_tiles(stream, job);
 }

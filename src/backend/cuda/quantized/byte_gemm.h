@@ -13,8 +13,10 @@ extern "C" {
 /* Kernels copy bytes in vectors of this many. */
 #define SN_BYTE_VECTOR 16
 
-/* Windows with fewer channels do not go through the TMA unit: most of each step would be zeros. */
-#define SN_LEAST_TMA_CHANNELS 64
+/* False if the TMA unit's boxes would be mostly zeros, for a window with this many channels. */
+static inline bool sn_cuda_fills_boxes(int64_t channels) {
+    return channels == 32 || channels >= 64;
+}
 
 /* Pixels of some dtype. A matrix is one row of pixels. Strides count elements. */
 typedef struct sn_cuda_pixels {
@@ -41,6 +43,7 @@ typedef struct sn_cuda_byte_layer {
     sn_coding inner, residual_coding, output_coding;
     sn_activation activation;
     bool is_late;
+    bool is_reversed; /* a hint: take the last rows first, which the cache may still hold */
     const void *weights;
     const float *scales, *bias;
     const int32_t *column_sums;  /* of the weights less their zero point */

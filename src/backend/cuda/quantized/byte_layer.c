@@ -12,7 +12,8 @@ typedef struct byte_layer_kernel {
     bool has_weight_zeros;
     bool has_input_zero;
     bool has_border_sums;
-    int64_t joined; /* groups of the node in one of the kernel's */
+    bool is_reversed; /* in every other layer, so that each begins where the last ended */
+    int64_t joined;   /* groups of the node in one of the kernel's */
     int64_t groups, channels, columns, taps;
     size_t weights, scales, bias, column_sums, weight_zeros, border_sums; /* offsets */
 } byte_layer_kernel;
@@ -114,6 +115,7 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
         .stages = sn_node_quantized_epilogue(node),
         .is_linear = sn_node_is(node, "QuantizedLinear"),
         .has_input_zero = has_input_zero(node),
+        .is_reversed = node->id % 2 == 1,
         .joined = joined,
         .groups = groups / joined,
         .channels = weights->dims[1] * joined,
@@ -129,7 +131,7 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     SN_TRY(pack_numbers(node, sn_centred_column_sum, image, &state->column_sums));
     state->has_border_sums = state->has_input_zero && groups == 1 && weights->rank == 4 &&
                              weights->dims[2] == 3 && weights->dims[3] == 3 &&
-                             state->channels >= SN_LEAST_TMA_CHANNELS;
+                             sn_cuda_fills_boxes(state->channels);
     SN_TRY(state->has_border_sums ? pack_border_sums(node, state, image) : SNUG_OK);
     return state->has_weight_zeros
                ? pack_numbers(node, sn_column_zero_point, image, &state->weight_zeros)
@@ -189,6 +191,7 @@ static sn_cuda_byte_layer describe(const sn_step *step, const sn_frame *frame) {
         .output_coding = state->stages.output,
         .activation = state->stages.activation,
         .is_late = state->stages.is_late,
+        .is_reversed = state->is_reversed,
         .weights = packed_at(frame, &state->weights),
         .scales = packed_at(frame, &state->scales),
         .bias = packed_at(frame, &state->bias),

@@ -17,7 +17,6 @@ struct ByteGrid {
 struct ByteJob : sn_cuda_byte_layer {
     uint32_t rows;
     int depth_vectors;
-    int block_steps;    /* those beyond the depth have zeros for weights */
     int64_t group_step; /* from one group's input to the next */
     sn_divisor output_width, output_height;
     sn_divisor vectors_per_tap, kernel_width;
@@ -65,6 +64,14 @@ inline bool is_aligned(const sn_cuda_pixels &pixels, int length) {
                       (pixels.height > 1 ? pixels.row : 0) | (pixels.width > 1 ? pixels.pixel : 0);
     auto bits = reinterpret_cast<uintptr_t>(pixels.data) | uintptr_t(strides * size);
     return bits % SN_MIN(length * size, 16) == 0;
+}
+
+/* Calls `body` with the format as a constant. */
+template <typename Body> snug_status with_format(sn_code_format format, Body body) {
+    return format == SN_FORMAT_FP8 ? body(std::integral_constant<sn_code_format, SN_FORMAT_FP8>())
+           : format == SN_FORMAT_INT8
+               ? body(std::integral_constant<sn_code_format, SN_FORMAT_INT8>())
+               : body(std::integral_constant<sn_code_format, SN_FORMAT_UINT8>());
 }
 
 /* Writes each window as a row of whole vectors, and makes the job a plain GEMM of those rows. */

@@ -1,301 +1,376 @@
 /* Large layers on bytes on Hopper. As in gemm/gemm_persistent.cu, a block stays on each
- * multiprocessor, the TMA unit feeds it, and two warpgroups take its tiles in turn. */
-#include "backend/cuda/common/tma.cuh"
+ * multiprocessor, the TMA unit feeds it, and two teams take its tiles in turn. The epilogue bounds
+ * most of these layers, so a team is two warpgroups, and each warp moves its own rows. */
 #include "backend/cuda/quantized/persistent_epilogue.cuh"
 
 namespace {
 
-constexpr int team_threads = 4 * warp_threads;
-
-template <int Columns> struct ByteBuffers {
-    static constexpr int stages = persistent_stages(Columns);
-
-    ByteRow windows[stages][persistent_rows];
-    ByteRow filters[stages][Columns];
-    StagedTile staged[2];
-    ColumnPair terms[2][Columns / 2];
-
-    static constexpr size_t barrier_bytes = (2 * stages + 2) * sizeof(uint64_t);
-};
+constexpr int group_threads = 4 * warp_threads;
+constexpr int team_threads = team_warps * warp_threads;
+constexpr int threads = 2 * team_threads + group_threads;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-template <int Columns> struct ByteShared : ByteBuffers<Columns> {
-    Barrier filled[ByteBuffers<Columns>::stages];
-    Barrier emptied[ByteBuffers<Columns>::stages];
-    Barrier residual_arrived[2];
-};
+using Tail = PersistentTail<Barrier>;
+
+__device__ Tail &tail_of(const PersistentByteJob &job) {
+    return *reinterpret_cast<Tail *>(shared_memory<char>() + job.tail_offset);
+}
 
 /* As a Cursor, in a ring whose length depends on the job. */
 struct RingPlace {
-    int length;
     int stage = 0;
     int lap = 0;
 
-    __device__ void advance() {
+    __device__ void advance(const PersistentByteJob &job) {
         stage++;
-        if (stage == length) {
+        if (stage == job.ring) {
             stage = 0;
             lap ^= 1;
         }
     }
 
-    __device__ void skip(int steps) {
-        int laps = (stage + steps) / length;
-        stage += steps - laps * length;
-        lap ^= laps & 1;
+    __device__ void skip_tile(const PersistentByteJob &job) {
+        stage += job.has_patches ? 1 : job.steps;
+#pragma unroll 1
+        for (; stage >= job.ring; stage -= job.ring) {
+            lap ^= 1;
+        }
+    }
+
+    __device__ char *windows(const PersistentByteJob &job) const {
+        return shared_memory<char>() + job.ring_offset + stage * job.stage_bytes;
     }
 };
 
 template <int Columns> struct TileCorner {
-    int row, column;
+    uint32_t down; /* in tiles */
+    int column;
 
-    __device__ TileCorner(const PersistentByteJob &job, uint32_t tile) {
-        column = peel(tile, job.column_tiles) * Columns;
-        row = int(tile) * persistent_rows;
+    __device__ TileCorner(const PersistentByteJob &job, uint32_t tile)
+        : down(job.is_reversed ? job.tiles - 1 - tile : tile) {
+        column = peel(down, job.column_tiles) * Columns;
     }
 
-    /* Calls `visit` with the index and first column of each box of a tensor within the tile. */
-    template <typename Visit>
-    __device__ void for_each_box(const PersistentByteJob &job, bool is_bytes, Visit visit) const {
-        visit(0, column);
-        if (Columns > box_columns && !is_bytes && column + box_columns < job.columns) {
-            visit(1, column + box_columns);
+    /* The first output pixel of a warpgroup's square. */
+    __device__ BoxCorner square(const PersistentByteJob &job, int group) const {
+        uint32_t image = 2 * down + group;
+        int x = peel(image, job.patches_across) * patch_side;
+        int y = peel(image, job.patches_down) * patch_side;
+        return {x, y, int(image)};
+    }
+
+    /* Where a warp's rows begin in the maps of the output and the residual. */
+    __device__ BoxCorner rows_of(const PersistentByteJob &job, int warp) const {
+        if (!job.has_patches) {
+            return {int(down) * persistent_rows + warp * warp_rows, 0, 0};
+        }
+        BoxCorner corner = square(job, warp / 4);
+        corner.y += warp % 4 * (warp_rows / patch_side);
+        return corner;
+    }
+};
+
+template <int Columns> struct ByteProducer {
+    static constexpr int filter_bytes = Columns * box_bytes;
+
+    const PersistentByteJob &job;
+    Tail &tail = tail_of(job);
+    RingPlace at;
+
+    __device__ void start_filters(int slot, Barrier &filled, int step, int column) const {
+        start_box(shared_memory<char>() + slot * filter_bytes, job.weights_map, filled,
+                  depth_at_step(job, step), column);
+    }
+
+    __device__ void start_kept_filters() const {
+        const TileCorner<Columns> corner(job, blockIdx.x);
+        tail.filters_arrived.arrive_and_announce(job.steps * filter_bytes);
+#pragma unroll 1
+        for (int step = 0; step < job.steps; step++) {
+            start_filters(step, tail.filters_arrived, step, corner.column);
+        }
+    }
+
+    __device__ Barrier &claim_stage(int bytes) const {
+        tail.emptied[at.stage].await(at.lap - 1);
+        tail.filled[at.stage].arrive_and_announce(bytes);
+        return tail.filled[at.stage];
+    }
+
+    __device__ void start_patches(const TileCorner<Columns> &corner) {
+        Barrier &filled = claim_stage(2 * job.patch_bytes);
+        UNROLLED_FOR(group, 2) {
+            BoxCorner first = corner.square(job, group);
+            first.x -= job.window.pads[1];
+            first.y -= job.window.pads[0];
+            start_box(at.windows(job) + group * job.box_size, job.input_map, filled, 0, first);
+        }
+        at.advance(job);
+    }
+
+    __device__ void start_steps(const TileCorner<Columns> &corner) {
+        const ByteWindows windows(job, int(corner.down) * persistent_rows);
+#pragma unroll 1
+        for (int step = 0; step < job.steps; step++, at.advance(job)) {
+            Barrier &filled = claim_stage(boxes_in_step(job, step) * job.box_size +
+                                          (job.keeps_filters ? 0 : filter_bytes));
+            windows.start(at.windows(job), filled, step);
+            if (!job.keeps_filters) {
+                start_filters(at.stage, filled, step, corner.column);
+            }
+        }
+    }
+
+    __device__ void run() {
+        if (job.keeps_filters) {
+            start_kept_filters();
+        }
+        await_inputs();
+#pragma unroll 1
+        for (uint32_t tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
+            if (job.has_patches) {
+                start_patches({job, tile});
+            } else {
+                start_steps({job, tile});
+            }
         }
     }
 };
 
-template <int Columns>
-__device__ void feed_ring(const PersistentByteJob &job, ByteShared<Columns> &shared) {
-    RingPlace at = {job.ring};
-    int loads_with_filters = job.keeps_filters ? job.ring : 1;
-    for (uint32_t tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
-        const TileCorner<Columns> corner(job, tile);
-        const OutputPixel pixel(job, corner.row);
-        int left = pixel.x * job.window.strides[1] - job.window.pads[1];
-        int top = pixel.y * job.window.strides[0] - job.window.pads[0];
-        for (int step = 0; step < job.steps; step++, at.advance()) {
-            uint32_t tap = step;
-            int channel = peel(tap, job.steps_per_tap) * box_bytes;
-            Barrier &filled = shared.filled[at.stage];
-            shared.emptied[at.stage].await(at.lap - 1);
-            bool has_filters = loads_with_filters > 0;
-            filled.arrive_and_announce((persistent_rows + has_filters * Columns) * box_bytes);
-            if (has_filters) {
-                start_box(shared.filters[at.stage], job.weights_map, filled,
-                          int(tap) * job.channels + channel, corner.column);
-                loads_with_filters -= job.keeps_filters;
-            }
-            if (job.has_windows) {
-                int across = peel(tap, job.kernel_width) * job.window.dilations[1];
-                start_windows(shared.windows[at.stage], job.input_map, filled, channel, left, top,
-                              int(pixel.image), across, int(tap) * job.window.dilations[0]);
-            } else {
-                start_box(shared.windows[at.stage], job.input_map, filled, channel, corner.row);
-            }
-        }
-        /* In a shallow layer this thread is several tiles ahead of the warpgroups. */
-        if (job.residual.data != nullptr && job.steps < job.ring) {
-            corner.for_each_box(job, job.residual_grid.is_used, [&](int, int column) {
-                prefetch_box(job.residual_map, column, corner.row);
-            });
-        }
-    }
-}
-
-/* One warpgroup's work on one tile. */
-template <sn_code_format Format, int Columns> struct ByteTurn {
+/* One warp's work on its team's tiles. */
+template <sn_code_format Format, int Columns> struct ByteConsumer {
     static constexpr bool is_fp8 = Format == SN_FORMAT_FP8;
     static constexpr int fragments = Columns / 8;
+    using Sums = ByteSum<Format>[fragments][4];
+    using Corner = TileCorner<Columns>;
+
+    /* What a column's sums are multiplied by, and what is then added. */
+    struct ColumnNumbers {
+        float scale, bias;
+        int sum;
+    };
 
     const PersistentByteJob &job;
-    ByteShared<Columns> &shared;
     int team;
-    int zero; /* of the input */
-    TileCorner<Columns> corner;
-    int thread = int(threadIdx.x) % team_threads;
-    ByteSum<Format> sums[2][fragments][4];
+    int warp; /* in the team */
+    Tail &tail = tail_of(job);
+    RingPlace at;
+    int zero = 0; /* of the input */
 
-    __device__ void fetch_residual() const {
-        bool is_bytes = job.residual_grid.is_used;
-        if (!is_bytes || !job.output_grid.is_used) {
+    static __device__ bool leads_warp() {
+        return threadIdx.x % warp_threads == 0;
+    }
+
+    __device__ int boxes_in(int turn) const {
+        int box = (team * team_warps + warp) * job.warp_boxes + (job.alternates ? turn % 2 : 0);
+        return job.boxes_offset + box * int(sizeof(StagedBox));
+    }
+
+    __device__ Barrier &residual_arrived() const {
+        return tail.residual_arrived[team * team_warps + warp];
+    }
+
+    __device__ void fetch_residual(const Corner &corner, int turn) const {
+        const BoxCorner rows = corner.rows_of(job, warp);
+        char *to = shared_memory<char>() + boxes_in(turn) + job.residual_offset;
+        if (leads_warp()) {
             await_stored_boxes();
-        }
-        int boxes = 0;
-        corner.for_each_box(job, is_bytes, [&](int, int) { boxes++; });
-        Barrier &arrived = shared.residual_arrived[team];
-        arrived.arrive_and_announce(boxes * persistent_rows * box_bytes);
-        corner.for_each_box(job, is_bytes, [&](int box, int column) {
-            start_box(shared.staged[team][box + is_bytes], job.residual_map, arrived, column,
-                      corner.row);
-        });
-    }
-
-    /* The tap that lies outside, or else the middle one. */
-    __device__ int missing_tap(int axis, int at, int64_t size) const {
-        int first = at * job.window.strides[axis] - job.window.pads[axis];
-        return first < 0 ? 0 : first + 2 >= int(size) ? 2 : 1;
-    }
-
-    __device__ void clear_sums() {
-        UNROLLED_FOR(at, 8 * fragments) {
-            sums[at / 4 / fragments][at / 4 % fragments][at % 4] = 0;
-        }
-    }
-
-    /* The TMA unit pads with zeros, so the sums begin with what the zero point would have added. */
-    __device__ void begin_with_borders() {
-        UNROLLED_FOR(own, 4) {
-            int row = own / 2 * 64 + thread / warp_threads * 16 + own % 2 * 8 + thread / 4 % 8;
-            const OutputPixel pixel(job, corner.row + row);
-            int border = 3 * missing_tap(0, pixel.y, job.input.height) +
-                         missing_tap(1, pixel.x, job.input.width);
-            const int32_t *missing = job.border_sums + border * job.columns;
-            UNROLLED_FOR(fragment, fragments) {
-                int column = min(corner.column + fragment * 8, job.columns - 8) + thread % 4 * 2;
-                int2 both = *reinterpret_cast<const int2 *>(missing + column);
-                sums[own / 2][fragment][own % 2 * 2] = both.x * zero;
-                sums[own / 2][fragment][own % 2 * 2 + 1] = both.y * zero;
+            residual_arrived().arrive_and_announce(job.residual_boxes * int(sizeof(StagedBox)));
+            start_box(to, job.residual_map, residual_arrived(), corner.column, rows);
+            if (Columns > box_columns && job.residual_boxes > 1) {
+                start_box(to + sizeof(StagedBox), job.residual_map, residual_arrived(),
+                          corner.column + box_columns, rows);
             }
         }
+        __syncwarp();
+    }
+
+    __device__ void store_results(const Corner &corner, int turn) const {
+        const BoxCorner rows = corner.rows_of(job, warp);
+        const char *from = shared_memory<char>() + boxes_in(turn);
+        publish_stores();
+        __syncwarp();
+        if (leads_warp()) {
+            start_storing_box(job.output_map, from, corner.column, rows);
+            if (Columns > box_columns && job.output_boxes > 1) {
+                start_storing_box(job.output_map, from + sizeof(StagedBox),
+                                  corner.column + box_columns, rows);
+            }
+        }
+        __syncwarp();
+    }
+
+    __device__ void add_borders(Sums &sums, const Corner &corner) const {
+        const BoxCorner rows = corner.rows_of(job, warp);
+        int own = int(threadIdx.x) % warp_threads / 4;
+        UNROLLED_FOR(half, 2) {
+            const OutputPixel pixel(job, rows.x + half * 8 + own);
+            add_border(sums, job, half, job.has_patches ? rows.y + half : pixel.y,
+                       job.has_patches ? rows.x + own : pixel.x, corner.column, zero);
+        }
+        __syncwarp();
+    }
+
+    __device__ ColumnNumbers read_column(const Corner &corner) const {
+        int column = min(corner.column + int(threadIdx.x) % Columns, job.columns - 1);
+        return {job.scales[column], job.bias[column], is_fp8 ? 0 : job.column_sums[column]};
+    }
+
+    __device__ void share_column(const ColumnNumbers &numbers) const {
+        int thread = int(threadIdx.x) % team_threads;
+        if (thread < Columns) {
+            float *terms = &tail.terms[team][thread / 2].x + thread % 2;
+            float scale = numbers.scale * (job.input_scale != nullptr ? *job.input_scale : 1);
+            terms[0] = scale * job.first.gain;
+            terms[2] = job.first(fmaf(float(-numbers.sum * zero), scale, numbers.bias));
+        }
+        meet(3 + team, team_threads);
     }
 
     __device__ void release(int stage) const {
-        if (thread % warp_threads == 0) {
-            shared.emptied[stage].arrive();
+        if (leads_warp()) {
+            tail.emptied[stage].arrive();
         }
     }
 
-    /* The other warpgroup may start once this one has seen its last step. */
-    __device__ void multiply(RingPlace &at, bool has_successor) {
-        pin(sums[0]);
-        pin(sums[1]);
-        int running = 0;
+    static __device__ const char *filters_in(int slot) {
+        return shared_memory<char>() + slot * Columns * box_bytes;
+    }
+
+    /* These two return the stage that is still being read. A path without steps would make the
+     * assembler wait after every product, hence the form of their loops. */
+
+    __device__ int start_patch(Sums &sums) {
+        int stage = at.stage;
+        const char *patch = at.windows(job) + warp / 4 * job.box_size;
+        tail.filled[stage].await(at.lap);
         int step = 0;
-        /* A path without steps would make the assembler wait after every product. */
 #pragma unroll 1
         do {
-            shared.filled[at.stage].await(at.lap);
-            UNROLLED_FOR(half, 2) {
-                start_warpgroup<Code<Format>>(sums[half], shared.windows[at.stage] + half * 64,
-                                              shared.filters[at.stage]);
-            }
-            await_warpgroup<2>();
+            start_byte_step<Format>(sums, job, step, patch, job.patch_offsets[step],
+                                    filters_in(step));
+        } while (++step < job.steps);
+        at.advance(job);
+        return stage;
+    }
+
+    __device__ int start_steps(Sums &sums) {
+        int running = 0;
+        int step = 0;
+#pragma unroll 1
+        do {
+            tail.filled[at.stage].await(at.lap);
+            start_byte_step<Format>(sums, job, step, at.windows(job) + warp / 4 * job.box_size / 2,
+                                    job.slice_offsets,
+                                    filters_in(job.keeps_filters ? step : at.stage));
+            await_warpgroup<1>();
             if (step > 0) {
                 release(running);
             }
             running = at.stage;
-            at.advance();
+            at.advance(job);
         } while (++step < job.steps);
-        if (has_successor) {
+        return running;
+    }
+
+    /* The other team may start once this one has seen its last step. */
+    __device__ void multiply(Sums &sums, uint32_t tile) {
+        meet(1 + team, 2 * team_threads);
+        pin(sums);
+        int running = job.has_patches ? start_patch(sums) : start_steps(sums);
+        if (tile + gridDim.x < job.tiles) {
             pass_by(2 - team, 2 * team_threads);
         }
-        await_warpgroup<0>();
-        pin(sums[0]);
-        pin(sums[1]);
+        finish_warpgroup(sums);
         release(running);
+        at.skip_tile(job);
     }
 
-    __device__ void finish(int turn) {
-        if (thread == 0) {
-            await_stored_boxes();
+    __device__ void finish(const Sums &sums, uint32_t tile, int turn) const {
+        await_stored_boxes();
+        if (job.residual_boxes > 0) {
+            residual_arrived().await(turn);
         }
         __syncwarp();
-        meet(3 + team, team_threads);
-        if (job.residual.data != nullptr) {
-            shared.residual_arrived[team].await(turn);
+        if (job.alternates && tile + 2 * gridDim.x < job.tiles) {
+            fetch_residual({job, tile + 2 * gridDim.x}, turn + 1);
         }
-        UNROLLED_FOR(at, 2 * Columns / 64) {
-            int half = at / (Columns / 64);
-            BytePatch<is_fp8> patch = {job, shared.staged[team],
-                                       half * 64 + thread / warp_threads * 16, at % (Columns / 64)};
-            patch.scale(sums[half], shared.terms[team]);
-            patch.finish();
-        }
-        publish_stores();
-        meet(3 + team, team_threads);
-        if (thread == 0) {
-            corner.for_each_box(job, job.output_grid.is_used, [&](int box, int column) {
-                start_storing_box(job.output_map, shared.staged[team][box], column, corner.row);
-            });
-        }
+        finish_rows<Format>(job, sums, tail.terms[team], boxes_in(turn));
+        store_results({job, tile}, turn);
     }
 
-    /* A column's numbers are read before the products, and first used after them. */
-    __device__ void run(RingPlace &at, uint32_t tile, int turn, float input_scale) {
-        int column = min(corner.column + thread, job.columns - 1);
-        float scale = job.scales[column];
-        float bias = job.bias[column];
-        int column_sum = is_fp8 ? 0 : job.column_sums[column];
-        if (thread == 0 && job.residual.data != nullptr) {
-            fetch_residual();
+    __device__ void take_turn(uint32_t tile, int turn) {
+        const Corner corner(job, tile);
+        bool has_new_columns = turn == 0 || !job.keeps_filters;
+        const ColumnNumbers numbers = has_new_columns ? read_column(corner) : ColumnNumbers{};
+        if (job.residual_boxes > 0 && (turn == 0 || !job.alternates)) {
+            fetch_residual(corner, turn);
         }
-        __syncwarp();
+        Sums sums = {};
         if (!is_fp8 && job.border_sums != nullptr) {
-            begin_with_borders();
-        } else {
-            clear_sums();
+            add_borders(sums, corner);
         }
-        if (tile != blockIdx.x) {
-            meet(1 + team, 2 * team_threads);
+        multiply(sums, tile);
+        if (has_new_columns) {
+            share_column(numbers);
         }
-        multiply(at, tile + gridDim.x < job.tiles);
-        if (thread < Columns) {
-            float *terms = &shared.terms[team][thread / 2].x + thread % 2;
-            scale *= input_scale;
-            terms[0] = scale * job.first.gain;
-            terms[2] = job.first(fmaf(float(-column_sum * zero), scale, bias));
+        finish(sums, tile, turn);
+    }
+
+    __device__ void run() {
+        if (team == 1) {
+            at.skip_tile(job);
+            pass_by(1, 2 * team_threads);
         }
-        finish(turn);
+        await_inputs();
+        zero = is_fp8 ? 0 : input_zero_of(job);
+        if (job.keeps_filters) {
+            tail.filters_arrived.await(0);
+        }
+        uint32_t tile = blockIdx.x + team * gridDim.x;
+#pragma unroll 1
+        for (int turn = 0; tile < job.tiles; turn++, tile += 2 * gridDim.x) {
+            take_turn(tile, turn);
+        }
+        await_stored_boxes();
     }
 };
 
-template <sn_code_format Format, int Columns>
-__device__ void take_turns(const PersistentByteJob &job, ByteShared<Columns> &shared, int team) {
-    int zero = Format == SN_FORMAT_FP8 ? 0 : input_zero_of(job);
-    float input_scale = job.input_scale != nullptr ? *job.input_scale : 1;
-    RingPlace at = {job.ring};
-    at.skip(team * job.steps);
-    uint32_t tile = blockIdx.x + team * gridDim.x;
-#pragma unroll 1
-    for (int turn = 0; tile < job.tiles; turn++, tile += 2 * gridDim.x) {
-        ByteTurn<Format, Columns> work = {job, shared, team, zero, {job, tile}};
-        work.run(at, tile, turn, input_scale);
-        at.skip(job.steps);
+__device__ void set_up_block(const PersistentByteJob &job) {
+    Tail &tail = tail_of(job);
+    if (threadIdx.x < 2 * team_warps) {
+        tail.residual_arrived[threadIdx.x].set_up(1);
     }
-    await_stored_boxes();
+    if (threadIdx.x < most_persistent_stages) {
+        tail.filled[threadIdx.x].set_up(1);
+        tail.emptied[threadIdx.x].set_up(team_warps);
+    }
+    if (threadIdx.x == 2 * team_threads) {
+        prefetch_tensor_map(job.weights_map);
+        prefetch_tensor_map(job.input_map);
+        prefetch_tensor_map(job.output_map);
+        tail.filters_arrived.set_up(1);
+    }
+    publish_barriers();
+    __syncthreads();
 }
 
 #endif
 
 template <sn_code_format Format, int Columns>
-__global__ void __launch_bounds__(3 * team_threads, 1)
+__global__ void __launch_bounds__(threads, 1)
     persistent_bytes_kernel(const __grid_constant__ PersistentByteJob job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    auto &shared = *shared_memory<ByteShared<Columns>>();
-    if (threadIdx.x == 0) {
-        prefetch_tensor_map(job.input_map);
-        prefetch_tensor_map(job.weights_map);
-        prefetch_tensor_map(job.output_map);
-        UNROLLED_FOR(stage, ByteBuffers<Columns>::stages) {
-            shared.filled[stage].set_up(1);
-            shared.emptied[stage].set_up(team_threads / warp_threads);
-        }
-        UNROLLED_FOR(team, 2) {
-            shared.residual_arrived[team].set_up(1);
-        }
-        publish_barriers();
-    }
-    __syncthreads();
-    await_inputs();
-    int team = __shfl_sync(~0U, int(threadIdx.x) / team_threads, 0);
-    if (team < 2) {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-        take_turns<Format>(job, shared, team);
+    set_up_block(job);
+    int warp = __shfl_sync(~0U, int(threadIdx.x) / warp_threads, 0);
+    if (warp < 2 * team_warps) {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
+        ByteConsumer<Format, Columns>{job, warp / team_warps, warp % team_warps}.run();
     } else {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (threadIdx.x % team_threads == 0) {
-            feed_ring(job, shared);
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+        if (threadIdx.x == 2 * team_threads) {
+            ByteProducer<Columns>{job}.run();
         }
     }
 #endif
@@ -303,19 +378,18 @@ __global__ void __launch_bounds__(3 * team_threads, 1)
 
 template <int Columns>
 snug_status launch_width(snug_stream stream, unsigned blocks, const PersistentByteJob &job) {
-    constexpr size_t bytes = sizeof(ByteBuffers<Columns>) + ByteBuffers<Columns>::barrier_bytes;
-    static_assert(bytes <= 227 << 10);
-    return launch(job.format == SN_FORMAT_FP8 ? persistent_bytes_kernel<SN_FORMAT_FP8, Columns>
-                  : job.format == SN_FORMAT_INT8
-                      ? persistent_bytes_kernel<SN_FORMAT_INT8, Columns>
-                      : persistent_bytes_kernel<SN_FORMAT_UINT8, Columns>,
-                  {dim3(blocks), dim3(3 * team_threads), bytes}, stream, job);
+    size_t bytes = job.tail_offset + sizeof(PersistentTail<uint64_t>);
+    return with_format(job.format, [&](auto format) {
+        return launch(persistent_bytes_kernel<decltype(format)::value, Columns>,
+                      {dim3(blocks), dim3(threads), bytes}, stream, job);
+    });
 }
 
 } // namespace
 
 snug_status launch_persistent_bytes(snug_stream stream, unsigned blocks,
                                     const PersistentByteJob &job) {
-    return job.tile_columns == 64 ? launch_width<64>(stream, blocks, job)
-                                  : launch_width<128>(stream, blocks, job);
+    return job.tile_columns == 32   ? launch_width<32>(stream, blocks, job)
+           : job.tile_columns == 64 ? launch_width<64>(stream, blocks, job)
+                                    : launch_width<128>(stream, blocks, job);
 }

@@ -1,4 +1,4 @@
-/* A LayerNormalization whose result is only encoded as FP8 becomes LayerNormFp8. */
+/* Lets a LayerNormalization or an attention write FP8 itself, if its result is only encoded. */
 #include "ops/quantize/layer.h"
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
@@ -16,11 +16,7 @@ static bool has_short_rows(const sn_node *norm) {
     return length > 0 && length % SN_FP8_RUN == 0 && length <= SN_LONGEST_FP8_NORM;
 }
 
-static snug_status fuse_norm(sn_node *encoder, void *user) {
-    (void)user;
-    if (!sn_node_is(encoder, "EncodeFp8") || sn_value_sole_user(encoder->inputs[0]) == NULL) {
-        return SNUG_OK;
-    }
+static snug_status fuse_norm(sn_node *encoder) {
     sn_node *transpose = encoder->inputs[0]->producer;
     transpose = keeps_rows(transpose) ? transpose : NULL;
     const sn_value *normalized = (transpose != NULL ? transpose : encoder)->inputs[0];
@@ -43,6 +39,38 @@ static snug_status fuse_norm(sn_node *encoder, void *user) {
     return sn_node_supersede(fused, encoder->outputs[0]);
 }
 
-snug_status sn_fuse_encoded_norms(sn_model *model) {
-    return sn_visit_nodes(model, fuse_norm, NULL);
+/* The attention in 16 bits whose result reaches `value` alone, through reshapes and transposes. */
+static sn_node *attention_behind(const sn_value *value) {
+    for (int i = 0; i < SN_LONGEST_MATCH && sn_value_sole_user(value) != NULL; i++) {
+        sn_node *node = value->producer;
+        if (sn_node_is(node, "ScaledAttention")) {
+            return sn_dtype_is_half(value->type.dtype) ? node : NULL;
+        }
+        if (!sn_node_is(node, "Transpose") && sn_made_by_reshape(value) == NULL) {
+            break;
+        }
+        value = node->inputs[0];
+    }
+    return NULL;
+}
+
+static snug_status fuse_attention(sn_node *encoder, sn_node *attention) {
+    SN_TRY(sn_node_set_float(attention, "fp8_scale", sn_node_float(encoder, "scale", 1)));
+    for (sn_node *node = attention; node != encoder; node = sn_value_sole_user(node->outputs[0])) {
+        node->outputs[0]->type.dtype = SNUG_UINT8;
+    }
+    return sn_value_forward(encoder->outputs[0], encoder->inputs[0]);
+}
+
+static snug_status fuse_encoder(sn_node *node, void *user) {
+    (void)user;
+    if (!sn_node_is(node, "EncodeFp8") || sn_value_sole_user(node->inputs[0]) == NULL) {
+        return SNUG_OK;
+    }
+    sn_node *attention = attention_behind(node->inputs[0]);
+    return attention != NULL ? fuse_attention(node, attention) : fuse_norm(node);
+}
+
+snug_status sn_fuse_encoders(sn_model *model) {
+    return sn_visit_nodes(model, fuse_encoder, NULL);
 }
