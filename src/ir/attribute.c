@@ -100,6 +100,12 @@ const int64_t *sn_node_ints(const sn_node *node, const char *name, size_t *count
     return items_of(node, name, SN_ATTRIBUTE_INTS, count);
 }
 
+int64_t sn_node_int_at(const sn_node *node, const char *name, size_t index, int64_t fallback) {
+    size_t count = 0;
+    const int64_t *items = sn_node_ints(node, name, &count);
+    return index < count ? items[index] : fallback;
+}
+
 const float *sn_node_floats(const sn_node *node, const char *name, size_t *count) {
     return items_of(node, name, SN_ATTRIBUTE_FLOATS, count);
 }

@@ -194,5 +194,6 @@ int64_t sn_node_int(const sn_node *node, const char *name, int64_t fallback);
 float sn_node_float(const sn_node *node, const char *name, float fallback);
 const char *sn_node_string(const sn_node *node, const char *name, const char *fallback);
 const int64_t *sn_node_ints(const sn_node *node, const char *name, size_t *count);
+int64_t sn_node_int_at(const sn_node *node, const char *name, size_t index, int64_t fallback);
 const float *sn_node_floats(const sn_node *node, const char *name, size_t *count);
 sn_graph *sn_node_graph(const sn_node *node, const char *name);

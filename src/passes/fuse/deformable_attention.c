@@ -4,7 +4,6 @@
  * stacked or concatenated. */
 #include <string.h>
 
-#include "ops/reduce/reduce.h"
 #include "ops/rules.h"
 #include "ops/sample/elements.h"
 #include "passes/fuse/build.h"
@@ -71,13 +70,8 @@ static bool comes_from_softmax(const sn_value *weights) {
 }
 
 static bool sums_points(const sn_node *node) {
-    const sn_value *axes = sn_node_input(node, 1);
-    if (!sn_node_is(node, "ReduceSum") || node->inputs[0]->type.rank != 4 ||
-        (axes != NULL && !axes->is_constant)) {
-        return false;
-    }
-    const sn_tensor list = axes != NULL ? sn_constant_tensor(axes) : (sn_tensor){0};
-    return sn_node_reduce_axes(node, 4, &list) == 1u << 3;
+    return sn_node_is(node, "ReduceSum") && node->inputs[0]->type.rank == 4 &&
+           sn_reduced_axes(node) == 1u << 3;
 }
 
 static bool find_sampling(sampling *found, const sn_node *product, int side) {

@@ -1,6 +1,5 @@
 /* Normalisations that were written out. Over the last axes or any single one, the result is a
  * LayerNormalization. Over all but the batch and one more axis, it is a GroupNormalization. */
-#include "ops/reduce/reduce.h"
 #include "passes/fuse/build.h"
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
@@ -21,12 +20,7 @@ static sn_value *averaged(const sn_value *value, unsigned *axes) {
     if (mean == NULL || sn_node_int(mean, "keepdims", 1) == 0 || !sn_fusable(mean->inputs[0])) {
         return NULL;
     }
-    const sn_value *listed = sn_node_input(mean, 1);
-    if (listed != NULL && !listed->is_constant) {
-        return NULL;
-    }
-    const sn_tensor list = listed != NULL ? sn_constant_tensor(listed) : (sn_tensor){0};
-    *axes = sn_node_reduce_axes(mean, mean->inputs[0]->type.rank, &list);
+    *axes = sn_reduced_axes(mean);
     return *axes != 0 ? mean->inputs[0] : NULL;
 }
 

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/reduce/reduce.h"
 #include "ops/rules.h"
 
 /* Deeper than any exporter's spelling of a cubic. It bounds the walk, which forks. */
@@ -168,6 +169,15 @@ bool sn_varies_only_along(const sn_value *constant, const sn_type *type, unsigne
         }
     }
     return true;
+}
+
+unsigned sn_reduced_axes(const sn_node *reduction) {
+    const sn_value *listed = sn_node_input(reduction, 1);
+    if (listed != NULL && !listed->is_constant) {
+        return 0;
+    }
+    const sn_tensor list = listed != NULL ? sn_constant_tensor(listed) : (sn_tensor){0};
+    return sn_node_reduce_axes(reduction, reduction->inputs[0]->type.rank, &list);
 }
 
 void sn_transpose_order(const sn_node *transpose, int64_t order[SN_MAX_RANK]) {

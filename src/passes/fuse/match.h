@@ -48,6 +48,9 @@ bool sn_cubic_in(const sn_value *x, const sn_value *value, double terms[SN_CUBIC
  * stretches to `type` without widening it. */
 bool sn_varies_only_along(const sn_value *constant, const sn_type *type, unsigned axes);
 
+/* A bit for each axis that a reduction of known rank reduces; none if they are not constant. */
+unsigned sn_reduced_axes(const sn_node *reduction);
+
 /* The input axis that each output axis of a Transpose of known rank comes from. */
 void sn_transpose_order(const sn_node *transpose, int64_t order[SN_MAX_RANK]);
 

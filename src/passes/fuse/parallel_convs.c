@@ -7,12 +7,6 @@
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
 
-static int64_t item_of(const sn_node *node, const char *name, size_t index, int64_t fallback) {
-    size_t count = 0;
-    const int64_t *items = sn_node_ints(node, name, &count);
-    return index < count ? items[index] : fallback;
-}
-
 static bool is_own_float(const sn_value *value) {
     return value->is_constant && value->type.dtype == SNUG_FLOAT32 &&
            sn_value_sole_user(value) != NULL;
@@ -25,7 +19,8 @@ static bool is_plain(const sn_node *conv) {
            sn_node_activation(conv).code == SN_CODE_NONE &&
            (bias == NULL || (bias->is_constant && bias->type.dtype == SNUG_FLOAT32)) &&
            strcmp(sn_node_string(conv, "auto_pad", "NOTSET"), "NOTSET") == 0 &&
-           item_of(conv, "dilations", 0, 1) == 1 && item_of(conv, "dilations", 1, 1) == 1;
+           sn_node_int_at(conv, "dilations", 0, 1) == 1 &&
+           sn_node_int_at(conv, "dilations", 1, 1) == 1;
 }
 
 /* Gives the place of the inner window's first tap within the outer one. */
@@ -35,11 +30,14 @@ static bool find_corner(const sn_node *outer, const sn_node *inner, int64_t corn
     bool fits = large[0] == small[0] && large[1] == small[1] &&
                 sn_node_int(outer, "group", 1) == sn_node_int(inner, "group", 1);
     for (size_t axis = 0; axis < 2; axis++) {
-        int64_t after = item_of(outer, "pads", 2 + axis, 0) - item_of(inner, "pads", 2 + axis, 0);
-        corner[axis] = item_of(outer, "pads", axis, 0) - item_of(inner, "pads", axis, 0);
-        fits &= corner[axis] >= 0 && after >= 0 &&
-                after == large[2 + axis] - small[2 + axis] - corner[axis] &&
-                item_of(outer, "strides", axis, 1) == item_of(inner, "strides", axis, 1);
+        int64_t after =
+            sn_node_int_at(outer, "pads", 2 + axis, 0) - sn_node_int_at(inner, "pads", 2 + axis, 0);
+        corner[axis] =
+            sn_node_int_at(outer, "pads", axis, 0) - sn_node_int_at(inner, "pads", axis, 0);
+        fits &=
+            corner[axis] >= 0 && after >= 0 &&
+            after == large[2 + axis] - small[2 + axis] - corner[axis] &&
+            sn_node_int_at(outer, "strides", axis, 1) == sn_node_int_at(inner, "strides", axis, 1);
     }
     return fits;
 }

@@ -56,16 +56,8 @@ static bool is_dense_layer(const sn_node *node, const sn_type *picture) {
 }
 
 static bool averages_planes(const sn_node *node, const sn_value *picture) {
-    if (node == NULL || sn_node_reduce_kind(node) != SN_REDUCE_MEAN || node->inputs[0] != picture) {
-        return false;
-    }
-    const sn_value *list = sn_node_input(node, 1);
-    if (list != NULL && !list->is_constant) {
-        return false;
-    }
-    int rank = picture->type.rank;
-    const sn_tensor axes = list != NULL ? sn_constant_tensor(list) : (sn_tensor){0};
-    return sn_node_reduce_axes(node, rank, &axes) == (1u << rank) - 4;
+    return node != NULL && sn_node_reduce_kind(node) == SN_REDUCE_MEAN &&
+           node->inputs[0] == picture && sn_reduced_axes(node) == (1u << picture->type.rank) - 4;
 }
 
 /* Gives a layer's weights as [depth, columns], then its bias, both widened with zeros. */
