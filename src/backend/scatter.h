@@ -1,5 +1,5 @@
 /* What the devices' scatter kernels share. Each works in place where it can, and runs the
- * operator's own launches but for the two that move the bulk of the data. */
+ * operator's own launches but for those that move the bulk of the data. */
 #pragma once
 
 #include "backend/backend.h"
@@ -9,11 +9,15 @@
  * index. There are at most SN_MOST_SCATTERED elements. */
 typedef snug_status (*sn_scatter_mover)(const sn_frame *frame, const sn_scatter_claimed_args *args);
 
+/* The same for a scatter by fibers, of at most SN_MOST_SCATTERED fibers and as many turns. */
+typedef snug_status (*sn_fiber_mover)(const sn_frame *frame, const sn_scatter_fiber_args *args);
+
 #define SN_MOST_SCATTERED ((int64_t)1 << 30)
 
 typedef struct sn_scatter_launcher {
     const sn_frame *frame;
     sn_scatter_mover move;
+    sn_fiber_mover move_fibers; /* may be NULL */
 } sn_scatter_launcher;
 
 static inline bool sn_scatter_accepts(const sn_device *device, const sn_node *node) {
@@ -71,15 +75,20 @@ static inline snug_status sn_scatter_intercept(const sn_call *call, int element,
         sn_scatter_has_runs(arguments)) {
         return launcher->move(launcher->frame, arguments);
     }
+    if (element == SN_ELEMENT_scatter_fiber && launcher->move_fibers != NULL &&
+        count <= SN_MOST_SCATTERED &&
+        ((const sn_scatter_fiber_args *)arguments)->turn_count <= SN_MOST_SCATTERED) {
+        return launcher->move_fibers(launcher->frame, arguments);
+    }
     return device->backend->launch_elements(device, stream, element, arguments, size, count);
 }
 
 static inline snug_status sn_scatter_launch(const sn_step *step, const sn_frame *frame,
-                                            sn_scatter_mover move) {
+                                            sn_scatter_mover move, sn_fiber_mover move_fibers) {
     const sn_tensor inputs[] = {sn_bind(frame, &step->inputs[0]), sn_bind(frame, &step->inputs[1]),
                                 sn_bind(frame, &step->inputs[2])};
     const sn_tensor output = sn_bind(frame, &step->outputs[0]);
-    const sn_scatter_launcher launcher = {frame, move};
+    const sn_scatter_launcher launcher = {frame, move, move_fibers};
     const sn_call call = {
         .node = step->node,
         .inputs = inputs,

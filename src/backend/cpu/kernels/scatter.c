@@ -28,7 +28,7 @@ static snug_status move(const sn_frame *frame, const sn_scatter_claimed_args *ar
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
-    return sn_scatter_launch(step, frame, move);
+    return sn_scatter_launch(step, frame, move, NULL);
 }
 
 const sn_kernel_class sn_cpu_scatter = {

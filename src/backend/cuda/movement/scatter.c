@@ -8,8 +8,12 @@ static snug_status scatter_move(const sn_frame *frame, const sn_scatter_claimed_
     return sn_cuda_scatter_runs(frame->stream, args);
 }
 
+static snug_status scatter_move_fibers(const sn_frame *frame, const sn_scatter_fiber_args *args) {
+    return sn_cuda_scatter_fibers(frame->stream, args);
+}
+
 static snug_status scatter_launch(const sn_step *step, const sn_frame *frame) {
-    return sn_scatter_launch(step, frame, scatter_move);
+    return sn_scatter_launch(step, frame, scatter_move, scatter_move_fibers);
 }
 
 const sn_kernel_class sn_cuda_scatter_kernel = {
