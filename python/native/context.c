@@ -45,12 +45,7 @@ static int to_session(PyObject *object, void *result) {
 static snug_status allocate_on_device(session *self, allocation *memory) {
     memory->runtime = self->runtime;
     memory->stream = self->stream;
-    snug_status status =
-        snug_runtime_allocate(self->runtime, memory->bytes, self->stream, &memory->data);
-    /* The memory is ready on that stream, but a run that is not enqueued has another. */
-    return status == SNUG_OK && !self->enqueued
-               ? snug_runtime_synchronize(self->runtime, self->stream)
-               : status;
+    return snug_runtime_allocate(self->runtime, memory->bytes, self->stream, &memory->data);
 }
 
 static bool allocate_output(void *user, size_t index, size_t bytes, snug_tensor *tensor) {

@@ -7,7 +7,12 @@
 #define LEGACY_CAPSULE "dltensor"
 #define VERSIONED_CAPSULE "dltensor_versioned"
 #define READ_ONLY_FLAG 1
-#define DEVICE_CUDA 2
+
+enum {
+    DEVICE_CPU = 1,
+    DEVICE_CUDA = 2,
+    DEVICE_PINNED = 3
+};
 
 enum {
     CODE_INT = 0,
@@ -259,9 +264,17 @@ static void return_borrowed(PyObject *capsule) {
     }
 }
 
-/* What `__dlpack__` gives, in a tenth of the time. The table orders no streams, so the answer is
- * None for a GPU's tensor whose library works on another stream, and also wherever the table fails.
- * `ordinal` is -1 for the host. */
+static bool is_ready_on_gpu(const exchange_table *table, const dlpack_tensor *tensor, int ordinal,
+                            void *stream) {
+    void *current = NULL;
+    return tensor->device_type == DEVICE_CUDA && tensor->device_ordinal == ordinal &&
+           table->current_stream(DEVICE_CUDA, ordinal, &current) == 0 && current == stream;
+}
+
+/* What `__dlpack__` and `__dlpack_device__` give, in a tenth of the time: (capsule, 0, whether it
+ * is on the GPU). The table orders no streams, so the answer is None for a GPU's tensor whose
+ * library works on another stream. It is None too for any GPU but `ordinal`, and wherever the table
+ * fails. */
 METHOD(tensor_borrow) {
     PyObject *object = NULL;
     PyObject *offer = NULL;
@@ -271,20 +284,28 @@ METHOD(tensor_borrow) {
         return NULL;
     }
     const exchange_table *table = PyCapsule_GetPointer(offer, "dlpack_exchange_api");
-    void *current = NULL;
     versioned_tensor *tensor = NULL;
-    if (table == NULL || table->major != 1 ||
-        (ordinal >= 0 &&
-         (table->current_stream(DEVICE_CUDA, ordinal, &current) != 0 || current != stream)) ||
-        table->borrow(object, &tensor) != 0) {
+    if (table == NULL || table->major != 1 || table->borrow(object, &tensor) != 0) {
         PyErr_Clear();
         Py_RETURN_NONE;
     }
     PyObject *capsule = PyCapsule_New(tensor, VERSIONED_CAPSULE, return_borrowed);
-    if (capsule == NULL && tensor->deleter != NULL) {
-        tensor->deleter(tensor);
+    if (capsule == NULL) {
+        if (tensor->deleter != NULL) {
+            tensor->deleter(tensor);
+        }
+        return NULL;
     }
-    return capsule;
+    int device_type = tensor->major == 1 ? tensor->tensor.device_type : 0;
+    if (device_type == DEVICE_CPU || device_type == DEVICE_PINNED) {
+        return Py_BuildValue("NiO", capsule, 0, Py_False);
+    }
+    if (tensor->major == 1 && is_ready_on_gpu(table, &tensor->tensor, ordinal, stream)) {
+        return Py_BuildValue("NiO", capsule, 0, Py_True);
+    }
+    PyErr_Clear();
+    Py_DECREF(capsule);
+    Py_RETURN_NONE;
 }
 
 PyMethodDef tensor_methods[] = {

@@ -216,6 +216,21 @@ class Context:
             self._has_device_input = any([source[2] for source in self._inputs.values()])
             self._has_device_output = any([bound[1][2] for bound in self._outputs.values()])
 
+    def _run_once(self, inputs: Mapping[str, Tensor], location: Location) -> Outputs:
+        """The short way for a context that holds nothing, and is left so."""
+        handle = self._handle
+        sources = []  # they keep the memory alive
+        uses_device = False
+        for name, tensor in inputs.items():
+            source = self._source("input", name, tensor, 0)
+            _native.context_set_input(handle, name, source[0], source[1])
+            sources.append(source)
+            uses_device |= source[2]
+        on_device = uses_device if location is None else self._outputs_on_device(location)
+        return self._wrap(
+            _native.context_run(handle, None, uses_device, on_device), None, on_device
+        )
+
     def _bind_input(self, name: str, tensor: Tensor, stream: int) -> None:
         source = self._source("input", name, tensor, stream)
         _native.context_set_input(self._handle, name, source[0], source[1])
@@ -287,7 +302,8 @@ class Context:
     ) -> Outputs:
         place = self._model.place
         outputs: Outputs = {}
-        for port, (block, shape) in zip(self._model.outputs, results, strict=True):
+        for index, port in enumerate(self._model.outputs):
+            block, shape = results[index]
             if block is None:
                 outputs[port.name] = self._bound_result(port, shape, stream)
             elif on_device:

@@ -128,11 +128,16 @@ class Engine:
         enqueues, and holds the tensors until a later `run` or `wait` finds them used.
         `priority` and `timeout` are as in `Context.set_priority` and `Context.set_timeout`.
         """
-        self._check_named(inputs)
-        context = self._take_context(len(inputs))
+        if type(inputs) is not dict:
+            self._check_named(inputs)
         # A failure drops the context, so nothing that it has bound reaches another request.
-        context._bind(inputs, outputs or {}, 0 if stream is None else stream_handle(stream))
+        context = self._take_context(len(inputs))
         has_settings = profile is not None or priority != 0 or timeout is not None
+        if stream is None and not outputs and not has_settings:
+            results = context._run_once(inputs, location)
+            self._idle.append(context)
+            return results
+        context._bind(inputs, outputs or {}, 0 if stream is None else stream_handle(stream))
         if has_settings:
             context._configure(profile, priority, timeout)
         results = context._execute(stream, location)
@@ -249,8 +254,12 @@ class Engine:
         """Writes a self-contained .snug file, which appears whole or not at all."""
         _native.engine_save(self._handle, encode_path(path))
 
+    def __repr__(self) -> str:
+        inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))
+        return f"Engine({inputs} -> {outputs}, {self._model.place.device.name!r})"
+
     def _check_named(self, inputs: object) -> None:
-        if not isinstance(inputs, dict | Mapping):
+        if not isinstance(inputs, Mapping):
             names = ", ".join(repr(port.name) for port in self.inputs)
             raise Error(f"the inputs are a {type(inputs).__name__}: expected a dict of {names}")
 

@@ -4,6 +4,7 @@ import math
 import operator
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -46,7 +47,12 @@ class Place:
     handle: "_native.RuntimeHandle"
     device: Device
 
-    @property
+    @cached_property
+    def cuda_ordinal(self) -> int:
+        """-1 for any other device."""
+        return self.device.ordinal if self.dlpack_device[0] == DLPACK_CUDA else -1
+
+    @cached_property
     def dlpack_device(self) -> tuple[int, int]:
         if self.device.is_host:
             return DLPACK_CPU, 0
@@ -196,14 +202,6 @@ def _capsule(tensor: SupportsDLPack, stream: int | None) -> object:
         raise Error(f"cannot be lent through DLPack ({error})") from error
 
 
-def _borrowed(tensor: SupportsDLPack, ordinal: int, stream: int) -> object | None:
-    """The quick way to a capsule, which leaves subclasses and refusals to `__dlpack__`."""
-    table = vars(type(tensor)).get("__dlpack_c_exchange_api__")
-    if table is None or getattr(tensor, "requires_grad", False):
-        return None
-    return _native.tensor_borrow(tensor, table, ordinal, stream)
-
-
 def _device_capsule(tensor: SupportsDLPack, ordinal: int, stream: int) -> object:
     """PyTorch lends only the tensors of its current GPU, so that is changed for the moment."""
     torch = sys.modules.get("torch")
@@ -213,26 +211,37 @@ def _device_capsule(tensor: SupportsDLPack, ordinal: int, stream: int) -> object
     return _capsule(tensor, stream)
 
 
+def _own_source(array: DeviceArray, place: Place, stream: int) -> Source:
+    """The binding holds the array until its run is over, so the stream needs no record."""
+    kind, ordinal = array._device
+    if kind == DLPACK_OTHER and array._place is not place:
+        raise Error("is on the device of another runtime")
+    if array._stream is not None or stream != 0:
+        array._order_before(stream)
+    return array._export((DLPACK_CUDA, ordinal), True), 0, True
+
+
 def source_of(tensor: Any, place: Place, stream: int, writable: bool) -> Source:
     """Prepares a tensor for work on `stream`. An error's message continues the tensor's name."""
     if isinstance(tensor, np.ndarray):
         return array_source(tensor, writable)
+    if isinstance(tensor, DeviceArray) and tensor._device == place.dlpack_device:
+        return _own_source(tensor, place, stream)
+    # The quick way, which leaves subclasses and refusals to `__dlpack__`.
+    table = type(tensor).__dict__.get("__dlpack_c_exchange_api__")
+    if table is not None and not getattr(tensor, "requires_grad", False):
+        source = _native.tensor_borrow(tensor, table, place.cuda_ordinal, stream)
+        if source is not None:
+            return source
     if isinstance(tensor, np.generic) and not writable:
         return array_source(np.asarray(tensor), writable)
     if not hasattr(tensor, "__dlpack_device__"):
         raise Error(f"is a {type(tensor).__name__}, not a NumPy array or a DLPack tensor")
     kind, ordinal = tensor.__dlpack_device__()
-    if isinstance(tensor, DeviceArray) and tensor._device == place.dlpack_device:
-        # The binding holds the array until its run is over, so the stream needs no record.
-        if kind == DLPACK_OTHER and tensor._place is not place:
-            raise Error("is on the device of another runtime")
-        tensor._order_before(stream)
-        return tensor._export((DLPACK_CUDA, ordinal), True), 0, True
     if kind in (DLPACK_CPU, DLPACK_PINNED):
-        return _borrowed(tensor, -1, 0) or _capsule(tensor, None), 0, False
-    if kind in (DLPACK_CUDA, DLPACK_MANAGED) and (DLPACK_CUDA, ordinal) == place.dlpack_device:
-        capsule = _borrowed(tensor, ordinal, stream)
-        return capsule or _device_capsule(tensor, ordinal, stream or DLPACK_DEFAULT_STREAM), 0, True
+        return _capsule(tensor, None), 0, False
+    if kind in (DLPACK_CUDA, DLPACK_MANAGED) and ordinal == place.cuda_ordinal:
+        return _device_capsule(tensor, ordinal, stream or DLPACK_DEFAULT_STREAM), 0, True
     where = f"cuda:{ordinal}" if kind == DLPACK_CUDA else f"a device of DLPack type {int(kind)}"
     raise Error(f"is on {where}, but the runtime is on {place.device.name}")
 

@@ -120,6 +120,6 @@ def test_a_tensor_is_borrowed_with_its_own_gpu_current(monkeypatch):
 
     cuda = types.SimpleNamespace(current_device=lambda: current[-1], device=device)
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(Tensor=Tensor, cuda=cuda))
-    place = types.SimpleNamespace(dlpack_device=(_tensors.DLPACK_CUDA, 1))
+    place = types.SimpleNamespace(cuda_ordinal=1)
     assert _tensors.source_of(Tensor(), place, 0, False) == ("capsule", 0, True)
     assert current == [0]
