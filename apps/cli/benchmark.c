@@ -12,7 +12,6 @@
 #include "support/text.h"
 
 #define DEFAULT_SECONDS 2
-#define DEFAULT_WARMUP 5
 #define FEWEST_SAMPLES 5
 
 static bool warm_up(const model *loaded, const options *given, measurement *result) {
@@ -20,7 +19,7 @@ static bool warm_up(const model *loaded, const options *given, measurement *resu
     double start = now_ms();
     TRY(tune_request(loaded, result->asked));
     result->tuning_ms = now_ms() - start;
-    for (int32_t left = given->warmup > 0 ? given->warmup : DEFAULT_WARMUP; left > 0; left--) {
+    for (int32_t left = given->warmup; left > 0; left--) {
         TRY(accepted(snug_context_run(loaded->context)));
     }
     return true;

@@ -19,8 +19,12 @@ typedef struct ranked_class {
     double score;
 } ranked_class;
 
-/* Scores are [classes], or [rows, classes] with any further axes of size one. Otherwise zero. */
+/* Scores are [classes]; [rows, classes] with any further axes of size one; or, from a detector or a
+ * tagger, [batch, rows, classes] unless the last two sizes are equal. Otherwise zero. */
 static size_t count_classes(const snug_shape *shape) {
+    if (shape->rank == 3 && shape->dims[2] > 1 && shape->dims[2] != shape->dims[1]) {
+        return (size_t)shape->dims[2];
+    }
     int64_t classes = shape->rank > 0;
     for (int axis = shape->rank > 1; axis < shape->rank; axis++) {
         if (classes != 1 && shape->dims[axis] != 1) {
@@ -54,7 +58,7 @@ bool find_scores(const model *loaded, const snug_tensor *outputs, const label_li
         found = format("%s%s'%s' is %s", found, i > 0 ? ", " : "", loaded->outputs[i].name,
                        shape_text(shape));
     }
-    return fail("%s has %zu labels, one a line, and no output has that many classes: %s",
+    return fail("%s has %zu labels, one a line, and no output is rows of that many scores: %s",
                 labels->path, labels->name_count, found);
 }
 

@@ -11,6 +11,8 @@
 #include "support/table.h"
 #include "support/text.h"
 
+#define DEFAULT_WARMUP 5
+
 #define FOR_MODELS (FOR_RUN | FOR_BUILD | FOR_INSPECT | FOR_BENCH | FOR_CHECK)
 #define FOR_ENGINES (FOR_MODELS | FOR_SERVE | FOR_EXEC)
 #define FOR_ALL (FOR_ENGINES | FOR_CACHE)
@@ -58,6 +60,11 @@ static bool read_choice(const flag *rule, const char *text, void *field) {
 static bool read_count(const flag *rule, const char *text, void *field) {
     (void)rule;
     return parse_count(text, 1, field);
+}
+
+static bool read_count_or_zero(const flag *rule, const char *text, void *field) {
+    (void)rule;
+    return parse_count(text, 0, field);
 }
 
 static bool read_threads(const flag *rule, const char *text, void *field) {
@@ -113,7 +120,8 @@ static const flag flags[] = {
     {"graph", NULL, FOR_INSPECT, read_switch, FIELD(graph), "also print the compiled graph"},
     {"seconds", "S", FOR_BENCH, read_positive, FIELD(seconds), "how long to measure (default 2)"},
     {"runs", "N", FOR_BENCH, read_count, FIELD(runs), "measure exactly N runs instead"},
-    {"warmup", "N", FOR_BENCH, read_count, FIELD(warmup), "runs before measuring (default 5)"},
+    {"warmup", "N", FOR_BENCH, read_count_or_zero, FIELD(warmup),
+     "runs before measuring (default 5)"},
     {"host-tensors", NULL, FOR_BENCH, read_switch, FIELD(host_tensors),
      "keep inputs and outputs on the host, so that copies count"},
     {"kernels", NULL, FOR_BENCH, read_switch, FIELD(kernels), "also time each kernel"},
@@ -310,6 +318,7 @@ static text_list empty_list(int capacity) {
 bool parse_options(command_bit command, int count, char **arguments, options *given) {
     /* The program owns its process, so nothing else needs the context's stack. */
     *given = (options){.runtime = {.size = sizeof(snug_runtime_options), .shrink_context = true},
+                       .warmup = DEFAULT_WARMUP,
                        .engine = SNUG_INIT(snug_engine_options),
                        .inputs = empty_list(count),
                        .shapes = empty_list(count),

@@ -177,9 +177,20 @@ static bool read_raw(span body, infer_request *request) {
     return lend_input(request->inputs, body, "the body's length");
 }
 
+/* A tensor may begin as a picture does, so this is only for a body that has been refused. */
+static bool explain_raw_failure(span body, const signature *form) {
+    const port *input = form->inputs.items;
+    return form->inputs.count == 1 && input->dtype != DTYPE_BYTES && input->picture == NULL &&
+           is_picture(body) &&
+           reject("%s; to take pictures, the model's config needs the parameter 'picture:%s'",
+                  latest_problem()->cause, input->name);
+}
+
 static bool read_json(span text, bool has_length, envelope *json) {
     static const char mark[] = "\"binary_data_size\"";
     TRY(text.size > 0 || reject("the body is empty: expected JSON"));
+    TRY(has_length || !is_picture(text) ||
+        reject("the body is a picture, which needs the header Inference-Header-Content-Length: 0"));
     if (read_envelope(text, json)) {
         return true;
     }
@@ -194,7 +205,7 @@ bool read_request(span body, const char *json_length, infer_request *request) {
         reject("Inference-Header-Content-Length is '%.40s': expected 0 to %zu, the body's length",
                json_length, body.size));
     if (json_length != NULL && length == 0) {
-        return read_raw(body, request);
+        return read_raw(body, request) || explain_raw_failure(body, request->form);
     }
     envelope json = {0};
     bool valid = read_json((span){body.start, length}, json_length != NULL, &json) &&

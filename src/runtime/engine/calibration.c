@@ -282,9 +282,9 @@ static void warn_of_zeros(const calibration_run *self) {
     if (count > 0) {
         sn_engine_warn(
             self->engine,
-            "the input of layer '%.200s', and of %zu more, was zero in every calibration "
-            "request, so they stay in floating point",
-            first, count - 1);
+            "layers whose input was zero in every calibration request stay in floating point: "
+            "%zu in all, first '%.200s'",
+            count, first);
     }
 }
 

@@ -257,7 +257,9 @@ def test_names_stay_text(snug):
 
 
 def test_bench_sorts_kernels_and_totals_them(snug):
-    text = snug("bench", network(snug), "--shape", "4x3x16x16", "--runs", 1, "--kernels")
+    text = snug(
+        "bench", network(snug), "--shape", "4x3x16x16", "--runs", 1, "--warmup", 0, "--kernels"
+    )
     kernels, totals = [
         [line.split() for line in block.splitlines()[1:] if "%" in line]
         for block in text.split("\n\n")

@@ -160,6 +160,11 @@ def test_probabilities_rows_and_unnamed_classes(snug, dtype):
     assert classes(text) == expected
 
 
+def test_a_detector_has_classes_for_each_box(snug):
+    text = snug(*classify(snug, [[[0, 1, 0], [0, 0, 1]]], b"a\nb\nc\n"), "--top", 1)
+    assert classes(text) == [("100.0", "1", "b"), ("100.0", "2", "c")]
+
+
 @pytest.mark.parametrize(
     ("scores", "labels", "cause"),
     [

@@ -147,7 +147,8 @@ def test_zeros_leave_their_layers_in_floating_point(cpu_runtime):
     _, model = two_layers()
     calibration = [{"input0": 0 * ROW}]
     engine, said = load_noting(cpu_runtime, model, precision="int8", calibration=calibration)
-    assert "'MatMul1_0', and of 1 more, was zero in every" in said and "runs in fp32" in said
+    assert "zero in every" in said and "2 in all, first 'MatMul1_0'" in said
+    assert "runs in fp32" in said
     expected = answer(cpu_runtime.load(model), {"input0": ROW})
     assert distance(answer(engine, {"input0": ROW}), expected) < 1e-5
 

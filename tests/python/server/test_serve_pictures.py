@@ -143,6 +143,9 @@ def test_bad_pictures(serve, tmp_path):
     assert "follow its 1 elements" in send(server, "m", good, good, shape=[1]).error()
     assert "[n] or [n,1]" in send(server, "m", good, good, shape=[1, 2]).error()
     assert "takes FP32" in send(server, "plain", good).error()
+    assert "needs the header" in server.post("/v2/models/m/infer", good).error()
+    raw = {"Inference-Header-Content-Length": "0"}
+    assert "parameter 'picture:x'" in server.post("/v2/models/plain/infer", good, raw).error()
     as_text = {"inputs": [{"name": "x", "datatype": "BYTES", "shape": [1], "data": ["a"]}]}
     assert "binary form" in server.post("/v2/models/m/infer", as_text).error()
     assert send(server, "m", good).arrays()["y"].shape == (1, 3, 37, 53)
