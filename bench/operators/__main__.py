@@ -1,7 +1,9 @@
 """Times each operator alone: beside ONNX Runtime on the CPU, and beside eager PyTorch on the GPU.
 
-Every answer is checked against ONNX Runtime's. On the CPU a time is the least processor time of a
-request on one thread. On the GPU it is the median time of a request with tensors on the device.
+Every answer is checked against ONNX Runtime's, or where that lacks the operator against PyTorch's.
+On the CPU a time is the least processor time of a
+request on one thread. On the GPU it is the median time of a request with tensors on the device,
+from the call until its results are complete.
 """
 
 import argparse
@@ -9,14 +11,17 @@ import math
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as failures
 
 import snugrt
 from bench.fleet import answers
+from bench.fleet.cases import Array
 from bench.operators.cases import UNTIMED, Case, Weight, every_case
 from bench.timing import median_milliseconds
 
@@ -39,44 +44,71 @@ def least_processor_milliseconds(runners: Runners, seconds: float) -> dict[str, 
     return least
 
 
-def gpu_runners(case: Case, engine: snugrt.Engine) -> Runners:
+def eager_arguments(case: Case) -> list[Any]:
     import torch
 
     given = [item for item in case.arguments if item is not None]
-    tensors = [torch.tensor(a.array if isinstance(a, Weight) else a).cuda() for a in given]
+    return [torch.tensor(item.array if isinstance(item, Weight) else item) for item in given]
+
+
+def eager_answer(case: Case) -> list[Array]:
+    import torch
+
+    answer = case.eager(torch, *eager_arguments(case))
+    return [tensor.numpy() for tensor in (answer if isinstance(answer, tuple) else [answer])]
+
+
+def gpu_runners(case: Case, engine: snugrt.Engine) -> Runners:
+    import torch
+
+    tensors = [tensor.cuda() for tensor in eager_arguments(case)]
     feed = {name: torch.tensor(array).cuda() for name, array in case.feed.items()}
 
-    def waiting(run: Callable[[], object]) -> Callable[[], object]:
-        return lambda: (run(), torch.cuda.current_stream().synchronize())
+    stream = torch.cuda.current_stream()
+    # Snug's outputs follow its inputs, of which some cases have none.
+    location: Literal["device"] | None = None if feed else "device"
+    return {
+        "Snug": lambda: engine.run(feed, location=location),
+        "peer": lambda: (case.eager(torch, *tensors), stream.synchronize()),
+    }
 
-    runners = {"Snug": waiting(lambda: engine.run(feed))}
-    if (eager := case.eager) is not None:
-        runners["peer"] = waiting(lambda: eager(torch, *tensors))
-    return runners
+
+def open_session(case: Case) -> Any:
+    """None if ONNX Runtime lacks the operator."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    try:
+        return onnxruntime.InferenceSession(case.model(), options, ["CPUExecutionProvider"])
+    except (failures.Fail, failures.InvalidGraph, failures.NotImplemented):
+        return None
+
+
+def check(case: Case, found: Iterable[Array], wanted: Iterable[Array]) -> None:
+    for actual, expected in zip(found, wanted, strict=True):
+        # A quantised result may round the other way at a tie.
+        tolerance = 1e-3 if expected.dtype == np.uint8 else answers.TOLERANCES["fp32"]
+        if case.is_random:
+            actual, expected = (np.array([x.mean(), x.std()]) for x in (actual, expected))
+            tolerance = 2e-2
+        distance = answers.relative_l2(actual.astype(float), expected.astype(float))
+        if distance > tolerance:
+            sys.exit(f"{case.title} is {distance:.2g} from the expected answer")
 
 
 def measure(runtime: snugrt.Runtime, case: Case, seconds: float) -> tuple[dict[str, float], str]:
     """The milliseconds of Snug and any peer, and Snug's kernels."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(case.model(), options, ["CPUExecutionProvider"])
+    session = open_session(case)
     engine = runtime.load(case.model(), precision="fp32")
-    found = answers.on_host(engine.run(case.feed)).values()
-    for actual, expected in zip(found, session.run(None, case.feed), strict=True):
-        # A quantised result may round the other way at a tie.
-        tolerance = 1e-3 if expected.dtype == np.uint8 else answers.TOLERANCES["fp32"]
-        distance = answers.relative_l2(actual.astype(float), expected.astype(float))
-        if distance > tolerance:
-            sys.exit(f"{case.title} is {distance:.2g} from ONNX Runtime's answer")
-    kernels = dict.fromkeys(entry.kernel for entry in engine.context(case.feed).time_kernels())
-    if runtime.device.is_host:
-        runners: Runners = {
-            "Snug": lambda: engine.run(case.feed),
-            "peer": lambda: session.run(None, case.feed),
-        }
-        return least_processor_milliseconds(runners, seconds), ", ".join(kernels)
-    return median_milliseconds(gpu_runners(case, engine), seconds), ", ".join(kernels)
+    wanted = session.run(None, case.feed) if session else eager_answer(case)
+    check(case, answers.on_host(engine.run(case.feed)).values(), wanted)
+    kernels = ", ".join(dict.fromkeys(it.kernel for it in engine.context(case.feed).time_kernels()))
+    if not runtime.device.is_host:
+        return median_milliseconds(gpu_runners(case, engine), seconds), kernels
+    runners: Runners = {"Snug": lambda: engine.run(case.feed)}
+    if session is not None:
+        runners["peer"] = lambda: session.run(None, case.feed)
+    return least_processor_milliseconds(runners, seconds), kernels
 
 
 def operators_without_a_case(cases: list[Case]) -> list[str]:
@@ -85,7 +117,9 @@ def operators_without_a_case(cases: list[Case]) -> list[str]:
     listed = {
         name for row in re.findall(r"^\| [A-Z] \| (.*) \|$", page, re.M) for name in row.split(", ")
     }
-    return sorted(listed - {case.operator for case in cases} - set(UNTIMED))
+    return sorted(
+        listed - {case.operator for case in cases} - set(" ".join(UNTIMED.values()).split())
+    )
 
 
 def main() -> None:
@@ -113,7 +147,10 @@ def main() -> None:
     slow = [name for ratio, name in sorted(ratios, reverse=True) if ratio > MOST_RATIO]
     print(f"\n{len(slow)} of {len(ratios)} cases take more than {MOST_RATIO} times {peer}'s time.")
     print(f"Slowest first: {', '.join(dict.fromkeys(slow)) or 'none'}.")
-    print(f"Without a case: {', '.join(operators_without_a_case(cases)) or 'none'}.")
+    for reason, names in UNTIMED.items():
+        print(f"Not timed, since {reason}: {', '.join(names.split())}.")
+    if missing := operators_without_a_case(cases):
+        sys.exit(f"There is no case for {', '.join(missing)}.")
 
 
 if __name__ == "__main__":

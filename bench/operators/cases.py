@@ -13,14 +13,21 @@ from onnx import helper, numpy_helper
 from bench.fleet.cases import Array
 
 OPSET = 23
+NEWEST = 29
 
-# Operators that compute nothing from a tensor's elements, or only run other nodes.
-UNTIMED = """
-    BitCast BlackmanWindow CastLike ConcatFromSequence Constant EyeLike HammingWindow HannWindow If
-    Loop MelWeightMatrix Optional OptionalGetElement OptionalHasElement Scan SequenceAt
-    SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap Shape
-    Size SplitToSequence
-""".split()
+# The operators that have no case, by the reason.
+UNTIMED = {
+    "they read no elements, or only rename them": "BitCast Constant Shape Size",
+    "they are lowered to Cast, Concat or Split": "CastLike ConcatFromSequence SplitToSequence",
+    "they make a small table from sizes alone": (
+        "BlackmanWindow EyeLike HammingWindow HannWindow MelWeightMatrix"
+    ),
+    "they only run other nodes": "If Loop Scan SequenceMap",
+    "they only hold tensors, and launch nothing": (
+        "Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct SequenceEmpty "
+        "SequenceErase SequenceInsert SequenceLength"
+    ),
+}
 
 _generator = np.random.default_rng(0)
 
@@ -41,9 +48,10 @@ class Case:
 
     text: str
     arguments: list[Array | Weight | None]
-    eager: Callable[..., Any] | None = None
+    eager: Callable[..., Any]
     outputs: int = 1
     opset: int = OPSET
+    is_random: bool = False  # only the mean and the spread of its answer can be checked
     feed: dict[str, Array] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -139,6 +147,51 @@ def recurrent_layer(name: str) -> Callable[..., Any]:
     return lambda torch, x, *_: module(torch, x.device)(x)
 
 
+def rotate(torch: Any, heads: Any, cosines: Any, sines: Any) -> Any:
+    first, second = heads.chunk(2, -1)
+    return torch.cat([first * cosines - second * sines, first * sines + second * cosines], -1)
+
+
+def attend_linearly(_: Any, *packed: Any) -> Any:
+    queries, keys, values = (x.unflatten(2, (6, -1)).transpose(1, 2) for x in packed)
+    mixed = (queries @ keys.mT / 8).tril() @ values
+    return mixed.transpose(1, 2).flatten(2), keys.mT @ values
+
+
+def quantise(torch: Any, values: Any, step: Any, zero: Any) -> Any:
+    return (torch.round(values / step) + zero).clamp(0, 255).byte()
+
+
+def quantise_by_range(torch: Any, values: Any) -> Any:
+    low, high = values.aminmax()
+    step = (high.clamp(min=0) - low.clamp(max=0)) / 255
+    return quantise(torch, values, step, torch.round(-low / step))
+
+
+def on_integers(layer: str) -> Callable[..., Any]:
+    """PyTorch has no such layers for the GPU, so the numbers go through float32."""
+
+    def call(torch: Any, x: Any, w: Any, x_zero: Any, w_zero: Any) -> Any:
+        return getattr(torch, layer)(x.float() - x_zero, w.float() - w_zero).int()
+
+    return call
+
+
+def requantising(layer: str) -> Callable[..., Any]:
+    def call(torch: Any, *tensors: Any) -> Any:
+        x, x_step, x_zero, w, w_step, w_zero, step, zero = tensors
+        sums = on_integers(layer)(torch, x, w, x_zero, w_zero)
+        return quantise(torch, sums * (x_step * w_step), step, zero)
+
+    return call
+
+
+def reverse_sequences(torch: Any, steps: Any, lengths: Any) -> Any:
+    times = torch.arange(len(steps), device=steps.device)[:, None]
+    sources = torch.where(times < lengths, lengths - 1 - times, times)
+    return steps.gather(0, sources[..., None].expand_as(steps))
+
+
 FEATURES = (1, 64, 56, 56)
 TOKENS = (1, 197, 768)
 features, tokens, scores = noise(*FEATURES), noise(*TOKENS), noise(1, 21, 256, 256)
@@ -158,6 +211,11 @@ def elementwise() -> Iterator[Case]:
     yield Case('Gelu<approximate="tanh">', [features], torch_function("F.gelu", approximate="tanh"))
     yield Case("LeakyRelu", [features], torch_function("F.leaky_relu"))
     yield Case("Swish", [features], torch_function("F.silu"), opset=24)
+    for name in ["Expm1", "Log1p"]:
+        yield Case(name, [between(0.1, 0.9, *FEATURES)], torch_function(name.lower()), opset=NEWEST)
+    for name, gate in {"GeGLU": "F.gelu", "SwiGLU": "F.silu"}.items():
+        eager = torch_function(gate)
+        yield Case(name, [tokens, noise(*TOKENS)], lambda t, a, b, f=eager: f(t, a) * b, 1, NEWEST)
     yield Case("Shrink", [features], torch_function("F.hardshrink"))
     yield Case("ThresholdedRelu", [features], torch_function("F.threshold", 1.0, 0.0))
     yield Case("Clip", [features, scalar(0), scalar(6)], torch_function("clamp"))
@@ -221,7 +279,27 @@ def layers() -> Iterator[Case]:
             [*heads[:2]],
             lambda t, a, b, equation=equation: t.einsum(equation, a, b),
         )
-    yield Case("RotaryEmbedding", [heads[0], noise(1, 197, 32), noise(1, 197, 32)])
+    yield Case("RotaryEmbedding", [heads[0], noise(1, 197, 32), noise(1, 197, 32)], rotate)
+    yield Case(
+        "CausalConvWithState",
+        [noise(1, 512, 400), weight(512, 1, 4)],
+        lambda t, x, w: (t.conv1d(x, w, padding=3, groups=512)[..., :-3], x[..., -3:].clone()),
+        2,
+        NEWEST,
+    )
+    yield Case(
+        "GroupedMatMul",
+        [noise(197, 384), weight(8, 384, 384), whole(8, 197, 2)],
+        lambda t, x, w, chosen: (x @ w)[chosen, t.arange(197, device=x.device)[:, None]],
+        opset=NEWEST,
+    )
+    yield Case(
+        'LinearAttention<q_num_heads=6,kv_num_heads=6,update_rule="linear">',
+        [noise(1, 197, 384) for _ in range(3)],
+        attend_linearly,
+        2,
+        NEWEST,
+    )
     for name, gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
         for batch in (1, 16):
             matrices = [Weight(noise(2, gates * 128, 128) / 16) for _ in range(2)]
@@ -242,23 +320,38 @@ def quantised() -> Iterator[Case]:
     picture, rows = whole(256, *FEATURES, dtype=np.uint8), whole(256, 197, 768, dtype=np.uint8)
     filters = Weight(whole(256, 64, 64, 3, 3, dtype=np.uint8))
     matrix = Weight(whole(256, 768, 768, dtype=np.uint8))
-    yield Case("QuantizeLinear", [features, step, zero])
-    yield Case("DequantizeLinear", [picture, step, zero])
-    yield Case("DynamicQuantizeLinear", [features], outputs=3)
-    yield Case("ConvInteger", [picture, filters, zero, zero])
-    yield Case("MatMulInteger", [rows, matrix, zero, zero])
-    yield Case("QLinearConv", [picture, step, zero, filters, step, zero, scalar(16), zero])
-    yield Case("QLinearMatMul", [rows, step, zero, matrix, step, zero, scalar(16), zero])
+    yield Case("QuantizeLinear", [features, step, zero], quantise)
+    yield Case("DequantizeLinear", [picture, step, zero], lambda _, x, s, z: (x.float() - z) * s)
+    yield Case("DynamicQuantizeLinear", [features], quantise_by_range, outputs=3)
+    yield Case("ConvInteger", [picture, filters, zero, zero], on_integers("conv2d"))
+    yield Case("MatMulInteger", [rows, matrix, zero, zero], on_integers("matmul"))
+    for name, layer, x, w in [
+        ("Conv", "conv2d", picture, filters),
+        ("MatMul", "matmul", rows, matrix),
+    ]:
+        arguments: list[Array | Weight | None] = [x, step, zero, w, step, zero, scalar(16), zero]
+        yield Case(f"QLinear{name}", arguments, requantising(layer))
+    codes = whole(16, 768, 768, dtype=np.uint8)
+    yield Case("Pack<bits=4>", [codes], lambda _, x: x[:, ::2] | x[:, 1::2] << 4, opset=NEWEST)
+    yield Case(
+        "Unpack<bits=4>",
+        [rows, scalar(2 * 768, np.int64)],
+        lambda t, x, _: t.stack([x & 15, x >> 4], -1).flatten(1),
+        opset=NEWEST,
+    )
 
 
 def reductions() -> Iterator[Case]:
     positive = between(0.9, 1.1, *FEATURES)
     functions = {"Sum": "sum", "Mean": "mean", "Max": "amax", "Min": "amin", "L2": "norm"}
-    functions |= {"LogSumExp": "logsumexp", "L1": "", "SumSquare": "", "LogSum": "", "Prod": "prod"}
-    for name, function in functions.items():
-        for values, axis in [(positive, 1), (between(0.9, 1.1, *TOKENS), 2)]:
-            eager = torch_function(function, count=1, dim=axis) if function else None
-            yield Case(f"Reduce{name}", [values, ints(axis)], eager)
+    functions |= {"LogSumExp": "logsumexp", "Prod": "prod"}
+    for values, axis in [(positive, 1), (between(0.9, 1.1, *TOKENS), 2)]:
+        eager = {name: torch_function(it, count=1, dim=axis) for name, it in functions.items()}
+        eager["L1"] = torch_function("norm", 1, count=1, dim=axis)
+        eager["SumSquare"] = lambda _, x, axes, axis=axis: x.square().sum(axis)
+        eager["LogSum"] = lambda _, x, axes, axis=axis: x.sum(axis).log()
+        for name, function in eager.items():
+            yield Case(f"Reduce{name}", [values, ints(axis)], function)
     apart = torch_function("mean", count=1, dim=(0, 2, 3))
     yield Case("ReduceMean", [noise(8, 64, 28, 28), ints(0, 2, 3)], apart)
     for name in ["ArgMax", "ArgMin"]:
@@ -266,6 +359,10 @@ def reductions() -> Iterator[Case]:
         yield Case(f"{name}<axis=1>", [noise(8400, 80)], torch_function(name.lower(), 1))
     yield Case("CumSum", [features, scalar(2, np.int64)], torch_function("cumsum", 2, count=1))
     yield Case("CumSum", [tokens, scalar(2, np.int64)], torch_function("cumsum", 2, count=1))
+    for values in [positive, between(0.9, 1.1, *TOKENS)]:
+        products = torch_function("cumprod", 2, count=1)
+        yield Case("CumProd", [values, scalar(2, np.int64)], products, opset=NEWEST)
+        yield Case("LogCumSumExp<axis=2>", [values], torch_function("logcumsumexp", 2), 1, NEWEST)
     yield Case("GlobalAveragePool", [features], torch_function("F.adaptive_avg_pool2d", 1))
     yield Case("GlobalMaxPool", [features], torch_function("amax", (2, 3)))
     yield Case("GlobalLpPool", [features], torch_function("norm", dim=(2, 3)), opset=21)
@@ -306,7 +403,11 @@ def norms() -> Iterator[Case]:
     )
     yield Case("RMSNormalization", [tokens, weight(768)], lambda t, x, s: t.rms_norm(x, [768], s))
     yield Case("LpNormalization", [tokens], torch_function("F.normalize", dim=-1))
-    yield Case("MeanVarianceNormalization", [features])
+    yield Case(
+        "MeanVarianceNormalization",
+        [features],
+        lambda t, x: t.nn.functional.batch_norm(x, None, None, training=True),
+    )
     yield Case("LRN<size=5>", [features], torch_function("F.local_response_norm", 5))
     for name, function in {"Softmax": "softmax", "LogSoftmax": "log_softmax"}.items():
         yield Case(name, [tokens], torch_function(function, -1))
@@ -358,6 +459,12 @@ def sampling() -> Iterator[Case]:
         opset=19,
     )
     yield Case(
+        "MaxRoiPool<pooled_shape=[7,7]>",
+        [features, np.pad(boxes, [(0, 0), (1, 0)])],
+        lambda _, x, regions: torchvision_function("roi_pool")(x, regions, 7),
+        opset=21,
+    )
+    yield Case(
         "AffineGrid",
         [noise(4, 2, 3), ints(4, 3, 224, 224)],
         torch_function("F.affine_grid", [4, 3, 224, 224], False, count=1),
@@ -390,15 +497,33 @@ def movement() -> Iterator[Case]:
     for mode in ["constant", "reflect"]:
         eager = torch_function("F.pad", [1] * 4, mode, count=1)
         yield Case(f'Pad<mode="{mode}">', [features, ints(0, 0, 1, 1, 0, 0, 1, 1)], eager)
-    yield Case("CenterCropPad", [features, ints(1, 64, 48, 48)])
+    yield Case(
+        "CenterCropPad", [features, ints(1, 64, 48, 48)], lambda _, x, s: x[..., 4:52, 4:52].clone()
+    )
     yield Case(
         'DepthToSpace<blocksize=2,mode="CRD">', [features], torch_function("pixel_shuffle", 2)
     )
     yield Case("SpaceToDepth<blocksize=2>", [features], torch_function("pixel_unshuffle", 2))
     yield Case("Trilu", [noise(12, 197, 197)], torch_function("triu"))
-    yield Case("ReverseSequence", [noise(100, 16, 128), whole(100, 16) + 1])
-    yield Case("ConstantOfShape", [np.array(FEATURES)])
-    yield Case("Range", [np.array(0), np.array(200_000), np.array(1)])
+    yield Case("ReverseSequence", [noise(100, 16, 128), whole(100, 16) + 1], reverse_sequences)
+    yield Case(
+        "ConstantOfShape", [np.array(FEATURES)], lambda t, s: t.zeros(s.tolist(), device=s.device)
+    )
+    yield Case(
+        "Range",
+        [np.array(0), np.array(200_000), np.array(1)],
+        lambda t, *ends: t.arange(*(end.item() for end in ends), device=ends[0].device),
+    )
+    for name, function in {"Normal": "randn", "Uniform": "rand"}.items():
+        like = torch_function(f"{function}_like")
+        yield Case(f"Random{name}Like", [features], like, opset=21, is_random=True)
+        yield Case(
+            f"Random{name}<shape={list(FEATURES)}>",
+            [],
+            lambda t, function=function: getattr(t, function)(FEATURES, device="cuda"),
+            opset=21,
+            is_random=True,
+        )
     yield Case(
         "OneHot",
         [whole(21, 1, 128, 128), scalar(21, np.int64), floats(0, 1)],
@@ -427,7 +552,12 @@ def indexing() -> Iterator[Case]:
         lambda _, x, i, u: x.index_copy(0, i[:, 0], u),
     )
     yield Case(
-        "TensorScatter", [noise(1, 8, 512, 64), noise(1, 8, 16, 64), whole(400, 1)], opset=24
+        "TensorScatter",
+        [noise(1, 8, 512, 64), noise(1, 8, 16, 64), whole(400, 1)],
+        lambda t, cache, new, start: cache.index_copy(
+            2, start + t.arange(16, device=new.device), new
+        ),
+        opset=24,
     )
     yield Case("Compress<axis=0>", [table, noise(5000) > 1], lambda _, x, c: x[c])
     yield Case("NonZero", [features > 2], torch_function("nonzero"))
@@ -436,12 +566,19 @@ def indexing() -> Iterator[Case]:
     yield Case("Unique", [whole(1000, 20_000)], torch_function("unique"))
     corners = between(0, 600, 1, 4000, 2)
     boxes = np.concatenate([corners, corners + between(10, 100, 1, 4000, 2)], 2)
-    yield Case("NonMaxSuppression", [boxes, between(0, 1, 1, 4, 4000), ints(100), floats(0.5)])
+    yield Case(
+        "NonMaxSuppression",
+        [boxes, between(0, 1, 1, 4, 4000), ints(100), floats(0.5)],
+        lambda _, b, scores, *rest: [
+            torchvision_function("nms")(b[0], s, 0.5)[:100] for s in scores[0]
+        ],
+    )
     pool = ",".join(map(str, range(200)))
     yield Case(
         'TfIdfVectorizer<mode="TF",min_gram_length=1,max_gram_length=1,max_skip_count=0,'
         f"ngram_counts=[0],ngram_indexes=[{pool}],pool_int64s=[{pool}]>",
         [whole(400, 64, 128)],
+        lambda t, x: (x[..., None] == t.arange(200, device=x.device)).sum(1, dtype=t.float32),
     )
 
 
