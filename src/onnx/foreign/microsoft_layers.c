@@ -182,6 +182,12 @@ static sn_value *uncast_ids(sn_value *ids) {
     return narrows ? cast->inputs[0] : ids;
 }
 
+/* The Reshape refuses a table that is too short. */
+static sn_value *first_rows(sn_onnx_draft *draft, sn_value *table, sn_value *count) {
+    return SN_RESHAPE(draft, SN_APPLY(draft, "Slice", table, sn_draft_int(draft, 0), count), count,
+                      sn_draft_sizes(draft, table, 1, 2));
+}
+
 static snug_status lower_embed_layer_norm(sn_onnx_draft *draft) {
     enum {
         IDS,
@@ -204,11 +210,11 @@ static snug_status lower_embed_layer_norm(sn_onnx_draft *draft) {
     }
     sn_node_remove_attribute(draft->node, "mask_index_type");
     sn_value *places = inputs[POSITION_IDS] != NULL
-                           ? inputs[POSITION_IDS]
-                           : sn_draft_range(draft, sn_draft_sizes(draft, inputs[IDS], 1, 2));
+                           ? SN_APPLY(draft, "Gather", inputs[POSITIONS], inputs[POSITION_IDS])
+                           : first_rows(draft, inputs[POSITIONS], sn_draft_sizes(draft, inputs[IDS], 1, 2));
     sn_value *sum =
         SN_APPLY(draft, "Add", SN_APPLY(draft, "Gather", inputs[WORDS], uncast_ids(inputs[IDS])),
-                 SN_APPLY(draft, "Gather", inputs[POSITIONS], places));
+                 places);
     if (inputs[SEGMENT_IDS] != NULL) {
         sum =
             SN_APPLY(draft, "Add", sum,
@@ -217,8 +223,10 @@ static snug_status lower_embed_layer_norm(sn_onnx_draft *draft) {
     sn_value *result = SN_APPLY(draft, "LayerNormalization", sum, inputs[SCALE], inputs[SHIFT]);
     sn_draft_with_float(draft, result, "epsilon", sn_draft_take_float(draft, "epsilon", 1e-12f));
     sn_value *mask = inputs[MASK] ? inputs[MASK] : SN_APPLY(draft, "Sub", inputs[IDS], inputs[IDS]);
-    sn_value *lengths = SN_APPLY(draft, "ReduceSum", mask, sn_draft_int(draft, 1));
-    return SN_FINISH(draft, result, sn_draft_with_int(draft, lengths, "keepdims", 0), sum);
+    /* Sums of reals have the faster kernel. */
+    sn_value *lengths = SN_APPLY(draft, "ReduceSum", sn_draft_cast(draft, mask, SNUG_FLOAT32), sn_draft_int(draft, 1));
+    sn_draft_with_int(draft, lengths, "keepdims", 0);
+    return SN_FINISH(draft, result, sn_draft_cast(draft, lengths, SNUG_INT32), sum);
 }
 
 static sn_value *group_norm(sn_onnx_draft *draft, sn_value *x) {
