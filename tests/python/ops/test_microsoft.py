@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from onnx import helper
 
+import snugrt
 from net import Net, linear, table
 from support import Const, assert_refused, check_model, check_node, load, node_model, random
 
@@ -361,3 +362,13 @@ def test_random_numbers_of_a_given_shape_and_type(runtime):
     model, _ = node_model("RandomUniform", [], shape=[2, 3], dtype=onnx.TensorProto.DOUBLE)
     result = load(runtime, model).run({})["out0"]
     assert (result.shape, result.dtype, len(np.unique(result))) == ((2, 3), np.float64, 6)
+
+
+@pytest.mark.parametrize("positions", [1, 2])
+def test_an_embedding_refuses_more_tokens_than_positions(runtime, positions):
+    arguments = [IDS, None, weights(5, 8), weights(positions, 8), None, weights(8), weights(8)]
+    model, inputs = node_model(
+        "EmbedLayerNormalization", arguments, outputs=2, domain="com.microsoft", dynamic=True
+    )
+    with pytest.raises(snugrt.Error, match="EmbedLayerNormalization|Reshape"):
+        load(runtime, model).run(inputs)
