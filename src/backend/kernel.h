@@ -38,8 +38,10 @@ typedef struct sn_operand {
 typedef struct sn_frame {
     sn_device *device;
     snug_stream stream;
-    char *const *bases; /* an address per space */
-    int32_t *fault;     /* an sn_fault that kernels may write */
+    char *const *bases;   /* an address per space */
+    int32_t *fault;       /* an sn_fault that kernels may write */
+    const sn_step *steps; /* of the plan, so that one may look at those after it; may be none */
+    size_t step_count;
 } sn_frame;
 
 /* A node's work at one set of shapes, usually one launch. A step does not change once it is

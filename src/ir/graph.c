@@ -178,6 +178,20 @@ snug_status sn_graph_add_node(sn_graph *graph, sn_node *before, const sn_op *op,
     return SNUG_OK;
 }
 
+snug_status sn_node_add_output(sn_node *node, sn_value **value) {
+    size_t count = (size_t)node->output_count;
+    sn_value **outputs = sn_arena_alloc(&node->graph->model->arena, count + 1, sizeof(sn_value *));
+    if (outputs == NULL) {
+        return sn_fail_host_memory();
+    }
+    SN_TRY(add_value(node->graph, node->name, &(sn_type){.rank = SN_UNKNOWN_RANK}, value));
+    (*value)->producer = node;
+    memcpy(outputs, node->outputs, count * sizeof(sn_value *));
+    outputs[node->output_count++] = *value;
+    node->outputs = outputs;
+    return SNUG_OK;
+}
+
 sn_node *sn_node_following(const sn_node *node) {
     sn_node *next = node->next;
     while (next != NULL && next->removed) {

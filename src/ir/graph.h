@@ -160,6 +160,9 @@ void sn_node_move_before(sn_node *node, sn_node *before);
 /* Sets an input, or omits it with NULL; lengthens the input list if need be. */
 SNUG_MUST_CHECK snug_status sn_node_set_input(sn_node *node, int index, sn_value *value);
 
+/* Gives a node one more output, a new value as those of sn_graph_add_node are. */
+SNUG_MUST_CHECK snug_status sn_node_add_output(sn_node *node, sn_value **value);
+
 /* NULL if the input is omitted or past the end. */
 static inline sn_value *sn_node_input(const sn_node *node, int index) {
     return index < node->input_count ? node->inputs[index] : NULL;

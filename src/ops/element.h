@@ -16,8 +16,10 @@
 
 #ifdef __CUDACC__
 #define SN_ELEMENT static __device__ inline
+#define SN_HOST_OR_DEVICE static __host__ __device__ inline
 #else
 #define SN_ELEMENT static inline __attribute__((unused))
+#define SN_HOST_OR_DEVICE SN_ELEMENT
 #endif
 
 #define SN_MAX_ARGUMENT_BYTES 4000

@@ -148,3 +148,13 @@ static snug_status visit_nodes(sn_graph *graph, void *user) {
 snug_status sn_visit_nodes(sn_model *model, sn_node_visitor visitor, void *user) {
     return sn_visit_graphs(model, visit_nodes, &(node_visit){visitor, user});
 }
+
+snug_status sn_node_replace_constant(sn_node *node, int index, sn_value *value) {
+    sn_value *old = node->inputs[index];
+    SN_TRY(sn_node_set_input(node, index, value));
+    if (!sn_value_used(old)) {
+        sn_blob_release(old->data);
+        old->data = NULL;
+    }
+    return SNUG_OK;
+}

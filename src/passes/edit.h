@@ -32,6 +32,9 @@ void sn_remove_if_dead(sn_node *node);
 /* The same for every node of the model. */
 void sn_remove_dead(sn_model *model);
 
+/* Sets an input in place of a constant, whose data is freed if that was its last use. */
+SNUG_MUST_CHECK snug_status sn_node_replace_constant(sn_node *node, int index, sn_value *value);
+
 /* True if `value`, which may be NULL, is a constant with one element, of any rank. */
 bool sn_value_scalar(const sn_value *value, double *number);
 

@@ -68,7 +68,7 @@ static int convolution_rows(const sn_node *node, int axis, int input) {
     }
 
 const sn_op *const sn_conv_ops[] = {
-    CONVOLUTION("Conv", 5, "group:i result_dtype:i residual_use:i"),
+    CONVOLUTION("Conv", 5, "group:i result_dtype:i " SN_TAIL_ATTRIBUTES),
     CONVOLUTION("ConvTranspose", 4, "group:i output_padding:I output_shape:I"),
     NULL,
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/conv/epilogue_tail.h"
+#include "ops/linalg/row_moments.h"
 #include "ops/quantize/coding.h"
 
 /* Tensors of the output's shape. The two factors point at the start of each element's sum. */
@@ -21,6 +22,9 @@ typedef struct {
     int64_t right_step;
     sn_activation activation;
     sn_epilogue_tail tail;
+    int64_t columns;
+    sn_layer_norm_use norm;
+    sn_tensor moments; /* of the input that `norm` names */
 } sn_matrix_product_args;
 
 SN_ELEMENT double sn_dot_reals(const sn_tensor *left, int64_t left_at, int64_t left_step,
@@ -47,6 +51,16 @@ SN_ELEMENT int64_t sn_integer_product(const sn_matrix_product_args *args, const 
     return (int64_t)sum;
 }
 
+SN_ELEMENT double sn_normed_residual(const sn_matrix_product_args *args, double residual,
+                                     int64_t index) {
+    const sn_tensor *affine = &args->tail.affine;
+    const sn_row_norm norm =
+        sn_read_row_norm(&args->moments, index / args->columns, args->columns, args->norm.epsilon);
+    int64_t at = index % args->columns * affine->strides[1];
+    return (residual - norm.mean) * norm.factor * sn_load_real(affine, at) +
+           sn_load_real(affine, at + affine->strides[0]);
+}
+
 SN_ELEMENT double sn_real_product(const sn_matrix_product_args *args, const int64_t *at,
                                   int64_t index) {
     const sn_tensor *left = &args->tensors[SN_PRODUCT_LEFT];
@@ -59,10 +73,18 @@ SN_ELEMENT double sn_real_product(const sn_matrix_product_args *args, const int6
             terms[term] = sn_load_real(&args->tensors[term], sn_locate(&args->tensors[term], at));
         }
     }
-    const sn_tensor *affine = &args->tail.affine;
-    int64_t column = affine->dtype != SNUG_DTYPE_NONE ? index % affine->dims[1] : 0;
-    return sn_finish_layer(sum + terms[SN_PRODUCT_BIAS], terms[SN_PRODUCT_RESIDUAL], column,
-                           args->activation, &args->tail);
+    if (args->norm.input == SN_NORMS_ROWS) {
+        sum *=
+            sn_read_row_norm(&args->moments, index / args->columns, args->depth, args->norm.epsilon)
+                .factor;
+    }
+    sum += terms[SN_PRODUCT_BIAS];
+    if (args->norm.input == SN_NORMS_RESIDUAL && args->tail.affine.dtype != SNUG_DTYPE_NONE) {
+        return sn_activate(args->activation, sum) +
+               sn_normed_residual(args, terms[SN_PRODUCT_RESIDUAL], index);
+    }
+    return sn_finish_layer(sum, terms[SN_PRODUCT_RESIDUAL], index % args->columns, args->activation,
+                           &args->tail);
 }
 
 SN_ELEMENT void sn_matrix_product_element(const sn_matrix_product_args *args, int64_t index) {
@@ -168,4 +190,4 @@ SN_ELEMENT void sn_attend_element(const sn_attend_args *args, int64_t query) {
     }
 }
 
-#define SN_LINALG_ELEMENTS(X) X(matrix_product) X(attend)
+#define SN_LINALG_ELEMENTS(X) X(matrix_product) X(row_moments) X(attend)

@@ -2,6 +2,7 @@
 #include "ops/conv/epilogue.h"
 #include "ops/elements.h"
 #include "ops/elementwise/pointwise.h"
+#include "ops/expect.h"
 #include "ops/linalg/batch.h"
 
 static snug_status matmul_dtypes(const sn_infer *infer) {
@@ -13,6 +14,13 @@ static snug_status matmul_dtypes(const sn_infer *infer) {
     }
     infer->outputs[0].dtype = left;
     return SNUG_OK;
+}
+
+static snug_status linear_dtypes(const sn_infer *infer) {
+    if (infer->node->output_count > SN_MOMENTS_OUTPUT) {
+        infer->outputs[SN_MOMENTS_OUTPUT].dtype = SNUG_FLOAT32;
+    }
+    return sn_dtypes_real(infer);
 }
 
 static snug_status matmul_shapes(const sn_infer *infer) {
@@ -49,6 +57,31 @@ snug_status sn_infer_linear(const sn_infer *infer) {
     return sn_check_epilogue(infer, last);
 }
 
+static sn_type moments_of(const sn_infer *infer, const sn_type *rows) {
+    sn_type moments = *rows;
+    sn_dim *length = &moments.dims[rows->rank - 1];
+    moments.dtype = SNUG_FLOAT32;
+    *length = sn_dim_known(*length) ? 2 * sn_moments_parts(*length) : sn_dim_unknown(infer->dims);
+    return moments;
+}
+
+static snug_status linear_shapes(const sn_infer *infer) {
+    SN_TRY(sn_infer_linear(infer));
+    if (infer->node->output_count > SN_MOMENTS_OUTPUT) {
+        infer->outputs[SN_MOMENTS_OUTPUT] = moments_of(infer, &infer->outputs[0]);
+    }
+    const sn_fact *moments = sn_infer_input(infer, SN_MOMENTS_INPUT);
+    if (moments == NULL) {
+        return SNUG_OK;
+    }
+    bool of_residual = sn_node_layer_norm_use(infer->node).input == SN_NORMS_RESIDUAL;
+    const sn_type wanted = moments_of(infer, of_residual ? infer->outputs : &infer->inputs[0].type);
+    if (moments->type.dtype != wanted.dtype || sn_shapes_conflict(&moments->type, &wanted)) {
+        return sn_reject("the moments must be float32 %s", SN_SHAPE_OF(&wanted));
+    }
+    return SNUG_OK;
+}
+
 /* Where each output element's sum starts in a factor. The summed axis stands in for the axis that
  * the other factor gives the output, or goes if the other is a vector and gives none. */
 static sn_tensor stretch_factor(sn_tensor factor, int summed, bool other_is_vector,
@@ -77,8 +110,14 @@ static snug_status multiply(const sn_call *call, const sn_tensor *right) {
         .right_step = right->strides[right_axis],
         .activation = sn_node_activation(call->node),
         .tail = sn_call_epilogue_tail(call),
+        .columns = output->rank > 0 ? output->dims[output->rank - 1] : 1,
+        .norm = sn_node_layer_norm_use(call->node),
+        .moments = sn_input_or_absent(call, SN_MOMENTS_INPUT),
     };
-    sn_tensors_collapse(args.tensors, SN_PRODUCT_TENSORS);
+    /* Collapsing may reorder the axes, but terms and moments are found by row and column. */
+    if (call->node->input_count <= SN_AFFINE_INPUT) {
+        sn_tensors_collapse(args.tensors, SN_PRODUCT_TENSORS);
+    }
     return SN_LAUNCH(call, matrix_product, &args, sn_tensor_count(output));
 }
 
@@ -93,7 +132,13 @@ static snug_status run_linear(const sn_call *call) {
         transposed.dims[axis] = weights->dims[1 - axis];
         transposed.strides[axis] = weights->strides[1 - axis];
     }
-    return multiply(call, &transposed);
+    SN_TRY(multiply(call, &transposed));
+    const sn_tensor *moments = sn_call_output(call, SN_MOMENTS_OUTPUT);
+    if (moments == NULL) {
+        return SNUG_OK;
+    }
+    const sn_row_moments_args args = {*moments, call->outputs[0]};
+    return SN_LAUNCH(call, row_moments, &args, sn_tensor_count(moments));
 }
 
 static int matmul_rows(const sn_node *node, int axis, int input) {
@@ -124,20 +169,21 @@ const sn_op sn_matmul_op = {
 
 static int linear_rows(const sn_node *node, int axis, int input) {
     int last = node->outputs[0]->type.rank - 1;
-    return sn_rows_beside(last, axis, input == SN_RESIDUAL_INPUT ? 0 : input);
+    bool has_rows = input == SN_RESIDUAL_INPUT || input == SN_MOMENTS_INPUT;
+    return sn_rows_beside(last, axis, has_rows ? 0 : input);
 }
 
 const sn_op sn_linear_op = {
     .name = "Linear",
-    .attributes = SN_ACTIVATION_ATTRIBUTES " residual_use:i",
+    .attributes = SN_ACTIVATION_ATTRIBUTES " " SN_TAIL_ATTRIBUTES " norms_residual:i epsilon:f",
     .min_inputs = 2,
-    .max_inputs = 5,
-    .max_outputs = 1,
+    .max_inputs = 6,
+    .max_outputs = 2,
     .flags = SN_OP_INTERNAL,
     .precision = SN_PRECISION_GEMM,
     .layout = SN_PREFERS_ROW_MAJOR,
     .rows = linear_rows,
-    .infer_dtypes = sn_dtypes_real,
-    .infer_shapes = sn_infer_linear,
+    .infer_dtypes = linear_dtypes,
+    .infer_shapes = linear_shapes,
     .run = run_linear,
 };

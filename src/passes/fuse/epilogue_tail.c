@@ -41,6 +41,14 @@ static bool can_have_tail(const sn_node *layer) {
            layer->inputs[0]->type.dtype == output->dtype && !sn_layer_has_tail(layer);
 }
 
+sn_node *sn_layer_before_pointwise(const sn_node *pointwise, int input) {
+    const sn_type *type = &pointwise->outputs[0]->type;
+    const sn_value *result = pointwise->inputs[input];
+    bool fits = can_have_tail(result->producer) && sn_value_sole_user(result) != NULL &&
+                result->type.dtype == type->dtype && sn_type_same_shape(&result->type, type);
+    return fits ? result->producer : NULL;
+}
+
 static sn_value *input_in(const tail *found, int reg) {
     const sn_instruction *instruction = &found->formula.instructions[reg];
     return instruction->code == SN_CODE_INPUT ? found->pointwise->inputs[instruction->operands[0]]
@@ -164,9 +172,8 @@ snug_status sn_fuse_epilogue_tail(sn_node *node) {
     const sn_type *type = &node->outputs[0]->type;
     for (int i = 0; i < node->input_count; i++) {
         const sn_value *result = node->inputs[i];
-        found.layer = result->producer;
-        if (!can_have_tail(found.layer) || sn_value_sole_user(result) == NULL ||
-            result->type.dtype != type->dtype || !sn_type_same_shape(&result->type, type)) {
+        found.layer = sn_layer_before_pointwise(node, i);
+        if (found.layer == NULL) {
             continue;
         }
         found.channel_axis = sn_node_is(found.layer, "Conv") ? 1 : type->rank - 1;

@@ -65,5 +65,8 @@ snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *option
         return SNUG_OK;
     }
     SN_TRY(SWEEP(model, sn_fuse_expand_depthwise, sn_fuse_depthwise_norm));
-    return SWEEP(model, sn_fuse_epilogue_tail, sn_fuse_summed_norm);
+    SN_TRY(SWEEP(model, sn_fuse_epilogue_tail, sn_fuse_summed_norm));
+    SN_TRY(SWEEP(model, sn_fold_norm_into_linears));
+    sn_remove_dead(model);
+    return SWEEP(model, sn_fuse_epilogue_chain, sn_fuse_upsampled_conv);
 }

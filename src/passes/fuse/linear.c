@@ -62,16 +62,6 @@ static snug_status change_rows(sn_node *linear, sn_node *user, sn_value *rows) {
     return sn_node_infer(linear);
 }
 
-static bool transposes_rows(const sn_node *node) {
-    if (!sn_node_is(node, "Transpose") || node->outputs[0]->type.rank < 1) {
-        return false;
-    }
-    int last = node->outputs[0]->type.rank - 1;
-    int64_t order[SN_MAX_RANK];
-    sn_transpose_order(node, order);
-    return order[last] == last;
-}
-
 /* Reshape(Linear(Reshape(x))) is Linear(Reshape(x)), as when an exporter flattens for a Gemm. */
 static snug_status hoist_reshape(sn_node *linear, sn_node *reshape) {
     sn_value *rows = linear->inputs[0];
@@ -126,7 +116,7 @@ snug_status sn_straighten_rows(sn_node *node) {
         return SNUG_OK;
     }
     const sn_value *rows = linear->inputs[0];
-    if (transposes_rows(node) && comes_from_transpose(rows)) {
+    if (sn_transposes_rows(node) && comes_from_transpose(rows)) {
         return hoist_transpose(linear, node);
     }
     if (sn_made_by_reshape(node->outputs[0]) == NULL) {
@@ -135,7 +125,7 @@ snug_status sn_straighten_rows(sn_node *node) {
     if (sn_same_tail(&node->inputs[0]->type, &node->outputs[0]->type, 1)) {
         return sn_made_by_reshape(rows) != NULL ? hoist_reshape(linear, node) : SNUG_OK;
     }
-    bool sinks = transposes_rows(rows->producer) && splits_columns(node) &&
+    bool sinks = sn_transposes_rows(rows->producer) && splits_columns(node) &&
                  !comes_from_transpose(rows->producer->inputs[0]);
     return sinks ? sink_transpose(linear, node) : SNUG_OK;
 }

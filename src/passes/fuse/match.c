@@ -189,6 +189,16 @@ void sn_transpose_order(const sn_node *transpose, int64_t order[SN_MAX_RANK]) {
     }
 }
 
+bool sn_transposes_rows(const sn_node *node) {
+    if (!sn_node_is(node, "Transpose") || node->outputs[0]->type.rank < 1) {
+        return false;
+    }
+    int last = node->outputs[0]->type.rank - 1;
+    int64_t order[SN_MAX_RANK];
+    sn_transpose_order(node, order);
+    return order[last] == last;
+}
+
 sn_node *sn_made_by_reshape(const sn_value *value) {
     sn_node *node = value != NULL ? value->producer : NULL;
     bool found = node != NULL && (node->op->flags & SN_OP_RESHAPES) != 0 &&

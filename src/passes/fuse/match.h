@@ -54,6 +54,9 @@ unsigned sn_reduced_axes(const sn_node *reduction);
 /* The input axis that each output axis of a Transpose of known rank comes from. */
 void sn_transpose_order(const sn_node *transpose, int64_t order[SN_MAX_RANK]);
 
+/* True for a Transpose that leaves the last axis in its place. */
+bool sn_transposes_rows(const sn_node *node);
+
 /* The producer, if it is a reshape of any spelling between known ranks. */
 sn_node *sn_made_by_reshape(const sn_value *value);
 

@@ -86,6 +86,18 @@ SNUG_MUST_CHECK snug_status sn_split_skip_convolution(sn_model *model);
 /* epilogue_tail.c */
 SNUG_MUST_CHECK snug_status sn_fuse_epilogue_tail(sn_node *node);
 
+/* The Conv or Linear that makes an input of a Pointwise, if its epilogue could go on with that. */
+sn_node *sn_layer_before_pointwise(const sn_node *pointwise, int input);
+
+/* epilogue_chain.c */
+SNUG_MUST_CHECK snug_status sn_fuse_epilogue_chain(sn_node *node);
+
+/* norm_into_linears.c */
+SNUG_MUST_CHECK snug_status sn_fold_norm_into_linears(sn_node *node);
+
+/* upsampled_conv.c */
+SNUG_MUST_CHECK snug_status sn_fuse_upsampled_conv(sn_node *node);
+
 /* epilogue.c */
 SNUG_MUST_CHECK snug_status sn_fuse_residual(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_fuse_activation(sn_node *node);

@@ -74,7 +74,7 @@ static snug_status tune_steps(snug_engine *engine, const sn_plan *plan, const sn
                               char **bases, size_t used, attempt *self) {
     bases[SN_SPACE_WEIGHTS] = engine->weights->base;
     bases[SN_SPACE_SCRATCH] = lease->scratch;
-    sn_frame frame = {engine->runtime->device, lease->stream, bases, lease->lane->fault};
+    sn_frame frame = {engine->runtime->device, lease->stream, bases, .fault = lease->lane->fault};
     SN_TRY(sn_residency_await(engine->pool, engine->weights, frame.stream));
     for (size_t i = 0; i < plan->step_count && !self->postponed; i++) {
         const sn_step *step = &plan->steps[i];

@@ -48,7 +48,7 @@ snug_status sn_wait_for_results(sn_run *run) {
     char message[SN_MESSAGE_CAPACITY];
     memcpy(message, sn_message_buffer(), sizeof message);
     const sn_frame frame = {run->engine->runtime->device, run->lease.stream, run->context->bases,
-                            run->lease.lane->fault};
+                            .fault = run->lease.lane->fault};
     const sn_node *culprit = NULL;
     sn_begin_calls(frame.device);
     (void)repeat_steps(run, run->context->segments.items[0].version->plan, &frame, &culprit);

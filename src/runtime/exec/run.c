@@ -26,7 +26,8 @@ static snug_status launch_segment(sn_run *run, sn_plan_version *version, const s
         sn_place_outputs(run, plan, bases);
     }
     int32_t *fault = run->is_captured ? run->context->captures.fault : run->lease.lane->fault;
-    sn_frame frame = {engine->runtime->device, run->lease.stream, bases, fault};
+    sn_frame frame = {engine->runtime->device, run->lease.stream, bases, fault, plan->steps,
+                      plan->step_count};
     if (run->is_captured) {
         sn_begin_calls(frame.device);
         snug_status status = sn_launch_steps(plan, 0, plan->step_count, &frame, NULL);

@@ -96,6 +96,7 @@ static sn_problem in_form(const sn_problem *problem, sn_form form) {
         part.has_residual = false;
         part.residual_use = SN_RESIDUAL_EARLY;
         part.has_affine = false;
+        part.chain = (sn_chain){0};
     }
     return part;
 }
@@ -119,6 +120,9 @@ snug_status sn_find_algorithms(sn_cuda_device *device, const sn_problem *problem
     settled.form = simplest_form(problem, search->form);
     if (search->solver == SN_SOLVER_OWN_GEMM) {
         return sn_own_gemm_find(problem, search, algorithms);
+    }
+    if (sn_problem_has_moments(problem)) {
+        return sn_fail(SNUG_UNSUPPORTED, "no library joins a layer norm to a GEMM");
     }
     const sn_problem part = in_form(problem, settled.form);
     if (search->solver == SN_SOLVER_REFERENCE) {
@@ -177,7 +181,7 @@ static snug_status launch_reference(sn_cuda_device *device, const sn_problem *pr
         .residual = bound(problem, addresses, SN_ROLE_RESIDUAL),
         .window = {.rank = convolution->rank, .groups = convolution->groups},
         .activation = problem->activation,
-        .tail = {.residual_use = problem->residual_use},
+        .tail = {.residual_use = problem->residual_use, .chain = problem->chain},
         .transposed = convolution->is_transposed != 0,
     };
     if (problem->has_affine) {
@@ -211,6 +215,7 @@ static snug_status launch_epilogue(const sn_problem *problem, sn_form form,
         .activation = problem->activation,
         .affine = addresses->affine,
         .residual_use = problem->residual_use,
+        .chain = problem->chain,
     };
     return sn_cuda_epilogue(stream, &args);
 }

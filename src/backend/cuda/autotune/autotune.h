@@ -9,6 +9,7 @@ typedef struct sn_trial {
     const sn_problem *problem;
     sn_addresses addresses;
     size_t writable_sizes[SN_ROLE_COUNT]; /* the bytes at each address; 0 for a constant */
+    size_t moments_size;
     size_t workspace_size;
 } sn_trial;
 

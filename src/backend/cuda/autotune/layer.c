@@ -4,6 +4,7 @@
 #include "backend/cuda/autotune/autotune.h"
 #include "backend/cuda/autotune/selection.h"
 #include "backend/cuda/common/attributes.h"
+#include "backend/cuda/common/operands.h"
 #include "base/text.h"
 #include "ops/elements.h"
 
@@ -29,6 +30,11 @@ void sn_layer_prepare(sn_kernel *kernel, snug_dtype dtype, sn_layout layout) {
     kernel->overwritable = SN_INPUT(SN_ROLE_RESIDUAL);
 }
 
+static bool gives_moments(const sn_step *step) {
+    return step->output_count > SN_MOMENTS_OUTPUT &&
+           step->outputs[SN_MOMENTS_OUTPUT].tensor.dtype != SNUG_DTYPE_NONE;
+}
+
 sn_layer *sn_layer_begin(sn_step *step, snug_dtype operand_dtype) {
     sn_layer *layer = step->state;
     layer->problem = (sn_problem){
@@ -41,6 +47,9 @@ sn_layer *sn_layer_begin(sn_step *step, snug_dtype operand_dtype) {
         .has_affine = sn_step_has_input(step, SN_AFFINE_INPUT),
         .is_strict = sn_cuda_is_strict(step->kernel, operand_dtype),
         .is_deterministic = step->kernel->is_deterministic,
+        .chain = *sn_cuda_chain(step),
+        .norm = sn_cuda_layer_norm_use(step),
+        .gives_moments = gives_moments(step),
     };
     return layer;
 }
@@ -180,7 +189,13 @@ static void *step_address(const sn_step *step, const sn_frame *frame, sn_role ro
 
 static sn_addresses locate(const sn_step *step, const sn_frame *frame) {
     const sn_layer *layer = step->state;
-    sn_addresses addresses = {.affine = sn_input_address(frame, step, SN_AFFINE_INPUT)};
+    sn_addresses addresses = {
+        .affine = sn_input_address(frame, step, SN_AFFINE_INPUT),
+        .moments = sn_input_address(frame, step, SN_MOMENTS_INPUT),
+        .result_moments =
+            gives_moments(step) ? sn_address(frame, &step->outputs[SN_MOMENTS_OUTPUT]) : NULL,
+    };
+    addresses.upcoming = sn_cuda_upcoming_weights(step, frame, &addresses.upcoming_bytes);
     if (step->workspace_size > 0) {
         addresses.workspace = (char *)sn_workspace(frame, step) + layer->feeds_size;
     }
@@ -275,6 +290,9 @@ snug_status sn_layer_tune(const sn_step *step, const sn_frame *frame, void *work
     };
     for (sn_role role = 0; role < SN_ROLE_COUNT; role++) {
         trial.writable_sizes[role] = writable_size(step, role);
+    }
+    if (trial.addresses.moments != NULL) {
+        trial.moments_size = span_of(&step->inputs[SN_MOMENTS_INPUT].tensor);
     }
     if (workspace_size > trial.workspace_size) {
         trial.addresses.workspace = workspace;

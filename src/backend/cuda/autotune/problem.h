@@ -3,6 +3,7 @@
 
 #include "ir/type.h"
 #include "ops/conv/epilogue_tail.h"
+#include "ops/linalg/row_moments.h"
 
 /* The first four are numbered as the inputs of a node are. */
 typedef enum sn_role {
@@ -76,6 +77,9 @@ typedef struct sn_problem {
     /* By role: the elements between the pixels of a convolution's tensor that is a slice of the
      * channels of a wider one. */
     int64_t gaps[SN_ROLE_COUNT];
+    sn_chain chain;
+    sn_layer_norm_use norm;
+    int64_t gives_moments;
 } sn_problem;
 
 _Static_assert(offsetof(sn_problem, is_deterministic) ==
@@ -87,7 +91,16 @@ typedef struct sn_addresses {
     void *of[SN_ROLE_COUNT];
     void *affine;
     void *workspace;
+    void *moments;
+    void *result_moments;
+    const void *upcoming; /* the next layer's weights, or some of them */
+    uint32_t upcoming_bytes;
 } sn_addresses;
+
+/* Only our own kernels can do that. */
+static inline bool sn_problem_has_moments(const sn_problem *problem) {
+    return problem->gives_moments != 0 || problem->norm.input != SN_NORMS_NOTHING;
+}
 
 static inline bool sn_problem_has_tail(const sn_problem *problem) {
     return problem->has_affine != 0 || problem->residual_use != SN_RESIDUAL_EARLY;

@@ -23,12 +23,9 @@ static void make_noise(snug_dtype dtype, void *memory) {
     }
 }
 
-static snug_status fill(sn_verifier *self, const sn_trial *trial, sn_role role) {
-    const sn_problem *problem = trial->problem;
-    snug_dtype dtype = role <= SN_ROLE_WEIGHTS ? problem->operand_dtype : problem->dtype;
+static snug_status fill_bytes(sn_verifier *self, const sn_trial *trial, char *start, size_t size,
+                              snug_dtype dtype) {
     sn_device *device = &trial->device->base;
-    char *start = trial->addresses.of[role];
-    size_t size = trial->writable_sizes[role];
     size_t done = SN_MIN(size, NOISE_COUNT * snug_dtype_size(dtype));
     if (size == 0) {
         return SNUG_OK;
@@ -40,6 +37,12 @@ static snug_status fill(sn_verifier *self, const sn_trial *trial, sn_role role) 
         SN_TRY(sn_cuda_copy(device, trial->stream, start + done, start, SN_MIN(done, size - done)));
     }
     return SNUG_OK;
+}
+
+static snug_status fill(sn_verifier *self, const sn_trial *trial, sn_role role) {
+    const sn_problem *problem = trial->problem;
+    return fill_bytes(self, trial, trial->addresses.of[role], trial->writable_sizes[role],
+                      role <= SN_ROLE_WEIGHTS ? problem->operand_dtype : problem->dtype);
 }
 
 /* The output is filled first, so that an algorithm cannot pass by writing nothing. That also
@@ -70,6 +73,8 @@ snug_status sn_verifier_start(sn_verifier *verifier, const sn_trial *trial,
     for (sn_role role = 0; role < SN_ROLE_OUTPUT; role++) {
         SN_TRY(fill(verifier, trial, role));
     }
+    SN_TRY(
+        fill_bytes(verifier, trial, trial->addresses.moments, trial->moments_size, SNUG_FLOAT32));
     return answer(verifier, trial, first, verifier->expected);
 }
 

@@ -19,22 +19,36 @@ template <sn_code Code> __device__ inline float as_defined(float a, float b, flo
 #undef DEFINITION
 #undef F
 
+/* a * sigmoid(2 * half_argument), with one special function where the sigmoid has two. The error
+ * is about 1e-5 of `a`, which only 16-bit results can ignore. */
+__device__ inline float gated_by_tanh(float a, float half_argument) {
+    float tangent;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(tangent) : "f"(half_argument));
+    return fmaf(0.5F * a, tangent, 0.5F * a);
+}
+
 /* Exact division or erf would cost more than the memory traffic around them. */
 template <typename Result, sn_code Code>
 __device__ inline float activated(float a, float b, float c) {
     if constexpr (Code == SN_CODE_SIGMOID) {
         return reciprocal(1 + exponential(-a));
+    } else if constexpr (Code == SN_CODE_RELU) {
+        return larger(a, 0);
+    } else if constexpr (Code == SN_CODE_SILU && sizeof(Result) == 2) {
+        return gated_by_tanh(a, 0.5F * a);
     } else if constexpr (Code == SN_CODE_SILU) {
         return a * reciprocal(1 + exponential(-a));
     } else if constexpr (Code == SN_CODE_HARD_SWISH) {
         return a <= -3 ? 0 : a * __saturatef(a * (1.0F / 6) + 0.5F);
+    } else if constexpr (Code == SN_CODE_GELU_TANH && sizeof(Result) == 2) {
+        return gated_by_tanh(a, a * (0.7978845608F + 0.0356774081F * a * a));
     } else if constexpr (Code == SN_CODE_GELU_TANH) {
         return a * reciprocal(1 + exponential(a * (-1.5957691216F - 0.0713548163F * a * a)));
     } else if constexpr (Code == SN_CODE_GELU && sizeof(Result) == 2) {
         /* A fit of the normal distribution by a sigmoid. The result is within 3e-5. */
         float square = fminf(a * a, 36);
-        float slope = (0.00102042575F * square - 0.106813699F) * square - 2.30107955F;
-        return a * reciprocal(1 + power_of_two(a * slope));
+        float slope = (-0.000353652616F * square + 0.0370188072F) * square + 0.797493401F;
+        return gated_by_tanh(a, a * slope);
     } else {
         return as_defined<Code>(a, b, c);
     }

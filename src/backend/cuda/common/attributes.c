@@ -11,6 +11,8 @@ typedef struct kept_attributes {
     sn_activation activation;
     sn_activation inner_activation;
     sn_residual_use residual_use;
+    sn_chain chain;
+    sn_layer_norm_use norm;
     sn_window window; /* of rank 0 if there is none, or if it depends on the input's size */
 } kept_attributes;
 
@@ -48,6 +50,8 @@ snug_status sn_cuda_keep_attributes(sn_kernel *kernel) {
     kept->activation = sn_node_activation(kernel->node);
     kept->inner_activation = sn_node_inner_activation(kernel->node);
     kept->residual_use = sn_node_residual_use(kernel->node);
+    kept->chain = sn_node_chain(kernel->node);
+    kept->norm = sn_node_layer_norm_use(kernel->node);
     if (has_fixed_window(kernel->node)) {
         kept->window = fixed_window(kernel->node);
     }
@@ -73,6 +77,14 @@ sn_activation sn_cuda_inner_activation(const sn_step *step) {
 
 sn_residual_use sn_cuda_residual_use(const sn_step *step) {
     return kept_for(step)->residual_use;
+}
+
+const sn_chain *sn_cuda_chain(const sn_step *step) {
+    return &kept_for(step)->chain;
+}
+
+sn_layer_norm_use sn_cuda_layer_norm_use(const sn_step *step) {
+    return kept_for(step)->norm;
 }
 
 sn_window sn_cuda_step_window(const sn_step *step) {

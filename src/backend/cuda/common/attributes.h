@@ -15,6 +15,8 @@ void sn_cuda_release_attributes(sn_kernel *kernel);
 sn_activation sn_cuda_activation(const sn_step *step);
 sn_activation sn_cuda_inner_activation(const sn_step *step);
 sn_residual_use sn_cuda_residual_use(const sn_step *step);
+const sn_chain *sn_cuda_chain(const sn_step *step);
+sn_layer_norm_use sn_cuda_layer_norm_use(const sn_step *step);
 
 /* As sn_node_window on input 0, with input 1 as the weights unless the step is a pool. */
 sn_window sn_cuda_step_window(const sn_step *step);

@@ -80,6 +80,10 @@ __device__ inline void prefetch_to_l2(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+__device__ inline void prefetch_to_l1(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 __device__ inline uint32_t thread_item() {
     return blockIdx.x * blockDim.x + threadIdx.x;
 }

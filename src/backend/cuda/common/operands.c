@@ -128,3 +128,30 @@ snug_status sn_cuda_convert_constants(sn_kernel *kernel, sn_weights *weights) {
 sn_layout sn_cuda_unless_innermost(const sn_tensor *tensor, int axis, sn_layout layout) {
     return tensor->dims[axis] == 1 || tensor->strides[axis] == 1 ? SN_LAYOUT_ANY : layout;
 }
+
+const void *sn_cuda_upcoming_weights(const sn_step *step, const sn_frame *frame, uint32_t *size) {
+    enum {
+        WEIGHTS = 1,
+        LOOKAHEAD = 4,
+        FEWEST_BYTES = 16 << 10,
+        MOST_BYTES = 12 << 20, /* more would push out what the running kernel needs */
+    };
+    size_t at = ((uintptr_t)step - (uintptr_t)frame->steps) / sizeof *step;
+    size_t end = at < frame->step_count ? SN_MIN(at + 1 + LOOKAHEAD, frame->step_count) : 0;
+    *size = 0;
+    for (size_t next = at + 1; next < end; next++) {
+        const sn_step *later = &frame->steps[next];
+        if (later->node == NULL || !sn_op_is_layer(later->node->op) ||
+            later->input_count <= WEIGHTS || later->inputs[WEIGHTS].space != SN_SPACE_WEIGHTS ||
+            later->kernel->packing[WEIGHTS].is_private) {
+            continue;
+        }
+        const sn_operand *weights = &later->inputs[WEIGHTS];
+        size_t bytes = sn_operand_end(weights) - weights->offset;
+        if (bytes >= FEWEST_BYTES && sn_tensor_count(&weights->tensor) > 0) {
+            *size = (uint32_t)SN_MIN(bytes, MOST_BYTES);
+            return sn_address(frame, weights);
+        }
+    }
+    return NULL;
+}

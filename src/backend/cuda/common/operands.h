@@ -51,3 +51,7 @@ snug_status sn_cuda_convert_constants(sn_kernel *kernel, sn_weights *weights);
 
 /* The layout to ask for so that an axis has stride 1: none if it has that already. */
 sn_layout sn_cuda_unless_innermost(const sn_tensor *tensor, int axis, sn_layout layout);
+
+/* The weights of the first of the next few steps that has many, for this step's kernel to bring
+ * into the L2 cache while it runs. With none, the size is 0. */
+const void *sn_cuda_upcoming_weights(const sn_step *step, const sn_frame *frame, uint32_t *size);

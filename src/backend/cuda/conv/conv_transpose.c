@@ -2,7 +2,8 @@
  *
  * Along an axis, the taps that are equal modulo the stride make up a phase. A phase alone reaches
  * every stride-th output, and does so as a convolution by its taps in reverse. Where the
- * windows neither overlap nor leave gaps, all phases together are one GEMM. */
+ * windows neither overlap nor leave gaps, all phases together are one GEMM. On Hopper so are those
+ * of the usual way to double a picture: a window of 4, a stride of 2 and a padding of 1. */
 #include "backend/cuda/common/attributes.h"
 #include "backend/cuda/common/operands.h"
 #include "backend/cuda/gemm/gemm.h"
@@ -187,6 +188,36 @@ static void join_phases(const sn_step *step, const sn_window *window, sn_cuda_ge
     gemm->output_channels *= window->strides[0] * window->strides[1];
 }
 
+static bool doubles_picture(const sn_step *step, const sn_window *window) {
+    const sn_tensor *output = &step->outputs[0].tensor;
+    bool fits =
+        window->groups == 1 && (output->dims[1] | output->strides[3]) % VECTOR_ELEMENTS == 0;
+    for (int axis = 0; axis < 2; axis++) {
+        fits &= window->kernel[axis] == 4 && window->strides[axis] == 2 &&
+                window->pads_begin[axis] == 1 &&
+                output->dims[2 + axis] == 2 * step->inputs[0].tensor.dims[2 + axis];
+    }
+    return fits;
+}
+
+/* The same where it doubles the picture. The first phase makes the last pixel of each 2 x 2, and
+ * its windows lie one pixel beyond those of the last phase. False if no kernel can do that. */
+static bool join_doubling_phases(const sn_step *step, const sn_window *window, sn_cuda_gemm *gemm) {
+    sn_cuda_gemm joined = *gemm;
+    join_phases(step, window, &joined);
+    joined.spread_moves_windows = true;
+    for (int axis = 0; axis < 2; axis++) {
+        joined.spread_pitches[axis] *= -1;
+        joined.axes[axis].pad_begin = 1;
+    }
+    int configuration = 0;
+    if (sn_cuda_gemm_configurations(&joined, &configuration, 1) == 0) {
+        return false;
+    }
+    *gemm = joined;
+    return true;
+}
+
 /* With no frame, only sees that every phase can be launched. */
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
     const transposed *self = step->kernel->state;
@@ -198,6 +229,9 @@ static snug_status launch(const sn_step *step, const sn_frame *frame) {
         int64_t start = pose(step, &window, phase, &gemm);
         if (is_joined) {
             join_phases(step, &window, &gemm);
+        } else if (phase == 0 && doubles_picture(step, &window) &&
+                   join_doubling_phases(step, &window, &gemm)) {
+            launches = 1;
         }
         if (gemm.axes[0].output == 0 || gemm.axes[1].output == 0) {
             continue;

@@ -2,16 +2,19 @@
  * depth each collect some of the rows, and from where threads take whole vectors. */
 #pragma once
 
-#include "backend/cuda/common/activation.cuh"
 #include "backend/cuda/common/hopper.cuh"
-#include "backend/cuda/gemm/tile.cuh"
+#include "backend/cuda/gemm/chain.cuh"
+#include "backend/cuda/gemm/row_moments.cuh"
 
-template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
+template <typename T, int Rows, int Columns, bool IsRagged, bool HasChain = false> struct Epilogue {
     static constexpr int N = vector_width<T>;
     static constexpr int rows_per_turn = block_threads / (Columns / N);
     static constexpr int turns = Rows / rows_per_turn;
     /* A small tile has registers to spare for what the epilogue adds. */
     static constexpr bool reads_early = Rows * Columns <= 64 * 64;
+    static constexpr bool can_normalize = sizeof(T) == 2;
+
+    /* The margin keeps rows out of each other's banks. It also holds the row's norm. */
     using SharedRow = float[Columns + 8];
 
     const Gemm &job;
@@ -23,6 +26,7 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
     int channel;
     Words<T, N> residuals[turns] = {};
     Floats<N> offsets;
+    sn_row_norm own_norm; /* of one row, for which two threads read the moments */
 
     __device__ Epilogue(const Gemm &work, const TilePlace &place) : job(work) {
         share = Rows >> job.split_bits;
@@ -56,17 +60,8 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
     }
 
     template <typename Element> __device__ void write(int row, const Floats<N> &values) const {
-        Element *to = static_cast<Element *>(job.tensors.output) +
-                      (first_row + row) * job.output_pitch + channel;
-        if (job.has_gaps) {
-            uint32_t lines = quotient(first_row + row, job.output_width);
-            to += lines * job.output_gaps[1] +
-                  quotient(lines, job.output_height) * job.output_gaps[0];
-            uint32_t down = channel;
-            to += peel(down, job.spread_channels) - channel;
-            int across = peel(down, job.spread_across);
-            to += down * job.spread_pitches[0] + across * job.spread_pitches[1];
-        }
+        Element *to =
+            static_cast<Element *>(job.tensors.output) + job.output_at(first_row + row, channel);
         if constexpr (IsRagged) {
             UNROLLED_FOR(element, N) {
                 if (element < vector_size) {
@@ -95,9 +90,72 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
             return {};
         }
         uint32_t pixel = channel;
-        int own = peel(pixel, job.spread_channels);
+        int own = job.has_gaps ? peel(pixel, job.spread_channels) : channel;
         return job.is_float_result ? widen<float, N>(read(static_cast<const float *>(all) + own))
                                    : widen<T, N>(read(static_cast<const T *>(all) + own));
+    }
+
+    __device__ bool normalizes() const {
+        return can_normalize && job.norm.input != SN_NORMS_NOTHING;
+    }
+
+    __device__ void read_norm() {
+        int row = int(threadIdx.x) / 2;
+        Floats<2> sums =
+            sum_moments<2, 8>(job, row < share ? first_row + row : job.rows, int(threadIdx.x) % 2);
+        UNROLLED_FOR(sum, 2) {
+            sums[sum] += __shfl_xor_sync(~0U, sums[sum], 1);
+        }
+        own_norm = row_norm_from(job, sums);
+    }
+
+    __device__ void share_norm(SharedRow *shared) const {
+        if (int row = int(threadIdx.x) / 2; normalizes() && row < share && threadIdx.x % 2 == 0) {
+            store(&shared[row][Columns], Floats<2>{{own_norm.mean, own_norm.factor}});
+        }
+    }
+
+    /* Eight neighbouring threads have a part of the row, unless the row ends within it. */
+    __device__ void write_moments(int row, const Floats<N> &values) const {
+        Floats<2> sums = {};
+        UNROLLED_FOR(element, N) {
+            sums[0] += values[element];
+            sums[1] += values[element] * values[element];
+        }
+        int member = int(threadIdx.x) % 8;
+        int members = min(vector_size / N + member, 8);
+        unsigned lanes = ((1U << members) - 1) << (threadIdx.x % warp_threads - member);
+        UNROLLED_FOR(turn, 6) {
+            int distance = 1 << turn / 2;
+            float other = __shfl_xor_sync(lanes, sums[turn % 2], distance);
+            sums[turn % 2] += (member ^ distance) < members ? other : 0;
+        }
+        if (member == 0) {
+            store(result_moments_at(job, first_row + row, channel), sums);
+        }
+    }
+
+    __device__ void apply_tail(Floats<N> &values, const Words<T, N> &residual,
+                               const Floats<2> &norm) const {
+        const float *terms = job.tensors.affine + channel;
+        if constexpr (HasChain) {
+            run_chain<T, N>(job.chain, values, {residual}, terms, job.output_channels);
+            return;
+        }
+        Floats<N> other = widen<T, N>(residual);
+        if (job.tensors.affine != nullptr) {
+            const Floats<N> scales = widen<float, N>(read(terms));
+            const Floats<N> shifts = widen<float, N>(read(terms + job.output_channels));
+            if (can_normalize && job.norm.input == SN_NORMS_RESIDUAL) {
+                UNROLLED_FOR(element, N) {
+                    other[element] = (other[element] - norm[0]) * norm[1];
+                }
+                scale_and_shift(other, scales, shifts);
+            } else {
+                scale_and_shift(values, scales, shifts);
+            }
+        }
+        join_late(values, other, job.residual_use);
     }
 
     /* Row r of block b's sums becomes row b * share + r % share of block r / share. */
@@ -108,6 +166,7 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
             accumulators.visit([&](int row, int column, float first, float second) {
                 store(&shared[row][column], Floats<2>{{first, second}});
             });
+            share_norm(shared);
             __syncthreads();
             return;
         }
@@ -120,6 +179,10 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
                 send_pair((row << job.split_bits) / Rows, to, arrived, first, second);
             }
         });
+        if (normalizes()) {
+            share_norm(shared);
+            __syncthreads();
+        }
         arrived.await(0);
 #endif
     }
@@ -129,28 +192,31 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
 #pragma unroll 1
         for (int row = row_at(0); row < rows; row += rows_per_turn) {
             const Words<T, N> residual = residuals[0];
-            Floats<N> values =
-                job.residual_use == SN_RESIDUAL_EARLY ? widen<T, N>(residual) : Floats<N>{};
             UNROLLED_FOR(turn, turns - 1) {
                 residuals[turn] = residuals[turn + 1];
             }
-            UNROLLED_FOR(element, N) {
-                values[element] += offsets[element];
-            }
+            Floats<N> sums = load<N>(&shared[row][own_column()]);
 #pragma unroll 2
-            for (int part = row; part < Rows; part += share) {
+            for (int part = row + share; part < Rows; part += share) {
                 Floats<N> accumulators = load<N>(&shared[part][own_column()]);
                 UNROLLED_FOR(element, N) {
-                    values[element] += accumulators[element];
+                    sums[element] += accumulators[element];
                 }
             }
-            activate<T>(values, job.activation);
-            if (job.tensors.affine != nullptr) {
-                const float *scales = job.tensors.affine + channel;
-                scale_and_shift(values, widen<float, N>(read(scales)),
-                                widen<float, N>(read(scales + job.output_channels)));
+            const Floats<2> norm = normalizes() ? load<2>(&shared[row][Columns]) : Floats<2>{};
+            float factor = can_normalize && job.norm.input == SN_NORMS_ROWS ? norm[1] : 1;
+            Floats<N> values =
+                job.residual_use == SN_RESIDUAL_EARLY ? widen<T, N>(residual) : Floats<N>{};
+            UNROLLED_FOR(element, N) {
+                values[element] += fmaf(sums[element], factor, offsets[element]);
             }
-            join_late(values, widen<T, N>(residual), job.residual_use);
+            activate<T>(values, job.activation);
+            apply_tail(values, residual, norm);
+            if constexpr (can_normalize && !IsRagged && Columns >= SN_MOMENTS_PART) {
+                if (job.tensors.result_moments != nullptr) {
+                    write_moments(row, values);
+                }
+            }
             if (job.is_float_result) {
                 write<float>(row, values);
             } else {
@@ -177,6 +243,11 @@ template <typename T, int Rows, int Columns, bool IsRagged> struct Epilogue {
     __device__ void begin() {
         if constexpr (reads_early) {
             read_addends();
+        }
+        prefetch_upcoming(job, int(threadIdx.x), block_threads);
+        prefetch_affine(job, channel - own_column(), Columns, int(threadIdx.x));
+        if (normalizes()) {
+            read_norm();
         }
     }
 

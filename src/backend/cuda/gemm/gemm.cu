@@ -35,13 +35,13 @@ __device__ void fill_pipeline(const Gemm &job, const TilePlace &place, const Win
     }
 }
 
-template <typename T, typename Tile>
-__global__ void __launch_bounds__(block_threads, sizeof(T) == 2 ? Tile::occupancy : 2)
+template <typename T, typename Tile, bool HasChain>
+__global__ void __launch_bounds__(block_threads, sizeof(T) == 2 && !HasChain ? Tile::occupancy : 2)
     gemm_kernel(const __grid_constant__ Gemm job) {
     const TilePlace place = Tile::place(job);
     const WindowLoader<T, Tile::rows, Tile::is_ragged> windows(job, place);
     const FilterLoader<T, Tile::columns, Tile::is_ragged> filters(job, place);
-    Epilogue<T, Tile::rows, Tile::columns, Tile::is_ragged> epilogue(job, place);
+    Epilogue<T, Tile::rows, Tile::columns, Tile::is_ragged, HasChain> epilogue(job, place);
     Accumulators<T, Tile::rows, Tile::columns, 4> accumulators;
     epilogue.prepare();
     fill_pipeline<Tile>(job, place, windows, filters);
@@ -76,9 +76,10 @@ __global__ void __launch_bounds__(block_threads, sizeof(T) == 2 ? Tile::occupanc
 using Kernel = void (*)(Gemm);
 
 template <typename T, int... Index>
-Kernel kernel_for(int shape, std::integer_sequence<int, Index...>) {
-    const Kernel kernels[] = {gemm_kernel<T, Tile<Index>>...};
-    return kernels[shape];
+Kernel kernel_for(int shape, const Gemm &job, std::integer_sequence<int, Index...>) {
+    const Kernel plain[] = {gemm_kernel<T, Tile<Index>, false>...};
+    const Kernel chained[] = {gemm_kernel<T, Tile<Index>, Tile<Index>::template chains<T>>...};
+    return sn_chain_is_empty(&job.chain) ? plain[shape] : chained[shape];
 }
 
 Gemm describe(const sn_cuda_gemm &gemm, Configuration configuration) {
@@ -109,9 +110,17 @@ Gemm describe(const sn_cuda_gemm &gemm, Configuration configuration) {
         job.dilations[i] = int(axes[i].dilation);
         job.pads[i] = int(axes[i].pad_begin);
     }
-    job.spread_channels =
-        sn_divisor_of(gemm.spread_channels > 0 ? gemm.spread_channels : gemm.output_channels);
-    job.spread_across = sn_divisor_of(SN_MAX(gemm.spread_across, 1));
+    if (job.has_gaps) {
+        job.spread_channels =
+            sn_divisor_of(gemm.spread_channels > 0 ? gemm.spread_channels : gemm.output_channels);
+        job.spread_across = sn_divisor_of(SN_MAX(gemm.spread_across, 1));
+        job.spread_moves_windows = gemm.spread_moves_windows;
+    }
+    int64_t normed_length = gemm.norm.input == SN_NORMS_ROWS ? size.depth : size.columns;
+    job.norm = gemm.norm;
+    job.normed_parts = int(sn_moments_parts(normed_length));
+    job.normed_share = 1 / float(normed_length);
+    job.chain = gemm.chain;
     job.input_pitch = int(gemm.input_pitch);
     job.output_pitch = gemm.output_pitch;
     job.residual_pitch = gemm.residual_pitch;
@@ -141,6 +150,7 @@ snug_status sn_cuda_gemm_launch(snug_stream stream, const sn_cuda_gemm *gemm, in
     const Grid grid = grid_of_tiles(shape, job, gemm->groups, block_threads);
     return with_real(gemm->operand_dtype, [&](auto real) {
         auto shapes = std::make_integer_sequence<int, first_tma_shape>();
-        return launch(kernel_for<decltype(real)>(configuration.shape, shapes), grid, stream, job);
+        return launch(kernel_for<decltype(real)>(configuration.shape, job, shapes), grid, stream,
+                      job);
     });
 }

@@ -5,6 +5,7 @@
 
 #include "ir/strided.h"
 #include "ops/conv/epilogue_tail.h"
+#include "ops/linalg/row_moments.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -46,6 +47,15 @@ typedef struct sn_cuda_gemm {
     int64_t spread_channels;
     int64_t spread_across;
     int64_t spread_pitches[2];
+
+    /* With 2 x 2 such pixels: the windows of those in the first row lie one pixel further down,
+     * and of those in the first column one further across. */
+    bool spread_moves_windows;
+
+    /* The rest needs 16-bit operands. */
+    bool gives_moments;
+    sn_layer_norm_use norm;
+    sn_chain chain;
 } sn_cuda_gemm;
 
 /* All are aligned to 16 bytes, except an output whose pitch or channels are not. */
@@ -57,6 +67,12 @@ typedef struct sn_cuda_gemm_tensors {
     const float *affine;  /* may be NULL */
     void *output;
     bool has_constant_weights; /* no earlier kernel writes them, so they may be read early */
+    const float *moments;      /* for `norm` */
+    float *result_moments;     /* for `gives_moments` */
+
+    /* The next layer's weights, which this one brings into the L2 cache. There may be none. */
+    const void *upcoming;
+    uint32_t upcoming_bytes;
 } sn_cuda_gemm_tensors;
 
 /* Configurations are numbered below this. */

@@ -2,8 +2,7 @@
  *
  * One thread has the TMA unit fill a ring of stages, tile after tile. Two warpgroups take the
  * tiles in turn, so that one multiplies while the other is in its epilogue. */
-#include "backend/cuda/common/activation.cuh"
-#include "backend/cuda/gemm/tensor_maps.cuh"
+#include "backend/cuda/gemm/persistent_epilogue.cuh"
 
 extern "C" {
 #include "backend/cuda/device/launch.h"
@@ -11,10 +10,10 @@ extern "C" {
 
 namespace {
 
-constexpr int group_threads = 4 * warp_threads;
+constexpr int group_threads = persistent_group_threads;
 constexpr int threads = 3 * group_threads;
 
-constexpr int tile_rows = 128;
+constexpr int tile_rows = persistent_rows;
 
 template <typename T, int Columns, int Stages> struct Buffers {
     struct PersistentStage {
@@ -52,154 +51,35 @@ __device__ void produce(const TmaGemm &job, PersistentShared<T, Columns, Stages>
     }
 }
 
-/* One warpgroup's work on one tile. */
-template <typename T, int Columns, int Stages> struct Consumer {
-    static constexpr int fragments = Columns / 8;
-    static constexpr int pairs_at_once = 16;
-    static constexpr int boxes = Columns / box_columns_of<T>;
-
-    const TmaGemm &job;
-    PersistentShared<T, Columns, Stages> &shared;
-    int group;
-    int row;
-    int column;
-    int thread = int(threadIdx.x) % group_threads;
-    float accumulators[2][fragments][4];
-
-    __device__ void start_with_bias() {
-        UNROLLED_FOR(fragment, fragments) {
-            int at = column + fragment * 8 + thread % 4 * 2;
-            Words<T, 2> words = {};
-            if (job.tensors.bias != nullptr && at < job.columns) {
-                words = load_words<2>(static_cast<const T *>(job.tensors.bias) + at);
-            }
-            Floats<2> bias = widen<T, 2>(words);
-            UNROLLED_FOR(part, 8) {
-                accumulators[part / 4][fragment][part % 4] = bias[part % 2];
-            }
-        }
-        pin(accumulators[0]);
-        pin(accumulators[1]);
+template <typename Shared> __device__ void release(Shared &shared, int stage) {
+    if (threadIdx.x % warp_threads == 0) {
+        shared.emptied[stage].arrive();
     }
+}
 
-    /* By the one thread that stored the last result. */
-    __device__ void reuse_staging() const {
-        await_stored_boxes();
-        if (job.tensors.residual == nullptr) {
-            return;
-        }
-        shared.residual_arrived[group].arrive_and_announce(sizeof shared.staged[0]);
-        UNROLLED_FOR(box, boxes) {
-            start_box(shared.staged[group][box], job.residual, shared.residual_arrived[group],
-                      column + box * box_columns_of<T>, row);
-        }
-    }
-
-    __device__ void release(int stage) const {
-        if (thread % warp_threads == 0) {
-            shared.emptied[stage].arrive();
-        }
-    }
-
-    /* Leaves the last step running, and returns its stage. */
-    __device__ int start_steps(Cursor<Stages> &at) {
-        int previous = 0;
+/* Leaves the last step running, and returns its stage. */
+template <typename T, int Columns, int Stages>
+__device__ int start_steps(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared,
+                           float (&accumulators)[2][Columns / 8][4], Cursor<Stages> &at) {
+    int previous = 0;
 #pragma unroll 1
-        for (int step = 0; step < job.steps; step++, at.advance()) {
-            auto &stage = shared.stages[at.stage];
-            shared.filled[at.stage].await(at.lap);
-            start_warpgroup<T>(accumulators[0], stage.windows, stage.filters);
-            start_warpgroup<T>(accumulators[1], stage.windows + 64, stage.filters);
-            await_warpgroup<2>();
-            if (step > 0) {
-                release(previous);
-            }
-            previous = at.stage;
+    for (int step = 0; step < job.steps; step++, at.advance()) {
+        auto &stage = shared.stages[at.stage];
+        shared.filled[at.stage].await(at.lap);
+        start_warpgroup<T>(accumulators[0], stage.windows, stage.filters);
+        start_warpgroup<T>(accumulators[1], stage.windows + 64, stage.filters);
+        await_warpgroup<2>();
+        if (step > 0) {
+            release(shared, previous);
         }
-        return previous;
+        previous = at.stage;
     }
-
-    /* Where a pair of the sums lies among the results. */
-    __device__ T *result_at(int pair) const {
-        int fragment = pair / 2 % fragments;
-        int down = pair / (2 * fragments) * 64 + thread / warp_threads * 16 + pair % 2 * 8 +
-                   thread / 4 % 8;
-        constexpr int width = vector_width<T>;
-        int across = fragment * 8 % box_columns_of<T> / width + thread % 4 * 2 / width;
-        uint4 *vector =
-            &shared.staged[group][fragment * 8 / box_columns_of<T>][down][across ^ thread / 4 % 8];
-        return reinterpret_cast<T *>(vector) + thread % 4 * 2 % width;
-    }
-
-    /* Each pair's scales and shifts are those of the pair before it, or 8 columns further. */
-    __device__ void apply_affine(Floats<2 * pairs_at_once> &values, int first) const {
-        UNROLLED_FOR(couple, pairs_at_once / 2) {
-            int at = column + (first / 2 + couple) % fragments * 8 + thread % 4 * 2;
-            const float *terms = job.tensors.affine + min(at, job.columns - 2);
-            const Floats<2> scales = load<2>(terms);
-            const Floats<2> shifts = load<2>(terms + job.columns);
-            UNROLLED_FOR(part, 4) {
-                float &value = values[4 * couple + part];
-                value = fmaf(value, scales[part % 2], shifts[part % 2]);
-            }
-        }
-    }
-
-    template <typename Join>
-    __device__ void join_residual(Floats<2 * pairs_at_once> &values, int first, Join join) const {
-        UNROLLED_FOR(pair, pairs_at_once) {
-            const Floats<2> residual = load<2>(result_at(first + pair));
-            values[2 * pair] = join(values[2 * pair], residual[0]);
-            values[2 * pair + 1] = join(values[2 * pair + 1], residual[1]);
-        }
-    }
-
-    __device__ void finish_pairs(int first) const {
-        Floats<2 * pairs_at_once> values;
-        UNROLLED_FOR(element, 2 * pairs_at_once) {
-            int at = 2 * first + element;
-            values[element] = accumulators[at / (4 * fragments)][at / 4 % fragments][at % 4];
-        }
-        auto add = [](float value, float residual) { return value + residual; };
-        if (job.tensors.residual != nullptr && job.residual_use == SN_RESIDUAL_EARLY) {
-            join_residual(values, first, add);
-        }
-        activate_among<T, PERSISTENT_ACTIVATIONS>(values, job.activation);
-        if (job.tensors.affine != nullptr) {
-            apply_affine(values, first);
-        }
-        if (job.residual_use == SN_RESIDUAL_LATE) {
-            join_residual(values, first, add);
-        } else if (job.residual_use == SN_RESIDUAL_GATE) {
-            join_residual(values, first, [](float value, float gate) { return value * gate; });
-        }
-        UNROLLED_FOR(pair, pairs_at_once) {
-            store(result_at(first + pair), Floats<2>{{values[2 * pair], values[2 * pair + 1]}});
-        }
-    }
-
-    __device__ void finish(int turn) {
-        meet(3 + group, group_threads);
-        if (job.tensors.residual != nullptr) {
-            shared.residual_arrived[group].await(turn);
-        }
-        UNROLLED_FOR(part, 4 * fragments / pairs_at_once) {
-            finish_pairs(part * pairs_at_once);
-        }
-        publish_stores();
-        meet(3 + group, group_threads);
-        UNROLLED_FOR(box, boxes) {
-            if (thread == 0 && column + box * box_columns_of<T> < job.columns) {
-                start_storing_box(job.output, shared.staged[group][box],
-                                  column + box * box_columns_of<T>, row);
-            }
-        }
-    }
-};
+    return previous;
+}
 
 /* A warpgroup starts a tile only once the other has seen all steps of the tile before: barrier
  * 1 + group says so. Waiting earlier for a stage would mistake the lap. */
-template <typename T, int Columns, int Stages>
+template <bool IsExtended, typename T, int Columns, int Stages>
 __device__ void consume(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared,
                         int group) {
     Cursor<Stages> at;
@@ -209,34 +89,35 @@ __device__ void consume(const TmaGemm &job, PersistentShared<T, Columns, Stages>
     for (uint32_t tile = blockIdx.x + group * gridDim.x; tile < job.tiles; tile += 2 * gridDim.x) {
         uint32_t row = tile;
         int column = peel(row, job.column_tiles) * Columns;
-        Consumer<T, Columns, Stages> work = {job, shared, group, int(row) * tile_rows, column};
-        work.start_with_bias();
-        if (work.thread == 0) {
-            work.reuse_staging();
-        }
-        __syncwarp();
+        PersistentEpilogue<T, Columns, IsExtended> work = {
+            job,       shared.staged[group], shared.residual_arrived[group],
+            3 + group, int(row) * tile_rows, column};
+        work.begin();
         if (tile != blockIdx.x) {
             meet(1 + group, 2 * group_threads);
         }
-        int last = work.start_steps(at);
+        int last = start_steps(job, shared, work.accumulators, at);
         if (tile + gridDim.x < job.tiles) {
             pass_by(2 - group, 2 * group_threads);
         }
         finish_warpgroup(work.accumulators[0]);
         pin(work.accumulators[1]);
-        work.release(last);
-        work.finish(turn++);
+        release(shared, last);
+        work.end(turn++);
         at.skip(job.steps);
     }
     await_stored_boxes();
 }
 
-template <typename T, int Columns, int Stages> __device__ void run_block(const TmaGemm &job) {
+template <typename T, int Columns, int Stages, bool IsExtended>
+__device__ void run_block(const TmaGemm &job) {
     auto &shared = *shared_memory<PersistentShared<T, Columns, Stages>>();
     if (threadIdx.x == 0) {
         prefetch_tensor_map(job.input);
         prefetch_tensor_map(job.weights);
-        prefetch_tensor_map(job.output);
+        if (!IsExtended || !job.has_gaps) {
+            prefetch_tensor_map(job.output);
+        }
         UNROLLED_FOR(stage, Stages) {
             shared.filled[stage].set_up(1);
             shared.emptied[stage].set_up(group_threads / warp_threads);
@@ -252,20 +133,22 @@ template <typename T, int Columns, int Stages> __device__ void run_block(const T
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (threadIdx.x == 2 * group_threads) {
             produce(job, shared);
+        } else if (int spare = int(threadIdx.x) - 2 * group_threads - warp_threads; spare >= 0) {
+            prefetch_upcoming(job, spare, group_threads - warp_threads);
         }
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-        consume<T>(job, shared, group);
+        consume<IsExtended>(job, shared, group);
     }
 }
 
 #endif
 
-template <typename T, int Columns, int Stages>
+template <typename T, int Columns, int Stages, bool IsExtended>
 __global__ void __launch_bounds__(threads, 1)
     persistent_gemm_kernel(const __grid_constant__ TmaGemm job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    run_block<T, Columns, Stages>(job);
+    run_block<T, Columns, Stages, IsExtended>(job);
 #endif
 }
 
@@ -280,6 +163,11 @@ unsigned block_count(unsigned tiles, snug_stream stream) {
     return SN_MIN(tiles, blocks);
 }
 
+bool needs_extensions(const Gemm &job) {
+    return job.has_gaps || job.norm.input != SN_NORMS_NOTHING ||
+           job.tensors.result_moments != nullptr || !sn_chain_is_empty(&job.chain);
+}
+
 template <int Index>
 snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &job) {
     constexpr TileShape shape = tile_shapes[Index];
@@ -291,7 +179,10 @@ snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &jo
         using Memory = Buffers<T, shape.columns, stages>;
         const Grid grid = {dim3(block_count(job.tiles, stream)), dim3(threads),
                            sizeof(Memory) + Memory::barrier_bytes};
-        return launch(persistent_gemm_kernel<T, shape.columns, stages>, grid, stream, job);
+        return launch(needs_extensions(job)
+                          ? persistent_gemm_kernel<T, shape.columns, stages, sizeof(T) == 2>
+                          : persistent_gemm_kernel<T, shape.columns, stages, false>,
+                      grid, stream, job);
     });
 }
 

@@ -49,11 +49,11 @@ template <typename Tile> __device__ void produce(const TmaGemm &job, const TileP
     }
 }
 
-template <typename T, typename Tile>
+template <typename T, typename Tile, bool HasChain>
 __device__ void consume(const TmaGemm &job, const TilePlace &place, int warp) {
     Header<Tile> &header = *shared_memory<Header<Tile>>();
     auto *stages = shared_memory<typename Tile::Stage>(header_bytes);
-    Epilogue<T, Tile::rows, Tile::columns, false> epilogue(job, place);
+    Epilogue<T, Tile::rows, Tile::columns, false, HasChain> epilogue(job, place);
     Accumulators<T, Tile::rows, Tile::columns, Tile::rows / 16> accumulators;
     int first_row = Tile::rows > 64 ? warp / 4 * 64 : 0;
     int first_column = Tile::rows > 64 ? 0 : warp / 4 * (Tile::columns / 2);
@@ -78,7 +78,7 @@ __device__ void consume(const TmaGemm &job, const TilePlace &place, int warp) {
     epilogue.end(accumulators);
 }
 
-template <typename T, typename Tile> __device__ void run_block(const TmaGemm &job) {
+template <typename T, typename Tile, bool HasChain> __device__ void run_block(const TmaGemm &job) {
     Header<Tile> &header = *shared_memory<Header<Tile>>();
     if (threadIdx.x < Tile::stages) {
         header.filled[threadIdx.x].set_up(1);
@@ -89,7 +89,7 @@ template <typename T, typename Tile> __device__ void run_block(const TmaGemm &jo
     const TilePlace place = Tile::place(job);
     int warp = __shfl_sync(~0U, int(threadIdx.x) / warp_threads, 0);
     if (warp < block_threads / warp_threads) {
-        consume<T, Tile>(job, place, warp);
+        consume<T, Tile, HasChain>(job, place, warp);
     } else if (threadIdx.x == block_threads) {
         produce<Tile>(job, place);
     }
@@ -97,19 +97,25 @@ template <typename T, typename Tile> __device__ void run_block(const TmaGemm &jo
 
 #endif
 
-template <typename T, typename Tile>
-__global__ void __launch_bounds__(threads, sizeof(T) == 2 ? Tile::occupancy : 2)
+template <typename T, typename Tile, bool HasChain>
+__global__ void __launch_bounds__(threads, sizeof(T) == 2 && !HasChain ? Tile::occupancy : 2)
     tma_gemm_kernel(const __grid_constant__ TmaGemm job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    run_block<T, Tile>(job);
+    run_block<T, Tile, HasChain>(job);
 #endif
 }
 
 using Kernel = void (*)(TmaGemm);
 
+template <typename T, int Index> Kernel kernel_of(const Gemm &job) {
+    return sn_chain_is_empty(&job.chain)
+               ? tma_gemm_kernel<T, Tile<Index>, false>
+               : tma_gemm_kernel<T, Tile<Index>, Tile<Index>::template chains<T>>;
+}
+
 template <typename T, int... Index>
-Kernel kernel_for(int shape, std::integer_sequence<int, Index...>) {
-    const Kernel kernels[] = {tma_gemm_kernel<T, Tile<first_tma_shape + Index>>...};
+Kernel kernel_for(int shape, const Gemm &job, std::integer_sequence<int, Index...>) {
+    const Kernel kernels[] = {kernel_of<T, first_tma_shape + Index>(job)...};
     return kernels[shape - first_tma_shape];
 }
 
@@ -125,6 +131,6 @@ snug_status launch_tma_gemm(snug_stream stream, const sn_cuda_gemm &gemm, int sh
     auto shapes = std::make_integer_sequence<int, first_persistent_shape - first_tma_shape>();
     const Grid grid = grid_of_tiles(tile_shapes[shape], job, 1, threads);
     return with_real(gemm.operand_dtype, [&](auto real) {
-        return launch(kernel_for<decltype(real)>(shape, shapes), grid, stream, job);
+        return launch(kernel_for<decltype(real)>(shape, job, shapes), grid, stream, job);
     });
 }

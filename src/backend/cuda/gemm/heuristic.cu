@@ -20,7 +20,10 @@ constexpr int64_t largest_size = SN_CUDA_MAX_ITEMS / 2;
 
 bool has_known_dtypes(const sn_cuda_gemm &gemm) {
     bool is_widened = gemm.dtype == SNUG_FLOAT32 && !gemm.has_residual;
-    return (gemm.operand_dtype == SNUG_FLOAT32 || sn_dtype_is_half(gemm.operand_dtype)) &&
+    bool needs_halves = gemm.gives_moments || gemm.norm.input != SN_NORMS_NOTHING ||
+                        !sn_chain_is_empty(&gemm.chain);
+    return ((gemm.operand_dtype == SNUG_FLOAT32 && !needs_halves) ||
+            sn_dtype_is_half(gemm.operand_dtype)) &&
            (gemm.dtype == gemm.operand_dtype || is_widened);
 }
 
@@ -85,12 +88,20 @@ struct Judge {
     const int64_t groups;
     unsigned mainloops = 0; /* a bit for each that can feed this GEMM */
     bool allows_direct = false;
+    const bool has_chain;
+    const int fewest_columns;
+    const int64_t pixel_columns; /* if not 0, no tile may straddle a multiple of this */
 
-    explicit Judge(const sn_cuda_gemm &gemm) : size(gemm), groups(gemm.groups) {
+    explicit Judge(const sn_cuda_gemm &gemm)
+        : size(gemm), groups(gemm.groups), has_chain(!sn_chain_is_empty(&gemm.chain)),
+          fewest_columns(gemm.gives_moments ? SN_MOMENTS_PART : 0),
+          pixel_columns(gemm.spread_moves_windows ? gemm.spread_channels : 0) {
         if (size.rows <= 0 || size.columns <= 0 || !is_small_enough(gemm, size)) {
             return;
         }
-        allows_direct = size.has_wide_operands && suits_direct_conv(gemm) &&
+        bool is_plain = !has_chain && fewest_columns == 0 && pixel_columns == 0 &&
+                        gemm.norm.input == SN_NORMS_NOTHING;
+        allows_direct = is_plain && size.has_wide_operands && suits_direct_conv(gemm) &&
                         DirectSize(gemm).shared_bytes() <= size_t(chip.shared_bytes);
         if (!size.has_wide_operands || !size.has_wide_output) {
             mainloops = bit(Mainloop::ragged);
@@ -112,7 +123,10 @@ struct Judge {
     }
 
     bool feeds(const TileShape &shape) const {
-        return (mainloops & bit(shape.mainloop)) != 0;
+        bool suits_pixels = pixel_columns == 0 ||
+                            (shape.mainloop >= Mainloop::tma && pixel_columns % shape.columns == 0);
+        return (mainloops & bit(shape.mainloop)) != 0 && shape.columns >= fewest_columns &&
+               (!has_chain || shape.takes_chains()) && suits_pixels;
     }
 
     bool allows(const TileShape &shape, int split_bits) const {

@@ -33,13 +33,18 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
 static void arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
     const sn_tensor *input = &step->inputs[SN_ROLE_INPUT].tensor;
     bool is_swapped = is_linear(step->node) && !sn_step_has_input(step, SN_ROLE_RESIDUAL) &&
-                      step->node->outputs[0]->output_uses == 0 &&
+                      step->output_count == 1 && step->node->outputs[0]->output_uses == 0 &&
                       !sn_tensor_has_layout(input, SN_LAYOUT_ROW_MAJOR) &&
                       sn_tensor_has_layout(input, SN_LAYOUT_HEADS_INNER);
     for (int i = SN_ROLE_BIAS; i < step->input_count; i++) {
         inputs[i] = SN_LAYOUT_ROW_MAJOR;
     }
-    outputs[0] = is_swapped ? SN_LAYOUT_HEADS_INNER : SN_LAYOUT_ROW_MAJOR;
+    for (int i = 0; i < step->output_count; i++) {
+        outputs[i] = is_swapped ? SN_LAYOUT_HEADS_INNER : SN_LAYOUT_ROW_MAJOR;
+    }
+    if (step->input_count > SN_MOMENTS_INPUT) {
+        inputs[SN_MOMENTS_INPUT] = outputs[0];
+    }
 }
 
 /* Swaps `axis` with the one after it. */
@@ -99,13 +104,21 @@ static bool describe_stack(const sn_tensor *stack, sn_gemm_operand *operand) {
     return false;
 }
 
+/* A library takes any stack of matrices, but it cannot give or take moments. */
+static bool suits_solvers(const sn_problem *problem, sn_role role, const sn_gemm_operand *operand) {
+    int64_t pitch = operand->pitch * (int64_t)snug_dtype_size(problem->operand_dtype);
+    return role != SN_ROLE_INPUT || !sn_problem_has_moments(problem) ||
+           (!operand->is_column_major && (pitch | operand->alignment) % SN_LIBRARY_ALIGNMENT == 0);
+}
+
 /* `view` is the input of `role`, with as many elements as the stack. */
 static snug_status feed_operand(const sn_step *step, sn_role role, const sn_tensor *view,
                                 const sn_type *stack_type, sn_gemm_operand *operand) {
+    const sn_layer *layer = step->state;
     sn_tensor stack;
     operand->alignment = SN_MIN(step->inputs[role].alignment, SN_LIBRARY_ALIGNMENT);
     if (view->dtype == stack_type->dtype && sn_tensor_reshape(view, stack_type, &stack) &&
-        describe_stack(&stack, operand)) {
+        describe_stack(&stack, operand) && suits_solvers(&layer->problem, role, operand)) {
         return SNUG_OK;
     }
     *operand = (sn_gemm_operand){

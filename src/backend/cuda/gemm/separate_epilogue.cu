@@ -1,13 +1,13 @@
 /* The whole epilogue in one pass, for GEMMs whose library call cannot apply it. */
-#include "backend/cuda/common/activation.cuh"
+#include "backend/cuda/gemm/chain.cuh"
 #include "backend/cuda/gemm/separate_epilogue.h"
 
 namespace {
 
-template <typename T, int N>
+template <typename T, int N, bool HasChain>
 __global__ void __launch_bounds__(block_threads)
-    epilogue_kernel(const sn_cuda_epilogue_args args, int64_t first_row, uint32_t count,
-                    sn_divisor vectors_per_row) {
+    epilogue_kernel(const __grid_constant__ sn_cuda_epilogue_args args, int64_t first_row,
+                    uint32_t count, sn_divisor vectors_per_row) {
     await_inputs();
     uint32_t item = thread_item();
     if (item >= count) {
@@ -34,6 +34,11 @@ __global__ void __launch_bounds__(block_threads)
         values[element] = values[element] + bias[element] + (is_early ? addend[element] : 0);
     }
     activate<T>(values, args.activation);
+    if constexpr (HasChain) {
+        run_chain<T, N>(args.chain, values, {residual}, args.affine + channel, int(args.channels));
+        store(data, values);
+        return;
+    }
     if (args.affine != nullptr) {
         scale_and_shift(values, load<N>(args.affine + channel),
                         load<N>(args.affine + args.channels + channel));
@@ -59,10 +64,13 @@ snug_status sn_cuda_epilogue(snug_stream stream, const sn_cuda_epilogue_args *ar
         int64_t vectors = count / vector_size;
         int64_t vectors_per_row = has_rows ? args->channels / vector_size : 1;
         int64_t most = SN_CUDA_MAX_ITEMS / vectors_per_row * vectors_per_row;
+        auto kernel = sn_chain_is_empty(&args->chain)
+                          ? epilogue_kernel<decltype(real), vector_size, false>
+                          : epilogue_kernel<decltype(real), vector_size, true>;
         for (int64_t first = 0; first < vectors; first += most) {
             auto part = uint32_t(SN_MIN(vectors - first, most));
-            SN_TRY(launch(epilogue_kernel<decltype(real), vector_size>, grid_over(part), stream,
-                          *args, first / vectors_per_row, part, sn_divisor_of(vectors_per_row)));
+            SN_TRY(launch(kernel, grid_over(part), stream, *args, first / vectors_per_row, part,
+                          sn_divisor_of(vectors_per_row)));
         }
         return SNUG_OK;
     });

@@ -31,6 +31,9 @@ static bool pose(const sn_problem *problem, sn_cuda_gemm *posed) {
         .output_pitch = columns + problem->gaps[SN_ROLE_OUTPUT],
         .residual_pitch = columns + problem->gaps[SN_ROLE_RESIDUAL],
         .axes = {{1, 1, 1, 1, 1, 0}, {1, 1, 1, 1, 1, 0}},
+        .gives_moments = problem->gives_moments != 0,
+        .norm = problem->norm,
+        .chain = problem->chain,
     };
     if (problem->is_strict || gemm->batch != 0) {
         return !problem->is_strict && is_like_linear(gemm);
@@ -82,6 +85,10 @@ snug_status sn_own_gemm_launch(const sn_problem *problem, const sn_algorithm_con
         .affine = addresses->affine,
         .output = addresses->of[SN_ROLE_OUTPUT],
         .has_constant_weights = problem->has_constant_weights,
+        .moments = addresses->moments,
+        .result_moments = addresses->result_moments,
+        .upcoming = addresses->upcoming,
+        .upcoming_bytes = addresses->upcoming_bytes,
     };
     sn_cuda_gemm posed;
     pose(problem, &posed);

@@ -66,7 +66,8 @@ bool tma_can_feed(const sn_cuda_gemm &gemm) {
 
 bool can_be_persistent(const sn_cuda_gemm &gemm) {
     const sn_code codes[] = {PERSISTENT_ACTIVATIONS};
-    return gemm.dtype == gemm.operand_dtype && (gemm.output_gaps[0] | gemm.output_gaps[1]) == 0 &&
+    bool has_gaps = (gemm.output_gaps[0] | gemm.output_gaps[1]) != 0;
+    return gemm.dtype == gemm.operand_dtype && (!has_gaps || sn_dtype_is_half(gemm.dtype)) &&
            std::count(codes, codes + SN_COUNT_OF(codes), gemm.activation.code) > 0;
 }
 
@@ -88,6 +89,9 @@ snug_status describe_tma_gemm(const sn_cuda_gemm &gemm, const TileShape &shape, 
     if (tensors.residual != nullptr) {
         SN_TRY(encode_matrix_map(job.residual, tensors.residual, gemm.dtype, false, job.rows,
                                  job.columns, job.residual_pitch, shape.rows));
+    }
+    if (job.has_gaps) {
+        return SNUG_OK;
     }
     return encode_matrix_map(job.output, tensors.output, gemm.dtype, false, job.rows, job.columns,
                              job.output_pitch, shape.rows);

@@ -40,11 +40,17 @@ struct TmaProducer {
     int left;
     int top;
     uint32_t image;
+    int shifts[2] = {}; /* of every tap, down and across */
 
     __device__ TmaProducer(const TmaGemm &work, int first_row, int first_column)
         : job(work), row(first_row), column(first_column), image(first_row) {
         left = peel(image, job.output_width) * job.strides[1] - job.pads[1];
         top = peel(image, job.output_height) * job.strides[0] - job.pads[0];
+        if (job.spread_moves_windows) {
+            int pixel = int(quotient(column, job.spread_channels));
+            shifts[0] = 1 - pixel / 2;
+            shifts[1] = 1 - pixel % 2;
+        }
     }
 
     __device__ int depth_at(uint32_t step) const {
@@ -66,9 +72,9 @@ struct TmaProducer {
             return;
         }
         int channel = peel(step, job.steps_per_tap) * job.step_depth;
-        int across = peel(step, job.kernel_width) * job.dilations[1];
+        int across = peel(step, job.kernel_width) * job.dilations[1] + shifts[1];
         start_windows(stage.windows, job.input, filled, channel, left, top, int(image), across,
-                      int(step) * job.dilations[0]);
+                      int(step) * job.dilations[0] + shifts[0]);
     }
 };
 

@@ -33,6 +33,11 @@ struct TileShape {
     int occupancy; /* blocks for which a multiprocessor is to have registers */
     Mainloop mainloop;
 
+    /* A kernel with a chain is a long one, so only some shapes have such a twin. */
+    constexpr bool takes_chains() const {
+        return columns == 64 || mainloop == Mainloop::persistent;
+    }
+
     constexpr size_t stage_bytes() const {
         return size_t(rows + columns) * step_bytes;
     }
@@ -146,7 +151,49 @@ struct Gemm {
     int64_t spread_pitches[2];
     int64_t output_pitch;
     int64_t residual_pitch;
+    bool spread_moves_windows;
+    sn_layer_norm_use norm;
+    int normed_parts;
+    float normed_share; /* of an element in its row's mean */
+    sn_chain chain;
+
+    /* Where a row has a column, in elements of the output. */
+    __device__ int64_t output_at(int row, int channel) const {
+        if (!has_gaps) {
+            return row * output_pitch + channel;
+        }
+        uint32_t lines = quotient(row, output_width);
+        uint32_t down = channel;
+        int own = peel(down, spread_channels);
+        int across = peel(down, spread_across);
+        return row * output_pitch + lines * output_gaps[1] +
+               quotient(lines, output_height) * output_gaps[0] + down * spread_pitches[0] +
+               across * spread_pitches[1] + own;
+    }
 };
+
+/* The epilogue reads these last of all, when a trip to memory would hold everything up. */
+__device__ inline void prefetch_affine(const Gemm &job, int channel, int channels, int thread) {
+    int at = channel + thread / 2 * 32;
+    if (job.tensors.affine != nullptr && at < min(channel + channels, job.output_channels)) {
+        const float *terms = job.tensors.affine + at;
+        bool has_shifts = sn_chain_is_empty(&job.chain);
+        prefetch_to_l1(has_shifts ? terms + thread % 2 * job.output_channels : terms);
+    }
+}
+
+/* Each block asks for its share of the next layer's weights. */
+__device__ inline void prefetch_upcoming(const Gemm &job, int thread, int threads) {
+    const char *start = static_cast<const char *>(job.tensors.upcoming);
+    uint32_t blocks = gridDim.x * gridDim.y * gridDim.z;
+    uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    constexpr uint32_t line = 128;
+#pragma unroll 1
+    for (uint32_t at = (block * threads + thread) * line; at < job.tensors.upcoming_bytes;
+         at += blocks * threads * line) {
+        prefetch_to_l2(start + at);
+    }
+}
 
 /* A block's part of the work. */
 struct TilePlace {
@@ -165,6 +212,8 @@ template <int Index> struct Tile {
     static constexpr int stages = is_turing ? turing_stages : tile_shapes[Index].stages;
     static constexpr int occupancy = is_turing ? 2 : tile_shapes[Index].occupancy;
     static constexpr bool is_ragged = tile_shapes[Index].mainloop == Mainloop::ragged;
+    template <typename T>
+    static constexpr bool chains = sizeof(T) == 2 && tile_shapes[Index].takes_chains();
 
     struct Stage {
         StepRow windows[rows];

@@ -27,6 +27,8 @@ template <typename T> __device__ const T *pixel_of(const Job &job, int image, in
     return static_cast<const T *>(job.input) + (int64_t(image) * job.pixels + pixel) * job.channels;
 }
 
+constexpr int loads_at_once = 4;
+
 /* Each member takes a mean and a spread of its own pixels, by Welford's rule. Together they leave
  * the mean of the part, and the sum of squares about it. */
 template <typename T, int N>
@@ -41,15 +43,24 @@ __global__ void __launch_bounds__(block_threads)
     Floats<N> mean = {};
     Floats<N> spread = {};
     float count = 0;
-#pragma unroll 4
-    for (int pixel = first + reducer.member(); pixel < end; pixel += reducer.size()) {
-        Floats<N> values = load<N>(pixel_of<T>(job, int(image), pixel) + channel);
-        count += 1;
-        float share = __fdividef(1, count);
-        UNROLLED_FOR(element, N) {
-            float gap = values[element] - mean[element];
-            mean[element] += gap * share;
-            spread[element] += gap * (values[element] - mean[element]);
+    for (int start = first + reducer.member(); start < end;
+         start += loads_at_once * reducer.size()) {
+        Words<T, N> held[loads_at_once];
+        UNROLLED_FOR(turn, loads_at_once) {
+            int pixel = min(start + turn * reducer.size(), end - 1);
+            held[turn] = load_words<N>(pixel_of<T>(job, int(image), pixel) + channel);
+        }
+        UNROLLED_FOR(turn, loads_at_once) {
+            if (start + turn * reducer.size() < end) {
+                const Floats<N> values = widen<T, N>(held[turn]);
+                count += 1;
+                float share = __fdividef(1, count);
+                UNROLLED_FOR(element, N) {
+                    float gap = values[element] - mean[element];
+                    mean[element] += gap * share;
+                    spread[element] += gap * (values[element] - mean[element]);
+                }
+            }
         }
     }
     Floats<N> common;
@@ -69,56 +80,78 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
-/* A warp for each group of each image. */
-__global__ void __launch_bounds__(block_threads) statistics_kernel(const Job job) {
-    const BlockReducer warps = {warp_bits, 0};
-    int width = job.channels / job.groups;
-    bool exists = warps.item() < uint32_t(job.images * job.groups);
-    int first = exists ? int(warps.item()) * width : 0;
+/* Threads share each group of each image. They sum about the mean of its first channel's first
+ * part, which is near enough to the group's for one pass to do. */
+__global__ void __launch_bounds__(block_threads)
+    statistics_kernel(const Job job, const BlockReducer reducer, const sn_divisor width) {
+    bool exists = reducer.item() < uint32_t(job.images * job.groups);
+    int first = exists ? int(reducer.item() * width.value) : 0;
+    int length = part_length(job);
     await_inputs();
-    auto average = [&](auto term) {
-        float sum = 0;
-        for (int at = warps.member(); at < width * job.parts; at += warp_threads) {
-            int part = at / width;
-            int count = max(min(part_length(job), job.pixels - part * part_length(job)), 0);
-            float mean = plane(job, first_part_plane + 2 * part)[first + at % width];
-            float spread = plane(job, first_part_plane + 2 * part + 1)[first + at % width];
-            sum += term(float(count), mean, spread);
-        }
-        return warps.reduce<Sum>(sum) / (float(width) * float(job.pixels));
-    };
-    float common = average([](float count, float mean, float) { return count * mean; });
-    float variance = average([&](float count, float mean, float spread) {
-        return spread + count * (mean - common) * (mean - common);
-    });
-    for (int at = warps.member(); exists && at < width; at += warp_threads) {
-        plane(job, means_plane)[first + at] = common;
-        plane(job, factors_plane)[first + at] = rsqrtf(variance + job.epsilon);
+    float pivot = plane(job, first_part_plane)[first];
+    Floats<2> sums = {};
+#pragma unroll 4
+    for (uint32_t at = reducer.member(); at < width.value * job.parts; at += reducer.size()) {
+        uint32_t part = at;
+        int channel = first + peel(part, width);
+        auto count = float(max(min(length, job.pixels - int(part) * length), 0));
+        float gap = plane(job, first_part_plane + 2 * int(part))[channel] - pivot;
+        sums[0] += count * gap;
+        sums[1] += plane(job, first_part_plane + 2 * int(part) + 1)[channel] + count * gap * gap;
+    }
+    reducer.reduce<Sum>(sums);
+    float share = 1 / (float(width.value) * float(job.pixels));
+    float gap = sums[0] * share;
+    float factor = rsqrtf(larger(sums[1] * share - gap * gap, 0) + job.epsilon);
+    for (int at = reducer.member(); exists && at < int(width.value); at += reducer.size()) {
+        plane(job, means_plane)[first + at] = pivot + gap;
+        plane(job, factors_plane)[first + at] = factor;
     }
 }
 
+/* A thread keeps to its channels, whose terms it reads once for this many pixels. */
+constexpr int pixels_at_once = 4;
+
+/* `spans` is how many threads share the pixels of an image's channel. */
 template <typename T, int N>
 __global__ void __launch_bounds__(block_threads)
-    apply_kernel(const Job job, const sn_divisor vectors, const sn_divisor pixels) {
+    apply_kernel(const Job job, const sn_divisor vectors, const sn_divisor spans) {
     uint32_t image = thread_item();
     int channel = peel(image, vectors) * N;
-    int pixel = peel(image, pixels);
+    int first = peel(image, spans);
     await_inputs();
     if (image >= uint32_t(job.images)) {
         return;
     }
+    Words<T, N> held[pixels_at_once];
+    UNROLLED_FOR(turn, pixels_at_once) {
+        int pixel = min(first + turn * int(spans.value), job.pixels - 1);
+        held[turn] = load_words<N>(pixel_of<T>(job, int(image), pixel) + channel);
+    }
     int at = int(image) * job.channels + channel;
-    Floats<N> values = load<N>(pixel_of<T>(job, int(image), pixel) + channel);
-    Floats<N> mean = load<N>(plane(job, means_plane) + at);
-    Floats<N> factor = load<N>(plane(job, factors_plane) + at);
-    Floats<N> scale = load_weight<N, T>(job.scale.data, job.scale.is_float, channel);
-    Floats<N> bias = load_weight<N, T>(job.bias.data, job.bias.is_float, channel);
-    UNROLLED_FOR(element, N) {
-        values[element] =
-            (values[element] - mean[element]) * factor[element] * scale[element] + bias[element];
+    const Floats<N> mean = load<N>(plane(job, means_plane) + at);
+    const Floats<N> factor = load<N>(plane(job, factors_plane) + at);
+    const Floats<N> scale = load_weight<N, T>(job.scale.data, job.scale.is_float, channel);
+    const Floats<N> bias = load_weight<N, T>(job.bias.data, job.bias.is_float, channel);
+    Floats<N * pixels_at_once> values;
+    UNROLLED_FOR(turn, pixels_at_once) {
+        const Floats<N> own = widen<T, N>(held[turn]);
+        UNROLLED_FOR(element, N) {
+            values[turn * N + element] =
+                (own[element] - mean[element]) * (factor[element] * scale[element]) + bias[element];
+        }
     }
     activate<T>(values, job.activation);
-    store(static_cast<T *>(job.output) + int64_t(thread_item()) * N, values);
+    UNROLLED_FOR(turn, pixels_at_once) {
+        Floats<N> own;
+        UNROLLED_FOR(element, N) {
+            own[element] = values[turn * N + element];
+        }
+        if (int pixel = first + turn * int(spans.value); pixel < job.pixels) {
+            int64_t start = (int64_t(image) * job.pixels + pixel) * job.channels;
+            store(static_cast<T *>(job.output) + start + channel, own);
+        }
+    }
 }
 
 template <typename Work> snug_status with_job_vectors(const Job &job, Work work) {
@@ -150,16 +183,19 @@ snug_status sn_cuda_measure_parts(snug_stream stream, const sn_cuda_group_norm_j
 snug_status sn_cuda_apply_norm(snug_stream stream, const sn_cuda_group_norm_job *job) {
     return with_job_vectors(*job, [&](auto real, auto vector_size) {
         const sn_divisor vectors = sn_divisor_of(job->channels / vector_size);
+        const sn_divisor spans = sn_divisor_of(sn_divide_up(job->pixels, pixels_at_once));
         return launch(apply_kernel<decltype(real), vector_size>,
-                      grid_over(int64_t(job->images) * vectors.value * job->pixels), stream, *job,
-                      vectors, sn_divisor_of(job->pixels));
+                      grid_over(int64_t(job->images) * vectors.value * spans.value), stream, *job,
+                      vectors, spans);
     });
 }
 
 snug_status sn_cuda_group_norm(snug_stream stream, const sn_cuda_group_norm_job *job) {
     SN_TRY(measure(stream, *job));
-    SN_TRY(launch(statistics_kernel,
-                  BlockReducer::along_memory(warp_bits).grid(int64_t(job->images) * job->groups),
-                  stream, *job));
+    int64_t groups = int64_t(job->images) * job->groups;
+    const sn_divisor width = sn_divisor_of(job->channels / job->groups);
+    const BlockReducer reducer = BlockReducer::along_memory(
+        reducer_bits(groups, int64_t(width.value) * job->parts, 0, block_bits));
+    SN_TRY(launch(statistics_kernel, reducer.grid(groups), stream, *job, reducer, width));
     return sn_cuda_apply_norm(stream, job);
 }
