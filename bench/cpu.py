@@ -2,6 +2,7 @@
 
 They take short turns in one process, and a speed-up is the median over the rounds of the ratio
 within a round, so a machine whose speed drifts treats them alike. Every timed answer is checked.
+The zoo's models run at the sizes of small_zoo.py, and are exported when they are first needed.
 """
 
 import argparse
@@ -14,14 +15,17 @@ from importlib.util import find_spec
 from operator import truediv
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 
 import snugrt
+from bench import small_zoo
 from bench.fleet import answers, cases
 
 MODELS = "resnet50 mobilenet_v3_large efficientnet_b0 convnext_tiny vit_b_32 densenet121".split()
 LEAST_ROUNDS = 5
 TURN_SECONDS = 0.03
+LONG_RUN_SECONDS = 0.25
 GLANCE_SECONDS = 0.012  # longer than a tick of the scheduler, which updates process_time
 MOST_GLANCES = 100
 
@@ -62,11 +66,13 @@ def wait_for_idle_threads() -> None:
 
 
 def take_turn(who: str, runner: Runner, expected: answers.Answer) -> float:
-    """The median milliseconds of a run. The first only wakes the threads and warms the caches."""
+    """The median milliseconds of a run. The first only wakes the threads and warms the caches,
+    unless it is so long that this makes no difference."""
     wait_for_idle_threads()
-    runner()
-    times: list[float] = []
-    found = []
+    start = time.perf_counter()
+    found = [runner()]
+    first = time.perf_counter() - start
+    times = [first] if first > LONG_RUN_SECONDS else []
     while sum(times) < TURN_SECONDS:
         start = time.perf_counter()
         found.append(runner())
@@ -89,6 +95,11 @@ def race(runners: dict[str, Runner], seconds: float) -> dict[str, list[float]]:
     return times
 
 
+def in_any_order(runner: Runner) -> Runner:
+    """For a detector whose untrained queries all but tie, so that rounding swaps their rows."""
+    return lambda: {name: np.sort(array, axis=1) for name, array in runner().items()}
+
+
 def print_kernels(engine: snugrt.Engine, request: cases.Request) -> None:
     context = engine.context(request)
     totals: Counter[str] = Counter()
@@ -101,14 +112,20 @@ def print_kernels(engine: snugrt.Engine, request: cases.Request) -> None:
 
 def measure(runtime: snugrt.Runtime, name: str, arguments: argparse.Namespace) -> dict[str, float]:
     """Prints the model's row, and gives the speed-up over each peer."""
-    path = cases.model_path(arguments.folder, name)
+    if name in small_zoo.SIZES:
+        path = small_zoo.model_path(arguments.folder, name)
+        request = cases.request((1, 3, *small_zoo.SIZES[name]))
+    else:
+        path = cases.model_path(arguments.folder, name)
+        request = cases.request((arguments.batch, *cases.usual_shape(name)[1:]))
     threads = runtime.device.threads
     engine = runtime.load(path, precision="fp32")
-    request = cases.request((arguments.batch, *cases.usual_shape(name)[1:]))
     runners: dict[str, Runner] = {"Snug": lambda: engine.run(request)}
     runners["ONNX Runtime"] = onnx_runtime(path, request, threads)
     if find_spec("openvino") and not arguments.no_openvino:
         runners["OpenVINO"] = open_vino(path, request, threads)
+    if name == "rt_detr_r50":
+        runners = {who: in_any_order(runner) for who, runner in runners.items()}
     times = race(runners, arguments.seconds)
     ours = times.pop("Snug")
     gains = {who: statistics.median(map(truediv, theirs, ours)) for who, theirs in times.items()}
@@ -123,17 +140,24 @@ def measure(runtime: snugrt.Runtime, name: str, arguments: argparse.Namespace) -
 
 def main() -> None:
     parser = cases.fleet_parser(__doc__, MODELS)
-    parser.epilog = "Target against ONNX Runtime: 1.15x in the geometric mean, none below 0.9x."
+    parser.epilog = (
+        "Target against ONNX Runtime: 1.15x in the geometric mean, none below 0.9x; "
+        "and 1x on the zoo."
+    )
+    parser.add_argument("--zoo", action="store_true", help="the zoo's twelve models instead")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=10, help="for each model and thread count")
     parser.add_argument("--kernels", action="store_true", help="also list Snug's time by kernel")
     parser.add_argument("--no-openvino", action="store_true", help="even if it is installed")
     arguments = parser.parse_args()
+    names = list(small_zoo.SIZES) if arguments.zoo else arguments.names
+    if arguments.batch != 1 and small_zoo.SIZES.keys() & names:
+        parser.error("the zoo's models take one picture")
     for threads in arguments.threads:
         runtime = snugrt.Runtime(device="cpu", threads=threads)
         print(f"{runtime.device.description}; ONNX Runtime {onnxruntime.__version__}")
-        rows = [measure(runtime, name, arguments) for name in arguments.names]
+        rows = [measure(runtime, name, arguments) for name in names]
         for who in rows[0]:
             mean = statistics.geometric_mean(row[who] for row in rows)
             print(f"against {who}: {mean:.2f}x in the geometric mean")
