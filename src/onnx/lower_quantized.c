@@ -4,6 +4,7 @@
  * operators and exact sums. */
 #include "onnx/compose.h"
 #include "onnx/tensor.h"
+#include "ops/element.h"
 #include "ops/quantize/layer.h"
 #include "ops/registry.h"
 
@@ -61,15 +62,36 @@ snug_status sn_lower_quantization_as(sn_onnx_draft *draft, const char *op_name) 
     return sn_lower_quantization(draft);
 }
 
+static bool is_positive_or_zero(const sn_value *bound) {
+    if (bound == NULL || !bound->is_constant || sn_type_count(&bound->type) != 1) {
+        return false;
+    }
+    const sn_tensor number = {.data = bound->data->data, .dtype = bound->type.dtype};
+    return sn_load_real(&number, 0) >= 0;
+}
+
+/* True for the result of a ReLU or a ReLU6, whose minimum need not be looked for. */
+static bool is_never_negative(const sn_value *data) {
+    const sn_node *node = data != NULL ? data->producer : NULL;
+    return sn_node_is(node, "Relu") ||
+           (sn_node_is(node, "Clip") && is_positive_or_zero(sn_node_input(node, 1)) &&
+            is_positive_or_zero(sn_node_input(node, 2)));
+}
+
 sn_quantized sn_draft_dynamic_quantize(sn_onnx_draft *draft, sn_value *data) {
     sn_value *zero = sn_draft_float(draft, 0);
-    sn_value *low = SN_APPLY(draft, "Min", sn_draft_total(draft, "ReduceMin", data), zero);
+    bool starts_at_zero = is_never_negative(data);
+    sn_value *low = starts_at_zero
+                        ? zero
+                        : SN_APPLY(draft, "Min", sn_draft_total(draft, "ReduceMin", data), zero);
     sn_value *high = SN_APPLY(draft, "Max", sn_draft_total(draft, "ReduceMax", data), zero);
     sn_value *step =
         SN_APPLY(draft, "Div", SN_APPLY(draft, "Sub", high, low), sn_draft_float(draft, 255));
     sn_value *is_flat = SN_APPLY(draft, "Equal", high, low);
     sn_value *scale = SN_APPLY(draft, "Where", is_flat, sn_draft_float(draft, 1), step);
-    sn_value *zero_point = SN_APPLY(draft, "QuantizeLinear", SN_APPLY(draft, "Neg", low), scale);
+    sn_value *zero_point =
+        starts_at_zero ? sn_draft_constant(draft, SNUG_UINT8, 0, &(uint8_t){0}, 1)
+                       : SN_APPLY(draft, "QuantizeLinear", SN_APPLY(draft, "Neg", low), scale);
     if (zero_point != NULL) {
         zero_point->type.rank = 0; /* known early, for is_single */
     }
@@ -286,13 +308,22 @@ static sn_value *scale_of(sn_onnx_draft *draft, int input, sn_value *sums, int64
     return sn_draft_cast(draft, shaped, SNUG_FLOAT32);
 }
 
+/* Each product is exact in float32, and so is a sum of up to 258. A longer one may be off in its
+ * last bits, which is far less than a step of the result. */
+static sn_value *real_product(sn_onnx_draft *draft, factors given) {
+    sn_value *left = centred(draft, given.left, given.left_zero, -2, SNUG_FLOAT32);
+    sn_value *right = centred(draft, given.right, given.right_zero, -1, SNUG_FLOAT32);
+    return in_fp32(SN_APPLY(draft, "MatMul", left, right));
+}
+
 /* The axes are those of `sums` along which each factor's scale may vary. */
 static snug_status requantize(sn_onnx_draft *draft, sn_value *sums, int64_t left_axis,
                               int64_t right_axis) {
     sn_value *left = scale_of(draft, LEFT_SCALE, sums, left_axis);
     sn_value *both = SN_APPLY(draft, "Mul", left, scale_of(draft, RIGHT_SCALE, sums, right_axis));
     sn_value *factor = SN_APPLY(draft, "Div", both, scale_of(draft, SCALE, sums, left_axis));
-    sn_value *steps = SN_APPLY(draft, "Mul", sn_draft_cast(draft, sums, SNUG_FLOAT32), factor);
+    sn_value *reals = in_fp32(sn_draft_cast(draft, sums, SNUG_FLOAT32));
+    sn_value *steps = in_fp32(SN_APPLY(draft, "Mul", reals, factor));
     sn_value *zero = along_axis(draft, draft->node->inputs[ZERO], sums, left_axis);
     draft->results[0] = SN_APPLY(draft, "QuantizeLinear", steps, sn_draft_float(draft, 1), zero);
     return sn_draft_discard(draft, 1);
@@ -312,7 +343,7 @@ static sn_value *real_factor(sn_onnx_draft *draft, int input, int64_t axis) {
 snug_status sn_lower_qlinear_matmul(sn_onnx_draft *draft) {
     SN_TRY(sn_draft_expect_inputs(draft, BIAS, BIAS));
     if (!are_byte_weights(draft->node->inputs[RIGHT], true)) {
-        return requantize(draft, integer_product(draft, qlinear_factors(draft->node)), -2, -1);
+        return requantize(draft, real_product(draft, qlinear_factors(draft->node)), -2, -1);
     }
     sn_value *left = real_factor(draft, LEFT, -2);
     sn_value *product = SN_APPLY(draft, "MatMul", left, real_factor(draft, RIGHT, -1));

@@ -9,6 +9,7 @@
 /* In order of preference. */
 #define SN_CPU_KERNELS(X)                                                                          \
     X(byte_depthwise)                                                                              \
+    X(byte_winograd)                                                                               \
     X(byte_gemm)                                                                                   \
     X(byte_pool)                                                                                   \
     X(byte_resize)                                                                                 \

@@ -412,9 +412,10 @@ def test_narrower_instruction_sets(cpu_runtime, isa):
     needed = {"AVX2": "avx2", "AVX2_VNNI": "avx_vnni", "AVX512_CORE": "avx512_vnni"}[isa]
     if needed not in flags or not flags & {"avx512bw", "avx_vnni"}:
         pytest.skip(f"the processor has nothing wider than {isa}")
-    chosen = "test_convolutions or residual_block or dynamic"
+    chosen = "test_convolutions or residual_block or dynamic or extreme or chain or table"
+    arithmetic = __file__.replace("byte_layers", "byte_arithmetic")
     subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen],
+        [sys.executable, "-m", "pytest", "-q", __file__, arithmetic, "-k", chosen],
         env={**os.environ, "ONEDNN_MAX_CPU_ISA": isa, "SNUG_DEVICES": "cpu"},
         check=True,
     )

@@ -121,11 +121,16 @@ typedef struct workbench {
 } workbench;
 
 static void fill_constant(const sn_slot_constant *constant, void *room, int64_t count) {
-    for (int64_t index = 0; index < count && constant->is_real; index++) {
-        ((float *)room)[index] = constant->real;
+    const sn_slot_constant number = *constant;
+    if (number.is_real) {
+#pragma omp simd
+        for (int64_t index = 0; index < count; index++) {
+            ((float *)room)[index] = number.real;
+        }
+        return;
     }
-    for (int64_t index = 0; index < count && !constant->is_real; index++) {
-        ((int64_t *)room)[index] = constant->integer;
+    for (int64_t index = 0; index < count; index++) {
+        ((int64_t *)room)[index] = number.integer;
     }
 }
 
@@ -214,11 +219,14 @@ static void run_chunks(const void *context, int64_t begin, int64_t end, int work
     int last = state->tensors[0].rank - 1;
     sn_cpu_cursor cursor = sn_cpu_cursor_at(state->chunks, last + 1, begin);
     for (int64_t index = begin; index < end; index++, sn_cpu_cursor_advance(&cursor)) {
-        sn_cpu_cursor corner = cursor;
-        corner.at[last - 1] *= state->chunk_rows;
-        corner.at[last] *= state->chunk_columns;
-        run_chunk(&bench, &corner, SN_MIN(state->chunk_rows, dims[last - 1] - corner.at[last - 1]),
-                  SN_MIN(state->chunk_columns, dims[last] - corner.at[last]));
+        int64_t row = cursor.at[last - 1];
+        int64_t column = cursor.at[last];
+        int64_t top = cursor.at[last - 1] = row * state->chunk_rows;
+        int64_t left = cursor.at[last] = column * state->chunk_columns;
+        run_chunk(&bench, &cursor, SN_MIN(state->chunk_rows, dims[last - 1] - top),
+                  SN_MIN(state->chunk_columns, dims[last] - left));
+        cursor.at[last - 1] = row;
+        cursor.at[last] = column;
     }
 }
 

@@ -36,6 +36,19 @@ typedef struct sn_pointwise_program {
     sn_loop_call calls[SN_MAX_CALLS];
 } sn_pointwise_program;
 
+/* Codes of the CPU's own, for sn_coding_loops. A round trip is a quantiser and its dequantiser. */
+enum {
+    SN_CODE_QUANTIZE = SN_CODE_COUNT,
+    SN_CODE_DEQUANTIZE,
+    SN_CODE_UINT8_ROUND_TRIP,
+    SN_CODE_INT8_ROUND_TRIP,
+};
+
+int sn_pointwise_arity(int code);
+
+/* Brings those codes into the node's formula. */
+void sn_pointwise_join_codings(const sn_node *node, sn_formula *formula);
+
 /* False for what the vector loops cannot do: float64, uint64, and reals as booleans. */
 bool sn_pointwise_translate(const sn_routines *routines, const sn_node *node,
                             sn_pointwise_program *program);

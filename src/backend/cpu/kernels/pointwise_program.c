@@ -96,9 +96,6 @@ static int add_cast(translator *self, const sn_instruction *instruction) {
         return -1;
     }
     const sn_instruction *source = &self->formula->instructions[instruction->operands[0]];
-    if (source->code == SN_CODE_CONSTANT && !from_real && to == SNUG_FLOAT32) {
-        return add_constant(self, &(sn_instruction){.dtype = to, .real = (double)source->integer});
-    }
     if (self->stays_byte[self->now] || self->stays_byte[instruction->operands[0]]) {
         return convert(self, self->routines->byte_cast(source->dtype), slot);
     }
@@ -144,6 +141,28 @@ static int add_function(translator *self, const sn_instruction *instruction) {
     return is_confined ? slot : confine(self, slot, instruction->dtype);
 }
 
+static int add_coding(translator *self, const sn_instruction *instruction) {
+    const sn_routines *routines = self->routines;
+    const uint8_t *operands = instruction->operands;
+    int slot = self->slots[operands[0]];
+    int scale = self->slots[operands[1]];
+    int zero = self->slots[operands[2]];
+    if (instruction->code == SN_CODE_QUANTIZE) {
+        slot = add_call(self, routines->coding_loops[instruction->dtype == SNUG_INT8].quantize,
+                        slot, scale, zero);
+        return self->stays_byte[self->now]
+                   ? slot
+                   : convert(self, routines->widener(instruction->dtype), slot);
+    }
+    if (instruction->code != SN_CODE_DEQUANTIZE) {
+        bool is_signed = instruction->code == SN_CODE_INT8_ROUND_TRIP;
+        return add_call(self, routines->coding_loops[is_signed].round_trip, slot, scale, zero);
+    }
+    snug_dtype from = sn_formula_dtype(self->formula, operands[0]);
+    slot = self->stays_byte[operands[0]] ? slot : convert(self, routines->narrower(from), slot);
+    return add_call(self, routines->coding_loops[from == SNUG_INT8].dequantize, slot, scale, zero);
+}
+
 static int add_instruction(translator *self, const sn_instruction *instruction) {
     snug_dtype dtype = instruction->dtype;
     if (self->routines->widener(dtype) == NULL) {
@@ -161,7 +180,8 @@ static int add_instruction(translator *self, const sn_instruction *instruction) 
     case SN_CODE_CAST:
         return add_cast(self, instruction);
     default:
-        return add_function(self, instruction);
+        return instruction->code >= SN_CODE_QUANTIZE ? add_coding(self, instruction)
+                                                     : add_function(self, instruction);
     }
 }
 
@@ -173,10 +193,12 @@ static void find_bytes(translator *self) {
         bool is_source = is_cast
                              ? sn_dtype_is_real(sn_formula_dtype(formula, instruction->operands[0]))
                              : instruction->code == SN_CODE_INPUT && index < formula->count - 1;
-        self->stays_byte[index] = is_source && sn_dtype_is_byte(instruction->dtype);
-        for (int k = 0; k < sn_code_arity(instruction->code); k++) {
+        self->stays_byte[index] = (is_source || instruction->code == SN_CODE_QUANTIZE) &&
+                                  sn_dtype_is_byte(instruction->dtype);
+        for (int k = 0; k < sn_pointwise_arity(instruction->code); k++) {
             self->stays_byte[instruction->operands[k]] &=
-                is_cast && instruction->dtype == SNUG_FLOAT32;
+                (is_cast || instruction->code == SN_CODE_DEQUANTIZE) &&
+                instruction->dtype == SNUG_FLOAT32;
         }
     }
 }
@@ -193,11 +215,10 @@ static void scan_formula(translator *self) {
             program->inputs[program->input_count++] = instruction->operands[0];
             add_slot(self);
         }
-        for (int k = 0; k < sn_code_arity(instruction->code); k++) {
+        for (int k = 0; k < sn_pointwise_arity(instruction->code); k++) {
             self->last_reads[instruction->operands[k]] = index;
         }
-        if ((!sn_dtype_is_real(instruction->dtype) && !self->stays_byte[index]) ||
-            instruction->code >= SN_CODE_EQUAL) {
+        if (!sn_dtype_is_real(instruction->dtype) && !self->stays_byte[index]) {
             program->widest = sizeof(int64_t);
         }
     }
@@ -233,6 +254,7 @@ bool sn_pointwise_translate(const sn_routines *routines, const sn_node *node,
     if (sn_node_formula(node, &formula) != SNUG_OK || routines->narrower(dtype) == NULL) {
         return false;
     }
+    sn_pointwise_join_codings(node, &formula);
     *program = (sn_pointwise_program){0};
     translator self = {.routines = routines, .formula = &formula, .program = program};
     find_bytes(&self);

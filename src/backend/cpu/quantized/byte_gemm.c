@@ -1,5 +1,7 @@
 /* QuantizedConv and QuantizedLinear as a GEMM. A thread packs the windows of a block of pixels into
  * rows, and then multiplies those by one span of columns after another. */
+#include <stdlib.h>
+
 #include "backend/cpu/quantized/byte_layer.h"
 
 /* A block's packed rows stay in the second cache, and the sums of a span in the first. */
@@ -7,12 +9,20 @@
 #define MOST_BLOCK_ROWS 72
 #define LEAST_BLOCK_ROWS 12
 
+/* With more excess weights than one in so many, products of 16 bits are faster. */
+#define WEIGHTS_PER_EXCESS 96
+
 typedef struct byte_gemm_kernel {
+    const sn_byte_gemm_routines *gemm;
     sn_byte_columns columns;
     int64_t channels; /* of the source, in one group */
     int64_t words;    /* of a packed row */
     bool has_weight_zeros;
+    int64_t excess_count;
     size_t panels, column_sums, weight_zeros; /* offsets in the weights */
+    /* Offsets from the panels: the excess weights, and where each panel's start and the last end.
+     */
+    size_t excess, excess_starts;
 } byte_gemm_kernel;
 
 typedef struct byte_gemm_step {
@@ -24,56 +34,84 @@ typedef struct byte_gemm_step {
 } byte_gemm_step;
 
 /* ONNX's order is [channel][tap], and that of a packed row [tap][channel]. */
-static void pack_column(const byte_gemm_kernel *state, const sn_byte_routines *routines,
-                        sn_weight_column from, int8_t *to) {
-    int64_t taps = from.depth / state->channels;
-    int64_t last = routines->word_depth - 1;
-    for (int64_t tap = 0, k = 0; tap < taps; tap++) {
-        for (int64_t channel = 0; channel < state->channels; channel++, k++) {
-            to[(k & ~last) * routines->panel_columns + (k & last)] =
-                (int8_t)(from.bytes[channel * taps + tap] ^ from.flip);
+static void order_column(const sn_kernel *kernel, int64_t column, int8_t *to) {
+    const sn_weight_column from = sn_weight_column_of(kernel->node, column);
+    int64_t channels = ((const byte_gemm_kernel *)kernel->state)->channels;
+    int64_t taps = from.depth / channels;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        for (int64_t channel = 0; channel < channels; channel++) {
+            *to++ = (int8_t)(from.bytes[channel * taps + tap] ^ from.flip);
         }
     }
 }
 
-/* Where a column, counted through all groups, lies among the padded ones. */
-static int64_t padded_place(const sn_byte_columns *columns, int64_t column) {
-    return column / columns->count * columns->pitch + column % columns->count;
+/* True if two inputs times these weights could sum to more than 16 bits hold. */
+static bool saturates(const int8_t *pair) {
+    return abs(pair[0] + pair[1]) > INT16_MAX / UINT8_MAX;
 }
 
-static snug_status pack_numbers(const sn_kernel *kernel, sn_weights *image,
-                                int32_t (*number_of)(sn_weight_column), size_t *offset) {
-    const sn_byte_columns *columns = &((const byte_gemm_kernel *)kernel->state)->columns;
-    void *numbers = NULL;
-    SN_TRY(image->add(image, (size_t)(columns->groups * columns->pitch) * sizeof(int32_t), offset,
-                      &numbers));
-    for (int64_t i = 0; i < columns->groups * columns->count; i++) {
-        ((int32_t *)numbers)[padded_place(columns, i)] =
-            number_of(sn_weight_column_of(kernel->node, i));
+/* `ordered` has room for a column in whole words, and is zero beyond its depth. */
+static void choose_routines(sn_kernel *kernel, int64_t depth, int8_t *ordered) {
+    byte_gemm_kernel *state = kernel->state;
+    const sn_byte_routines *routines = sn_cpu(kernel->device)->bytes;
+    int64_t columns = state->columns.groups * state->columns.count;
+    int64_t most = depth <= UINT16_MAX ? columns * depth / WEIGHTS_PER_EXCESS : 0;
+    int64_t count = 0;
+    for (int64_t column = 0; !routines->has_vnni && column < columns && count <= most; column++) {
+        order_column(kernel, column, ordered);
+        for (int64_t k = 0; k < depth; k += 2) {
+            count += saturates(ordered + k);
+        }
+    }
+    state->gemm = count <= most ? &routines->bytes : &routines->shorts;
+    state->excess_count = count <= most ? count : 0;
+    state->words = sn_divide_up(depth, state->gemm->word_depth);
+}
+
+static snug_status pack_panels(sn_kernel *kernel, sn_weights *image, int8_t *ordered) {
+    byte_gemm_kernel *state = kernel->state;
+    const sn_byte_columns *columns = &state->columns;
+    int64_t width = sn_cpu(kernel->device)->bytes->panel_columns;
+    int64_t word_depth = state->gemm->word_depth;
+    int64_t depth = state->words * word_depth;
+    size_t panel_bytes = (size_t)(columns->groups * columns->pitch * depth);
+    size_t starts_bytes = (size_t)(columns->groups * columns->pitch / width + 1) * sizeof(int64_t);
+    size_t excess_bytes = (size_t)state->excess_count * sizeof(sn_excess_weight);
+    void *memory = NULL;
+    SN_TRY(image->add(image, panel_bytes + starts_bytes + excess_bytes, &state->panels, &memory));
+    state->excess_starts = panel_bytes;
+    state->excess = state->excess_starts + starts_bytes;
+    int64_t *starts = (int64_t *)((char *)memory + panel_bytes);
+    sn_excess_weight *excess = (sn_excess_weight *)((char *)starts + starts_bytes);
+    for (int64_t column = 0, taken = 0; column < columns->groups * columns->count; column++) {
+        int64_t at = sn_padded_column(columns, column);
+        int64_t within = at % width;
+        order_column(kernel, column, ordered);
+        for (int64_t k = 0; k < depth && taken < state->excess_count; k += 2) {
+            if (saturates(ordered + k)) {
+                excess[taken++] = (sn_excess_weight){(uint16_t)k, (uint8_t)within, ordered[k]};
+                ordered[k] = 0;
+            }
+        }
+        starts[at / width + 1] = taken;
+        int8_t *to = (int8_t *)memory + (at - within) * depth + within * word_depth;
+        for (int64_t k = 0; k < depth; k++) {
+            to[(k & -word_depth) * width + (k & (word_depth - 1))] = ordered[k];
+        }
+        state->has_weight_zeros |= sn_weight_column_of(kernel->node, column).zero != 0;
     }
     return SNUG_OK;
 }
 
-static snug_status pack_weights(sn_kernel *kernel, sn_weights *image) {
-    byte_gemm_kernel *state = kernel->state;
-    const sn_byte_routines *routines = sn_cpu(kernel->device)->bytes;
-    const sn_byte_columns *columns = &state->columns;
-    int64_t depth = state->words * routines->word_depth;
-    void *panels = NULL;
-    SN_TRY(image->add(image, (size_t)(columns->groups * columns->pitch * depth), &state->panels,
-                      &panels));
-    for (int64_t i = 0; i < columns->groups * columns->count; i++) {
-        const sn_weight_column column = sn_weight_column_of(kernel->node, i);
-        int64_t at = padded_place(columns, i);
-        int64_t within = at % routines->panel_columns;
-        pack_column(state, routines, column,
-                    (int8_t *)panels + (at - within) * depth + within * routines->word_depth);
-        state->has_weight_zeros |= column.zero != 0;
+static snug_status pack_weights(sn_kernel *kernel, sn_weights *image, int64_t depth) {
+    int8_t *ordered = sn_alloc((size_t)depth + sizeof(uint32_t), 1);
+    if (ordered == NULL) {
+        return sn_fail_host_memory();
     }
-    SN_TRY(pack_numbers(kernel, image, sn_centred_column_sum, &state->column_sums));
-    return state->has_weight_zeros
-               ? pack_numbers(kernel, image, sn_column_zero_point, &state->weight_zeros)
-               : SNUG_OK;
+    choose_routines(kernel, depth, ordered);
+    snug_status status = pack_panels(kernel, image, ordered);
+    sn_free(ordered);
+    return status;
 }
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
@@ -81,13 +119,17 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     if (state == NULL) {
         return sn_fail_host_memory();
     }
-    const sn_byte_routines *routines = sn_cpu(kernel->device)->bytes;
     const sn_type *weights = &kernel->node->inputs[SN_LAYER_WEIGHTS]->type;
     state->channels = weights->dims[1];
-    state->words = sn_divide_up(sn_type_count(weights) / weights->dims[0], routines->word_depth);
     SN_TRY(sn_byte_layer_prepare(kernel, image, sn_node_int(kernel->node, "group", 1),
-                                 routines->panel_columns, &state->columns));
-    return pack_weights(kernel, image);
+                                 sn_cpu(kernel->device)->bytes->panel_columns, &state->columns));
+    SN_TRY(pack_weights(kernel, image, sn_type_count(weights) / weights->dims[0]));
+    SN_TRY(sn_pack_column_numbers(kernel, image, &state->columns, sn_centred_column_sum,
+                                  &state->column_sums));
+    return state->has_weight_zeros
+               ? sn_pack_column_numbers(kernel, image, &state->columns, sn_column_zero_point,
+                                        &state->weight_zeros)
+               : SNUG_OK;
 }
 
 static snug_status plan(sn_step *step) {
@@ -120,7 +162,8 @@ typedef struct packed_block {
     int64_t index; /* counts blocks, and within them groups */
     int64_t group;
     sn_index_range pixels;
-    uint32_t *rows;
+    uint32_t *room;
+    const uint32_t *rows;
     int32_t *row_sums;
 } packed_block;
 
@@ -134,8 +177,9 @@ static void pack_block(const sn_byte_launch *launch, int64_t index, packed_block
     sn_byte_windows windows = launch->windows;
     windows.channels = kernel->channels;
     windows.source += block->group * kernel->channels;
-    launch->routines->pack(&windows, block->pixels.first, block->pixels.end - block->pixels.first,
-                           block->rows, kernel->words, block->row_sums);
+    block->rows =
+        kernel->gemm->pack(&windows, block->pixels.first, block->pixels.end - block->pixels.first,
+                           block->room, kernel->words, block->row_sums);
 }
 
 static void multiply_span(const sn_byte_launch *launch, const packed_block *block, int64_t column,
@@ -155,11 +199,26 @@ static void multiply_span(const sn_byte_launch *launch, const packed_block *bloc
                             : NULL,
         .row_sums = block->row_sums,
     };
-    const int8_t *panels = (const int8_t *)(weights + kernel->panels);
-    for (int64_t within = 0; within < span.pitch; within += routines->panel_columns) {
-        routines->multiply(block->rows, span.rows, kernel->words,
-                           panels + (at + within) * kernel->words * routines->word_depth,
-                           sums + within, span.pitch);
+    const char *panels = weights + kernel->panels;
+    const int64_t *starts =
+        (const int64_t *)(panels + kernel->excess_starts) + at / routines->panel_columns;
+    int64_t depth = kernel->words * kernel->gemm->word_depth;
+    int64_t step = 0;
+    const char *floats =
+        sn_byte_layer_floats(launch, block->pixels.first, block->group, column, &step);
+    for (int64_t within = 0; within < span.pitch; within += routines->panel_columns, starts++) {
+        kernel->gemm->multiply(&(sn_byte_product){
+            .rows = block->rows,
+            .count = span.rows,
+            .words = kernel->words,
+            .panel = panels + (at + within) * depth,
+            .excess = (const sn_excess_weight *)(panels + kernel->excess) + starts[0],
+            .excess_count = starts[1] - starts[0],
+            .sums = sums + within,
+            .pitch = span.pitch,
+            .ahead = floats != NULL ? (uintptr_t)floats + (size_t)within * sizeof(float) : 0,
+            .ahead_step = (uintptr_t)step,
+        });
     }
     sn_byte_layer_finish(launch, block->pixels.first, block->group, column, span);
 }
@@ -169,7 +228,7 @@ static void run_pieces(const void *context, sn_cpu_queue *queue, int worker) {
     const byte_gemm_step *state = launch->step->state;
     packed_block block = {
         .index = -1,
-        .rows = sn_cpu_share(launch->frame, launch->step, state->packed, worker),
+        .room = sn_cpu_share(launch->frame, launch->step, state->packed, worker),
         .row_sums = sn_cpu_share(launch->frame, launch->step, state->row_sums, worker),
     };
     int32_t *sums = sn_cpu_share(launch->frame, launch->step, state->sums, worker);

@@ -34,8 +34,7 @@ static snug_status pack_vector(const sn_node *node, int input, float fallback,
     float *packed = NULL;
     SN_TRY(sn_layer_add_floats(image, columns->groups, columns->pitch, offset, &packed));
     for (int64_t i = 0; i < columns->groups * columns->count; i++) {
-        packed[i / columns->count * columns->pitch + i % columns->count] =
-            given != NULL ? given[i] : fallback;
+        packed[sn_padded_column(columns, i)] = given != NULL ? given[i] : fallback;
     }
     return SNUG_OK;
 }
@@ -51,6 +50,19 @@ snug_status sn_byte_layer_prepare(sn_kernel *kernel, sn_weights *image, int64_t 
         .groups = groups, .count = count, .pitch = sn_divide_up(count, multiple) * multiple};
     SN_TRY(pack_vector(node, SN_SCALES_INPUT, 1, columns, image, &columns->scales));
     return pack_vector(node, SN_LAYER_BIAS, 0, columns, image, &columns->bias);
+}
+
+snug_status sn_pack_column_numbers(const sn_kernel *kernel, sn_weights *image,
+                                   const sn_byte_columns *columns,
+                                   int32_t (*number_of)(sn_weight_column), size_t *offset) {
+    void *numbers = NULL;
+    SN_TRY(image->add(image, (size_t)(columns->groups * columns->pitch) * sizeof(int32_t), offset,
+                      &numbers));
+    for (int64_t i = 0; i < columns->groups * columns->count; i++) {
+        ((int32_t *)numbers)[sn_padded_column(columns, i)] =
+            number_of(sn_weight_column_of(kernel->node, i));
+    }
+    return SNUG_OK;
 }
 
 void sn_byte_layer_arrange(const sn_step *step, sn_layout *inputs, sn_layout *outputs) {
@@ -118,6 +130,14 @@ static char *locate(const sn_frame *frame, const sn_operand *operand, const sn_i
         sn_pixel_offset(view, line / view->height, line % view->height, pixel - line * view->width);
     *step = view->pixel * size;
     return (char *)sn_address(frame, operand) + (at + channel) * size;
+}
+
+const char *sn_byte_layer_floats(const sn_byte_launch *launch, int64_t pixel, int64_t group,
+                                 int64_t column, int64_t *step) {
+    return launch->epilogue.output_dtype == SNUG_FLOAT32
+               ? locate(launch->frame, &launch->step->outputs[0], &launch->windows.images->output,
+                        pixel, group * launch->columns->count + column, step)
+               : NULL;
 }
 
 void sn_byte_layer_finish(const sn_byte_launch *launch, int64_t first, int64_t group,

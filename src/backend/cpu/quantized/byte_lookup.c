@@ -1,12 +1,17 @@
 /* An elementwise chain from one tensor of bytes to another, as a table of its 256 results. Files
  * that quantise every operator write an activation such as SiLU as a long chain of this kind. */
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/quantized/loops/routines.h"
 #include "ops/evaluate.h"
 #include "ops/quantize/layer.h"
 #include "ops/traits.h"
 
 #define CODES 256
 #define RUN 4096 /* the most elements in a piece of work */
+
+typedef struct lookup_kernel {
+    uint8_t table[CODES];
+    uint8_t differences[CODES]; /* as sn_byte_routines.look_up takes the table */
+} lookup_kernel;
 
 static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
@@ -17,8 +22,8 @@ static bool accepts(const sn_device *device, const sn_node *node) {
 
 static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     (void)image;
-    kernel->state = sn_alloc(CODES, 1);
-    if (kernel->state == NULL) {
+    lookup_kernel *state = kernel->state = sn_alloc(1, sizeof *state);
+    if (state == NULL) {
         return sn_fail_host_memory();
     }
     kernel->overwritable = SN_INPUT(0);
@@ -29,8 +34,13 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     }
     const sn_node *node = kernel->node;
     const sn_fact input = {.type = {node->inputs[0]->type.dtype, 1, {CODES}}, .data = codes};
-    return sn_evaluate(node, &input, &(sn_type){node->outputs[0]->type.dtype, 1, {CODES}},
-                       &kernel->state);
+    SN_TRY(sn_evaluate(node, &input, &(sn_type){node->outputs[0]->type.dtype, 1, {CODES}},
+                       (void *[]){state->table}));
+    for (int code = 0; code < CODES; code++) {
+        uint8_t before = code % (CODES / 2) >= 16 ? state->table[code - 16] : 0;
+        state->differences[code] = state->table[code] ^ before;
+    }
+    return SNUG_OK;
 }
 
 /* The state is the output and the input, with joint axes. */
@@ -42,11 +52,16 @@ static snug_status plan(sn_step *step) {
     return SNUG_OK;
 }
 
-static void look_up_run(const uint8_t *table, uint8_t *to, int64_t to_step, const uint8_t *from,
+static void look_up_run(const sn_kernel *kernel, uint8_t *to, int64_t to_step, const uint8_t *from,
                         int64_t from_step, int64_t count) {
+    const lookup_kernel *state = kernel->state;
+    const sn_byte_routines *routines = sn_cpu(kernel->device)->bytes;
+    int64_t done = routines != NULL && to_step == 1 && from_step == 1
+                       ? routines->look_up(to, from, count, state->differences)
+                       : 0;
 #pragma GCC unroll 8
-    for (int64_t i = 0; i < count; i++) {
-        to[i * to_step] = table[from[i * from_step]];
+    for (int64_t i = done; i < count; i++) {
+        to[i * to_step] = state->table[from[i * from_step]];
     }
 }
 
@@ -65,7 +80,7 @@ static void look_up(const void *context, int64_t begin, int64_t end, int worker)
         int64_t count = SN_MIN(length - x, stop - at);
         int64_t to = sn_cpu_cursor_offset(&row, ends[0].strides) + x * ends[0].strides[last];
         int64_t from = sn_cpu_cursor_offset(&row, ends[1].strides) + x * ends[1].strides[last];
-        look_up_run(job->step->kernel->state, output + to, ends[0].strides[last], input + from,
+        look_up_run(job->step->kernel, output + to, ends[0].strides[last], input + from,
                     ends[1].strides[last], count);
         at += count;
     }

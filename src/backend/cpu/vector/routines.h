@@ -111,6 +111,12 @@ typedef struct sn_patch {
 typedef void (*sn_vector_loop)(void *result, const void *a, const void *b, const void *c,
                                int64_t count);
 
+/* QuantizeLinear and DequantizeLinear of bytes as they are stored, and one after the other. The
+ * second operand is one scale, and the third one zero point of the bytes' type, both as floats. */
+typedef struct sn_coding_loops {
+    sn_vector_loop quantize, dequantize, round_trip;
+} sn_coding_loops;
+
 typedef struct sn_moments {
     float mean;
     float variance;
@@ -150,6 +156,8 @@ typedef struct sn_routines {
 
     /* CAST between floats and bytes as they are stored, without int64_t between them. */
     sn_vector_loop (*byte_cast)(snug_dtype from);
+
+    const sn_coding_loops *coding_loops; /* for uint8, and then for int8 */
 
     /* softmax(scale * input + mask); the mask may be NULL. */
     void (*softmax)(float *output, const float *input, int64_t count, float scale,

@@ -21,6 +21,7 @@ const sn_routines SN_FOR_ISA(sn_routines) = {
     .widener = SN_FOR_ISA(sn_widener),
     .narrower = SN_FOR_ISA(sn_narrower),
     .byte_cast = SN_FOR_ISA(sn_byte_cast),
+    .coding_loops = SN_FOR_ISA(sn_coding_loops),
     .softmax = SN_FOR_ISA(sn_softmax),
     .log_softmax = SN_FOR_ISA(sn_log_softmax),
     .moments = SN_FOR_ISA(sn_row_moments),

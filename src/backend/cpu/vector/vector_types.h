@@ -73,7 +73,8 @@ SN_INLINE sn_floats sn_permute(sn_floats value, sn_lane_mask from) {
 }
 
 /* sn_load_part and sn_store_part touch only the first `count` floats, from 1 to SN_LANES; the
- * other lanes load as zero. sn_at_least and sn_at_most keep a NaN in `value`. */
+ * other lanes load as zero. sn_at_least and sn_at_most keep a NaN in `value`, and
+ * ignore one in `bound`. */
 #if defined(__AVX512F__)
 
 SN_INLINE sn_floats sn_load_part(const float *from, int64_t count) {
@@ -184,6 +185,7 @@ extern const sn_vector_loop SN_FOR_ISA(sn_boolean_loops)[SN_CODE_COUNT];
 sn_vector_loop SN_FOR_ISA(sn_widener)(snug_dtype dtype);
 sn_vector_loop SN_FOR_ISA(sn_narrower)(snug_dtype dtype);
 sn_vector_loop SN_FOR_ISA(sn_byte_cast)(snug_dtype from);
+extern const sn_coding_loops SN_FOR_ISA(sn_coding_loops)[2];
 void SN_FOR_ISA(sn_softmax)(float *output, const float *input, int64_t count, float scale,
                             const float *mask);
 void SN_FOR_ISA(sn_log_softmax)(float *output, const float *input, int64_t count);

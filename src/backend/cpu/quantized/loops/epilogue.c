@@ -11,7 +11,7 @@ typedef struct byte_grid {
 
 typedef struct finisher {
     _Alignas(64) uint32_t offsets[SN_SPAN_COLUMNS]; /* what the input's zero point adds */
-    float scales[SN_SPAN_COLUMNS];
+    float scales[SN_SPAN_COLUMNS], bias[SN_SPAN_COLUMNS];
     byte_grid inner, residual, output;
     sn_clamp clamp;
 } finisher;
@@ -34,9 +34,9 @@ SN_INLINE byte_grid grid_of(sn_coding coding) {
                        (uint32_t)zero, coding.format == SN_FORMAT_INT8 ? 0x80 : 0};
 }
 
+/* The value counts steps already. */
 SN_INLINE sn_words to_steps(sn_floats value, byte_grid grid) {
-    return sn_round_to_words(
-        sn_apply_clamp(value * grid.inverse, (sn_clamp){true, grid.lowest, grid.highest}));
+    return sn_round_to_words(sn_apply_clamp(value, (sn_clamp){true, grid.lowest, grid.highest}));
 }
 
 SN_INLINE sn_words centred_sums(const finisher *self, const sn_sums *block, bool has_weight_zeros,
@@ -56,8 +56,8 @@ SN_INLINE sn_floats with_residual(const finisher *self, const sn_sums *block, co
         value += sn_floats_from_words((codes ^ self->residual.flip) - self->residual.zero) *
                  self->residual.scale;
     } else if (way.adds_floats) {
-        value +=
-            sn_load_part((const float *)(block->residual + row * block->residual_step) + at, lanes);
+        const float *reals = (const float *)(block->residual + row * block->residual_step);
+        value += sn_load_part(reals + at, lanes) * self->residual.scale;
     }
     return value;
 }
@@ -68,14 +68,14 @@ SN_INLINE sn_floats real_result(const finisher *self, const sn_sums *block, cour
         way.reads_floats
             ? sn_load((const float *)block->sums + row * block->pitch + at)
             : sn_floats_from_words(centred_sums(self, block, way.has_weight_zeros, row, at));
-    value = value * sn_load(self->scales + at) + sn_load(block->bias + at);
+    value = value * sn_load(self->scales + at) + sn_load(self->bias + at);
     if (way.rounds) {
         value = sn_floats_from_words(to_steps(value, self->inner)) * self->inner.scale;
     }
     return with_residual(self, block, way, row, at, lanes, value);
 }
 
-/* The bounds of an output of bytes include the clamp. */
+/* For an output of bytes, the value counts its steps, and its bounds include the clamp. */
 SN_INLINE void write(const finisher *self, const sn_sums *block, bool writes_bytes, int64_t row,
                      int64_t at, int64_t lanes, sn_floats value) {
     char *output = block->output + row * block->output_step;
@@ -87,32 +87,40 @@ SN_INLINE void write(const finisher *self, const sn_sums *block, bool writes_byt
     }
 }
 
-/* The columns that come in whole sets of vectors. Returns how many there are. */
-SN_INLINE int64_t finish_many(const finisher *self, const sn_sums *block, course way, int64_t row) {
-    int64_t at = 0;
-    for (; at + SN_MANY * SN_LANES <= block->columns; at += SN_MANY * SN_LANES) {
-        sn_words codes[SN_MANY];
-        SN_UNROLL for (int v = 0; v < SN_MANY; v++) {
-            sn_floats value = real_result(self, block, way, row, at + v * SN_LANES, SN_LANES);
-            codes[v] = to_steps(value, self->output) + self->output.zero;
-        }
-        sn_store_many_bytes(block->output + row * block->output_step + at, codes,
-                            self->output.flip);
+SN_INLINE void keep_or_write(const finisher *self, const sn_sums *block, course way, int64_t row,
+                             int64_t at, int64_t lanes) {
+    sn_floats value = real_result(self, block, way, row, at, lanes);
+    if (way.stops) {
+        sn_store((float *)block->sums + row * block->pitch + at, value);
+    } else {
+        write(self, block, way.writes_bytes, row, at, lanes, value);
     }
-    return at;
+}
+
+SN_INLINE void finish_many(const finisher *self, const sn_sums *block, course way, int64_t row,
+                           int64_t at) {
+    if (way.stops || !way.writes_bytes) {
+        SN_UNROLL for (int v = 0; v < SN_MANY; v++) {
+            keep_or_write(self, block, way, row, at + v * SN_LANES, SN_LANES);
+        }
+        return;
+    }
+    sn_words codes[SN_MANY];
+    SN_UNROLL for (int v = 0; v < SN_MANY; v++) {
+        sn_floats value = real_result(self, block, way, row, at + v * SN_LANES, SN_LANES);
+        codes[v] = to_steps(value, self->output) + self->output.zero;
+    }
+    sn_store_many_bytes(block->output + row * block->output_step + at, codes, self->output.flip);
 }
 
 SN_INLINE void finish_rows(const finisher *self, const sn_sums *block, course way) {
     for (int64_t row = 0; row < block->rows; row++) {
-        int64_t done = way.writes_bytes && !way.stops ? finish_many(self, block, way, row) : 0;
-        SN_FOR_EACH_VECTOR(block->columns - done, {
-            sn_floats value = real_result(self, block, way, row, done + at, lanes);
-            if (way.stops) {
-                sn_store((float *)block->sums + row * block->pitch + at, value);
-            } else {
-                write(self, block, way.writes_bytes, row, done + at, lanes, value);
-            }
-        });
+        int64_t done = 0;
+        for (; done + SN_MANY * SN_LANES <= block->columns; done += SN_MANY * SN_LANES) {
+            finish_many(self, block, way, row, done);
+        }
+        SN_FOR_EACH_VECTOR(block->columns - done,
+                           keep_or_write(self, block, way, row, done + at, lanes););
     }
 }
 
@@ -133,6 +141,7 @@ SN_INLINE void write_activated(const finisher *self, const sn_sums *block, cours
         const float *values = (const float *)block->sums + row * block->pitch;
         SN_FOR_EACH_VECTOR(block->columns, {
             sn_floats value = with_residual(self, block, way, row, at, lanes, sn_load(values + at));
+            value *= self->output.inverse;
             write(self, block, way.writes_bytes, row, at, lanes, value);
         });
     }
@@ -151,13 +160,8 @@ SN_INLINE void write_sums(const finisher *self, const sn_sums *block) {
     }
 }
 
+/* To save multiplications, each stage gives its result in the steps of the coding that follows. */
 SN_INLINE void set_up(const sn_byte_epilogue *epilogue, const sn_sums *block, finisher *self) {
-    for (int64_t at = 0; at < block->columns; at += SN_LANES) {
-        sn_store(self->scales + at, sn_load(block->scales + at) * epilogue->input_scale);
-        sn_words sums =
-            block->column_sums != NULL ? sn_load_words(block->column_sums + at) : (sn_words){0};
-        sn_store((float *)self->offsets + at, (sn_floats)(sums * (uint32_t)epilogue->input_zero));
-    }
     self->inner = grid_of(epilogue->stages.inner);
     self->residual = grid_of(epilogue->stages.residual);
     self->clamp = epilogue->stages.is_late ? (sn_clamp){false, -INFINITY, INFINITY}
@@ -167,6 +171,18 @@ SN_INLINE void set_up(const sn_byte_epilogue *epilogue, const sn_sums *block, fi
     float high = self->clamp.high * grid.inverse;
     self->output.lowest = SN_MIN(SN_MAX(low, grid.lowest), grid.highest);
     self->output.highest = SN_MIN(SN_MAX(high, grid.lowest), grid.highest);
+
+    float last = self->clamp.suffices ? grid.inverse : 1;
+    float first = epilogue->stages.inner.format != SN_FORMAT_NONE ? self->inner.inverse : last;
+    self->inner.scale *= last;
+    self->residual.scale *= last;
+    for (int64_t at = 0; at < block->columns; at += SN_LANES) {
+        sn_store(self->scales + at, sn_load(block->scales + at) * epilogue->input_scale * first);
+        sn_store(self->bias + at, sn_load(block->bias + at) * first);
+        sn_words sums =
+            block->column_sums != NULL ? sn_load_words(block->column_sums + at) : (sn_words){0};
+        sn_store_words(self->offsets + at, sums * (uint32_t)epilogue->input_zero);
+    }
 }
 
 void SN_FOR_ISA(sn_finish)(const sn_byte_epilogue *epilogue, const sn_sums *sums) {
