@@ -24,6 +24,7 @@ typedef struct calibration_source {
     snug_shape *shapes; /* or else, for noise */
     void **held;        /* the data of the latest request */
     size_t held_count;
+    size_t latest; /* the index of that request */
     const char *failure;
 } calibration_source;
 
@@ -108,6 +109,7 @@ static bool read_request(void *user, size_t index, const snug_port *inputs, size
     calibration_source *source = user;
     drop_request(source);
     source->held = allocate(count, sizeof *source->held);
+    source->latest = index;
     bool was_read = true;
     for (size_t i = 0; i < count && was_read; i++) {
         was_read = source->paths != NULL ? read_one(source, index, &inputs[i], count, &tensors[i])
@@ -154,6 +156,16 @@ const snug_calibration_data *calibration_noise(const model *loaded, request aske
         source->shapes[i] = asked.shapes[i].shape;
     }
     return &source->data;
+}
+
+bool blame_calibration_file(const snug_calibration_data *data) {
+    const calibration_source *source = data != NULL ? data->user : NULL;
+    const char *cause = latest_problem()->cause;
+    if (source != NULL && source->paths != NULL &&
+        strstr(cause, format("calibration request %zu:", source->latest)) != NULL) {
+        return fail("%s; that request is %s", cause, source->paths[source->latest]);
+    }
+    return false;
 }
 
 bool end_calibration(const snug_calibration_data *data) {

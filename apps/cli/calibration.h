@@ -16,6 +16,9 @@ const snug_calibration_data *calibration_noise(const model *loaded, request aske
 /* Frees the last request, after any load. False, with the cause, if one could not be read. */
 bool end_calibration(const snug_calibration_data *data);
 
+/* False. If the latest problem arose in a request, it now names the request's file too. */
+bool blame_calibration_file(const snug_calibration_data *data);
+
 /* These add nothing for an engine that was not calibrated. The ranking has the layers that lose
  * most. */
 void add_calibration_row(table *summary, const model *loaded);

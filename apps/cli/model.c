@@ -53,7 +53,8 @@ bool load_engine(model *loaded, const snug_engine_options *wishes) {
     begin_progress();
     loaded->load_status = snug_engine_load(loaded->runtime, loaded->path, wishes, &loaded->engine);
     bool was_read = end_calibration(wishes->calibration);
-    TRY(end_progress() && was_read && accepted(loaded->load_status));
+    TRY(end_progress() && was_read);
+    TRY(accepted(loaded->load_status) || blame_calibration_file(wishes->calibration));
     loaded->load_ms = now_ms() - start;
 
     snug_engine *engine = loaded->engine;

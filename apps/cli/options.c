@@ -204,7 +204,7 @@ static const flag flags[] = {
     {"calibrate", "FOLDER", FOR_PICTURES, read_text, FIELD(calibrate),
      "typical pictures or arrays, to quantise a float model to int8 or fp8"},
     {"calibration-tolerance", "X", FOR_PICTURES, read_positive, FIELD(calibration_tolerance),
-     "beyond this error, the worst layers stay in floating point (default 0.1)"},
+     "beyond this error, the worst layers stay in floating point (default 0.05, fp8 0.1)"},
     {"threads", "N", FOR_ENGINES, read_threads, FIELD(runtime.threads),
      "CPU threads (default: all)"},
     {"budget", "SIZE", FOR_ENGINES, read_size, FIELD(runtime.budget),

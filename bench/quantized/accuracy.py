@@ -1,12 +1,12 @@
 """How often a trained classifier names fp32's top class once it is calibrated, beside the same
-model from ONNX Runtime's static quantiser, with its defaults and with scales by channel. All see
-the same calibration crops, and are judged on crops of other photographs. It needs PyTorch and
-transformers, and the first run fetches the models from the Hugging Face hub."""
+model from ONNX Runtime's static quantiser. That is tried with several settings (files.py) on the
+first few crops, and goes on with those that came closest to fp32. All see the same calibration
+crops, and are judged on crops of other photographs. It needs PyTorch and transformers, and the
+first run fetches the models from the Hugging Face hub."""
 
 import argparse
 import sys
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import resources
 from pathlib import Path
 
@@ -15,8 +15,10 @@ from PIL import Image
 
 import snugrt
 from bench.cpu import onnx_runtime
-from bench.fleet.cases import Request
-from bench.quantized.files import quantized
+from bench.fleet.answers import Answer, relative_l2
+from bench.fleet.cases import Array, Request
+from bench.quantized.files import STATIC_SETTINGS, quantized
+from bench.small_zoo import write_model
 from bench.top_class import DEVIATION, MEAN
 
 # The hub's name, and the mean and deviation that the model was trained with.
@@ -29,6 +31,10 @@ MODELS = {
 PHOTOGRAPHS = """astronaut.png chelsea.png motorcycle_left.png coffee.png camera.png rocket.jpg
 ihc.png coins.png""".split()
 SIDE = 224
+TRIAL_CROPS = 24
+SETTINGS = ["qdq", "channels", "unsigned", "layers", "percentile"]
+
+Classifier = Callable[[Request], Answer]
 
 
 def export(repository: str, path: Path) -> None:
@@ -38,18 +44,7 @@ def export(repository: str, path: Path) -> None:
     model = transformers.AutoModelForImageClassification.from_pretrained(
         repository, attn_implementation="eager", use_kernels=False
     )
-    partial = path.with_suffix(".partial")
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            model.eval(),
-            (torch.zeros(1, 3, SIDE, SIDE),),
-            str(partial),
-            dynamo=False,
-            opset_version=17,
-            input_names=["image"],
-            output_names=["logits"],
-        )
-    partial.replace(path)
+    write_model(model.eval(), torch.zeros(1, 3, SIDE, SIDE), path)
 
 
 def crops(name: str, paths: list[Path], count: int) -> Iterator[Request]:
@@ -66,35 +61,60 @@ def crops(name: str, paths: list[Path], count: int) -> Iterator[Request]:
         yield {"image": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)}
 
 
+def scores(classifier: Classifier, requests: Iterable[Request]) -> Array:
+    """Less each crop's mean, which has no bearing on the class."""
+    logits = np.concatenate([classifier(request)["logits"] for request in requests])
+    centred: Array = logits - logits.mean(1, keepdims=True)
+    return centred
+
+
+def peer(path: Path, threads: int) -> Classifier:
+    bound: Request = {}
+    runner = onnx_runtime(path, bound, threads)
+
+    def classify(request: Request) -> Answer:
+        bound.update(request)
+        return runner()
+
+    return classify
+
+
+def agreements(who: str, found: Array, expected: Array) -> int:
+    count = int((found.argmax(1) == expected.argmax(1)).sum())
+    distance = relative_l2(found, expected)
+    print(f"    {who:28}{count:4} of {len(found)}, at a distance of {distance:.3f}", flush=True)
+    return count
+
+
 def measure(runtime: snugrt.Runtime, name: str, arguments: argparse.Namespace) -> bool:
-    """Prints the model's row, and says whether Snug did at least as well."""
+    """Prints the model's rows, and says whether Snug did at least as well."""
     path = arguments.folder / f"{name}.trained.onnx"
     if not path.exists():
         export(MODELS[name][0], path)
     seen = list(crops(name, arguments.pictures[::2], arguments.calibration))
-    original = runtime.load(path, precision="fp32")
     engine = runtime.load(path, precision=arguments.precision, calibration=seen)
-    request = dict(seen[0])
-    peers = [
-        onnx_runtime(quantized(path, form, seen), request, runtime.device.threads)
-        for form in ["qdq", "channels"]
-    ]
-    ours, theirs = 0, np.zeros(len(peers), int)
-    for crop in crops(name, arguments.pictures[1::2], arguments.crops):
-        request.update(crop)
-        expected = original.run(request)["logits"].argmax()
-        ours += int(engine.run(request)["logits"].argmax() == expected)
-        theirs += [peer()["logits"].argmax() == expected for peer in peers]
-    report = engine.calibration
-    assert report is not None
-    print(
-        f"{name}: of {arguments.crops} crops, Snug in {engine.info.precision} agrees on {ours} and "
-        f"ONNX Runtime on {theirs[0]}, or {theirs[1]} with scales by channel; "
-        f"{sum(layer.quantized for layer in report.layers)} of "
-        f"{len(report.layers)} layers quantised, {report.distance:.3f} from fp32",
-        flush=True,
-    )
-    return ours >= int(theirs.max())
+    assert engine.calibration is not None
+    layers = engine.calibration.layers
+    count = sum(layer.quantized for layer in layers)
+    print(f"{name}: Snug has {count} of {len(layers)} layers in {engine.info.precision}")
+
+    def judged(count: int = arguments.crops) -> Iterator[Request]:
+        return crops(name, arguments.pictures[1::2], count)
+
+    original = runtime.load(path, precision="fp32")
+    expected = scores(original.run, judged(TRIAL_CROPS))
+    agreements("Snug", scores(engine.run, judged(TRIAL_CROPS)), expected)
+    distances = {}
+    for form in arguments.settings:
+        copy = quantized(path, form, seen)
+        found = scores(peer(copy, runtime.device.threads), judged(TRIAL_CROPS))
+        agreements(f"ONNX Runtime, {form}", found, expected)
+        distances[form] = relative_l2(found, expected)
+    best = min(distances, key=distances.__getitem__)
+    expected = scores(original.run, judged())
+    ours = agreements("Snug", scores(engine.run, judged()), expected)
+    found = scores(peer(quantized(path, best, seen), runtime.device.threads), judged())
+    return ours >= agreements(f"ONNX Runtime, {best}", found, expected)
 
 
 def main() -> None:
@@ -102,8 +122,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where the models are kept")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--pictures", type=Path, nargs="+", help="default: scikit-image's")
-    parser.add_argument("--calibration", type=int, default=64, help="crops to calibrate with")
+    parser.add_argument("--calibration", type=int, default=32, help="crops to calibrate with")
     parser.add_argument("--crops", type=int, default=500, help="crops to judge by")
+    parser.add_argument("--settings", nargs="+", choices=STATIC_SETTINGS, default=SETTINGS)
     parser.add_argument("--precision", choices=["int8", "fp8"], default="int8")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--threads", type=int)

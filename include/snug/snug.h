@@ -325,8 +325,8 @@ typedef struct snug_calibration_data {
                  snug_tensor *tensors);
     void *user;
     /* The layers that lose most stay in floating point, until the outputs are expected to be this
-     * close to those of fp32, in relative L2, or no single layer loses a quarter of it. Default
-     * 0.1. */
+     * close to those of fp32, relative to their standard deviation, or no single layer loses a
+     * quarter of it. Default 0.05 for int8, and 0.1 for fp8. */
     double tolerance;
 } snug_calibration_data;
 
@@ -447,7 +447,7 @@ SNUG_API SNUG_MUST_CHECK snug_status snug_engine_output(const snug_engine *engin
 
 typedef struct snug_calibrated_layer {
     const char *name;
-    double loss;    /* how far the outputs move, in relative L2, if only its input is rounded */
+    double loss;    /* the outputs' error over their deviation, if only its input is rounded */
     bool quantized; /* or else left in floating point */
     float low;      /* the range of its input */
     float high;

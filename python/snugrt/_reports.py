@@ -74,7 +74,7 @@ class CalibratedLayer:
     """A layer that calibration could quantise."""
 
     name: str
-    loss: float  # how far the outputs move, in relative L2, if only its input is rounded
+    loss: float  # the outputs' error over their deviation, if only its input is rounded
     quantized: bool  # or else left in floating point
     low: float  # the range of its input
     high: float

@@ -236,8 +236,8 @@ class Runtime:
             be split where Snug cannot prove it.
         overridable: names of initializers that a request may replace, as further inputs.
         calibration: typical requests, from which a float model is quantised to "int8" or "fp8".
-        calibration_tolerance: the distance from fp32, in relative L2, beyond which the layers that
-            lose most stay in floating point; by default 0.1.
+        calibration_tolerance: the error, relative to the outputs' deviation, beyond which the
+            layers that lose most stay in floating point; by default 0.05, or 0.1 for "fp8".
         deferred: only checks the model; the first run, or `Engine.build`, builds it.
         progress: called with a stage and a fraction while building. Returning False cancels the
             build, and so does an exception, which reaches the caller.

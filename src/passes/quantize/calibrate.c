@@ -104,12 +104,19 @@ static snug_status expose(sn_value *value, const char *prefix, const char *layer
     return sn_graph_add_output(value->graph, name, value);
 }
 
-static snug_status observe(const sn_pairing *pairing) {
+static snug_status observe(const sn_pairing *pairing, sn_graph *graph) {
     for (size_t i = 0; i < pairing->layers.count; i++) {
         const sn_chosen_layer *layer = &pairing->layers.items[i];
         SN_TRY(expose(layer->node->inputs[0], SN_OBSERVED_INPUT, layer->name));
         SN_TRY(layer->is_shortcut ? expose(layer->node->outputs[0], SN_OBSERVED_RESULT, layer->name)
                                   : SNUG_OK);
+    }
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        sn_value *input = graph->inputs.items[i];
+        char place[24];
+        snprintf(place, sizeof place, "%zu", i);
+        SN_TRY(sn_dtype_is_real(input->type.dtype) ? expose(input, SN_OBSERVED_PORT, place)
+                                                   : SNUG_OK);
     }
     return SNUG_OK;
 }
@@ -158,7 +165,7 @@ static snug_status calibrate(calibrator *self, bool has_kernels) {
     SN_TRY(settle_layers(self->graph));
     SN_TRY(find_layers(self));
     if (self->options->calibration_mode == SN_CALIBRATION_OBSERVE) {
-        return observe(&self->pairing);
+        return observe(&self->pairing, self->graph);
     }
     if (self->options->calibration_mode == SN_CALIBRATION_PROBE) {
         return probe(self);

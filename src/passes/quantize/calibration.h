@@ -18,7 +18,8 @@ typedef enum sn_calibration_mode {
     /* The same, but a device without them rounds as they would. */
     SN_CALIBRATION_SIMULATE,
     /* Needs no layers in the table. Each layer that could be quantised adds its input to the
-     * model's outputs, and then perhaps its result. Their names are a prefix and the layer's. */
+     * model's outputs, and then perhaps its result. Their names are a prefix and the layer's.
+     * The model's own real inputs follow those. */
     SN_CALIBRATION_OBSERVE,
     /* The model gains a last input, an int32 scalar. It is the place in the table of the one layer
      * whose input is rounded. */
@@ -27,6 +28,7 @@ typedef enum sn_calibration_mode {
 
 #define SN_OBSERVED_INPUT "snug:input of:"
 #define SN_OBSERVED_RESULT "snug:result of:"
+#define SN_OBSERVED_PORT "snug:port:"
 #define SN_PROBED_LAYER "snug:probed layer"
 
 static inline bool sn_precision_is_quantized(snug_precision precision) {

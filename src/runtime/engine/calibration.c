@@ -12,13 +12,19 @@
 #include "runtime/engine/engine.h"
 #include "runtime/engine/ranges.h"
 
-#define DEFAULT_TOLERANCE 0.1
+/* FP8 rounds every layer coarsely, while INT8 loses most of its accuracy in a few. */
+#define INT8_TOLERANCE 0.05
+#define FP8_TOLERANCE 0.1
+
 #define PROBED_REQUESTS 4
 #define COMPARED_REQUESTS 16
 
 /* A layer whose loss is below this share of the tolerance is not worth leaving in floating point.
  */
 #define NOTABLE_SHARE 0.25
+
+/* An output's variance counts as at least this share of its mean square. */
+#define LEAST_VARIANCE 0.01
 
 /* Where each step begins, as a fraction of the calibration. */
 #define AT_PROBING 0.5
@@ -31,8 +37,8 @@ typedef struct trial_engine {
 
 /* Sums over requests, for one output. */
 typedef struct gap {
-    double error;
-    double size;
+    double error, size; /* squares of the changes, and of the expected numbers */
+    double total, count;
 } gap;
 
 typedef struct calibration_run {
@@ -46,6 +52,7 @@ typedef struct calibration_run {
     sn_histogram *histograms; /* for each further output of the observer */
     gap *gaps;                /* by layer, then by output */
     snug_context *reference;  /* of the probe, with no layer rounded */
+    bool is_blank;            /* the requests hold only zeros */
 } calibration_run;
 
 static snug_status report(const calibration_run *self, double from, double to, double done) {
@@ -104,7 +111,8 @@ static snug_status observe_request(calibration_run *self) {
     for (size_t i = self->output_count; i < observer_outputs(self); i++) {
         snug_tensor tensor;
         SN_TRY(snug_context_output(context, i, &tensor));
-        if (!sn_histogram_add(&self->histograms[i - self->output_count], &tensor)) {
+        if (!sn_histogram_add(&self->histograms[i - self->output_count], &tensor) &&
+            observed_layer(self, i, SN_OBSERVED_PORT) == NULL) {
             const char *layer = observed_layer(self, i, SN_OBSERVED_INPUT);
             return sn_fail(SNUG_INVALID_ARGUMENT, "the %s of layer '%s' holds NaN or an infinity",
                            layer != NULL ? "input" : "result",
@@ -114,13 +122,30 @@ static snug_status observe_request(calibration_run *self) {
     return SNUG_OK;
 }
 
+/* True if the model has real inputs, and they were zero throughout. The layers then saw nothing but
+ * biases, whose ranges would suit no real request. */
+static bool saw_only_zeros(const calibration_run *self) {
+    size_t inputs = 0;
+    size_t zeros = 0;
+    for (size_t i = self->output_count; i < observer_outputs(self); i++) {
+        const float *extremes = self->histograms[i - self->output_count].extremes;
+        if (observed_layer(self, i, SN_OBSERVED_PORT) != NULL) {
+            inputs++;
+            zeros += extremes[0] == 0 && extremes[1] == 0;
+        }
+    }
+    return inputs > 0 && zeros == inputs;
+}
+
 static snug_status list_layers(calibration_run *self) {
     sn_calibration *table = self->table;
     sn_arena *arena = &self->engine->arena;
     table->layers =
         sn_arena_alloc(arena, observer_outputs(self) - self->output_count, sizeof *table->layers);
     SN_TRY(table->layers != NULL ? SNUG_OK : sn_fail_host_memory());
-    for (size_t i = self->output_count; i < observer_outputs(self); i++) {
+    self->is_blank = saw_only_zeros(self);
+    for (size_t i = self->output_count;
+         i < observer_outputs(self) && observed_layer(self, i, SN_OBSERVED_PORT) == NULL; i++) {
         const sn_histogram *histogram = &self->histograms[i - self->output_count];
         const char *name = observed_layer(self, i, SN_OBSERVED_INPUT);
         table->layer_count += name != NULL;
@@ -131,7 +156,7 @@ static snug_status list_layers(calibration_run *self) {
             continue;
         }
         sn_histogram_range(histogram, table->precision, &layer->low, &layer->high);
-        layer->quantized = layer->low < layer->high;
+        layer->quantized = layer->low < layer->high && !self->is_blank;
         layer->name = sn_arena_string(arena, name, strlen(name));
         SN_TRY(layer->name != NULL ? SNUG_OK : sn_fail_host_memory());
     }
@@ -174,6 +199,8 @@ static void add_gap(const snug_tensor *found, const snug_tensor *expected, bool 
             bool is_measured = sn_dtype_is_real(expected->dtype) && isfinite(change);
             sums->error += is_measured ? change * change : change != 0 ? size : 0;
             sums->size += size;
+            sums->total += sn_dtype_is_real(expected->dtype) ? number : 0;
+            sums->count++;
         }
     }
 }
@@ -191,12 +218,15 @@ static snug_status compare(const calibration_run *self, snug_context *context, b
     return SNUG_OK;
 }
 
-/* The relative L2 error of the output that has the largest. */
-static double distance_of(const calibration_run *self, const gap *sums) {
+/* The relative L2 error of the output that has the largest. If `centred`, it is relative to the
+ * output's spread about its mean: an offset that all scores share would make errors look small. */
+static double distance_of(const calibration_run *self, const gap *sums, bool centred) {
     double distance = 0;
-    for (size_t i = 0; i < self->output_count; i++) {
-        if (sums[i].error > 0) {
-            distance = fmax(distance, sums[i].size > 0 ? sqrt(sums[i].error / sums[i].size) : 1);
+    for (const gap *at = sums; at < sums + self->output_count; at++) {
+        if (at->error > 0) {
+            double offset = centred ? at->total * at->total / at->count : 0;
+            double size = fmax(at->size - offset, LEAST_VARIANCE * at->size);
+            distance = fmax(distance, size > 0 ? sqrt(at->error / size) : 1);
         }
     }
     return distance;
@@ -232,7 +262,7 @@ static snug_status find_losses(calibration_run *self) {
             gap *sums = self->gaps + (size_t)place * self->output_count;
             SN_TRY(choose_probed(self->probe.context, &place));
             SN_TRY(compare(self, self->probe.context, false, sums));
-            table->layers[place].loss = distance_of(self, sums);
+            table->layers[place].loss = distance_of(self, sums, true);
         }
     }
     return SNUG_OK;
@@ -265,7 +295,7 @@ static snug_status find_distance(calibration_run *self) {
         SN_TRY(bind_request(self, self->quantized.engine, self->quantized.context));
         SN_TRY(compare(self, self->quantized.context, true, sums));
     }
-    self->table->distance = distance_of(self, sums);
+    self->table->distance = distance_of(self, sums, false);
     return SNUG_OK;
 }
 
@@ -279,7 +309,10 @@ static void warn_of_zeros(const calibration_run *self) {
         count += !table->layers[i].quantized;
         first = table->layers[i].quantized ? first : table->layers[i].name;
     }
-    if (count > 0) {
+    if (count > 0 && self->is_blank) {
+        sn_engine_warn(self->engine, "the inputs were zero in every calibration request, so all "
+                                     "layers stay in floating point");
+    } else if (count > 0) {
         sn_engine_warn(
             self->engine,
             "layers whose input was zero in every calibration request stay in floating point: "
@@ -289,7 +322,8 @@ static void warn_of_zeros(const calibration_run *self) {
 }
 
 static snug_status calibrate(calibration_run *self) {
-    double tolerance = self->data->tolerance > 0 ? self->data->tolerance : DEFAULT_TOLERANCE;
+    double usual = self->table->precision == SNUG_PRECISION_FP8 ? FP8_TOLERANCE : INT8_TOLERANCE;
+    double tolerance = self->data->tolerance > 0 ? self->data->tolerance : usual;
     SN_TRY(report(self, 0, 0, 0));
     SN_TRY(find_ranges(self));
     warn_of_zeros(self);

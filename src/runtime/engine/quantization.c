@@ -27,9 +27,10 @@ void sn_engine_warn(const snug_engine *engine, const char *format, ...) {
 static snug_status read_data(const snug_engine_options *options, snug_calibration_data *data) {
     SN_TRY(sn_read_sized(data, sizeof *data, options->calibration));
     if (!sn_precision_is_quantized(options->precision)) {
-        return sn_fail(SNUG_INVALID_ARGUMENT,
-                       "calibration is for the precisions int8 and fp8, not %s",
-                       snug_precision_name(options->precision));
+        return sn_fail(
+            SNUG_INVALID_ARGUMENT, "calibration is for the precisions int8 and fp8, not %s",
+            options->precision == SNUG_PRECISION_DEFAULT ? "the default one"
+                                                         : snug_precision_name(options->precision));
     }
     if (data->count == 0 || data->read == NULL) {
         return sn_fail(SNUG_INVALID_ARGUMENT, "the calibration data holds no requests");

@@ -56,6 +56,11 @@ def test_bad_folders(snug, pictures):
     assert "needs calibration data" in snug.fails(*build)
     assert "'empty' has nothing to calibrate with" in snug.fails(*build, "--calibrate", "empty")
     assert "cannot read the folder 'gone'" in snug.fails(*build, "--calibrate", "gone")
+    snug.array(np.full((1, 3, 5, 5), np.nan, np.float32), "data/5.npy")
+    assert re.search(
+        "request 3: .* NaN .* is data/5.npy", snug.fails(*build, "--calibrate", "data")
+    )
+    (snug.folder / "data" / "5.npy").unlink()
     snug.write("data/9.png", b"\x89PNG\r\n\x1a\nbroken")
     assert "data/9.png: " in snug.fails(*build, "--calibrate", "data")
     assert not (snug.folder / "a.snug").exists()

@@ -96,6 +96,16 @@ def test_the_layer_that_loses_most_stays_in_floating_point(cpu_runtime):
     assert worst.loss > 0.3 and engine.calibration.distance < 0.03
 
 
+def test_an_offset_of_all_outputs_hides_no_loss(cpu_runtime):
+    losses = []
+    for offset in (0, -5):
+        net = Net()
+        y = net.add("Add", linear(net, net.input("N", 64), 64, 8), np.float32(offset))
+        options = {"precision": "int8", "calibration": rows(net, 50)}
+        losses += load_noting(cpu_runtime, net.model([y]), **options)[0].calibration.layers
+    assert losses[1].loss == pytest.approx(losses[0].loss, rel=0.05)
+
+
 @pytest.mark.parametrize("where", [np.s_[3, 5], np.s_[:, :]])
 def test_ranges_resist_outliers(cpu_runtime, where):
     net, model = two_layers()
@@ -144,13 +154,25 @@ def test_bad_calibration_data(cpu_runtime, options, words):
 
 
 def test_zeros_leave_their_layers_in_floating_point(cpu_runtime):
-    _, model = two_layers()
-    calibration = [{"input0": 0 * ROW}]
+    net = Net()
+    x = net.add("MatMul", net.add("Relu", net.input("N", 64)), net.noise(64, 64))
+    model = net.model([linear(net, x, 64, 8)])
+    calibration = [{"input0": -ROW}]
     engine, said = load_noting(cpu_runtime, model, precision="int8", calibration=calibration)
     assert "zero in every" in said and "2 in all, first 'MatMul1_0'" in said
     assert "runs in fp32" in said
     expected = answer(cpu_runtime.load(model), {"input0": ROW})
     assert distance(answer(engine, {"input0": ROW}), expected) < 1e-5
+
+
+def test_blank_requests_leave_the_model_in_floating_point(cpu_runtime):
+    """The biases give every layer but the first a range, which is far too narrow."""
+    net, model = classifier()
+    feed = net.feed(SIZE)
+    blank = [{"input0": 0 * feed["input0"]}]
+    engine, said = load_noting(cpu_runtime, model, precision="int8", calibration=blank)
+    assert "the inputs were zero in every" in said and "runs in fp32" in said
+    assert distance(answer(engine, feed), answer(cpu_runtime.load(model), feed)) < 1e-5
 
 
 def test_a_quantised_file_takes_no_calibration(open_runtime):
