@@ -209,12 +209,12 @@ static snug_status lower_embed_layer_norm(sn_onnx_draft *draft) {
         }
     }
     sn_node_remove_attribute(draft->node, "mask_index_type");
-    sn_value *places = inputs[POSITION_IDS] != NULL
-                           ? SN_APPLY(draft, "Gather", inputs[POSITIONS], inputs[POSITION_IDS])
-                           : first_rows(draft, inputs[POSITIONS], sn_draft_sizes(draft, inputs[IDS], 1, 2));
-    sn_value *sum =
-        SN_APPLY(draft, "Add", SN_APPLY(draft, "Gather", inputs[WORDS], uncast_ids(inputs[IDS])),
-                 places);
+    sn_value *places =
+        inputs[POSITION_IDS] != NULL
+            ? SN_APPLY(draft, "Gather", inputs[POSITIONS], inputs[POSITION_IDS])
+            : first_rows(draft, inputs[POSITIONS], sn_draft_sizes(draft, inputs[IDS], 1, 2));
+    sn_value *sum = SN_APPLY(
+        draft, "Add", SN_APPLY(draft, "Gather", inputs[WORDS], uncast_ids(inputs[IDS])), places);
     if (inputs[SEGMENT_IDS] != NULL) {
         sum =
             SN_APPLY(draft, "Add", sum,
@@ -224,7 +224,8 @@ static snug_status lower_embed_layer_norm(sn_onnx_draft *draft) {
     sn_draft_with_float(draft, result, "epsilon", sn_draft_take_float(draft, "epsilon", 1e-12f));
     sn_value *mask = inputs[MASK] ? inputs[MASK] : SN_APPLY(draft, "Sub", inputs[IDS], inputs[IDS]);
     /* Sums of reals have the faster kernel. */
-    sn_value *lengths = SN_APPLY(draft, "ReduceSum", sn_draft_cast(draft, mask, SNUG_FLOAT32), sn_draft_int(draft, 1));
+    sn_value *lengths = SN_APPLY(draft, "ReduceSum", sn_draft_cast(draft, mask, SNUG_FLOAT32),
+                                 sn_draft_int(draft, 1));
     sn_draft_with_int(draft, lengths, "keepdims", 0);
     return SN_FINISH(draft, result, sn_draft_cast(draft, lengths, SNUG_INT32), sum);
 }

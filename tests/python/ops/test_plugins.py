@@ -109,6 +109,81 @@ def test_efficient_nms(runtime, count, sets, threshold, limit, agnostic):
             np.testing.assert_array_equal(actual[row], expected)
 
 
+def efficient(boxes, scores, threshold, limit, agnostic):
+    """The definition for one picture, quick enough for thousands of candidates."""
+    order = np.argsort(-scores.ravel(), kind="stable")[:5000]
+    numbers, labels = np.divmod(order[scores.ravel()[order] >= threshold], scores.shape[1])
+    low, high = boxes[numbers, :2], boxes[numbers, 2:]
+    areas = (high - low).prod(1)
+    alive, kept = np.ones(len(numbers), bool), []
+    while alive.any() and len(kept) < limit:
+        kept.append(best := alive.argmax())
+        shared = (np.minimum(high, high[best]) - np.maximum(low, low[best])).clip(0).prod(1)
+        rivals = (labels == labels[best]) | bool(agnostic)
+        alive &= ~(rivals & (shared > 0) & (3 * shared >= areas + areas[best]))
+        alive[best] = False
+    columns = boxes[numbers[kept]], scores[numbers[kept], labels[kept]], labels[kept]
+    unused = [(0, limit - len(kept)), (0, 0)]
+    return [len(kept)], *(np.pad(column, unused[: column.ndim]) for column in columns)
+
+
+@table(
+    "count, classes, levels, threshold, limit, agnostic, dtype",
+    {
+        "none": (2100, 20, 1000, 2.0, 5, 0, f32),
+        "few": (2100, 20, 1000, 0.99, 100, 0, f32),
+        "all": (2100, 20, 2**20, 0.0, 100, 1, f32),
+        "all equal": (2100, 20, 1, 0.0, 700, 0, f32),
+        "past the last considered": (9000, 3, 50, 0.0, 5000, 1, np.float16),
+        "short": (3000, 4, 7, 0.25, 1500, 0, f32),
+    },
+)
+def test_efficient_nms_among_many(
+    runtime, count, classes, levels, threshold, limit, agnostic, dtype
+):
+    boxes = candidates(count, count, 1)[0]
+    boxes[..., 2:] += 2
+    scores = (np.random.default_rng(0).integers(0, levels, (2, count, classes)) / levels).astype(
+        dtype
+    )
+    scores[:, 1::50, 1] = np.nan
+    model, inputs = node_model(
+        "EfficientNMS_TRT",
+        [boxes.astype(dtype), scores],
+        outputs=4,
+        domain="TRT",
+        score_threshold=threshold,
+        iou_threshold=0.5,
+        max_output_boxes=limit,
+        class_agnostic=agnostic,
+    )
+    # A detector's scores mostly have their classes outermost.
+    name = list(inputs)[1]
+    turned = node("Transpose", "by_class", name, perm=[0, 2, 1])
+    other_inputs = {list(inputs)[0]: boxes.astype(dtype), "by_class": scores.swapaxes(1, 2).copy()}
+    other = make_model([turned, *model.graph.node], other_inputs, list(model.graph.node[0].output))
+    expected = [efficient(boxes[row], scores[row], threshold, limit, agnostic) for row in range(2)]
+    for source, request in [(model, inputs), (other, other_inputs)]:
+        found = load(runtime, source).run(request).values()
+        for actual, wanted in zip(found, zip(*expected, strict=True), strict=True):
+            np.testing.assert_array_equal(actual, wanted)
+
+
+@table(
+    "shapes, words",
+    {
+        "boxes": ([(1, 5, 4), (1, 6, 2)], "boxes"),
+        "sets": ([(1, 5, 3, 4), (1, 5, 2)], "boxes"),
+        "scores": ([(1, 5, 4), (1, 5)], "scores"),
+        "anchors": ([(1, 5, 4), (1, 5, 2), (2, 5, 4)], "anchors"),
+    },
+)
+def test_efficient_nms_refuses_other_shapes(runtime, shapes, words):
+    options = {"score_threshold": 0.5, "iou_threshold": 0.5, "max_output_boxes": 3}
+    with pytest.raises(snugrt.Error, match=words):
+        plugin(runtime, "EfficientNMS_TRT", [random(*shape) for shape in shapes], 4, **options)
+
+
 @pytest.mark.parametrize("centred", [0, 1])
 def test_efficient_nms_decodes_anchors_and_logits(runtime, centred):
     deltas, logits, anchors = (
@@ -150,7 +225,7 @@ def batched(boxes, scores, threshold, per_class, limit, pixel):
 
 @pytest.mark.parametrize(
     ("length", "sets", "threshold", "limit"),
-    [(40, 1, 0.25, 8), (40, 3, 0.75, 30), (40, 1, 2.0, 4), (0, 1, 0.5, 4)],
+    [(40, 1, 0.25, 8), (17000, 1, 0.9, 20), (40, 3, 0.75, 30), (40, 1, 2.0, 4), (0, 1, 0.5, 4)],
 )
 def test_batched_nms(runtime, length, sets, threshold, limit):
     boxes, scores = candidates(limit, length, 3, (sets,))
@@ -196,7 +271,7 @@ def test_batched_nms(runtime, length, sets, threshold, limit):
         count, best, labels, _, corners = batched(boxes[row], scores[row], threshold, 30, limit, 1)
         expected = [[count], corners, best, labels, count, corners.clip(0, 1), best, labels]
         _, best, labels, numbers, corners = batched(
-            boxes[row], scores[row], threshold, 40, limit, 0
+            boxes[row], scores[row], threshold, length, limit, 0
         )
         expected += [np.column_stack([corners, best]), labels, numbers]
         for actual, wanted in zip(dynamic + fixed + other, expected, strict=True):

@@ -4,17 +4,14 @@
  * Runs are then merged eight at a time, and cut off at the number to keep. */
 #include <utility>
 
-#include "backend/cuda/select/scan.cuh"
+#include "backend/cuda/select/records.cuh"
 #include "backend/cuda/select/top_k.h"
 
 namespace {
 
 constexpr int longest_sort = 2 * most_threads;
 constexpr int held_by_thread = 8;
-constexpr int digit_bits = 8;
-constexpr int digits = 1 << digit_bits;
 constexpr int merged_together = 8;
-constexpr uint64_t no_record = UINT64_MAX;
 
 /* The runs of a row. They lie one after another, and only the last may be short. */
 struct Runs {
@@ -59,76 +56,6 @@ __device__ uint64_t load_record(const sn_cuda_selection &selection, int64_t at, 
     return uint64_t(selection.descending ? ~key : key) << 32 | index << index_shift;
 }
 
-struct Choice {
-    uint32_t digit;
-    uint32_t wanted;  /* of the records that have the digit */
-    uint32_t present; /* all that have it */
-};
-
-/* The first warp finds the digit of the wanted-th smallest record. */
-__device__ void choose_digit(const uint32_t *histogram, uint32_t wanted, Choice *choice) {
-    constexpr int each = digits / warp_threads;
-    uint32_t own = 0;
-    for (int i = 0; i < each; i++) {
-        own += histogram[threadIdx.x * each + i];
-    }
-    uint32_t before = sum_up_to_lane(own) - own;
-    for (int i = 0; i < each; i++) {
-        uint32_t digit = threadIdx.x * each + i;
-        if (before < wanted && wanted <= before + histogram[digit]) {
-            *choice = {digit, wanted - before, histogram[digit]};
-        }
-        before += histogram[digit];
-    }
-}
-
-/* A bound that just the `wanted` smallest of the block's records stay within. */
-__device__ uint64_t select_bound(const uint64_t (&records)[held_by_thread], uint32_t wanted) {
-    __shared__ uint32_t histogram[digits];
-    __shared__ Choice choice;
-    uint64_t prefix = 0;
-    for (int shift = 64 - digit_bits;; shift -= digit_bits) {
-        for (unsigned digit = threadIdx.x; digit < digits; digit += blockDim.x) {
-            histogram[digit] = 0;
-        }
-        __syncthreads();
-#pragma unroll
-        for (uint64_t record : records) {
-            if (record >> shift >> digit_bits == prefix) {
-                atomicAdd(&histogram[(record >> shift) % digits], 1);
-            }
-        }
-        __syncthreads();
-        if (threadIdx.x < warp_threads) {
-            choose_digit(histogram, wanted, &choice);
-        }
-        __syncthreads();
-        prefix = prefix << digit_bits | choice.digit;
-        wanted = choice.wanted;
-        if (wanted == choice.present || shift == index_shift) {
-            return prefix << shift | ((uint64_t(1) << shift) - 1);
-        }
-    }
-}
-
-/* A bitonic network in which every comparison points the same way, so `count` may be any number
- * up to twice the block's threads. */
-__device__ void sort_in_block(uint64_t *records, uint32_t count) {
-    for (uint32_t half = 1; half < count; half *= 2) {
-        for (uint32_t distance = half; distance > 0; distance /= 2) {
-            uint32_t low = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
-            uint32_t high = low ^ (distance == half ? 2 * half - 1 : distance);
-            if (high < count) {
-                uint64_t a = records[low];
-                uint64_t b = records[high];
-                records[low] = a < b ? a : b;
-                records[high] = a < b ? b : a;
-            }
-            __syncthreads();
-        }
-    }
-}
-
 __global__ void __launch_bounds__(most_threads)
     first_runs_kernel(const __grid_constant__ sn_cuda_selection selection, const Runs runs,
                       uint64_t *to) {
@@ -154,7 +81,15 @@ __global__ void __launch_bounds__(most_threads)
             index < present ? load_record(selection, at + index * stride, index) : no_record;
     }
     __syncthreads();
-    uint64_t bound = wanted < present ? select_bound(records, wanted) : no_record;
+    auto visit = [&](auto take) {
+#pragma unroll
+        for (uint64_t record : records) {
+            take(record);
+        }
+    };
+    /* Sorting a few more costs nothing below the next power of two, and may save some digits. */
+    uint32_t room = max(1U << (32 - __clz(int(wanted - 1))), 2U * warp_threads);
+    uint64_t bound = room < present ? select_bound(wanted, room - wanted, visit) : no_record;
 #pragma unroll
     for (uint64_t record : records) {
         if (record <= bound && record != no_record) {
