@@ -231,3 +231,52 @@ def test_unique(check, dtype, is_sorted):
     for length in (1, 33, 1024, 5000):
         values = np.round(200 * random(length, dtype=dtype))
         check("unique", "Unique", [values], outputs=4, sorted=is_sorted)
+
+
+# Running products, grouped products and linear attention.
+
+
+@pytest.mark.parametrize("shape, axis", [((3, 5000), 1), ((70, 9, 33), -3), ((4, 1), 1)])
+def test_running_products_and_logarithms(check, dtype, shape, axis):
+    factors = (1 + random(*shape) / 50).astype(dtype)
+    for options in [{}, {"exclusive": 1, "reverse": 1}]:
+        check("cum_sum", "CumProd", [factors, Const(np.int64(axis))], opset=29, **options)
+    logits = 9 * random(*shape, dtype=dtype)
+    logits.flat[:2], logits.flat[-1] = -np.inf, np.inf
+    check("cum_sum", "LogCumSumExp", [logits], opset=29, axis=axis)
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize("rows, depth, columns", [(37, 300, 50), (1, 3, 1)])
+def test_grouped_matmul(check, dtype, transposed, rows, depth, columns):
+    weights = random(4, *((columns, depth) if transposed else (depth, columns)), dtype=dtype)
+    groups = np.arange(2 * rows).reshape(rows, 2) * 3 % 4
+    arguments = [random(rows, depth, dtype=dtype), Const(weights), groups]
+    for bias in [[], [random(4, columns, dtype=dtype)]]:
+        check("grouped_matmul", "GroupedMatMul", arguments + bias, opset=29, transB=transposed)
+
+
+@pytest.mark.parametrize("rule", ["linear", "gated", "delta", "gated_delta"])
+@pytest.mark.parametrize("queries, keys, values, depth", [(4, 2, 0, 40), (2, 2, 4, 130)])
+def test_linear_attention(check, dtype, rule, queries, keys, values, depth):
+    heads, width = values or keys, 7
+    arguments = [
+        random(2, 11, queries * depth, dtype=dtype),
+        random(2, 11, keys * depth, dtype=dtype) / 12,
+        random(2, 11, heads * width, dtype=dtype),
+        random(2, heads, depth, width, dtype=dtype) if values else None,
+        -abs(random(2, 11, heads * (1 if values else depth), dtype=dtype))
+        if "gated" in rule
+        else None,
+        abs(random(2, 11, 1 if values else heads, dtype=dtype)) / 3 if "delta" in rule else None,
+    ]
+    counts = {"q_num_heads": queries, "kv_num_heads": keys, "v_num_heads": values}
+    check(
+        "linear_attention",
+        "LinearAttention",
+        arguments,
+        opset=29,
+        outputs=3,
+        update_rule=rule,
+        **counts,
+    )

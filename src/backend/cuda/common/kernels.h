@@ -68,6 +68,8 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(gather)                                                                                      \
     X(fft)                                                                                         \
     X(scatter)                                                                                     \
+    X(linear_attention)                                                                            \
+    X(grouped_matmul)                                                                              \
     X(recurrence)                                                                                  \
     X(attention) \
     X(weighted_sampling)                                                                                   \
