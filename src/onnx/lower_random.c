@@ -8,13 +8,15 @@
 /* The bits of a hash that make one fraction. With the half that is added, float32 holds it. */
 #define FRACTION_BITS 23
 
+/* Words are signed, since the CPU has no vector loops for uint64. They wrap all the same. */
 static sn_value *word(sn_onnx_draft *draft, uint64_t bits) {
-    return sn_draft_constant(draft, SNUG_UINT64, 0, &bits, 1);
+    return sn_draft_constant(draft, SNUG_INT64, 0, &bits, 1);
 }
 
 static sn_value *shifted_down(sn_onnx_draft *draft, sn_value *words, uint64_t count) {
-    return sn_draft_with_string(draft, SN_APPLY(draft, "BitShift", words, word(draft, count)),
-                                "direction", "RIGHT");
+    words = SN_APPLY(draft, "BitShift", words, word(draft, count));
+    sn_draft_with_string(draft, words, "direction", "RIGHT");
+    return SN_APPLY(draft, "BitwiseAnd", words, word(draft, UINT64_MAX >> count));
 }
 
 static sn_value *stirred(sn_onnx_draft *draft, sn_value *words, uint64_t shift, uint64_t factor) {
@@ -31,7 +33,7 @@ static sn_value *hashes(sn_onnx_draft *draft, sn_value *shape) {
         memcpy(&seed, &given, sizeof seed);
     }
     sn_value *positions = sn_draft_range(draft, SN_APPLY(draft, "ReduceProd", shape));
-    sn_value *words = sn_draft_cast(draft, sn_draft_reshape(draft, positions, shape), SNUG_UINT64);
+    sn_value *words = sn_draft_reshape(draft, positions, shape);
     words = SN_APPLY(draft, "Add", words,
                      word(draft, ((uint64_t)seed << 32) + ((uint64_t)is_seeded << 31) + 1));
     words = SN_APPLY(draft, "Mul", words, word(draft, 0x9e3779b97f4a7c15));

@@ -33,6 +33,7 @@
     X(top_k)                                                                                       \
     X(nms)                                                                                         \
     X(roi_align)                                                                                   \
+    X(max_roi_pool)                                                                                \
     X(grid_sample)                                                                                 \
     X(affine_grid)                                                                                 \
     X(deform_conv)                                                                                 \

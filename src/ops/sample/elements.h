@@ -160,8 +160,8 @@ typedef struct {
 } sn_max_roi_pool_args;
 
 /* The pixels of a bin along one axis, as [bounds[0], bounds[1]). `column` is the region's start. */
-SN_ELEMENT void sn_pooled_bin(const sn_max_roi_pool_args *args, int64_t region, int column,
-                              int axis, int64_t bin, int64_t *bounds) {
+SN_ELEMENT void sn_pooled_span(const sn_max_roi_pool_args *args, int64_t region, int column,
+                               int axis, int64_t bin, int64_t *bounds) {
     float start = roundf((float)sn_get(&args->regions, region, column, 0, 0) * args->scale);
     float end = roundf((float)sn_get(&args->regions, region, column + 2, 0, 0) * args->scale);
     float step = fmaxf(end - start + 1, 1) / (float)args->output.dims[axis];
@@ -172,23 +172,35 @@ SN_ELEMENT void sn_pooled_bin(const sn_max_roi_pool_args *args, int64_t region, 
     }
 }
 
-/* An empty bin gives zero. */
+typedef struct sn_pooled_bin {
+    int64_t picture;
+    int64_t rows[2], columns[2];
+    float initial; /* of its maximum: an empty bin gives zero */
+} sn_pooled_bin;
+
+/* A picture that is out of range raises a fault, and gives an empty bin. */
+SN_ELEMENT sn_pooled_bin sn_find_pooled_bin(const sn_max_roi_pool_args *args, int64_t region,
+                                            int64_t row, int64_t column) {
+    sn_pooled_bin bin = {
+        sn_int_from_real(sn_get(&args->regions, region, 0, 0, 0)), {0, 0}, {0, 0}, 0};
+    if (bin.picture < 0 || bin.picture >= args->input.dims[0]) {
+        *args->fault = SN_FAULT_INDEX;
+        return bin;
+    }
+    sn_pooled_span(args, region, 2, 2, row, bin.rows);
+    sn_pooled_span(args, region, 1, 3, column, bin.columns);
+    bin.initial = bin.rows[0] < bin.rows[1] && bin.columns[0] < bin.columns[1] ? -INFINITY : 0;
+    return bin;
+}
+
 SN_ELEMENT void sn_max_roi_pool_element(const sn_max_roi_pool_args *args, int64_t index) {
     int64_t at[SN_MAX_RANK] = {0};
     sn_unravel(&args->output, index, at);
-    int64_t picture = sn_int_from_real(sn_get(&args->regions, at[0], 0, 0, 0));
-    int64_t rows[2] = {0, 0};
-    int64_t columns[2] = {0, 0};
-    if (picture < 0 || picture >= args->input.dims[0]) {
-        *args->fault = SN_FAULT_INDEX;
-    } else {
-        sn_pooled_bin(args, at[0], 2, 2, at[2], rows);
-        sn_pooled_bin(args, at[0], 1, 3, at[3], columns);
-    }
-    double best = rows[0] < rows[1] && columns[0] < columns[1] ? -INFINITY : 0;
-    for (int64_t y = rows[0]; y < rows[1]; y++) {
-        for (int64_t x = columns[0]; x < columns[1]; x++) {
-            double value = sn_get(&args->input, picture, at[1], y, x);
+    const sn_pooled_bin bin = sn_find_pooled_bin(args, at[0], at[2], at[3]);
+    double best = bin.initial;
+    for (int64_t y = bin.rows[0]; y < bin.rows[1]; y++) {
+        for (int64_t x = bin.columns[0]; x < bin.columns[1]; x++) {
+            double value = sn_get(&args->input, bin.picture, at[1], y, x);
             best = value > best || isnan(value) ? value : best;
         }
     }
