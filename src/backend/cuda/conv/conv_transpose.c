@@ -21,12 +21,6 @@ typedef struct transposed {
     int64_t starts[MOST_PHASES]; /* of each phase among them, in elements */
 } transposed;
 
-static int64_t attribute_at(const sn_node *node, const char *name, size_t axis) {
-    size_t count = 0;
-    const int64_t *items = sn_node_ints(node, name, &count);
-    return axis < count ? items[axis] : 1;
-}
-
 static bool accepts(const sn_device *device, const sn_node *node) {
     (void)device;
     if (!sn_node_is(node, "ConvTranspose") || !sn_cuda_takes_reals(node)) {
@@ -41,8 +35,8 @@ static bool accepts(const sn_device *device, const sn_node *node) {
     }
     int64_t phases = 1;
     for (size_t axis = 0; axis < 2; axis++) {
-        int64_t stride = attribute_at(node, "strides", axis);
-        if (stride > filters->dims[2 + axis] || attribute_at(node, "dilations", axis) != 1) {
+        int64_t stride = sn_node_int_at(node, "strides", axis, 1);
+        if (stride > filters->dims[2 + axis] || sn_node_int_at(node, "dilations", axis, 1) != 1) {
             return false;
         }
         phases *= stride;
@@ -95,7 +89,8 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *weights) {
     kernel->strided_output = true;
     kernel->packing[1].is_private = true;
     kernel->packing[SN_BIAS_INPUT].dtype = node->outputs[0]->type.dtype;
-    const int64_t strides[] = {attribute_at(node, "strides", 0), attribute_at(node, "strides", 1)};
+    const int64_t strides[] = {sn_node_int_at(node, "strides", 0, 1),
+                               sn_node_int_at(node, "strides", 1, 1)};
     int64_t count = 0;
     for (int64_t phase = 0; phase < strides[0] * strides[1]; phase++) {
         const sn_tensor filters = phase_filters(node, strides, phase);
