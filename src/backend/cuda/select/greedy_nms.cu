@@ -16,6 +16,7 @@ namespace {
 /* A prime, so that neighbouring boxes, and the scores of one class, go to different groups. */
 constexpr uint32_t groups = 8191;
 constexpr uint32_t longest_short_row = 2 * groups;
+constexpr uint32_t group_blocks = (groups + warp_threads - 1) / warp_threads;
 constexpr int loaded_together = 8;
 constexpr uint32_t longest_chunk = most_threads;
 constexpr int most_kept_in_shared = 512;
@@ -49,9 +50,9 @@ template <typename T> struct Row {
         first_label = first.label;
     }
 
-    __device__ uint64_t record(uint32_t position) const {
+    __device__ uint64_t record(uint32_t position, bool is_wanted = true) const {
         const sn_greedy_nms_args &args = job.args;
-        bool exists = position < uint32_t(args.length);
+        bool exists = is_wanted && position < uint32_t(args.length);
         uint32_t outer = exists ? position : 0;
         uint32_t inner = peel(outer, job.inner);
         uint32_t number = job.classes_are_inner ? outer : inner;
@@ -76,16 +77,13 @@ template <typename T> struct Row {
             }
         }
     }
-
-    __device__ void list(uint32_t first, uint32_t step, uint64_t bound, uint64_t *records,
-                         uint32_t *count) const {
-        visit(first, step, [&](uint64_t found) {
-            if (found <= bound && found != no_record) {
-                records[atomicAdd(count, 1)] = found;
-            }
-        });
-    }
 };
+
+__device__ void add_to_list(uint64_t record, uint64_t bound, uint64_t *list, uint32_t *length) {
+    if (record <= bound && record != no_record) {
+        list[atomicAdd(length, 1)] = record;
+    }
+}
 
 /* A block takes a group for each lane, and its warps share their pairs out. */
 template <typename T>
@@ -93,10 +91,10 @@ __global__ void __launch_bounds__(block_threads)
     group_bests_kernel(const __grid_constant__ Job job) {
     constexpr int warps = block_threads / warp_threads;
     __shared__ uint64_t bests[warps][warp_threads];
-    const uint32_t row = blockIdx.x;
+    const uint32_t row = blockIdx.x / group_blocks;
     const uint32_t warp = threadIdx.x / warp_threads;
     const uint32_t lane = threadIdx.x % warp_threads;
-    const uint32_t group = blockIdx.y * warp_threads + lane;
+    const uint32_t group = blockIdx.x % group_blocks * warp_threads + lane;
     const Row<T> pairs(job, row);
     await_inputs();
     uint64_t best = no_record;
@@ -115,7 +113,7 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
-/* Every block of a row finds the same bound. */
+/* Every block of a row finds the same bound, and reads only the groups whose best is within it. */
 template <typename T>
 __global__ void __launch_bounds__(most_threads) list_kernel(const __grid_constant__ Job job) {
     const uint32_t row = blockIdx.x;
@@ -142,8 +140,22 @@ __global__ void __launch_bounds__(most_threads) list_kernel(const __grid_constan
             }
         });
     }
-    pairs.list(blockIdx.y * most_threads + threadIdx.x, gridDim.y * most_threads, bound,
-               job.lists + row * job.args.length, &job.list_lengths[row]);
+    uint32_t wanted_groups = 0;
+    UNROLLED_FOR(i, loaded_together) {
+        wanted_groups |= uint32_t(bests[i] <= bound && bests[i] != no_record) << i;
+    }
+    for (uint32_t first = blockIdx.y * groups;
+         wanted_groups != 0 && first < uint32_t(job.args.length); first += gridDim.y * groups) {
+        uint64_t records[loaded_together];
+        UNROLLED_FOR(i, loaded_together) {
+            records[i] =
+                pairs.record(first + i * most_threads + threadIdx.x, wanted_groups >> i & 1);
+        }
+        UNROLLED_FOR(i, loaded_together) {
+            add_to_list(records[i], bound, job.lists + row * job.args.length,
+                        &job.list_lengths[row]);
+        }
+    }
 }
 
 /* Copies the list's next best records, from `least` on, to `chunk` in any order, and gives their
@@ -277,7 +289,9 @@ __global__ void __launch_bounds__(most_threads) suppress_kernel(const __grid_con
     }
     __syncthreads();
     if (job.group_bests == nullptr) {
-        Row<T>(job, row).list(threadIdx.x, most_threads, no_record, list, &listed);
+        Row<T>(job, row).visit(threadIdx.x, most_threads, [&](uint64_t record) {
+            add_to_list(record, no_record, list, &listed);
+        });
         __syncthreads();
     }
     const uint32_t length = listed;
@@ -335,10 +349,9 @@ snug_status sn_cuda_greedy_nms(snug_stream stream, const sn_greedy_nms_args *arg
     return with_real(args->scores.dtype, [&](auto real) {
         using T = decltype(real);
         if (job.group_bests != nullptr) {
-            Grid grid = {dim3(rows, uint32_t(sn_divide_up(groups, warp_threads))),
-                         dim3(block_threads)};
+            Grid grid = {dim3(rows * group_blocks), dim3(block_threads)};
             SN_TRY(launch(group_bests_kernel<T>, grid, stream, job));
-            int64_t blocks = SN_MIN(sn_divide_up(args->length, loaded_together * most_threads),
+            int64_t blocks = SN_MIN(sn_divide_up(args->length, groups),
                                     SN_MAX(current_chip().multiprocessors / args->rows, 1));
             grid = {dim3(rows, uint32_t(blocks)), dim3(most_threads)};
             SN_TRY(launch(list_kernel<T>, grid, stream, job));
