@@ -100,8 +100,8 @@ static bool is_swish(const gate *found) {
 }
 
 /* With another slope than 1, it is Silu(slope * x) / slope. A layer before it takes the first
- * factor into its weights, and the second into its epilogue. Extreme slopes are left alone, since
- * the product could leave the range of 16 bits. */
+ * factor into its weights, and the second goes to its epilogue or the next weights. Extreme slopes
+ * are left alone, since the product could leave the range of 16 bits. */
 static snug_status replace_by_swish(sn_node *node, sn_value *x, double slope) {
     if (sn_stands_for(slope, 1, x->type.dtype)) {
         return replace_by_unary(node, "Silu", x);

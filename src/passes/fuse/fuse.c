@@ -45,6 +45,7 @@ snug_status sn_fuse_patterns(sn_model *model) {
 snug_status sn_fuse_layers(sn_model *model) {
     SN_TRY(SWEEP(model, sn_make_linear, sn_fold_affine, sn_straighten_rows, sn_merge_parallel_convs,
                  sn_fuse_residual, sn_fuse_activation));
+    SN_TRY(SWEEP(model, sn_fold_input_scale));
     sn_remove_dead(model);
     return SNUG_OK;
 }

@@ -1,4 +1,6 @@
 /* MatMuls by a constant become Linear, and views around a Linear move to where they are free. */
+#include <math.h>
+
 #include "ops/conv/epilogue.h"
 #include "ops/evaluate.h"
 #include "passes/fuse/build.h"
@@ -50,6 +52,32 @@ snug_status sn_make_linear(sn_node *node) {
         SN_TRY(sn_node_supersede(linear, product->outputs[0]));
         i = 0;
     }
+    return SNUG_OK;
+}
+
+/* A Linear's weights take a scalar by which its rows were multiplied, as QuickGELU leaves one. It
+ * must be between a half and one: then no weight overflows, and the rows are at most twice as
+ * large without it. */
+snug_status sn_fold_input_scale(sn_node *node) {
+    if (!sn_node_is(node, "Linear") || node->quantised) {
+        return SNUG_OK;
+    }
+    const sn_affine rows = sn_scaling_of(node->inputs[0]);
+    const sn_value *old = node->inputs[1];
+    if (fabs(rows.scale) < 0.5 || !(fabs(rows.scale) < 1) || !old->is_constant ||
+        old->type.dtype != SNUG_FLOAT32 || sn_value_sole_user(old) == NULL) {
+        return SNUG_OK;
+    }
+    sn_value *weights = NULL;
+    SN_TRY(sn_graph_copy_constant(node->graph, old->name, &old->type, old->data->data, &weights));
+    float *numbers = weights->data->data;
+    for (int64_t at = 0, count = sn_type_count(&old->type); at < count; at++) {
+        numbers[at] *= (float)rows.scale;
+    }
+    sn_node *scaling = node->inputs[0]->producer;
+    SN_TRY(sn_node_replace_constant(node, 1, weights));
+    SN_TRY(sn_node_set_input(node, 0, rows.base));
+    sn_remove_if_dead(scaling);
     return SNUG_OK;
 }
 

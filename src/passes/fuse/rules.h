@@ -47,6 +47,7 @@ SNUG_MUST_CHECK snug_status sn_fuse_shuffle(sn_node *node);
 /* linear.c */
 SNUG_MUST_CHECK snug_status sn_make_linear(sn_node *node);
 SNUG_MUST_CHECK snug_status sn_straighten_rows(sn_node *node);
+SNUG_MUST_CHECK snug_status sn_fold_input_scale(sn_node *node);
 
 /* parallel_convs.c */
 SNUG_MUST_CHECK snug_status sn_merge_parallel_convs(sn_node *node);

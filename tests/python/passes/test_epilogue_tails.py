@@ -139,3 +139,8 @@ def test_summed_convolutions_stay_apart_if_a_window_sticks_out(runtime, net):
     y = net.add("Add", centred, shifted)
     assert net.operators(runtime, y) == {"Conv": 2}
     net.check(runtime, y, SIZES)
+
+
+def test_quick_gelu_leaves_its_scale_to_the_next_weights(gpu, net):
+    y = with_tail(net, "Linear", TAILS["quick gelu"], 16)
+    assert "%affine" not in gpu.load(net.model([y])).dump()

@@ -27,7 +27,9 @@ void sn_layer_prepare(sn_kernel *kernel, snug_dtype dtype, sn_layout layout) {
     kernel->packing[SN_ROLE_WEIGHTS] = (sn_packing){.dtype = dtype, .layout = layout};
     kernel->packing[SN_ROLE_BIAS] = (sn_packing){.dtype = output_dtype};
     kernel->packing[SN_ROLE_RESIDUAL] = (sn_packing){.dtype = output_dtype, .layout = layout};
-    kernel->overwritable = SN_INPUT(SN_ROLE_RESIDUAL);
+    /* A chain may run after the GEMM, as a kernel of its own. */
+    bool is_read_late = sn_node_residual_use(kernel->node) == SN_RESIDUAL_CHAINED;
+    kernel->overwritable = is_read_late ? 0 : SN_INPUT(SN_ROLE_RESIDUAL);
 }
 
 static bool gives_moments(const sn_step *step) {

@@ -14,7 +14,7 @@
 #include "base/text.h"
 
 /* Rises whenever a config changes its meaning, or the tuner its candidates. */
-#define RECORD_FORMAT 5
+#define RECORD_FORMAT 6
 
 typedef struct record {
     sn_digest key;

@@ -60,8 +60,9 @@ template <typename T, int Rows, int Columns, bool IsRagged, bool HasChain = fals
     }
 
     template <typename Element> __device__ void write(int row, const Floats<N> &values) const {
-        Element *to =
-            static_cast<Element *>(job.tensors.output) + job.output_at(first_row + row, channel);
+        Element *to = static_cast<Element *>(job.tensors.output) +
+                      (job.has_gaps ? job.row_at(first_row + row) + job.column_at(channel)
+                                    : (first_row + row) * job.output_pitch + channel);
         if constexpr (IsRagged) {
             UNROLLED_FOR(element, N) {
                 if (element < vector_size) {
@@ -210,7 +211,8 @@ template <typename T, int Rows, int Columns, bool IsRagged, bool HasChain = fals
             UNROLLED_FOR(element, N) {
                 values[element] += fmaf(sums[element], factor, offsets[element]);
             }
-            activate<T>(values, job.activation);
+            /* A product in tf32 is no more exact than one in 16 bits. */
+            activate<__half>(values, job.activation);
             apply_tail(values, residual, norm);
             if constexpr (can_normalize && !IsRagged && Columns >= SN_MOMENTS_PART) {
                 if (job.tensors.result_moments != nullptr) {

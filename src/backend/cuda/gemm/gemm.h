@@ -63,7 +63,7 @@ typedef struct sn_cuda_gemm_tensors {
     const void *input;
     const void *weights;
     const void *bias;     /* may be NULL */
-    const void *residual; /* may be the output itself */
+    const void *residual; /* may be the output itself, unless a chain reads it */
     const float *affine;  /* may be NULL */
     void *output;
     bool has_constant_weights; /* no earlier kernel writes them, so they may be read early */

@@ -1,7 +1,8 @@
 /* Large GEMMs on Hopper, with a block that stays on each multiprocessor.
  *
- * One thread has the TMA unit fill a ring of stages, tile after tile. Two warpgroups take the
- * tiles in turn, so that one multiplies while the other is in its epilogue. */
+ * Two threads have the TMA unit fill a ring of stages, tile after tile. Two warpgroups take the
+ * tiles in turn, so that one multiplies while the other is in its epilogue. The last rows may be
+ * cut into tiles of half the height, which spreads them over more multiprocessors. */
 #include "backend/cuda/gemm/persistent_epilogue.cuh"
 
 extern "C" {
@@ -10,10 +11,11 @@ extern "C" {
 
 namespace {
 
-constexpr int group_threads = persistent_group_threads;
+constexpr int group_warps = 4;
+constexpr int group_threads = group_warps * warp_threads;
 constexpr int threads = 3 * group_threads;
 
-constexpr int tile_rows = persistent_rows;
+constexpr int tile_rows = 2 * half_tile_rows;
 
 template <typename T, int Columns, int Stages> struct Buffers {
     struct PersistentStage {
@@ -21,10 +23,9 @@ template <typename T, int Columns, int Stages> struct Buffers {
         StepRow filters[Columns];
     } stages[Stages];
 
-    /* For each warpgroup: the residual, and then the result. */
-    StepRow staged[2][Columns / box_columns_of<T>][tile_rows];
+    StagedRows<T, Columns> staged[2 * group_warps][2];
 
-    static constexpr size_t barrier_bytes = (2 * Stages + 2) * sizeof(uint64_t);
+    static constexpr size_t barrier_bytes = 2 * (Stages + group_warps) * sizeof(uint64_t);
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -33,21 +34,62 @@ template <typename T, int Columns, int Stages>
 struct PersistentShared : Buffers<T, Columns, Stages> {
     Barrier filled[Stages];
     Barrier emptied[Stages];
-    Barrier residual_arrived[2];
+    Barrier residual_arrived[2 * group_warps];
 };
 
+template <int Columns> struct PersistentTile {
+    int row;
+    int column;
+    bool is_half;
+
+    __device__ PersistentTile(const TmaGemm &job, uint32_t number) {
+        column = peel(number, job.column_tiles) * Columns;
+        is_half = int(number) >= job.whole_row_tiles;
+        row = (int(number) + min(int(number), job.whole_row_tiles)) * half_tile_rows;
+    }
+};
+
+/* Calls copy(stage, barrier) for each step of a tile, once its stage is free. */
+template <typename Shared, int Stages, typename Copy>
+__device__ void fill_stages(const TmaGemm &job, Shared &shared, Cursor<Stages> &at, Copy copy) {
+#pragma unroll 1
+    for (int step = 0; step < job.steps; step++, at.advance()) {
+        shared.emptied[at.stage].await(at.lap - 1);
+        copy(shared.stages[at.stage], shared.filled[at.stage]);
+    }
+}
+
+/* Constant filters arrive while the kernel before this one still runs. */
 template <typename T, int Columns, int Stages>
-__device__ void produce(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared) {
+__device__ void bring_filters(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared) {
     Cursor<Stages> at;
-    for (uint32_t tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
-        uint32_t row = tile;
-        int column = peel(row, job.column_tiles) * Columns;
-        const TmaProducer producer(job, int(row) * tile_rows, column);
-        for (int step = 0; step < job.steps; step++, at.advance()) {
-            shared.emptied[at.stage].await(at.lap - 1);
-            producer.start_filters(shared.stages[at.stage], shared.filled[at.stage], step);
-            producer.start_input(shared.stages[at.stage], shared.filled[at.stage], step);
+    if (!job.tensors.has_constant_weights) {
+        await_inputs();
+    }
+#pragma unroll 1
+    for (uint32_t number = blockIdx.x; number < job.tiles; number += gridDim.x) {
+        const PersistentTile<Columns> tile(job, number);
+        FilterCopies copies(job, tile.column, 0);
+        int bytes = (Columns + (tile.is_half ? half_tile_rows : tile_rows)) * step_bytes;
+        fill_stages(job, shared, at, [&](auto &stage, Barrier &filled) {
+            copies.start(stage.filters, filled, bytes);
+        });
+    }
+}
+
+template <typename T, int Columns, int Stages>
+__device__ void bring_windows(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared) {
+    Cursor<Stages> at;
+#pragma unroll 1
+    for (uint32_t number = blockIdx.x; number < job.tiles; number += gridDim.x) {
+        const PersistentTile<Columns> tile(job, number);
+        WindowCopies copies(job, tile.is_half ? job.half_input : job.input, tile.row, tile.column,
+                            0);
+        if (number == blockIdx.x) {
+            await_inputs();
         }
+        fill_stages(job, shared, at,
+                    [&](auto &stage, Barrier &filled) { copies.start(stage.windows, filled); });
     }
 }
 
@@ -57,98 +99,116 @@ template <typename Shared> __device__ void release(Shared &shared, int stage) {
     }
 }
 
-/* Leaves the last step running, and returns its stage. */
-template <typename T, int Columns, int Stages>
-__device__ int start_steps(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared,
-                           float (&accumulators)[2][Columns / 8][4], Cursor<Stages> &at) {
+/* Calls `then` once all steps have been started, and returns when they are done. */
+template <int Halves, typename T, int Columns, int Stages, typename Then>
+__device__ void multiply(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared,
+                         float (&accumulators)[2][Columns / 8][4], Cursor<Stages> &at, Then then) {
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < job.steps; step++, at.advance()) {
         auto &stage = shared.stages[at.stage];
         shared.filled[at.stage].await(at.lap);
-        start_warpgroup<T>(accumulators[0], stage.windows, stage.filters);
-        start_warpgroup<T>(accumulators[1], stage.windows + 64, stage.filters);
-        await_warpgroup<2>();
+        UNROLLED_FOR(half, Halves) {
+            start_warpgroup<T>(accumulators[half], stage.windows + half * half_tile_rows,
+                               stage.filters);
+        }
+        await_warpgroup<Halves>();
         if (step > 0) {
             release(shared, previous);
         }
         previous = at.stage;
     }
-    return previous;
+    then();
+    finish_warpgroup(accumulators[0]);
+    pin(accumulators[1]);
+    release(shared, previous);
 }
 
 /* A warpgroup starts a tile only once the other has seen all steps of the tile before: barrier
  * 1 + group says so. Waiting earlier for a stage would mistake the lap. */
-template <bool IsExtended, typename T, int Columns, int Stages>
+template <typename T, int Columns, int Stages>
 __device__ void consume(const TmaGemm &job, PersistentShared<T, Columns, Stages> &shared,
-                        int group) {
+                        int warp) {
+    int group = warp / group_warps;
     Cursor<Stages> at;
     at.skip(group * job.steps);
     int turn = 0;
 #pragma unroll 1
-    for (uint32_t tile = blockIdx.x + group * gridDim.x; tile < job.tiles; tile += 2 * gridDim.x) {
-        uint32_t row = tile;
-        int column = peel(row, job.column_tiles) * Columns;
-        PersistentEpilogue<T, Columns, IsExtended> work = {
-            job,       shared.staged[group], shared.residual_arrived[group],
-            3 + group, int(row) * tile_rows, column};
-        work.begin();
-        if (tile != blockIdx.x) {
+    for (uint32_t number = blockIdx.x + group * gridDim.x; number < job.tiles;
+         number += 2 * gridDim.x, turn++) {
+        const PersistentTile<Columns> tile(job, number);
+        PersistentEpilogue<T, Columns> epilogue = {job,
+                                                   shared.staged[warp],
+                                                   shared.residual_arrived[warp],
+                                                   tile.row + warp % group_warps * warp_rows,
+                                                   tile.column,
+                                                   tile.is_half ? 1 : 2};
+        epilogue.begin();
+        if (number != blockIdx.x) {
             meet(1 + group, 2 * group_threads);
         }
-        int last = start_steps(job, shared, work.accumulators, at);
-        if (tile + gridDim.x < job.tiles) {
-            pass_by(2 - group, 2 * group_threads);
+        auto pass_turn = [&] {
+            if (number + gridDim.x < job.tiles) {
+                pass_by(2 - group, 2 * group_threads);
+            }
+        };
+        if (tile.is_half) {
+            multiply<1>(job, shared, epilogue.accumulators, at, pass_turn);
+        } else {
+            multiply<2>(job, shared, epilogue.accumulators, at, pass_turn);
         }
-        finish_warpgroup(work.accumulators[0]);
-        pin(work.accumulators[1]);
-        release(shared, last);
-        work.end(turn++);
+        epilogue.end(turn);
         at.skip(job.steps);
     }
     await_stored_boxes();
 }
 
-template <typename T, int Columns, int Stages, bool IsExtended>
-__device__ void run_block(const TmaGemm &job) {
+template <typename T, int Columns, int Stages> __device__ void run_block(const TmaGemm &job) {
     auto &shared = *shared_memory<PersistentShared<T, Columns, Stages>>();
-    if (threadIdx.x == 0) {
-        prefetch_tensor_map(job.input);
-        prefetch_tensor_map(job.weights);
-        if (!IsExtended || !job.has_gaps) {
-            prefetch_tensor_map(job.output);
-        }
-        UNROLLED_FOR(stage, Stages) {
-            shared.filled[stage].set_up(1);
-            shared.emptied[stage].set_up(group_threads / warp_threads);
-        }
-        shared.residual_arrived[0].set_up(1);
-        shared.residual_arrived[1].set_up(1);
+    if (threadIdx.x < Stages) {
+        shared.filled[threadIdx.x].set_up(1);
+        shared.emptied[threadIdx.x].set_up(group_warps);
+    }
+    if (threadIdx.x < 2 * group_warps) {
+        shared.residual_arrived[threadIdx.x].set_up(1);
         publish_barriers();
     }
+    if (threadIdx.x == 2 * group_threads) {
+        prefetch_tensor_map(job.weights);
+        prefetch_tensor_map(PersistentTile<Columns>(job, blockIdx.x).is_half ? job.half_input
+                                                                             : job.input);
+        if (!job.has_gaps) {
+            prefetch_tensor_map(job.output);
+        }
+    }
     __syncthreads();
-    await_inputs();
-    int group = __shfl_sync(~0U, int(threadIdx.x) / group_threads, 0);
-    if (group == 2) {
+    int warp = __shfl_sync(~0U, int(threadIdx.x) / warp_threads, 0);
+    if (warp >= 2 * group_warps) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (threadIdx.x == 2 * group_threads) {
-            produce(job, shared);
-        } else if (int spare = int(threadIdx.x) - 2 * group_threads - warp_threads; spare >= 0) {
-            prefetch_upcoming(job, spare, group_threads - warp_threads);
+        if (warp > 2 * group_warps + 1) {
+            await_inputs();
+            prefetch_upcoming(job, int(threadIdx.x) % (2 * warp_threads), 2 * warp_threads);
+        } else if (warp == 2 * group_warps) {
+            if (is_elected()) {
+                bring_filters(job, shared);
+            }
+        } else if (is_elected()) {
+            bring_windows(job, shared);
         }
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-        consume<IsExtended>(job, shared, group);
+        await_inputs();
+        consume<T>(job, shared, warp);
     }
 }
 
 #endif
 
-template <typename T, int Columns, int Stages, bool IsExtended>
+template <typename T, int Columns, int Stages>
 __global__ void __launch_bounds__(threads, 1)
     persistent_gemm_kernel(const __grid_constant__ TmaGemm job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    run_block<T, Columns, Stages, IsExtended>(job);
+    run_block<T, Columns, Stages>(job);
 #endif
 }
 
@@ -163,11 +223,6 @@ unsigned block_count(unsigned tiles, snug_stream stream) {
     return SN_MIN(tiles, blocks);
 }
 
-bool needs_extensions(const Gemm &job) {
-    return job.has_gaps || job.norm.input != SN_NORMS_NOTHING ||
-           job.tensors.result_moments != nullptr || !sn_chain_is_empty(&job.chain);
-}
-
 template <int Index>
 snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &job) {
     constexpr TileShape shape = tile_shapes[Index];
@@ -179,10 +234,7 @@ snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &jo
         using Memory = Buffers<T, shape.columns, stages>;
         const Grid grid = {dim3(block_count(job.tiles, stream)), dim3(threads),
                            sizeof(Memory) + Memory::barrier_bytes};
-        return launch(needs_extensions(job)
-                          ? persistent_gemm_kernel<T, shape.columns, stages, sizeof(T) == 2>
-                          : persistent_gemm_kernel<T, shape.columns, stages, false>,
-                      grid, stream, job);
+        return launch(persistent_gemm_kernel<T, shape.columns, stages>, grid, stream, job);
     });
 }
 

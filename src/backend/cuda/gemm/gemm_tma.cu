@@ -1,4 +1,4 @@
-/* Small and middling GEMMs on Hopper, with a block for each tile. A ninth warp has the
+/* Small and middling GEMMs on Hopper, with a block for each tile. Two further warps have the
  * TMA unit fill a ring of stages, so the two warpgroups do nothing but multiply. */
 #include <utility>
 
@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr int threads = block_threads + warp_threads;
+constexpr int threads = block_threads + 2 * warp_threads;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -18,35 +18,47 @@ template <typename Tile> struct Header {
     Barrier emptied[Tile::stages];
 };
 
-/* Constant filters arrive while the kernel before this one still runs. */
-template <typename Tile> __device__ void produce(const TmaGemm &job, const TilePlace &place) {
+/* Calls copy(stage, barrier) for each of some steps, once its stage is free. */
+template <typename Tile, typename Copy>
+__device__ void fill_stages(Cursor<Tile::stages> &at, int steps, Copy copy) {
     Header<Tile> &header = *shared_memory<Header<Tile>>();
     auto *stages = shared_memory<typename Tile::Stage>(header_bytes);
-    const TmaProducer producer(job, place.row, place.column);
-    int ahead = min(Tile::stages, place.steps);
-    prefetch_tensor_map(job.input);
+#pragma unroll 1
+    for (int step = 0; step < steps; step++, at.advance()) {
+        if (at.lap > 0) {
+            header.emptied[at.stage].await(at.lap - 1);
+        }
+        copy(stages[at.stage], header.filled[at.stage]);
+    }
+}
+
+/* Constant filters arrive while the kernel before this one still runs. */
+template <typename Tile> __device__ void bring_filters(const TmaGemm &job, const TilePlace &place) {
+    FilterCopies copies(job, place.column, place.first_step);
+    auto copy = [&](auto &stage, Barrier &filled) {
+        copies.start(stage.filters, filled, sizeof stage);
+    };
     if (!job.tensors.has_constant_weights) {
         await_inputs();
     }
-#pragma unroll 1
-    for (int step = 0; step < ahead; step++) {
-        producer.start_filters(stages[step], header.filled[step], place.first_step + step);
-    }
+    Cursor<Tile::stages> at;
+    int ahead = min(Tile::stages, place.steps);
+    fill_stages<Tile>(at, ahead, copy);
+    FilterCopies later = copies;
 #pragma unroll 1
     for (int step = ahead; step < place.steps && place.row == 0; step++) {
-        prefetch_box(job.weights, producer.depth_at(place.first_step + step), place.column);
+        prefetch_box(job.weights, later.next_depth(), place.column);
     }
-    await_inputs();
+    fill_stages<Tile>(at, place.steps - ahead, copy);
+}
+
+template <typename Tile> __device__ void bring_windows(const TmaGemm &job, const TilePlace &place) {
+    prefetch_tensor_map(job.input);
+    WindowCopies copies(job, job.input, place.row, place.column, place.first_step);
     Cursor<Tile::stages> at;
-#pragma unroll 1
-    for (int step = 0; step < place.steps; step++, at.advance()) {
-        if (step >= ahead) {
-            header.emptied[at.stage].await(at.lap - 1);
-            producer.start_filters(stages[at.stage], header.filled[at.stage],
-                                   place.first_step + step);
-        }
-        producer.start_input(stages[at.stage], header.filled[at.stage], place.first_step + step);
-    }
+    await_inputs();
+    fill_stages<Tile>(at, place.steps,
+                      [&](auto &stage, Barrier &filled) { copies.start(stage.windows, filled); });
 }
 
 template <typename T, typename Tile, bool HasChain>
@@ -90,8 +102,12 @@ template <typename T, typename Tile, bool HasChain> __device__ void run_block(co
     int warp = __shfl_sync(~0U, int(threadIdx.x) / warp_threads, 0);
     if (warp < block_threads / warp_threads) {
         consume<T, Tile, HasChain>(job, place, warp);
-    } else if (threadIdx.x == block_threads) {
-        produce<Tile>(job, place);
+    } else if (warp == block_threads / warp_threads) {
+        if (is_elected()) {
+            bring_filters<Tile>(job, place);
+        }
+    } else if (is_elected()) {
+        bring_windows<Tile>(job, place);
     }
 }
 
@@ -119,6 +135,17 @@ Kernel kernel_for(int shape, const Gemm &job, std::integer_sequence<int, Index..
     return kernels[shape - first_tma_shape];
 }
 
+/* Blocks start wherever the kernel before has made room, so two may take one multiprocessor while
+ * another gets none. Where each has much to do, asking for more shared memory prevents that. */
+void keep_blocks_apart(const TileShape &shape, const Gemm &job, Grid &grid) {
+    constexpr size_t long_block_bytes = 100 << 10;
+    const Chip chip = current_chip();
+    if (int(grid.blocks.x * grid.blocks.y) <= chip.multiprocessors &&
+        (job.steps >> job.split_bits) * shape.stage_bytes() >= long_block_bytes) {
+        grid.shared_bytes = SN_MAX(grid.shared_bytes, size_t(chip.shared_bytes / 2 + 1024));
+    }
+}
+
 } // namespace
 
 snug_status launch_tma_gemm(snug_stream stream, const sn_cuda_gemm &gemm, int shape,
@@ -129,7 +156,8 @@ snug_status launch_tma_gemm(snug_stream stream, const sn_cuda_gemm &gemm, int sh
         return launch_persistent_gemm(stream, gemm.operand_dtype, shape, job);
     }
     auto shapes = std::make_integer_sequence<int, first_persistent_shape - first_tma_shape>();
-    const Grid grid = grid_of_tiles(tile_shapes[shape], job, 1, threads);
+    Grid grid = grid_of_tiles(tile_shapes[shape], job, 1, threads);
+    keep_blocks_apart(tile_shapes[shape], job, grid);
     return with_real(gemm.operand_dtype, [&](auto real) {
         return launch(kernel_for<decltype(real)>(shape, job, shapes), grid, stream, job);
     });

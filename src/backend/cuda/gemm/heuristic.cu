@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backend/cuda/gemm/direct_conv.cuh"
+#include "backend/cuda/gemm/rounds.cuh"
 
 extern "C" {
 #include "backend/cuda/device/launch.h"
@@ -147,6 +148,8 @@ template <int Index> struct Estimate {
     const Chip &chip;
     int split_bits;
     int64_t steps;
+    int64_t rows;
+    int64_t column_tiles;
     int64_t blocks;
     double turn;
     double wave;
@@ -156,12 +159,18 @@ template <int Index> struct Estimate {
         /* The TMA unit takes twice as long over a box that it must fill up with zeros. */
         int64_t tma_steps = size.tma_steps + size.short_tma_steps;
         steps = Judge::share_of(shape.mainloop >= Mainloop::tma ? tma_steps : size.steps, bits);
-        blocks = sn_divide_up(size.rows, shape.rows) * sn_divide_up(size.columns, shape.columns) *
-                     judge.groups
-                 << bits;
+        rows = size.rows;
+        column_tiles = sn_divide_up(size.columns, shape.columns);
+        blocks = sn_divide_up(rows, shape.rows) * column_tiles * judge.groups << bits;
         turn = double(steps) * (shape.rows + shape.columns) * costs.row_in_step +
                area * costs.result + (bits > 0 ? costs.split_turn + area * costs.split_result : 0);
         wave = double(steps) * costs.step_in_wave + costs.wave;
+        if (judge.has_chain) {
+            constexpr double chained_result = 0.2;
+            constexpr double second_launch = 2500;
+            turn += area * chained_result / (1 << bits);
+            wave += shape.mainloop == Mainloop::persistent ? second_launch : 0;
+        }
     }
 
     /* This and the next are lower bounds of `time` that need no division of integers. */
@@ -174,6 +183,10 @@ template <int Index> struct Estimate {
     }
 
     double time() const {
+        if constexpr (shape.mainloop == Mainloop::persistent) {
+            double rounds = Rounds(rows, column_tiles, chip.multiprocessors).length;
+            return SN_MAX(rounds, 1) * turn + wave + costs.launch;
+        }
         /* Large clusters leave some multiprocessors over. */
         int usable = chip.multiprocessors - (split_bits > 1 ? chip.multiprocessors / 11 : 0);
         int64_t turns = sn_divide_up(blocks, usable);

@@ -1,294 +1,350 @@
-/* The epilogue of the persistent GEMM: one warpgroup turns a tile's sums into results in shared
- * memory, from where they go out.
+/* The epilogue of the persistent GEMM. Each warp works alone. It has 16 rows in each half of a
+ * tile, turns those into results in shared memory, and has the TMA unit store them.
  *
- * With `IsExtended` it can also normalise, give moments, run a chain and leave gaps in the output.
- * Plain layers have a kernel without those, which keeps their code short. */
+ * This must be over before the other warpgroup has multiplied its tile, and a warp has no others
+ * to hide its waits. So reads from global memory are asked for ahead of the multiplication, and
+ * each choice is made once for all of a half's sums. */
 #pragma once
 
-#include "backend/cuda/gemm/chain.cuh"
+#include "backend/cuda/common/activation.cuh"
 #include "backend/cuda/gemm/row_moments.cuh"
 #include "backend/cuda/gemm/tensor_maps.cuh"
 
-constexpr int persistent_rows = 128;
-constexpr int persistent_group_threads = 4 * warp_threads;
+/* A warp's shared memory for its rows in one half: the residual, and then the result. */
+template <typename T, int Columns>
+using StagedRows = StepRow[Columns / box_columns_of<T>][warp_rows];
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-template <typename T, int Columns, bool IsExtended> struct PersistentEpilogue {
-    static constexpr int fragments = Columns / 8;
-    static constexpr int boxes = Columns / box_columns_of<T>;
-    static constexpr int N = vector_width<T>;
+/* The reverse of load_matrices. */
+__device__ inline void store_matrices(void *row, const uint32_t (&matrices)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(row)),
+                 "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3])
+                 : "memory");
+}
 
-    /* A thread finishes its sums in parts: those of two rows, within 64 columns. */
-    static constexpr int pairs_at_once = 16;
-    static_assert(pairs_at_once * 4 == SN_MOMENTS_PART);
-    using Part = Floats<2 * pairs_at_once>;
+template <typename T, int Columns> struct PersistentEpilogue {
+    static constexpr bool is_narrow = sizeof(T) == 2;
+    static constexpr int N = vector_width<T>;
+    static constexpr int fragments = Columns / 8;
+    static constexpr int squares = Columns / 16;
+    static constexpr int boxes = Columns / box_columns_of<T>;
+    static constexpr int moment_rounds = 4;
+
+    /* A thread's share of a half: for each 8 columns, a pair in one row and a pair 8 rows below. */
+    static constexpr int size = 4 * fragments;
+    using Values = Floats<size>;
 
     const TmaGemm &job;
-    StepRow (*staged)[persistent_rows]; /* the residual, and then the result */
+    StagedRows<T, Columns> *staged;
     Barrier &residual_arrived;
-    int meeting; /* the number of the barrier for this warpgroup alone */
-    int row;
+    int row; /* this warp's first */
     int column;
-    int thread = int(threadIdx.x) % persistent_group_threads;
-    float accumulators[2][fragments][4];
-    Words<T, 2> biases[fragments];
+    int halves;
+    int lane = int(threadIdx.x) % warp_threads;
+    float accumulators[2][fragments][4] = {};
+    Words<T, 2> biases[fragments] = {};
 
-    /* Four threads share four rows, and each keeps the norm of one. */
-    sn_row_norm own_norm = {0, 1};
+    /* Four threads share four rows, and each reads every fourth pair of their moments. */
+    Words<float, 2> moments[4][moment_rounds] = {};
+    sn_row_norm norms[4] = {{0, 1}, {0, 1}, {0, 1}, {0, 1}};
 
-    __device__ int column_of(int fragment) const {
-        return column + fragment * 8 + thread % 4 * 2;
+    __device__ int top_of(int half) const {
+        return row + half * half_tile_rows;
     }
 
-    /* Within the tile, one of the four rows in which this thread has sums. */
-    __device__ int row_of(int which) const {
-        return which / 2 * 64 + thread / warp_threads * 16 + which % 2 * 8 + thread / 4 % 8;
+    /* One of the four rows in which this thread has sums. */
+    __device__ int own_row(int which) const {
+        return top_of(which / 2) + which % 2 * 8 + lane / 4;
     }
 
-    __device__ bool stages_residual() const {
-        return job.tensors.residual != nullptr &&
-               !(IsExtended && job.residual_use == SN_RESIDUAL_CHAINED);
+    __device__ int own_column() const {
+        return column + lane % 4 * 2;
     }
 
-    /* The plain kernel's sums start as the bias. */
-    __device__ void begin() {
+    __device__ bool normalizes() const {
+        return is_narrow && job.norm.input != SN_NORMS_NOTHING;
+    }
+
+    __device__ void request_biases() {
+        const T *bias = static_cast<const T *>(job.tensors.bias);
+        int left = job.columns - own_column();
+        if (job.has_gaps) {
+            UNROLLED_FOR(fragment, fragments) {
+                uint32_t pixel = own_column() + fragment * 8;
+                biases[fragment] = load_words<2>(bias + peel(pixel, job.spread_channels));
+            }
+            return;
+        }
+        bias += own_column();
         UNROLLED_FOR(fragment, fragments) {
-            uint32_t pixel = column_of(fragment);
-            int at = IsExtended && job.has_gaps ? peel(pixel, job.spread_channels) : int(pixel);
-            biases[fragment] = {};
-            if (job.tensors.bias != nullptr && column_of(fragment) < job.columns) {
-                biases[fragment] = load_words<2>(static_cast<const T *>(job.tensors.bias) + at);
-            }
-            const Floats<2> bias = IsExtended ? Floats<2>{} : widen<T, 2>(biases[fragment]);
-            UNROLLED_FOR(part, 8) {
-                accumulators[part / 4][fragment][part % 4] = bias[part % 2];
-            }
-        }
-        prefetch_affine(job, column, Columns, thread);
-        if (IsExtended && job.norm.input != SN_NORMS_NOTHING) {
-            own_norm = row_norm_from(job, sum_moments<1, 16>(job, row + row_of(thread % 4), 0));
-        }
-        pin(accumulators[0]);
-        pin(accumulators[1]);
-        if (thread == 0) {
-            reuse_staging();
-        }
-        __syncwarp();
-    }
-
-    /* By the one thread that stored the last result. */
-    __device__ void reuse_staging() const {
-        await_stored_boxes();
-        if (stages_residual()) {
-            residual_arrived.arrive_and_announce(boxes * sizeof staged[0]);
-        }
-        UNROLLED_FOR(box, boxes) {
-            int left = column + box * box_columns_of<T>;
-            if (stages_residual()) {
-                start_box(staged[box], job.residual, residual_arrived, left, row);
-            } else if (IsExtended && job.tensors.residual != nullptr) {
-                prefetch_box(job.residual, left, row);
+            if (fragment * 8 < left) {
+                biases[fragment] = load_words<2>(bias + fragment * 8);
             }
         }
     }
 
-    /* Where a pair of the sums lies among the results. */
-    __device__ T *result_at(int pair) const {
-        int fragment = pair / 2 % fragments;
-        int down = row_of(pair / (2 * fragments) * 2 + pair % 2);
-        int across = fragment * 8 % box_columns_of<T> / N + thread % 4 * 2 / N;
-        uint4 *vector = &staged[fragment * 8 / box_columns_of<T>][down][across ^ thread / 4 % 8];
-        return reinterpret_cast<T *>(vector) + thread % 4 * 2 % N;
-    }
-
-    /* Of the row of an even pair, or of an odd one. */
-    __device__ sn_row_norm norm_of(int pair) const {
-        int holder = pair / (2 * fragments) * 2 + pair % 2;
-        return {__shfl_sync(~0U, own_norm.mean, holder, 4),
-                __shfl_sync(~0U, own_norm.factor, holder, 4)};
-    }
-
-    __device__ void scale_rows_and_add_bias(Part &values, int first) const {
-        bool scales = job.norm.input == SN_NORMS_ROWS;
-        const float factors[] = {scales ? norm_of(first).factor : 1,
-                                 scales ? norm_of(first + 1).factor : 1};
-        UNROLLED_FOR(element, 2 * pairs_at_once) {
-            const Floats<2> bias = widen<T, 2>(biases[(first / 2 + element / 4) % fragments]);
-            values[element] = fmaf(values[element], factors[element / 2 % 2], bias[element % 2]);
-        }
-    }
-
-    /* Calls body(element, scale, shift) for each of a part. */
-    template <typename Body> __device__ void visit_affine(int first, Body body) const {
-        UNROLLED_FOR(couple, pairs_at_once / 2) {
-            int at = column_of((first / 2 + couple) % fragments);
-            const float *terms = job.tensors.affine + min(at, job.columns - 2);
-            const Floats<2> scales = load<2>(terms);
-            const Floats<2> shifts = load<2>(terms + job.columns);
-            UNROLLED_FOR(part, 4) {
-                body(4 * couple + part, scales[part % 2], shifts[part % 2]);
-            }
-        }
-    }
-
-    __device__ Part residuals(int first) const {
-        Part values;
-        UNROLLED_FOR(pair, pairs_at_once) {
-            const Floats<2> residual = load<2>(result_at(first + pair));
-            values[2 * pair] = residual[0];
-            values[2 * pair + 1] = residual[1];
-        }
-        return values;
-    }
-
-    template <typename Join>
-    __device__ void join_residual(Part &values, int first, Join join) const {
-        const Part others = residuals(first);
-        UNROLLED_FOR(element, 2 * pairs_at_once) {
-            values[element] = join(values[element], others[element]);
-        }
-    }
-
-    __device__ void add_normed_residual(Part &values, int first) const {
-        const sn_row_norm norms[] = {norm_of(first), norm_of(first + 1)};
-        const Part others = residuals(first);
-        visit_affine(first, [&](int element, float scale, float shift) {
-            const sn_row_norm &norm = norms[element / 2 % 2];
-            values[element] += fmaf((others[element] - norm.mean) * norm.factor, scale, shift);
-        });
-    }
-
-    __device__ void apply_tail(Part &values, int first) const {
-        if (job.tensors.affine != nullptr) {
-            visit_affine(first, [&](int element, float scale, float shift) {
-                values[element] = fmaf(values[element], scale, shift);
-            });
-        }
-        if (job.residual_use == SN_RESIDUAL_LATE) {
-            join_residual(values, first, [](float value, float term) { return value + term; });
-        } else if (job.residual_use == SN_RESIDUAL_GATE) {
-            join_residual(values, first, [](float value, float gate) { return value * gate; });
-        }
-    }
-
-    __device__ void write_moments(const Part &values, int first) const {
-        int left = column + first / 2 % fragments * 8;
-        Floats<4> sums = {}; /* of the even row, then of the odd one */
-        UNROLLED_FOR(element, 2 * pairs_at_once) {
-            if (left + element / 4 * 8 < job.columns) {
-                sums[element & 2] += values[element];
-                sums[(element & 2) + 1] += values[element] * values[element];
-            }
-        }
-        UNROLLED_FOR(sum, 4) {
-            sums[sum] += __shfl_xor_sync(~0U, sums[sum], 1);
-            sums[sum] += __shfl_xor_sync(~0U, sums[sum], 2);
-        }
-        bool is_odd = thread % 2 != 0;
-        int own = row + row_of(first / (2 * fragments) * 2 + int(is_odd));
-        if (thread % 4 < 2 && own < job.rows && left < job.columns) {
-            store(result_moments_at(job, own, left),
-                  Floats<2>{{is_odd ? sums[2] : sums[0], is_odd ? sums[3] : sums[1]}});
-        }
-    }
-
-    __device__ void finish_pairs(int first) const {
-        Part values;
-        UNROLLED_FOR(element, 2 * pairs_at_once) {
-            int at = 2 * first + element;
-            values[element] = accumulators[at / (4 * fragments)][at / 4 % fragments][at % 4];
-        }
-        if constexpr (IsExtended) {
-            scale_rows_and_add_bias(values, first);
-        }
-        if (job.tensors.residual != nullptr && job.residual_use == SN_RESIDUAL_EARLY) {
-            join_residual(values, first, [](float value, float term) { return value + term; });
-        }
-        activate_among<T, PERSISTENT_ACTIVATIONS>(values, job.activation);
-        if (IsExtended && job.norm.input == SN_NORMS_RESIDUAL) {
-            add_normed_residual(values, first);
-        } else if (!IsExtended || sn_chain_is_empty(&job.chain)) {
-            apply_tail(values, first);
-        }
-        UNROLLED_FOR(pair, pairs_at_once) {
-            store(result_at(first + pair), Floats<2>{{values[2 * pair], values[2 * pair + 1]}});
-        }
-        if (IsExtended && job.tensors.result_moments != nullptr) {
-            write_moments(values, first);
-        }
-    }
-
-    /* Threads take the staged results as whole vectors, a few rows at a time, and store them. */
-    __device__ void store_by_threads() const {
-        constexpr int rows_at_once = 4;
-        constexpr int row_step = persistent_group_threads / (Columns / N);
-        int across = thread % (Columns / N);
-        int channel = column + across * N;
-        int rows = channel < job.columns ? min(job.rows - row, persistent_rows) : 0;
-#pragma unroll 1
-        for (int top = thread / (Columns / N); top < rows; top += rows_at_once * row_step) {
-            Words<T, N> results[rows_at_once];
-            UNROLLED_FOR(turn, rows_at_once) {
-                int down = top + turn * row_step;
-                const uint4 &vector = staged[across / step_vectors][down][(across ^ down) % 8];
-                results[turn] = load_words<N>(reinterpret_cast<const T *>(&vector));
-            }
-            if (!sn_chain_is_empty(&job.chain)) {
-                apply_chain(results, channel, row + top, row_step);
-            }
-            UNROLLED_FOR(turn, rows_at_once) {
-                if (int down = top + turn * row_step; down < rows) {
-                    T *to =
-                        static_cast<T *>(job.tensors.output) + job.output_at(row + down, channel);
-                    *reinterpret_cast<Words<T, N> *>(to) = results[turn];
+    __device__ void request_moments() {
+        int left = job.normed_parts - lane % 4;
+        UNROLLED_FOR(which, 4) {
+            int first = min(own_row(which), job.rows - 1) * job.normed_parts + lane % 4;
+            const auto *pairs = reinterpret_cast<const Words<float, 2> *>(job.tensors.moments);
+            pairs += first;
+            UNROLLED_FOR(round, moment_rounds) {
+                if (4 * round < left) {
+                    moments[which][round] = pairs[4 * round];
                 }
             }
         }
     }
 
-    template <int Rows>
-    __device__ void apply_chain(Words<T, N> (&results)[Rows], int channel, int top,
-                                int row_step) const {
-        Words<T, N> others[Rows] = {};
-        UNROLLED_FOR(turn, Rows) {
-            int own = top + turn * row_step;
-            if (job.residual_use == SN_RESIDUAL_CHAINED && own < job.rows) {
-                others[turn] = load_words<N>(static_cast<const T *>(job.tensors.residual) +
-                                             own * job.residual_pitch + channel);
+    __device__ void request_residual() const {
+        await_stored_boxes();
+        residual_arrived.arrive_and_announce(halves * int(sizeof staged[0]));
+#pragma unroll 1
+        for (int half = 0; half < halves; half++) {
+            UNROLLED_FOR(box, boxes) {
+                start_box(staged[half][box], job.residual, residual_arrived,
+                          column + box * box_columns_of<T>, top_of(half));
             }
-        }
-        auto values =
-            ChainState<T, N, Rows>::gathered([&](int turn) { return widen<T, N>(results[turn]); });
-        run_chain<T, N>(job.chain, values, others, job.tensors.affine + channel, job.columns);
-        UNROLLED_FOR(pair, Rows * N / 2) {
-            results[pair / (N / 2)].elements[pair % (N / 2)] =
-                narrow_pair<T>(values[2 * pair], values[2 * pair + 1]);
         }
     }
 
-    /* `turn` counts this warpgroup's tiles. */
-    __device__ void end(int turn) {
-        meet(meeting, persistent_group_threads);
-        if (stages_residual()) {
-            residual_arrived.await(turn);
+    __device__ void begin() {
+        if (job.tensors.bias != nullptr) {
+            request_biases();
         }
-        UNROLLED_FOR(part, 4 * fragments / pairs_at_once) {
-            finish_pairs(part * pairs_at_once);
+        if (normalizes()) {
+            request_moments();
         }
+        prefetch_affine(job, column, Columns, lane);
+        if (job.tensors.residual != nullptr && lane == 0) {
+            request_residual();
+        }
+        __syncwarp();
+        pin(accumulators[0]);
+        pin(accumulators[1]);
+    }
+
+    __device__ void find_norms() {
+        Floats<2> sums[4] = {};
+        if (job.normed_parts > 4 * moment_rounds) {
+            UNROLLED_FOR(which, 4) {
+                sums[which] = sum_moments<4, 2>(job, own_row(which), 4 * moment_rounds + lane % 4);
+            }
+        }
+        UNROLLED_FOR(at, 8 * moment_rounds) {
+            sums[at / 2 % 4][at % 2] +=
+                __uint_as_float(moments[at / 2 % 4][at / 8].elements[at % 2]);
+        }
+        UNROLLED_FOR(at, 16) {
+            float &sum = sums[at / 2 % 4][at % 2];
+            sum += __shfl_xor_sync(~0U, sum, 1 << at / 8);
+        }
+        UNROLLED_FOR(which, 4) {
+            norms[which] = row_norm_from(job, sums[which]);
+        }
+    }
+
+    template <int Half> __device__ void take_sums(Values &values) const {
+        bool scales = is_narrow && job.norm.input == SN_NORMS_ROWS;
+        UNROLLED_FOR(element, size) {
+            values[element] = fmaf(accumulators[Half][element / 4][element % 4],
+                                   scales ? norms[2 * Half + element / 2 % 2].factor : 1,
+                                   widen<T, 2>(biases[element / 4])[element % 2]);
+        }
+    }
+
+    /* For 16-bit elements: this thread's row in one of a half's squares of 16 x 16. */
+    __device__ uint4 *square_row(int half, int square) const {
+        return &staged[half][square / 4][lane % 16][(square % 4 * 2 + lane / 16) ^ lane % 8];
+    }
+
+    /* For floats: where one of this thread's pairs lies. */
+    __device__ T *pair_at(int half, int pair) const {
+        int vector = pair / 2 % 4 * 2 + lane % 4 / 2;
+        uint4 &words = staged[half][pair / 8][pair % 2 * 8 + lane / 4][vector ^ lane / 4];
+        return reinterpret_cast<T *>(&words) + lane % 2 * 2;
+    }
+
+    /* Calls body(element, residual) for each of a half. */
+    template <typename Body> __device__ void visit_residual(int half, Body body) const {
+        uint32_t words[squares][4];
+        UNROLLED_FOR(square, is_narrow ? squares : 0) {
+            load_matrices<false>(words[square], square_row(half, square));
+        }
+        UNROLLED_FOR(pair, size / 2) {
+            Floats<2> residuals;
+            if constexpr (is_narrow) {
+                residuals = widen<T, 2>({{words[pair / 4][pair % 4]}});
+            } else {
+                residuals = load<2>(pair_at(half, pair));
+            }
+            body(2 * pair, residuals[0]);
+            body(2 * pair + 1, residuals[1]);
+        }
+    }
+
+    __device__ void add_residual(Values &values, int half) const {
+        visit_residual(half, [&](int element, float residual) { values[element] += residual; });
+    }
+
+    __device__ void stage(const Values &values, int half) const {
+        UNROLLED_FOR(square, squares) {
+            uint32_t words[4];
+            UNROLLED_FOR(word, 4) {
+                int pair = 4 * square + word;
+                if constexpr (is_narrow) {
+                    words[word] = narrow_pair<T>(values[2 * pair], values[2 * pair + 1]);
+                } else {
+                    store(pair_at(half, pair), Floats<2>{{values[2 * pair], values[2 * pair + 1]}});
+                }
+            }
+            if constexpr (is_narrow) {
+                store_matrices(square_row(half, square), words);
+            }
+        }
+    }
+
+    /* Columns past the last take the terms of the last. */
+    __device__ float affine_of(float value, int element) const {
+        const float *terms =
+            job.tensors.affine + min(own_column() + element / 4 * 8, job.columns - 2);
+        return fmaf(value, load<2>(terms)[element % 2], load<2>(terms + job.columns)[element % 2]);
+    }
+
+    __device__ void apply_tail(Values &values, int half) const {
+        if (is_narrow && job.norm.input == SN_NORMS_RESIDUAL) {
+            const sn_row_norm own[] = {half == 0 ? norms[0] : norms[2],
+                                       half == 0 ? norms[1] : norms[3]};
+            return visit_residual(half, [&](int element, float residual) {
+                const sn_row_norm &norm = own[element / 2 % 2];
+                values[element] += affine_of((residual - norm.mean) * norm.factor, element);
+            });
+        }
+        if (job.tensors.affine != nullptr) {
+            UNROLLED_FOR(element, size) {
+                values[element] = affine_of(values[element], element);
+            }
+        }
+        if (job.residual_use == SN_RESIDUAL_LATE) {
+            add_residual(values, half);
+        } else if (job.residual_use == SN_RESIDUAL_GATE) {
+            visit_residual(half, [&](int element, float gate) { values[element] *= gate; });
+        }
+    }
+
+    __device__ void write_moments(Values &values, int half) const {
+        constexpr int parts = Columns / SN_MOMENTS_PART;
+        if (column + Columns > job.columns) {
+            UNROLLED_FOR(element, size) {
+                values[element] = column + element / 4 * 8 < job.columns ? values[element] : 0;
+            }
+        }
+        Floats<4> sums[parts] = {}; /* of the upper row, then of the lower one */
+        UNROLLED_FOR(element, size) {
+            Floats<4> &own = sums[element / (size / parts)];
+            own[element & 2] += values[element];
+            own[(element & 2) + 1] += values[element] * values[element];
+        }
+        /* Each of the four threads ends with one of the four totals. */
+        bool is_lower = (lane & 2) != 0;
+        bool is_square = (lane & 1) != 0;
+        float totals[parts];
+        UNROLLED_FOR(part, parts) {
+            const Floats<4> &all = sums[part];
+            Floats<2> own;
+            UNROLLED_FOR(sum, 2) {
+                own[sum] = (is_lower ? all[2 + sum] : all[sum]) +
+                           __shfl_xor_sync(~0U, is_lower ? all[sum] : all[2 + sum], 2);
+            }
+            totals[part] = (is_square ? own[1] : own[0]) +
+                           __shfl_xor_sync(~0U, is_square ? own[0] : own[1], 1);
+        }
+        int down = own_row(2 * half + int(is_lower));
+        float *to = result_moments_at(job, down, column) + int(is_square);
+        UNROLLED_FOR(part, parts) {
+            if (down < job.rows && column + part * SN_MOMENTS_PART < job.columns) {
+                to[2 * part] = totals[part];
+            }
+        }
+    }
+
+    /* What lies outside the output is dropped. */
+    __device__ void store_by_tma(int half) const {
         publish_stores();
-        meet(meeting, persistent_group_threads);
-        if constexpr (IsExtended) {
-            if (job.has_gaps || !sn_chain_is_empty(&job.chain)) {
-                store_by_threads();
-                meet(meeting, persistent_group_threads); /* before the next residual arrives */
+        __syncwarp();
+        if (lane == 0 && top_of(half) < job.rows) {
+            UNROLLED_FOR(box, boxes) {
+                if (int left = column + box * box_columns_of<T>; box == 0 || left < job.columns) {
+                    start_storing_box(job.output, staged[half][box], left, top_of(half));
+                }
+            }
+        }
+        __syncwarp();
+    }
+
+    /* For an output with gaps: each thread takes whole vectors from four rows. */
+    __device__ void store_by_threads(int half) const {
+        __syncwarp();
+        int64_t offsets[boxes];
+        UNROLLED_FOR(box, boxes) {
+            offsets[box] = job.column_at(column + box * box_columns_of<T> + lane % 8 * N);
+        }
+#pragma unroll 2
+        for (int down = lane / 8; down < warp_rows; down += 4) {
+            T *to = static_cast<T *>(job.tensors.output) + job.row_at(top_of(half) + down);
+            UNROLLED_FOR(box, boxes) {
+                const uint4 vector = staged[half][box][down][(lane ^ down) % 8];
+                if (top_of(half) + down < job.rows &&
+                    column + box * box_columns_of<T> + lane % 8 * N < job.columns) {
+                    *reinterpret_cast<uint4 *>(to + offsets[box]) = vector;
+                }
+            }
+        }
+    }
+
+    __device__ void finish(Values &values, int half) const {
+        if (job.tensors.residual != nullptr && job.residual_use == SN_RESIDUAL_EARLY) {
+            add_residual(values, half);
+        }
+        /* A product in tf32 is no more exact than one in 16 bits. */
+        activate_among<__half, PERSISTENT_ACTIVATIONS>(values, job.activation);
+        if (job.tensors.affine != nullptr || job.residual_use != SN_RESIDUAL_EARLY) {
+            apply_tail(values, half);
+        }
+        stage(values, half);
+        if (is_narrow && job.tensors.result_moments != nullptr) {
+            write_moments(values, half);
+        }
+        if (job.has_gaps) {
+            store_by_threads(half);
+        } else {
+            store_by_tma(half);
+        }
+    }
+
+    /* `turn` counts this warp's tiles. */
+    __device__ void end(int turn) {
+        if (normalizes()) {
+            find_norms();
+        }
+        Values values;
+        take_sums<0>(values);
+        if (job.tensors.residual != nullptr) {
+            residual_arrived.await(turn);
+        } else {
+            await_stored_boxes();
+            __syncwarp();
+        }
+#pragma unroll 1
+        for (int half = 0;;) {
+            finish(values, half);
+            if (++half == halves) {
                 return;
             }
-        }
-        UNROLLED_FOR(box, boxes) {
-            if (thread == 0 && column + box * box_columns_of<T> < job.columns) {
-                start_storing_box(job.output, staged[box], column + box * box_columns_of<T>, row);
-            }
+            take_sums<1>(values);
         }
     }
 };

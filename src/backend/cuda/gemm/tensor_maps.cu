@@ -44,6 +44,13 @@ snug_status encode_windows_map(CUtensorMap &map, const void *data, const sn_cuda
     return encode_im2col_map(map, picture, first, last, steps, box_rows);
 }
 
+snug_status encode_input_map(CUtensorMap &map, const sn_cuda_gemm &gemm, const TmaGemm &job,
+                             int box_rows) {
+    return job.has_windows ? encode_windows_map(map, job.tensors.input, gemm, box_rows)
+                           : encode_matrix_map(map, job.tensors.input, gemm.operand_dtype, true,
+                                               job.rows, job.depth, job.input_pitch, box_rows);
+}
+
 bool has_windows(const sn_cuda_gemm &gemm) {
     return std::any_of(gemm.axes, gemm.axes + 2, [](const sn_cuda_gemm_axis &axis) {
         return axis.kernel > 1 || axis.stride > 1 || axis.pad_begin != 0 ||
@@ -66,33 +73,37 @@ bool tma_can_feed(const sn_cuda_gemm &gemm) {
 
 bool can_be_persistent(const sn_cuda_gemm &gemm) {
     const sn_code codes[] = {PERSISTENT_ACTIVATIONS};
-    bool has_gaps = (gemm.output_gaps[0] | gemm.output_gaps[1]) != 0;
-    return gemm.dtype == gemm.operand_dtype && (!has_gaps || sn_dtype_is_half(gemm.dtype)) &&
+    return gemm.dtype == gemm.operand_dtype &&
            std::count(codes, codes + SN_COUNT_OF(codes), gemm.activation.code) > 0;
 }
 
 snug_status describe_tma_gemm(const sn_cuda_gemm &gemm, const TileShape &shape, TmaGemm &job) {
     const sn_cuda_gemm_tensors &tensors = job.tensors;
     job.has_windows = has_windows(gemm);
-    job.tiles = uint32_t(sn_divide_up(job.rows, shape.rows) * job.column_tiles.value);
     job.step_depth = step_bytes / int(snug_dtype_size(gemm.operand_dtype));
     job.steps_per_tap = sn_divisor_of(sn_divide_up(job.channels.value, job.step_depth));
     job.steps = int(GemmSize(gemm).tma_steps);
-    SN_TRY(job.has_windows ? encode_windows_map(job.input, tensors.input, gemm, shape.rows)
-                           : encode_matrix_map(job.input, tensors.input, gemm.operand_dtype, true,
-                                               job.rows, job.depth, job.input_pitch, shape.rows));
     SN_TRY(encode_matrix_map(job.weights, tensors.weights, gemm.operand_dtype, true, job.columns,
                              job.depth, job.depth, shape.columns));
     if (shape.mainloop != Mainloop::persistent) {
-        return SNUG_OK;
+        return encode_input_map(job.input, gemm, job, shape.rows);
+    }
+    const Rounds rounds(job.rows, job.column_tiles.value, current_chip().multiprocessors);
+    job.whole_row_tiles = int(rounds.whole_row_tiles);
+    job.tiles = uint32_t(rounds.whole_row_tiles + rounds.half_row_tiles) * job.column_tiles.value;
+    if (rounds.whole_row_tiles > 0) {
+        SN_TRY(encode_input_map(job.input, gemm, job, shape.rows));
+    }
+    if (rounds.half_row_tiles > 0) {
+        SN_TRY(encode_input_map(job.half_input, gemm, job, half_tile_rows));
     }
     if (tensors.residual != nullptr) {
         SN_TRY(encode_matrix_map(job.residual, tensors.residual, gemm.dtype, false, job.rows,
-                                 job.columns, job.residual_pitch, shape.rows));
+                                 job.columns, job.residual_pitch, warp_rows));
     }
     if (job.has_gaps) {
         return SNUG_OK;
     }
     return encode_matrix_map(job.output, tensors.output, gemm.dtype, false, job.rows, job.columns,
-                             job.output_pitch, shape.rows);
+                             job.output_pitch, warp_rows);
 }

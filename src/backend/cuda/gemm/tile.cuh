@@ -33,7 +33,8 @@ struct TileShape {
     int occupancy; /* blocks for which a multiprocessor is to have registers */
     Mainloop mainloop;
 
-    /* A kernel with a chain is a long one, so only some shapes have such a twin. */
+    /* A kernel with a chain is a long one, so only some shapes have such a twin. A persistent
+     * block has too few warps to interpret one, so a second kernel does. */
     constexpr bool takes_chains() const {
         return columns == 64 || mainloop == Mainloop::persistent;
     }
@@ -157,18 +158,18 @@ struct Gemm {
     float normed_share; /* of an element in its row's mean */
     sn_chain chain;
 
-    /* Where a row has a column, in elements of the output. */
-    __device__ int64_t output_at(int row, int channel) const {
-        if (!has_gaps) {
-            return row * output_pitch + channel;
-        }
+    /* In an output with gaps, a result lies at the sum of these two, in elements. */
+
+    __device__ int64_t row_at(int row) const {
         uint32_t lines = quotient(row, output_width);
-        uint32_t down = channel;
-        int own = peel(down, spread_channels);
-        int across = peel(down, spread_across);
         return row * output_pitch + lines * output_gaps[1] +
-               quotient(lines, output_height) * output_gaps[0] + down * spread_pitches[0] +
-               across * spread_pitches[1] + own;
+               quotient(lines, output_height) * output_gaps[0];
+    }
+
+    __device__ int64_t column_at(uint32_t channel) const {
+        int own = peel(channel, spread_channels);
+        int across = peel(channel, spread_across);
+        return channel * spread_pitches[0] + across * spread_pitches[1] + own;
     }
 };
 
