@@ -208,7 +208,8 @@ def test_activations_before_and_after_tuning(cuda_runtime, activation):
 @pytest.mark.parametrize("approximate", ["none", "tanh"])
 def test_perceptron_before_and_after_tuning(fresh_runtime, precision, approximate):
     inputs = {"x": random(3, 7, 40)}
-    constants = {"u": weights(72, 40).T, "a": random(72), "v": weights(40, 72).T, "b": random(40)}
+    # A hidden layer wider than the input would make one merged step of the two, with no tuning.
+    constants = {"u": weights(24, 40).T, "a": random(24), "v": weights(40, 24).T, "b": random(40)}
     nodes = [
         node("MatMul", "x u", "p"),
         node("Add", "p a", "q"),

@@ -7,6 +7,7 @@
 #include "backend/cuda/device/calls.h"
 #include "backend/cuda/device/imitation.h"
 #include "backend/cuda/device/probe.h"
+#include "backend/cuda/fused/merging.h"
 #include "base/extras.h"
 #include "base/memory.h"
 
@@ -254,6 +255,7 @@ static const sn_backend backend = {
     .graph_after = sn_cuda_graph_after,
     .kernels = sn_cuda_kernel_table,
     .finish_kernels = finish_kernels,
+    .merge_steps = sn_cuda_merge_steps,
 };
 
 const sn_backend *snug_backend_entry(sn_message_source messages) {

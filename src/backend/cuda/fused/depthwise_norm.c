@@ -18,7 +18,8 @@ static snug_status norm_prepare(sn_kernel *kernel, sn_weights *weights) {
 
 static snug_status norm_plan(sn_step *step) {
     sn_cuda_fused_shape shape;
-    return sn_cuda_verdict(sn_cuda_describe_fused_shape(step, &shape));
+    return sn_cuda_verdict(sn_cuda_describe_fused_shape(step, &shape) &&
+                           sn_cuda_fused_layers_fit(step));
 }
 
 static snug_status norm_launch(const sn_step *step, const sn_frame *frame) {

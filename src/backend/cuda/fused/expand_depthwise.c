@@ -21,7 +21,7 @@ static bool expand_depthwise_describe(const sn_step *step, const sn_frame *frame
         .depthwise = sn_cuda_fused_layer_at(step, frame, 1, sn_cuda_activation(step)),
         .depth = (int)step->inputs[0].tensor.dims[1],
     };
-    return sn_cuda_describe_fused_shape(step, &job->shape);
+    return sn_cuda_describe_fused_shape(step, &job->shape) && sn_cuda_fused_layers_fit(step);
 }
 
 static snug_status expand_depthwise_plan(sn_step *step) {

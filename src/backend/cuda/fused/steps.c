@@ -73,5 +73,5 @@ bool sn_cuda_describe_fused_shape(const sn_step *step, sn_cuda_fused_shape *shap
     };
     return sn_tensor_count(output) / SN_FUSED_MULTIPLE < SN_CUDA_MAX_ITEMS &&
            output->dims[1] <= MOST_CHANNELS && input->dims[2] <= SN_CUDA_FUSED_LARGEST_COUNT &&
-           input->dims[3] * input->dims[1] <= LONGEST_ROW && sn_cuda_fused_layers_fit(step);
+           input->dims[3] * input->dims[1] <= LONGEST_ROW;
 }

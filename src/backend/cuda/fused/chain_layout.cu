@@ -1,0 +1,96 @@
+/* Chooses the layout of chained GEMMs, and judges whether they pay. */
+#include "backend/cuda/fused/chained_gemms.cuh"
+
+namespace {
+
+int padded_width(int columns) {
+    for (int width : {64, 96, 128, 192}) {
+        if (columns <= width) {
+            return width;
+        }
+    }
+    return 0;
+}
+
+void place_buffers(const sn_cuda_chain_job &job, ChainLayout &layout) {
+    int fragments = int(sn_divide_up(layout.width / 8, layout.splits)) * layout.splits;
+    bool has_slots = layout.splits == 1 || job.keeps_hidden;
+    int slots = has_slots ? layout.groups * layout.slots : 0;
+    layout.first_weights_at = chain_header_bytes + layout.groups * layout.boxes * chain_box_bytes;
+    layout.second_weights_at =
+        layout.first_weights_at + layout.stages * layout.boxes * chain_box_bytes;
+    layout.slots_at = layout.second_weights_at + layout.stages * layout.width * box_bytes;
+    layout.partial_sums_at = layout.slots_at + slots * chain_box_bytes;
+    layout.terms_at =
+        layout.partial_sums_at + (layout.splits > 1 ? fragments * chain_fragment_bytes : 0);
+    layout.bytes =
+        layout.terms_at + (layout.chunks * chain_chunk + 3 * layout.width) * int(sizeof(float));
+}
+
+/* Gives the weights as many stages as fit, and the slots the rest. */
+bool fit_buffers(const sn_cuda_chain_job &job, const Chip &chip, ChainLayout &layout) {
+    int least_slots = job.keeps_hidden ? 3 : 2;
+    int most_slots = layout.splits > 1 ? SN_MIN(layout.chunks, chain_most_slots) : chain_most_slots;
+    for (layout.stages = SN_MIN(layout.chunks, chain_most_stages);
+         layout.stages >= SN_MIN(layout.chunks, 2); layout.stages--) {
+        int least = SN_MIN(layout.stages > 2 ? least_slots : 2, most_slots);
+        for (layout.slots = most_slots; layout.slots >= least; layout.slots--) {
+            place_buffers(job, layout);
+            if (layout.bytes <= chip.shared_bytes) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+} // namespace
+
+bool lay_out_chain(const sn_cuda_chain_job &job, ChainLayout &layout) {
+    constexpr int most_depth = 512;
+    constexpr int most_hidden = 4096;
+    constexpr int most_splits = 8;
+    const Chip chip = current_chip();
+    layout = {};
+    layout.width = padded_width(job.second.columns);
+    if (!chip.has_warpgroups || layout.width == 0 || job.first.columns > most_hidden ||
+        job.shortcut.depth + job.first.depth > most_depth) {
+        return false;
+    }
+    layout.shortcut_boxes = int(sn_divide_up(job.shortcut.depth, box_columns));
+    layout.boxes = layout.shortcut_boxes + int(sn_divide_up(job.first.depth, box_columns));
+
+    /* Clusters leave some multiprocessors over. */
+    int small_tiles = int(sn_divide_up(job.first.rows, chain_group_rows));
+    int chunks = int(sn_divide_up(job.first.columns, chain_chunk));
+    int splits = SN_MIN(chip.multiprocessors * 10 / 11 / small_tiles, chip.cluster_blocks);
+    splits = SN_MIN(splits, most_splits);
+    layout.chunks = int(sn_divide_up(chunks, SN_MAX(splits, 1)));
+    layout.splits = int(sn_divide_up(chunks, layout.chunks));
+
+    int turns = int(sn_divide_up(small_tiles, chip.multiprocessors));
+    layout.groups = int(sn_divide_up(turns, sn_divide_up(turns, chain_most_groups)));
+    layout.tiles = int(sn_divide_up(small_tiles, layout.groups));
+    return fit_buffers(job, chip, layout);
+}
+
+/* Separate GEMMs spread better over a chip that the tiles do not fill. The limits, on the columns
+ * that a block's chunks meet, are measured on an H200. */
+bool sn_cuda_chain_pays(const sn_cuda_chain_job *job) {
+    constexpr int most_work_in_cluster = 768;
+    constexpr int most_work_alone = 1200;
+    ChainLayout layout;
+    bool activates = HiddenActivations::include(job->first.activation) ||
+                     SteppedActivation::of(job->first.activation).is_ramp();
+    if (!activates || !FinalActivations::include(job->second.activation) ||
+        job->first.columns < SN_MAX(job->first.depth, job->second.columns) ||
+        !lay_out_chain(*job, layout) || !can_encode_tensor_maps()) {
+        return false;
+    }
+    int work = layout.chunks * (job->shortcut.depth + job->first.depth + layout.width);
+    if (layout.splits > 1) {
+        return work <= most_work_in_cluster;
+    }
+    return work <= most_work_alone ||
+           3 * layout.tiles * layout.groups >= 2 * current_chip().multiprocessors;
+}
