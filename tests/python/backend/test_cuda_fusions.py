@@ -210,7 +210,13 @@ def test_depthwise_takes_its_normalisation(gpu, net, size, biases):
 @pytest.mark.parametrize(("channels", "size"), [(96, 7), (104, 3), (384, 5), (768, 7), (776, 7)])
 def test_depthwise_norm_kernel(cuda_runtime, net, channels, size, precision):
     y = normalized(net, depthwise(net, picture(net, channels), channels, size), channels)
-    check_norm(cuda_runtime, net, y, [(1, 7, 7), (1, 13, 33), (30, 11, 17)], precision)
+    check_norm(
+        cuda_runtime,
+        net,
+        y,
+        [(1, 7, 7), (1, 13, 33), (30, 11, 17), (70, 7, 5), (36, 31, 3)],
+        precision,
+    )
 
 
 @pytest.mark.parametrize("miss", ["activation", "stride", "two axes", "other order"])

@@ -72,7 +72,7 @@ template <typename T, int Size, int Stride, bool IsSilu> struct StripWalk {
     uint32_t diagonals[Size][Size][2];
     Floats<4> expansion_bias;
     Floats<4> bias;
-    bool is_inside[Size + Stride]; /* false for a pixel of the padding */
+    uint32_t masks[Size + Stride]; /* zero for a pixel of the padding */
     UnitSums sums[open_rows];      /* from the newest row to the oldest */
     Floats<4> totals = filled<4>(0);
 
@@ -127,6 +127,12 @@ template <typename T, int Size, int Stride, bool IsSilu> struct StripWalk {
         }
     }
 
+    /* Only a small window leaves registers to keep masks in. */
+    __device__ static uint32_t mask_of(bool exists) {
+        uint32_t mask = exists ? ~0U : 0;
+        return Size == 3 ? opaque(mask) : mask;
+    }
+
     /* Where the first line of the patch has a pixel of a group of four threads. */
     __device__ SharedPlace place_of(int threads, int pixel) const {
         uint32_t place = threads * own_pixels + pixel + tile.left - tile.first_column;
@@ -149,8 +155,8 @@ template <typename T, int Size, int Stride, bool IsSilu> struct StripWalk {
             start_with(sums[open], bias);
         }
         UNROLLED_FOR(pixel, Size + Stride) {
-            is_inside[pixel] =
-                uint32_t(tile.left + column * Stride + pixel) < job.shape.input_size[1];
+            bool exists = uint32_t(tile.left + column * Stride + pixel) < job.shape.input_size[1];
+            masks[pixel] = mask_of(exists);
         }
         int input_pitch = work.memory.input_pitch;
         weights = SharedPlace::at(group * unit_side * input_pitch + weights_offset(input_pitch));
@@ -241,12 +247,13 @@ template <typename T, int Size, int Stride, bool IsSilu> struct StripWalk {
     template <int First>
     __device__ void gather(Line &pixels, const uint32_t (&words)[4][2], bool exists) const {
         int ring = tile.ring * 4 + 3;
+        uint32_t line_mask = mask_of(exists);
         UNROLLED_FOR(at, 2 * (Size + Stride)) {
             int pixel = at / 2;
             int holder = (lane & ~ring) | ((lane + pixel / own_pixels * 4) & ring);
             uint32_t word = words[First + pixel % own_pixels][at % 2];
             word = pixel < own_pixels ? word : __shfl_sync(~0U, word, holder);
-            pixels[pixel][at % 2] = exists && is_inside[pixel] ? word : 0;
+            pixels[pixel][at % 2] = word & masks[pixel] & line_mask;
         }
     }
 

@@ -339,12 +339,11 @@ snug_status convolve(snug_stream stream, const sn_cuda_depthwise_norm_job &job) 
     bool normalizes = slices <= SN_MIN(most_in_cluster, chip.cluster_blocks);
     size_t moment_bytes = (normalizes ? slices : 0) * region_width * sizeof(float2);
     if constexpr (Quads < most_quads) {
-        constexpr int more_quads = Quads == 2 ? 3 : most_quads;
-        using Taller = NormRegion<T, Size, more_quads>;
+        using Taller = NormRegion<T, Size, Quads + 1>;
         if (rows > 1 && tiles * slices > chip.multiprocessors &&
             sizeof(typename Taller::NormShared) + Taller::height * moment_bytes <=
                 size_t(chip.shared_bytes)) {
-            return convolve<T, Size, more_quads>(stream, job);
+            return convolve<T, Size, Quads + 1>(stream, job);
         }
     }
     const NormRegions regions = {sn_divisor_of(columns), sn_divisor_of(rows),

@@ -370,8 +370,8 @@ template <typename T> struct GatedBlock {
                             own_units * splits * unit_vectors * 16);
         }
         await_inputs();
-        start_pixels();
         add_tiles();
+        start_pixels();
         __syncthreads();
         find_means();
         finish_batches<1>();

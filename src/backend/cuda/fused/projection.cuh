@@ -38,15 +38,19 @@ __host__ __device__ constexpr int padded_vectors(int channels) {
     return (channels + unit_side - 1) / unit_side * 2 + 1;
 }
 
+/* Keeps the compiler from working a value out again wherever it is used. */
+__device__ inline uint32_t opaque(uint32_t value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
 /* A place in the block's shared memory, which moves by vectors. In the loops here, the compiler
  * would spend more on converting pointers than on the work. */
 struct SharedPlace {
     uint32_t address;
 
     __device__ static SharedPlace at(int vector) {
-        uint32_t address = shared_address(shared_memory<uint4>()) + vector * 16;
-        asm("" : "+r"(address));
-        return {address};
+        return {opaque(shared_address(shared_memory<uint4>()) + vector * 16)};
     }
 
     __device__ SharedPlace operator+(int vectors) const {
