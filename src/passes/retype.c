@@ -7,11 +7,10 @@
 
 #include <string.h>
 
+#include "ops/conv/stem.h"
 #include "ops/elementwise/pointwise.h"
 #include "ops/evaluate.h"
 #include "passes/pipeline.h"
-
-#define MOST_PICTURE_CHANNELS 4
 
 typedef struct history {
     snug_dtype declared;
@@ -122,7 +121,7 @@ static bool reads_picture(const converter *self, const sn_node *node) {
     const sn_value *weights = node->inputs[1];
     return input->type.dtype == SNUG_FLOAT32 && !input->is_constant &&
            !sn_node_is(input->producer, sn_pointwise_op.name) && weights->is_constant &&
-           weights->type.rank == 4 && weights->type.dims[1] <= MOST_PICTURE_CHANNELS &&
+           weights->type.rank == 4 && weights->type.dims[1] <= SN_STEM_CHANNELS &&
            sn_node_int(node, "group", 1) == 1;
 }
 

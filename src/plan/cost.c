@@ -1,5 +1,6 @@
 /* Estimates a step's time by the roofline model: a launch, plus the longer of its arithmetic and
  * its memory traffic. The figures only have to tell small requests from large ones. */
+#include "ops/conv/window.h"
 #include "plan/template.h"
 
 typedef struct device_rates {
@@ -32,6 +33,11 @@ static double products_of(const sn_step *step) {
     const sn_operand *inputs = step->inputs;
     if (sn_node_is(step->node, "Conv") || sn_node_is(step->node, "QuantizedConv")) {
         return convolution_products(&step->outputs[0], &inputs[1]);
+    }
+    if (sn_node_is(step->node, "Stem")) {
+        const sn_window window = sn_node_window(step->node, &inputs[0].tensor, &inputs[1].tensor);
+        return convolution_products(&inputs[0], &inputs[1]) /
+               (double)(window.strides[0] * window.strides[1]);
     }
     if (sn_node_is(step->node, "ConvTranspose")) {
         return convolution_products(&inputs[0], &inputs[1]);

@@ -3,12 +3,10 @@
 #include <math.h>
 
 #include "ops/conv/epilogue.h"
+#include "ops/conv/stem.h"
 #include "ops/elementwise/pointwise.h"
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
-
-/* Convolutions of this few input channels have kernels of their own, with no such tail. */
-#define STEM_CHANNELS 4
 
 typedef struct tail {
     sn_node *pointwise;
@@ -35,7 +33,7 @@ static bool can_have_tail(const sn_node *layer) {
     const sn_type *output = &layer->outputs[0]->type;
     bool is_dense =
         sn_node_is(layer, "Linear") || (output->rank == 4 && sn_node_int(layer, "group", 1) == 1 &&
-                                        weights->type.dims[1] > STEM_CHANNELS);
+                                        weights->type.dims[1] > SN_STEM_CHANNELS);
     return is_dense && weights->is_constant && sn_type_count(&weights->type) > 0 &&
            output->rank > 0 && sn_fusable(layer->outputs[0]) &&
            layer->inputs[0]->type.dtype == output->dtype && !sn_layer_has_tail(layer);

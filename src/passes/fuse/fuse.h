@@ -24,5 +24,8 @@ SNUG_MUST_CHECK snug_status sn_fuse_across_layers(sn_model *model, const sn_pass
  * and gives epilogues their tails. */
 SNUG_MUST_CHECK snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass_options *options);
 
+/* Likewise: joins a first convolution with its MaxPool and its quantiser. */
+SNUG_MUST_CHECK snug_status sn_fuse_stems(sn_model *model, const sn_pass_options *options);
+
 /* Sets each value's `layout`. Changes nothing else, and runs last. */
 SNUG_MUST_CHECK snug_status sn_hint_layouts(sn_model *model);

@@ -217,8 +217,8 @@ def test_depthwise(cuda_runtime, precision, channels, kernel, stride, dilation, 
 @pytest.mark.parametrize(
     ("filters", "attributes", "activation"),
     [
-        ((64, 3, 7, 7), {"strides": [2, 2], "pads": [3] * 4}, "Relu"),
-        ((16, 3, 3, 3), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}, "HardSwish"),
+        ((64, 3, 9, 9), {"strides": [2, 2], "pads": [4] * 4}, "Relu"),
+        ((16, 3, 3, 3), {"strides": [3, 3], "auto_pad": "SAME_UPPER"}, "HardSwish"),
         ((96, 4, 4, 4), {"strides": [4, 4]}, "Identity"),
         ((104, 1, 2, 3), {"strides": [3, 1], "dilations": [1, 2], "pads": [0, 1, 2, 3]}, "Tanh"),
     ],

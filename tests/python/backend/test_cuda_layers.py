@@ -138,6 +138,11 @@ def test_transposed_convolution(cuda_runtime, case, precision):
     check(cuda_runtime, *convolution(shape, filters, "ConvTranspose", **attributes), precision)
 
 
+def is_hopper(runtime):
+    """The cost model is fitted to it, and smaller cards lack the shared memory for some cases."""
+    return "SNUG_IMITATE" not in os.environ and re.search(r"H[12]00", runtime.device.description)
+
+
 FEW_CHANNELS = {
     "32 to 32": ((2, 32, 250, 195), (32, 32, 3, 3), {"pads": [1] * 4}),
     "24 to 48, unevenly padded": ((3, 24, 150, 161), (48, 24, 3, 3), {"pads": [0, 2, 1, 0]}),
@@ -146,6 +151,9 @@ FEW_CHANNELS = {
     "16 to 21": ((2, 16, 250, 195), (21, 16, 3, 3), {"pads": [1] * 4}),
     "by 2": ((4, 16, 255, 318), (32, 16, 3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
     "by 2, to 8": ((4, 16, 255, 318), (8, 16, 3, 3), {"pads": [0, 0, 1, 1], "strides": [2, 2]}),
+    "64 to 64": ((5, 64, 111, 110), (64, 64, 3, 3), {"pads": [1] * 4}),
+    "200 to 24": ((1, 200, 120, 250), (24, 200, 3, 3), {"pads": [1] * 4}),
+    "by 2, to 56": ((2, 40, 255, 318), (56, 40, 3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
     "1x1 to 2": ((2, 32, 250, 195), (2, 32, 1, 1), {}),
 }
 
@@ -156,9 +164,45 @@ def test_large_pictures_of_few_channels_are_convolved_directly(fresh_runtime, ca
     shape, filters, attributes = FEW_CHANNELS[case]
     model, inputs = convolution(shape, filters, **attributes)
     kernels = check(fresh_runtime, model, inputs, precision)
-    # The cost model is fitted to Hopper, and smaller cards lack the shared memory for some cases.
-    if "SNUG_IMITATE" not in os.environ and re.search(r"H[12]00", fresh_runtime.device.description):
-        assert kernels == ["tile:direct"]
+    if is_hopper(fresh_runtime):
+        assert kernels == ["tile:direct" if case == "16 to 21" else "tile:patches"]
+
+
+@pytest.mark.parametrize("channels", [3, 24, 64])
+@pytest.mark.parametrize("tail", ["early", "late", "gate"])
+def test_a_direct_convolution_has_the_whole_epilogue(fresh_runtime, channels, tail):
+    """The input and the output are slices of one concatenation, and the residual is a third."""
+    joins = {
+        "early": [node("Add", "c other", "sum"), node("Gelu", "sum", "result")],
+        "late": [node("Add", "shifted other", "result")],
+        "gate": [node("Mul", "shifted other", "result")],
+    }
+    affine = [
+        node("LeakyRelu", "c", "active"),
+        node("Mul", "active scales", "scaled"),
+        node("Add", "scaled shifts", "shifted"),
+    ]
+    nodes = [
+        node("Conv", "x first", "a"),
+        node("Conv", "x second", "other"),
+        node("Conv", "a w b", "c", pads=[1] * 4),
+        *(affine if tail != "early" else []),
+        *joins[tail],
+        node("Concat", "a other result", "all", axis=1),
+        node("Conv", "all last", "y"),
+    ]
+    constants = {
+        "first": weights(48, 8, 1, 1),
+        "second": weights(channels, 8, 1, 1),
+        "w": weights(channels, 48, 3, 3),
+        "b": random(channels),
+        "scales": random(channels, 1, 1, seed=1),
+        "shifts": random(channels, 1, 1, seed=2),
+        "last": weights(32, 48 + 2 * channels, 1, 1),
+    }
+    inputs = {"x": random(2, 8, 125, 197)}
+    kernels = check(fresh_runtime, make_model(nodes, inputs, "y", constants), inputs)
+    assert channels == 3 or not is_hopper(fresh_runtime) or "tile:patches" in kernels
 
 
 def test_a_convolution_that_cudnn_declines_is_still_right(cuda_runtime):

@@ -197,6 +197,15 @@ def test_each_operator_gives_the_whole_pictures_answer(runtime, device, block):
     check_in_budgets(runtime, device, *network([block]), {"n": 1, "h": 302, "w": 100})
 
 
+@pytest.mark.parametrize("padding", [{"pads": [1] * 4}, {"auto_pad": "SAME_UPPER"}], ids=str)
+def test_a_stem_with_its_pool_runs_in_bands(runtime, device, padding):
+    net = Net()
+    x = conv(net, net.input("n", 1, "h", "w"), 7, inputs=1, outputs=32, strides=[2, 1])
+    x = net.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], **padding)
+    model = net.model([conv(net, x, 1, inputs=32, outputs=1)])
+    check_in_budgets(runtime, device, net, model, {"n": 1, "h": 603, "w": 100}, precision="fp16")
+
+
 @table("block", BARRIERS)
 def test_statistics_are_exact_though_no_value_is_whole(runtime, device, block):
     sizes = {"n": 1, "h": 601, "w": 100}

@@ -108,6 +108,8 @@ __device__ inline uint64_t describe_rows(const void *first) {
 #define HELD_8(as, at) HELD_4(as, at), HELD_4(as, (at) + 1)
 #define HELD_16(as, at) HELD_8(as, at), HELD_8(as, (at) + 2)
 #define HELD_32(as, at) HELD_16(as, at), HELD_16(as, (at) + 4)
+#define HELD_60(as, at)                                                                            \
+    HELD_32(as, at), HELD_16(as, (at) + 8), HELD_8(as, (at) + 12), HELD_4(as, (at) + 14)
 #define HELD_64(as, at) HELD_32(as, at), HELD_32(as, (at) + 8)
 #define SUMS_4(at) HELD_4("+f", at)
 #define SUMS_8(at) HELD_8("+f", at)
@@ -118,9 +120,10 @@ __device__ inline uint64_t describe_rows(const void *first) {
 #define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define NAMES_32                                                                                   \
     NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_64                                                                                   \
+#define NAMES_60                                                                                   \
     NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "  \
-             "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+             "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59"
+#define NAMES_64 NAMES_60 ", %60, %61, %62, %63"
 
 /* Only 16-bit operands could be transposed, so only their instruction says that they are not. */
 #define MULTIPLY_AS(types, held, columns, count, factors)                                          \
@@ -150,10 +153,12 @@ __device__ inline uint64_t describe_rows(const void *first) {
  * words of int32. */
 template <typename T, typename Sum, int Fragments>
 __device__ inline void multiply_slice(Sum (&sums)[Fragments][4], uint64_t left, uint64_t right) {
-    static_assert(Fragments == 2 || Fragments == 4 || Fragments == 8 || Fragments == 16);
+    static_assert(Fragments == 2 || Fragments == 4 || Fragments == 8 || Fragments == 15 ||
+                  Fragments == 16);
     MULTIPLY(16, 8, "%8, %9")
     MULTIPLY(32, 16, "%16, %17")
     MULTIPLY(64, 32, "%32, %33")
+    MULTIPLY(120, 60, "%60, %61")
     MULTIPLY(128, 64, "%64, %65")
 }
 

@@ -43,6 +43,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(add_layer_norm)                                                                              \
     X(depthwise)                                                                                   \
     X(stem)                                                                                        \
+    X(strip_stem)                                                                                  \
     X(conv_transpose)                                                                              \
     X(volume_pool)                                                                                 \
     X(pool)                                                                                        \

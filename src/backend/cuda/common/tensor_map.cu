@@ -90,3 +90,15 @@ snug_status encode_im2col_map(CUtensorMap &map, const MappedTensor &tensor, cons
         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return finish_map(result, map, tensor);
 }
+
+snug_status encode_pixels_map(CUtensorMap &map, const MappedTensor &tensor, int width, int height,
+                              int step) {
+    const cuuint32_t box[] = {cuuint32_t(tensor.row_bytes / tensor.element_size),
+                              cuuint32_t(width * step), cuuint32_t(height), 1};
+    const cuuint32_t steps[] = {1, cuuint32_t(step), 1, 1};
+    CUresult result = encoders().tiled(
+        &map, data_type(tensor), tensor.rank, const_cast<void *>(tensor.data), tensor.sizes,
+        tensor.byte_strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(tensor),
+        CU_TENSOR_MAP_L2_PROMOTION_L2_64B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return finish_map(result, map, tensor);
+}

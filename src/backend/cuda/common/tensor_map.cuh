@@ -34,3 +34,8 @@ snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int b
  * from `first` to `last` pixels beyond the picture's first and last. */
 snug_status encode_im2col_map(CUtensorMap &map, const MappedTensor &tensor, const int (&first)[2],
                               const int (&last)[2], const cuuint32_t (&steps)[4], int box_rows);
+
+/* For the same axes. A box is `width` x `height` pixels, whose columns are `step` apart. No more of
+ * a pixel is read than the box has, since the rest may belong to another tensor. */
+snug_status encode_pixels_map(CUtensorMap &map, const MappedTensor &tensor, int width, int height,
+                              int step);

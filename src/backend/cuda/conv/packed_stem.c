@@ -2,10 +2,9 @@
 #include "backend/cuda/conv/packed_stem.h"
 
 #include "backend/cuda/common/items.h"
-#include "ops/conv/window.h"
+#include "ops/conv/stem.h"
 #include "ops/element.h"
 
-#define MOST_CHANNELS 4
 #define LARGEST_BLOCK 64
 
 /* Pixels are joined in ones, twos or fours, whichever divides the output's width, within limits
@@ -28,7 +27,7 @@ static bool is_stem(const sn_node *node) {
     const sn_value *bias = sn_node_input(node, SN_ROLE_BIAS);
     snug_dtype dtype = node->inputs[SN_ROLE_INPUT]->type.dtype;
     return weights->is_constant && weights->type.rank == 4 && sn_type_count(&weights->type) > 0 &&
-           weights->type.dims[1] <= MOST_CHANNELS && sn_node_int(node, "group", 1) == 1 &&
+           weights->type.dims[1] <= SN_STEM_CHANNELS && sn_node_int(node, "group", 1) == 1 &&
            (bias == NULL || bias->is_constant) && node->inputs[SN_ROLE_INPUT]->type.rank == 4 &&
            (dtype == SNUG_FLOAT32 || dtype == node->outputs[0]->type.dtype);
 }

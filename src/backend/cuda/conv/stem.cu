@@ -4,18 +4,19 @@
  * product on tensor cores then takes four taps, a pixel for each thread of a quad. Filters come in
  * bundles of 32, ordered so that a thread ends up with eight neighbouring channels. */
 #include "backend/cuda/common/activation.cuh"
-#include "backend/cuda/common/picture.cuh"
 #include "backend/cuda/common/tensor_core.cuh"
-#include "backend/cuda/conv/stem.h"
+#include "backend/cuda/conv/stem.cuh"
 
 namespace {
 
-constexpr int region_width = 16;
+constexpr int pass_width = 16; /* a block's region is one or two of these wide */
 constexpr int rows_per_warp = 2;
 constexpr int most_warps = block_threads / warp_threads;
+constexpr int occupancy = 3;
 constexpr int bundle_filters = 32;
 constexpr int step_taps = 4;
-constexpr int pixels_in_flight = 6;
+constexpr int pixels_in_flight = 9;
+constexpr int most_passes = 2;
 constexpr int64_t most_shared_bytes = 64 << 10;
 
 /* The right operands of a bundle for four taps: each thread has two words for each of four
@@ -23,7 +24,7 @@ constexpr int64_t most_shared_bytes = 64 << 10;
 using Step = uint4[2][warp_threads];
 
 struct Stem {
-    Picture output;
+    StemOutput output;
     Picture input;
     const uint4 *weights;
     const float *bias;
@@ -34,6 +35,7 @@ struct Stem {
     int filters;
     int bundles;
     int steps;
+    int region_width;
     int patch_pixels;
     sn_divisor patch_width;
     sn_divisor kernel_width;
@@ -45,114 +47,140 @@ template <typename T, typename From>
 __device__ void stage_patch(const Stem &job, const Place &corner, uint2 *patch) {
     int top = corner.y * job.window.strides[0] - job.window.pads_begin[0];
     int left = corner.x * job.window.strides[1] - job.window.pads_begin[1];
+    const From *planes[SN_STEM_CHANNELS];
+    UNROLLED_FOR(channel, SN_STEM_CHANNELS) {
+        planes[channel] =
+            job.input.pixel<From>(corner.image, 0, 0) + channel * job.input.channel_stride;
+        /* Otherwise the compiler derives these addresses anew for every pixel. */
+        asm("" : "+l"(planes[channel]));
+        __builtin_assume(__isGlobal(planes[channel]));
+    }
     int apart = int(blockDim.x);
 #pragma unroll 1
-    for (int first = int(threadIdx.x); first < job.patch_pixels;
-         first += pixels_in_flight * apart) {
-        From held[pixels_in_flight][SN_CUDA_STEM_CHANNELS];
+    for (int first = 0; first < job.patch_pixels; first += pixels_in_flight * apart) {
+        From held[pixels_in_flight][SN_STEM_CHANNELS] = {};
         UNROLLED_FOR(turn, pixels_in_flight) {
-            uint32_t row = first + turn * apart;
-            bool exists = row < uint32_t(job.patch_pixels);
-            int x = left + peel(row, job.patch_width);
-            int y = top + int(row);
-            exists = exists && job.input.has_row(y) && job.input.has_column(x);
-            const From *from = job.input.pixel<From>(corner.image, y, x);
-            UNROLLED_FOR(channel, SN_CUDA_STEM_CHANNELS) {
-                held[turn][channel] = exists && channel < job.channels ? *from : From(0.0F);
-                from += job.input.channel_stride;
+            if (first + turn * apart < job.patch_pixels) {
+                uint32_t row = first + turn * apart + threadIdx.x;
+                bool exists = row < uint32_t(job.patch_pixels);
+                uint32_t x = left + peel(row, job.patch_width);
+                uint32_t y = top + row;
+                exists = exists && job.input.has_row(int(y)) && job.input.has_column(int(x));
+                int at =
+                    int(y * uint32_t(job.input.row_stride) + x * uint32_t(job.input.column_stride));
+                UNROLLED_FOR(channel, SN_STEM_CHANNELS) {
+                    if (exists && channel < job.channels) {
+                        held[turn][channel] = planes[channel][at];
+                    }
+                }
             }
         }
         UNROLLED_FOR(turn, pixels_in_flight) {
-            const From *pixel = held[turn];
-            if (first + turn * apart < job.patch_pixels) {
-                patch[first + turn * apart] = {narrow_pair<T>(float(pixel[0]), float(pixel[1])),
-                                               narrow_pair<T>(float(pixel[2]), float(pixel[3]))};
+            int at = first + turn * apart + int(threadIdx.x);
+            if (at < job.patch_pixels) {
+                patch[at] = narrow_pixel<T>(held[turn]);
             }
         }
     }
 }
 
-/* A warp's rows of the tile, for a few bundles. */
-template <typename T, int Bundles> struct Rows {
-    const Stem &job;
-    int first_bundle;
-    int lane = int(threadIdx.x) % warp_threads;
-    int first_row = int(threadIdx.x) / warp_threads * rows_per_warp;
-    float sums[Bundles][rows_per_warp][4][4] = {};
-
-    __device__ int channel_of(int bundle) const {
-        return (first_bundle + bundle) * bundle_filters + lane % 4 * 8;
-    }
-
-    __device__ void start_with_bias() {
-        UNROLLED_FOR(bundle, Bundles) {
-            Floats<8> bias = load<8>(job.bias + min(channel_of(bundle), job.filters - 8));
-            UNROLLED_FOR(at, rows_per_warp * 16) {
-                sums[bundle][at / 16][at / 4 % 4][at % 4] = bias[at / 4 % 4 * 2 + at % 2];
-            }
-        }
-    }
-
-    /* Past the last tap, the weights are zero. */
-    __device__ void add_step(const Step *weights, const uint2 *patch, int step) {
-        const sn_cuda_window &window = job.window;
-        int width = int(job.patch_width.value);
-        uint32_t down = min(step * step_taps + lane % 4, window.kernel[0] * window.kernel[1] - 1);
+/* Where each tap lies in the patch. Past the last tap, the weights are zero. */
+__device__ void list_taps(const Stem &job, int *offsets) {
+    const sn_cuda_window &window = job.window;
+#pragma unroll 1
+    for (int tap = int(threadIdx.x); tap < job.steps * step_taps; tap += int(blockDim.x)) {
+        uint32_t down = min(tap, window.kernel[0] * window.kernel[1] - 1);
         int across = peel(down, job.kernel_width);
-        patch += (first_row * window.strides[0] + down * window.dilations[0]) * width +
-                 lane / 4 * window.strides[1] + across * window.dilations[1];
-        uint32_t pixels[rows_per_warp][4];
-        UNROLLED_FOR(half, 2 * rows_per_warp) {
-            uint2 pixel =
-                patch[half / 2 * window.strides[0] * width + half % 2 * 8 * window.strides[1]];
-            pixels[half / 2][half % 2] = pixel.x;
-            pixels[half / 2][half % 2 + 2] = pixel.y;
-        }
-        UNROLLED_FOR(pair, 2 * Bundles) {
-            uint4 words = weights[(first_bundle + pair / 2) * job.steps + step][pair % 2][lane];
-            UNROLLED_FOR(row, rows_per_warp) {
-                auto &regions = sums[pair / 2][row];
-                multiply_fragments<T>(regions[pair % 2 * 2], pixels[row], words.x, words.y);
-                multiply_fragments<T>(regions[pair % 2 * 2 + 1], pixels[row], words.z, words.w);
+        offsets[tap] =
+            int(down * window.dilations[0] * job.patch_width.value) + across * window.dilations[1];
+    }
+}
+
+/* A warp's two rows of 16 pixels, for one bundle. A thread has two pixels of each row. */
+template <typename T> struct Rows {
+    static constexpr int pixels = 2 * rows_per_warp;
+
+    const Stem &job;
+    int lane = int(threadIdx.x % warp_threads);
+    float sums[rows_per_warp][4][4] = {};
+
+    /* `corner` is that of the window of this thread's first pixel. */
+    __device__ void add_up(const Step *weights, const int *offsets, const uint2 *corner) {
+        int down = job.window.strides[0] * int(job.patch_width.value);
+        int across = 8 * job.window.strides[1];
+        const uint4 *words = weights[0][0] + lane;
+        const int *offset = offsets + lane % 4;
+        int missing = job.steps;
+#pragma unroll 1
+        do {
+            const uint2 *tap = corner + *offset;
+            uint32_t left[rows_per_warp][4];
+            UNROLLED_FOR(own, pixels) {
+                /* A pixel's words go to registers that are not neighbours, so are read singly. */
+                const volatile uint2 &pixel = tap[own / 2 * down + own % 2 * across];
+                left[own / 2][own % 2] = pixel.x;
+                left[own / 2][own % 2 + 2] = pixel.y;
             }
-        }
+            UNROLLED_FOR(pair, 2) {
+                uint4 right = words[pair * warp_threads];
+                UNROLLED_FOR(row, rows_per_warp) {
+                    multiply_fragments<T>(sums[row][2 * pair], left[row], right.x, right.y);
+                    multiply_fragments<T>(sums[row][2 * pair + 1], left[row], right.z, right.w);
+                }
+            }
+            words += 2 * warp_threads;
+            offset += step_taps;
+        } while (--missing > 0);
     }
 
-    __device__ void finish(const Place &corner) const {
-        Floats<Bundles * rows_per_warp * 16> all;
-        UNROLLED_FOR(at, Bundles * rows_per_warp * 16) {
-            all[at] = sums[at / 32][at / 16 % 2][at / 2 % 4][at / 8 % 2 * 2 + at % 2];
+    /* The output has so many rows and columns from this thread's first pixel on. */
+    __device__ void finish(const Run &bias, char *to, int rows, int columns) const {
+        Floats<pixels * run_length> all;
+        UNROLLED_FOR(at, pixels * run_length) {
+            all[at] = sums[at / 16][at / 2 % 4][at / 8 % 2 * 2 + at % 2] + bias[at % 8];
         }
-        activate_compactly<T>(all, job.activation);
-        UNROLLED_FOR(vector, Bundles * rows_per_warp * 2) {
-            int y = corner.y + first_row + vector / 2 % 2;
-            int x = corner.x + lane / 4 + vector % 2 * 8;
-            Floats<8> values;
-            UNROLLED_FOR(at, 8) {
-                values[at] = all[vector * 8 + at];
-            }
-            if (job.output.has_row(y) && job.output.has_column(x) &&
-                channel_of(vector / 4) < job.filters) {
-                store(job.output.pixel<T>(corner.image, y, x) + channel_of(vector / 4), values);
+        activate<T>(all, job.activation);
+        Run values[pixels];
+        memcpy(values, &all, sizeof all);
+        uint4 runs[pixels];
+        UNROLLED_FOR(own, pixels) {
+            runs[own] = narrow_run<T>(values[own]);
+        }
+        if (job.output.grid.is_used) {
+            UNROLLED_FOR(own, pixels) {
+                runs[own] = job.output.encode(widen_run<T>(runs[own]));
             }
         }
+        char *places[pixels];
+        bool exists[pixels];
+        UNROLLED_FOR(own, pixels) {
+            places[own] =
+                to + own / 2 * job.output.row_stride + own % 2 * 8 * job.output.column_stride;
+            exists[own] = own / 2 < rows && own % 2 * 8 < columns;
+        }
+        job.output.write(runs, places, exists);
     }
 };
 
-template <typename T, int Bundles>
-__global__ void __launch_bounds__(block_threads, Bundles == 1 ? 3 : 2)
+template <typename T>
+__global__ void __launch_bounds__(block_threads, occupancy)
     stem_kernel(const __grid_constant__ Stem job) {
     Step *weights = shared_memory<Step>();
-    auto *patch = reinterpret_cast<uint2 *>(weights + job.bundles * job.steps);
+    auto *offsets = reinterpret_cast<int *>(weights + job.bundles * job.steps);
+    auto *patch = reinterpret_cast<uint2 *>(offsets + job.steps * step_taps);
     uint32_t block = blockIdx.x;
     Place corner = {};
-    corner.x = peel(block, job.column_regions) * region_width;
-    corner.y = peel(block, job.row_regions) * int(blockDim.x) / warp_threads * rows_per_warp;
+    corner.x = peel(block, job.column_regions) * job.region_width;
+    corner.y = peel(block, job.row_regions) * int(blockDim.x / warp_threads) * rows_per_warp;
     corner.image = block;
     int vectors = job.bundles * job.steps * int(sizeof(Step) / sizeof(uint4));
+#pragma unroll 1
     for (int at = int(threadIdx.x); at < vectors; at += int(blockDim.x)) {
         start_copy(shared_memory<uint4>() + at, job.weights + at, true);
     }
+    list_taps(job, offsets);
+    int channel = int(threadIdx.x % 4) * run_length;
+    prefetch_to_l1(job.bias + min(int(threadIdx.x) * run_length, job.filters - 1));
     await_inputs();
     if (job.input_is_float) {
         stage_patch<T, float>(job, corner, patch);
@@ -161,16 +189,30 @@ __global__ void __launch_bounds__(block_threads, Bundles == 1 ? 3 : 2)
     }
     finish_copies();
     __syncthreads();
-#pragma unroll 1
-    for (int bundle = 0; bundle < job.bundles; bundle += Bundles) {
-        Rows<T, Bundles> rows = {job, bundle};
-        rows.start_with_bias();
-#pragma unroll 2
-        for (int step = 0; step < job.steps; step++) {
-            rows.add_step(weights, patch, step);
-        }
-        rows.finish(corner);
+    /* The shuffle tells the compiler that a warp's threads agree on this. */
+    int row = __shfl_sync(~0U, int(threadIdx.x / warp_threads), 0) * rows_per_warp;
+    int column = int(threadIdx.x / 4 % 8);
+    int rows_left = job.output.height - corner.y - row;
+    int width = min(job.region_width, job.output.width - corner.x);
+    if (rows_left <= 0) {
+        return;
     }
+    patch += row * job.window.strides[0] * job.patch_width.value + column * job.window.strides[1];
+    char *to = job.output.at(corner.image, corner.y + row, corner.x + column, channel);
+    int bundle = 0;
+    int x = 0;
+#pragma unroll 1
+    do {
+        int skipped = bundle * bundle_filters;
+        Rows<T> rows = {job};
+        const Run bias =
+            load<run_length>(job.bias + min(skipped + channel, job.filters - run_length));
+        rows.add_up(weights + bundle * job.steps, offsets, patch + x * job.window.strides[1]);
+        rows.finish(bias, to + (x * job.output.column_stride + skipped * job.output.element_size),
+                    rows_left, skipped + channel < job.filters ? width - x - column : 0);
+        bundle = bundle + 1 < job.bundles ? bundle + 1 : 0;
+        x += bundle == 0 ? pass_width : 0;
+    } while (x < width);
 }
 
 int64_t patch_extent(const sn_cuda_window &window, int axis, int outputs) {
@@ -178,66 +220,71 @@ int64_t patch_extent(const sn_cuda_window &window, int axis, int outputs) {
            int64_t(window.kernel[axis] - 1) * window.dilations[axis] + 1;
 }
 
-int64_t shared_bytes(const sn_cuda_window &window, int64_t filters, int warps) {
-    int64_t taps = int64_t(window.kernel[0]) * window.kernel[1];
-    return 2 * sn_cuda_stem_weight_count(filters, taps) +
-           patch_extent(window, 0, warps * rows_per_warp) * patch_extent(window, 1, region_width) *
-               int64_t(sizeof(uint2));
+int64_t shared_bytes(const sn_cuda_window &window, int64_t filters, int warps, int width) {
+    int64_t steps = sn_divide_up(int64_t(window.kernel[0]) * window.kernel[1], step_taps);
+    return steps *
+               (sn_divide_up(filters, bundle_filters) * sizeof(Step) + step_taps * sizeof(int)) +
+           patch_extent(window, 0, warps * rows_per_warp) * patch_extent(window, 1, width) *
+               sizeof(uint2);
 }
 
 } // namespace
 
-int64_t sn_cuda_stem_weight_count(int64_t filters, int64_t taps) {
-    return sn_divide_up(filters, bundle_filters) * sn_divide_up(taps, step_taps) *
+int64_t sn_cuda_stem_weight_count(const int64_t *dims) {
+    return sn_divide_up(dims[0], bundle_filters) * sn_divide_up(dims[2] * dims[3], step_taps) *
            int64_t(sizeof(Step) / 2);
 }
 
-int64_t sn_cuda_stem_weight_at(int64_t taps, int64_t filter, int64_t tap, int64_t channel) {
-    int64_t step = filter / bundle_filters * sn_divide_up(taps, step_taps) + tap / step_taps;
+int64_t sn_cuda_stem_weight_at(const int64_t *dims, const int64_t *at) {
+    int64_t filter = at[0];
+    int64_t tap = at[2] * dims[3] + at[3];
+    int64_t step =
+        filter / bundle_filters * sn_divide_up(dims[2] * dims[3], step_taps) + tap / step_taps;
     int64_t region = filter % 8 / 2;
     int64_t column = filter % bundle_filters / 8 * 2 + filter % 2;
     int64_t lane = column * 4 + tap % step_taps;
-    return ((step * 2 + region / 2) * warp_threads + lane) * 8 + region % 2 * 4 + channel;
+    return ((step * 2 + region / 2) * warp_threads + lane) * 8 + region % 2 * 4 + at[1];
 }
 
 bool sn_cuda_stem_fits(const sn_cuda_window *window, int64_t filters) {
     return patch_extent(*window, 0, most_warps * rows_per_warp) < most_shared_bytes &&
-           patch_extent(*window, 1, region_width) < most_shared_bytes &&
-           shared_bytes(*window, filters, most_warps) <= most_shared_bytes;
+           patch_extent(*window, 1, pass_width) < most_shared_bytes &&
+           shared_bytes(*window, filters, most_warps, pass_width) <= most_shared_bytes;
 }
 
 snug_status sn_cuda_stem(snug_stream stream, const sn_cuda_stem_job *job) {
     const sn_cuda_window &window = job->window;
     const int64_t *dims = job->output.dims;
-    Stem stem = {Picture(job->output),
-                 Picture(job->input),
-                 static_cast<const uint4 *>(job->weights),
-                 job->bias,
-                 window,
-                 job->activation,
-                 job->input.dtype == SNUG_FLOAT32};
-    stem.column_regions = sn_divisor_of(sn_divide_up(dims[3], region_width));
-    auto blocks_of = [&](int warps) {
-        return dims[0] * stem.column_regions.value * sn_divide_up(dims[2], warps * rows_per_warp);
+    Stem stem = {
+        StemOutput(*job), Picture(job->input), static_cast<const uint4 *>(job->weights), job->bias,
+        window,           job->activation,     job->input.dtype == SNUG_FLOAT32};
+    auto blocks_of = [&](int warps, int width) {
+        return dims[0] * sn_divide_up(dims[2], warps * rows_per_warp) *
+               sn_divide_up(dims[3], width);
     };
-    int warps =
-        blocks_of(most_warps) < current_chip().multiprocessors ? most_warps / 2 : most_warps;
+    int multiprocessors = current_chip().multiprocessors;
+    int warps = blocks_of(most_warps, pass_width) < multiprocessors ? most_warps / 2 : most_warps;
+    constexpr int wide = most_passes * pass_width;
+    /* Wide regions make fewer blocks, but their patch should still arrive in one trip. */
+    int64_t wide_patch =
+        patch_extent(window, 0, warps * rows_per_warp) * patch_extent(window, 1, wide);
+    bool is_wide = blocks_of(warps, pass_width) > occupancy * multiprocessors &&
+                   wide_patch <= pixels_in_flight * warps * warp_threads &&
+                   shared_bytes(window, dims[1], warps, wide) <= most_shared_bytes;
+    stem.region_width = is_wide ? wide : pass_width;
+    stem.column_regions = sn_divisor_of(sn_divide_up(dims[3], stem.region_width));
     stem.row_regions = sn_divisor_of(sn_divide_up(dims[2], warps * rows_per_warp));
     stem.channels = int(job->input.dims[1]);
     stem.filters = int(dims[1]);
     stem.bundles = int(sn_divide_up(dims[1], bundle_filters));
     stem.steps = int(sn_divide_up(window.kernel[0] * window.kernel[1], step_taps));
     stem.kernel_width = sn_divisor_of(window.kernel[1]);
-    stem.patch_width = sn_divisor_of(patch_extent(window, 1, region_width));
+    stem.patch_width = sn_divisor_of(patch_extent(window, 1, stem.region_width));
     stem.patch_pixels =
         int(patch_extent(window, 0, warps * rows_per_warp) * stem.patch_width.value);
-    const Grid grid = {dim3(unsigned(blocks_of(warps))), dim3(warps * warp_threads),
-                       size_t(shared_bytes(window, dims[1], warps))};
-    bool by_pairs = stem.bundles % 2 == 0;
-    if (job->output.dtype == SNUG_FLOAT16) {
-        return launch(by_pairs ? stem_kernel<__half, 2> : stem_kernel<__half, 1>, grid, stream,
-                      stem);
-    }
-    return launch(by_pairs ? stem_kernel<__nv_bfloat16, 2> : stem_kernel<__nv_bfloat16, 1>, grid,
-                  stream, stem);
+    const Grid grid = {dim3(unsigned(blocks_of(warps, stem.region_width))),
+                       dim3(warps * warp_threads),
+                       size_t(shared_bytes(window, dims[1], warps, stem.region_width))};
+    return launch(job->dtype == SNUG_FLOAT16 ? stem_kernel<__half> : stem_kernel<__nv_bfloat16>,
+                  grid, stream, stem);
 }

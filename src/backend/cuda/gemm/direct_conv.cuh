@@ -35,15 +35,19 @@ inline bool is_plain_gemm(const sn_cuda_gemm &gemm) {
            (gemm.output_gaps[0] | gemm.output_gaps[1]) == 0;
 }
 
-/* The input channels must also make whole vectors. */
-inline bool suits_direct_conv(const sn_cuda_gemm &gemm) {
+inline bool has_direct_window(const sn_cuda_gemm &gemm) {
     const sn_cuda_gemm_axis &down = gemm.axes[0];
     const sn_cuda_gemm_axis &across = gemm.axes[1];
-    bool is_3x3 = down.kernel == 3 && down.stride <= 2 && down.dilation * across.dilation == 1 &&
-                  gemm.output_channels * down.stride <= direct_most_channels;
+    bool is_3x3 = down.kernel == 3 && down.stride <= 2 && down.dilation * across.dilation == 1;
     bool is_1x1 = is_plain_gemm(gemm) && gemm.output_channels <= 16;
     return (is_3x3 || is_1x1) && across.kernel == down.kernel && across.stride == down.stride &&
            gemm.groups == 1 && sn_dtype_is_half(gemm.dtype);
+}
+
+/* The input channels must also make whole vectors. */
+inline bool suits_direct_conv(const sn_cuda_gemm &gemm) {
+    return has_direct_window(gemm) &&
+           gemm.output_channels * gemm.axes[0].stride <= direct_most_channels;
 }
 
 struct DirectSize {

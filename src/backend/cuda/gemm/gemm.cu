@@ -5,6 +5,7 @@
 #include "backend/cuda/gemm/direct_conv.cuh"
 #include "backend/cuda/gemm/epilogue.cuh"
 #include "backend/cuda/gemm/loaders.cuh"
+#include "backend/cuda/gemm/patch_conv.cuh"
 #include "backend/cuda/gemm/separate_epilogue.h"
 
 namespace {
@@ -168,6 +169,9 @@ snug_status sn_cuda_gemm_launch(snug_stream stream, const sn_cuda_gemm *gemm, in
     job.tensors.residual = gemm->has_residual ? tensors->residual : nullptr;
     if (number == direct_configuration) {
         return launch_direct_conv(stream, *gemm, job);
+    }
+    if (number == patch_configuration) {
+        return launch_patch_conv(stream, *gemm, job);
     }
     const TileShape &shape = tile_shapes[configuration.shape];
     job.column_tiles = sn_divisor_of(sn_divide_up(job.columns, shape.columns));

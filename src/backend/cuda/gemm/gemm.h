@@ -76,7 +76,7 @@ typedef struct sn_cuda_gemm_tensors {
 } sn_cuda_gemm_tensors;
 
 /* Configurations are numbered below this. */
-#define SN_CUDA_GEMM_CONFIGURATIONS 49
+#define SN_CUDA_GEMM_CONFIGURATIONS 50
 
 /* Lists up to `capacity` configurations that can solve it on the current device, the most promising
  * first, and returns how many: 0 if it is declined. Numbers are stable within a release. */

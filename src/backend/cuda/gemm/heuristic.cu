@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backend/cuda/gemm/direct_conv.cuh"
+#include "backend/cuda/gemm/patch_conv.cuh"
 #include "backend/cuda/gemm/rounds.cuh"
 
 extern "C" {
@@ -12,7 +13,7 @@ extern "C" {
 
 namespace {
 
-constexpr int configuration_count = direct_configuration + 1;
+constexpr int configuration_count = patch_configuration + 1;
 static_assert(configuration_count == SN_CUDA_GEMM_CONFIGURATIONS);
 constexpr int64_t most_groups = 65535;
 
@@ -91,7 +92,8 @@ struct Judge {
     bool allows_direct = false;
     const bool has_chain;
     const int fewest_columns;
-    const int64_t pixel_columns; /* if not 0, no tile may straddle a multiple of this */
+    const int64_t pixel_columns;  /* if not 0, no tile may straddle a multiple of this */
+    double patch_time = INFINITY; /* if that kernel cannot take it */
 
     explicit Judge(const sn_cuda_gemm &gemm)
         : size(gemm), groups(gemm.groups), has_chain(!sn_chain_is_empty(&gemm.chain)),
@@ -104,6 +106,9 @@ struct Judge {
                         gemm.norm.input == SN_NORMS_NOTHING;
         allows_direct = is_plain && size.has_wide_operands && suits_direct_conv(gemm) &&
                         DirectSize(gemm).shared_bytes() <= size_t(chip.shared_bytes);
+        if (is_plain && size.has_wide_operands && has_direct_window(gemm)) {
+            patch_time = PatchSize(gemm, size, chip).time(chip);
+        }
         if (!size.has_wide_operands || !size.has_wide_output) {
             mainloops = bit(Mainloop::ragged);
             return;
@@ -198,7 +203,7 @@ template <int Index> struct Estimate {
 
 /* In the same unit. A block's time follows the bytes that it moves. */
 double direct_time(const sn_cuda_gemm &gemm, const Chip &chip) {
-    constexpr double per_byte = 0.032;
+    constexpr double per_byte = 0.06;
     constexpr double per_stage_in_wave = 600;
     constexpr double per_wave = 1400;
     constexpr int blocks_at_once = 4;
@@ -265,6 +270,9 @@ bool can_solve(const sn_cuda_gemm &gemm, Configuration configuration) {
     if (configuration.number() == direct_configuration) {
         return has_known_dtypes(gemm) && Judge(gemm).allows_direct;
     }
+    if (configuration.number() == patch_configuration) {
+        return has_known_dtypes(gemm) && Judge(gemm).patch_time < INFINITY;
+    }
     return configuration.number() >= 0 && configuration.shape < tile_shape_count &&
            has_known_dtypes(gemm) &&
            Judge(gemm).allows(tile_shapes[configuration.shape], configuration.split_bits);
@@ -277,6 +285,7 @@ int sn_cuda_gemm_configurations(const sn_cuda_gemm *gemm, int *configurations, i
         if (judge.allows_direct) {
             ranking.offer(direct_time(*gemm, judge.chip), direct_configuration);
         }
+        ranking.offer(judge.patch_time, patch_configuration);
         rank_shapes(judge, ranking);
     }
     return ranking.count;
@@ -286,6 +295,9 @@ sn_cuda_gemm_name sn_cuda_name_gemm(int number) {
     sn_cuda_gemm_name name = {"unknown"};
     if (number == direct_configuration) {
         return {"direct"};
+    }
+    if (number == patch_configuration) {
+        return {"patches"};
     }
     if (number >= 0 && number < direct_configuration) {
         const Configuration configuration = Configuration::from_number(number);

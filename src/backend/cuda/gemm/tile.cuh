@@ -76,8 +76,9 @@ struct Configuration {
     }
 };
 
-/* After those of the tiles comes the direct convolution, which has one configuration. */
+/* After those of the tiles come the direct convolution and its form for Hopper. */
 constexpr int direct_configuration = tile_shape_count * (most_split_bits + 1);
+constexpr int patch_configuration = direct_configuration + 1;
 
 /* The GEMM of one group. */
 struct GemmSize {
