@@ -6,6 +6,14 @@ static float element(const sn_tensor *weights, int64_t at) {
                                           : (float)sn_load_real(weights, at);
 }
 
+static void set_element(const sn_tensor *weights, int64_t at, float number) {
+    if (weights->dtype == SNUG_FLOAT32) {
+        ((float *)weights->data)[at] = number;
+    } else {
+        sn_store_real(weights, at, number);
+    }
+}
+
 /* Rounds to nearest, ties to even, below 2^22, and is far quicker than a call of rintf. */
 static int8_t nearest_step(float steps) {
     const float rounder = 0x1.8p23f;
@@ -60,11 +68,15 @@ snug_status sn_round_weights(sn_node *layer, bool is_fp8) {
     const sn_tensor to = sn_constant_tensor(rounded);
     const uint8_t *codes = coded.codes->data->data;
     int64_t depth = sn_type_count(type) / type->dims[0];
+    float steps[UINT8_MAX + 1];
+    for (int code = 0; code <= UINT8_MAX; code++) {
+        steps[code] =
+            sn_decode((sn_coding){is_fp8 ? SN_FORMAT_FP8 : SN_FORMAT_INT8, 1, 0}, (uint8_t)code);
+    }
     for (int64_t column = 0; column < type->dims[0]; column++) {
-        const sn_coding coding = {is_fp8 ? SN_FORMAT_FP8 : SN_FORMAT_INT8,
-                                  ((const float *)coded.scales->data->data)[column], 0};
+        float scale = ((const float *)coded.scales->data->data)[column];
         for (int64_t at = column * depth; at < (column + 1) * depth; at++) {
-            sn_store_real(&to, at, sn_decode(coding, codes[at]));
+            set_element(&to, at, steps[codes[at]] * scale);
         }
     }
     return sn_node_set_input(layer, 1, rounded);

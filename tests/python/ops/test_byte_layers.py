@@ -151,6 +151,14 @@ def test_products_with_real_results(runtime, form, precision):
     check(runtime, net, [y], operators, precision=precision)
 
 
+@pytest.mark.parametrize("columns", [10, 40])
+def test_a_classifier_writes_float32_itself(runtime, columns):
+    net = Net()
+    y = net.add("MatMul", coded_input(net, UNSIGNED, "N", 64), weights(net, (64, columns), axis=1))
+    engine = check(runtime, net, [y], precision="fp16")
+    assert "Pointwise" not in engine.dump() or not has_kernels(runtime)
+
+
 @pytest.mark.parametrize("coding", [UNSIGNED, SIGNED])
 def test_bytes_pass_through_pools_and_concatenations(runtime, coding):
     net = Net()
@@ -258,6 +266,12 @@ def test_attention_writes_fp8(runtime, tokens, size, precision):
         assert ("EncodeFp8(" in engine.dump()) == (engine.info.precision == "fp32")
 
 
+def is_hopper(runtime):
+    """No other GPU has layers in FP8."""
+    net = Net()
+    return "QuantizedConv" in net.operators(runtime, fp8_block(net))
+
+
 # Enough tiles for each block of a persistent kernel to take several.
 LARGE = {"N": 6, "H": 97, "W": 95}
 
@@ -315,6 +329,37 @@ def test_large_residual_blocks_on_a_gpu(cuda_runtime, order, size, columns):
     else:
         y = net.add("QuantizeLinear", net.add("Relu", net.add("Add", y, x)), np.float32(0.0213))
     check(cuda_runtime, net, [y], sizes=[LARGE, {"N": 1, "H": 41, "W": 39}])
+
+
+@table(
+    "coding, channels, wide, narrow, skip",
+    {
+        "residual": (UNSIGNED, 64, 256, 64, "bytes"),
+        "shortcut": (UNSIGNED, 64, 256, 64, "layer"),
+        "wider": (SIGNED, 128, 512, 128, "bytes"),
+        "odd_shortcut": (SYMMETRIC, 32, 128, 48, "layer"),
+        "shortcut_apart": (SIGNED, 64, 128, 80, "layer"),
+        "no_residual": (SIGNED, 64, 384, 16, None),
+    },
+)
+def test_chained_layers_on_a_gpu(cuda_runtime, coding, channels, wide, narrow, skip):
+    net = Net()
+    x = coded_input(net, coding, "N", channels, "H", "W")
+    if skip == "layer":
+        other = pair(net, conv(net, x, channels, wide, 1), coding)
+    elif skip == "bytes":
+        other = net.add("Concat", *[x] * (wide // channels), axis=1)
+        other = pair(net, other, coding)
+    y = conv(net, x, channels, wide, 1)
+    y = net.add("Add", y, other) if skip else y
+    coarse = np.float32(0.0413), coding[1]
+    y = net.add("QuantizeLinear", net.add("Relu", y), *coarse)
+    z = conv(net, net.add("DequantizeLinear", y, *coarse), wide, narrow, 1)
+    z = net.add("QuantizeLinear", net.add("Relu", z), np.float32(0.0113), coding[1])
+    engine = check(cuda_runtime, net, [y, z], sizes=[LARGE])
+    context = engine.context(net.feed(LARGE))
+    kernels = [step.kernel for step in context.time_kernels()]
+    assert ("chained int8" in kernels) == is_hopper(cuda_runtime), kernels
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

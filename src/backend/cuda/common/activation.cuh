@@ -19,12 +19,16 @@ template <sn_code Code> __device__ inline float as_defined(float a, float b, flo
 #undef DEFINITION
 #undef F
 
+__device__ inline float quick_tanh(float value) {
+    float tangent;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(tangent) : "f"(value));
+    return tangent;
+}
+
 /* a * sigmoid(2 * half_argument), with one special function where the sigmoid has two. The error
  * is about 1e-5 of `a`, which only 16-bit results can ignore. */
 __device__ inline float gated_by_tanh(float a, float half_argument) {
-    float tangent;
-    asm("tanh.approx.f32 %0, %1;" : "=f"(tangent) : "f"(half_argument));
-    return fmaf(0.5F * a, tangent, 0.5F * a);
+    return fmaf(0.5F * a, quick_tanh(half_argument), 0.5F * a);
 }
 
 /* Exact division or erf would cost more than the memory traffic around them. */

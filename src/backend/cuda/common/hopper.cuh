@@ -125,6 +125,9 @@ __device__ inline uint64_t describe_rows(const void *first) {
              "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59"
 #define NAMES_64 NAMES_60 ", %60, %61, %62, %63"
 
+/* As the type of a product: int8 on the left, and uint8 on the right. */
+struct UnsignedOnRight;
+
 /* Only 16-bit operands could be transposed, so only their instruction says that they are not. */
 #define MULTIPLY_AS(types, held, columns, count, factors)                                          \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" NAMES_##count             \
@@ -143,6 +146,8 @@ __device__ inline uint64_t describe_rows(const void *first) {
         MULTIPLY_AS("k32.f32.e4m3.e4m3", "+f", columns, count, factors ", 1, 1, 1");               \
     } else if constexpr (std::is_same_v<T, int8_t>) {                                              \
         MULTIPLY_AS("k32.s32.s8.s8", "+r", columns, count, factors ", 1");                         \
+    } else if constexpr (std::is_same_v<T, UnsignedOnRight>) {                                     \
+        MULTIPLY_AS("k32.s32.s8.u8", "+r", columns, count, factors ", 1");                         \
     } else if constexpr (std::is_same_v<T, uint8_t>) {                                             \
         MULTIPLY_AS("k32.s32.u8.s8", "+r", columns, count, factors ", 1");                         \
     } else {                                                                                       \

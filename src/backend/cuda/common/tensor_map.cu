@@ -70,9 +70,10 @@ bool can_encode_tensor_maps() {
 }
 
 snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows,
-                             int box_lines) {
+                             int box_lines, int box_planes) {
     const cuuint32_t box[] = {cuuint32_t(tensor.row_bytes / tensor.element_size),
-                              cuuint32_t(box_rows), cuuint32_t(box_lines), 1, 1};
+                              cuuint32_t(box_rows), cuuint32_t(box_lines), cuuint32_t(box_planes),
+                              1};
     const cuuint32_t steps[] = {1, 1, 1, 1, 1};
     CUresult result = encoders().tiled(
         &map, data_type(tensor), tensor.rank, const_cast<void *>(tensor.data), tensor.sizes,

@@ -26,9 +26,9 @@ struct MappedTensor {
 /* False if the driver lacks the functions that the rest need. */
 bool can_encode_tensor_maps();
 
-/* A box is `box_rows` along axis 1, and `box_lines` along axis 2. */
+/* A box is `box_rows` along axis 1, `box_lines` along axis 2 and `box_planes` along axis 3. */
 snug_status encode_tiled_map(CUtensorMap &map, const MappedTensor &tensor, int box_rows,
-                             int box_lines = 1);
+                             int box_lines = 1, int box_planes = 1);
 
 /* For channels, width, height and batch. A box is one tap of `box_rows` windows, whose corners run
  * from `first` to `last` pixels beyond the picture's first and last. */

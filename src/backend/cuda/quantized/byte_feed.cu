@@ -72,7 +72,7 @@ FedByteJob plan_byte_feed(const ByteJob &layer, int rows) {
     job.boxes = int(job.boxes_per_tap.value) * job.window.kernel[0] * job.window.kernel[1];
     job.boxes_per_step = box_bytes / job.box_width;
     job.steps = int(sn_divide_up(job.boxes, job.boxes_per_step));
-    job.slices = job.boxes * job.box_width / slice_bytes;
+    job.last_slices = boxes_in_step(job, job.steps - 1) * job.box_width / slice_bytes;
     job.input_layout = layout_of_rows(job.box_width, 8);
     job.slice_offsets = {0, slice_offset(job, 1), slice_offset(job, 2), slice_offset(job, 3)};
     return job;
@@ -90,23 +90,26 @@ MappedTensor mapped_picture(const sn_cuda_pixels &pixels, int channels) {
             size};
 }
 
+MappedTensor mapped_rows(const sn_cuda_pixels &pixels, int channels, int width) {
+    return {pixels.data,
+            2,
+            {cuuint64_t(channels), cuuint64_t(sn_cuda_pixel_count(&pixels))},
+            {cuuint64_t(pixels.pixel)},
+            1,
+            false,
+            width};
+}
+
 snug_status map_byte_input(FedByteJob &job, int rows) {
+    if (!job.has_windows) {
+        return encode_tiled_map(job.input_map, mapped_rows(job.input, job.channels, job.box_width),
+                                rows);
+    }
     const sn_cuda_byte_window &window = job.window;
     MappedTensor input = mapped_picture(job.input, job.channels);
     input.row_bytes = job.box_width;
-    if (!job.has_windows) {
-        input.rank = 2;
-        input.sizes[1] = job.rows;
-        return encode_tiled_map(job.input_map, input, rows);
-    }
     return encode_im2col_map(job.input_map, input, {-window.pads[1], -window.pads[0]},
                              {last_window(job, 1), last_window(job, 0)},
                              {1, cuuint32_t(window.strides[1]), cuuint32_t(window.strides[0]), 1},
                              rows);
-}
-
-snug_status map_byte_weights(FedByteJob &job, int columns) {
-    auto depth = cuuint64_t(job.depth_vectors) * SN_BYTE_VECTOR;
-    const MappedTensor weights = {job.weights, 2, {depth, cuuint64_t(job.columns)}, {depth}, 1};
-    return encode_tiled_map(job.weights_map, weights, columns);
 }

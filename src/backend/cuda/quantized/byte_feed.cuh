@@ -21,8 +21,8 @@ struct FedByteJob : ByteJob {
     int boxes_per_step;
     sn_divisor boxes_per_tap;
     int steps;
-    int slices;            /* in a whole window */
-    uint64_t input_layout; /* a warpgroup's descriptor of the boxes, less their address */
+    int last_slices;       /* those of the last step */
+    uint32_t input_layout; /* the high word of a warpgroup's descriptor of the boxes */
     uint4 slice_offsets;   /* within a step's boxes, in vectors */
 };
 
@@ -33,16 +33,20 @@ bool tma_can_feed_bytes(const ByteJob &job);
 FedByteJob plan_byte_feed(const ByteJob &job, int rows);
 
 snug_status map_byte_input(FedByteJob &job, int rows);
-snug_status map_byte_weights(FedByteJob &job, int columns);
 
 /* As channels, width, height and images. */
 MappedTensor mapped_picture(const sn_cuda_pixels &pixels, int channels);
 
-/* As describe_rows without the address, for rows of any width whose groups of eight are `pitch`
- * rows apart. */
-inline uint64_t layout_of_rows(int width, int pitch) {
-    uint64_t swizzle = width == 32 ? 3 : width == 64 ? 2 : 1;
-    return uint64_t(1) << 16 | uint64_t(width * pitch / SN_BYTE_VECTOR) << 32 | swizzle << 62;
+/* Flat pixels of bytes as a matrix, whose boxes are `width` wide. */
+MappedTensor mapped_rows(const sn_cuda_pixels &pixels, int channels, int width);
+
+/* The high word of describe_rows, for rows of any width whose groups of eight are `pitch` rows
+ * apart. */
+__host__ __device__ constexpr uint32_t layout_of_rows(int width, int pitch) {
+    return uint32_t(width * pitch / SN_BYTE_VECTOR) | (width == 32   ? 3U
+                                                       : width == 64 ? 2U
+                                                                     : 1U)
+                                                          << 30;
 }
 
 __host__ __device__ inline int boxes_in_step(const FedByteJob &job, int step) {
@@ -85,30 +89,42 @@ struct ByteWindows {
     }
 };
 
+/* The low word of describe_rows. It counts vectors. */
+__device__ inline uint32_t locate_rows(const void *first) {
+    return uint32_t(describe_rows(first));
+}
+
 /* As start_warpgroup, for a step whose slices lie at `offsets` from `windows`. */
-template <sn_code_format Format, int Fragments>
-__device__ inline void start_byte_step(ByteSum<Format> (&sums)[Fragments][4], const FedByteJob &job,
-                                       int step, const void *windows, uint4 offsets,
-                                       const void *filters) {
+template <sn_code_format Format, bool FiltersFirst, int Slices = step_slices, int Fragments>
+__device__ inline void start_byte_step(ByteSum<Format> (&sums)[Fragments][4], uint32_t layout,
+                                       uint32_t windows, uint4 offsets, uint32_t filters) {
+    using Swapped = std::conditional_t<Format == SN_FORMAT_UINT8, UnsignedOnRight, Code<Format>>;
     const uint32_t each[] = {offsets.x, offsets.y, offsets.z, offsets.w};
-    uint32_t first = (shared_address(windows) & 0x3ffffU) >> 4;
-    int slices = job.slices - step * step_slices;
-    auto start = [&](int count) {
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-        UNROLLED_FOR(slice, count) {
-            multiply_slice<Code<Format>>(sums, job.input_layout | (first + each[slice]),
-                                         describe_rows(filters) + 2 * slice);
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    UNROLLED_FOR(slice, Slices) {
+        uint64_t input = uint64_t(layout) << 32 | (windows + each[slice]);
+        uint64_t weights = uint64_t(layout_of_rows(box_bytes, 8)) << 32 | (filters + 2 * slice);
+        if constexpr (FiltersFirst) {
+            multiply_slice<Swapped>(sums, weights, input);
+        } else {
+            multiply_slice<Code<Format>>(sums, input, weights);
         }
-        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-    };
-    if (slices >= step_slices) {
-        start(step_slices);
-    } else if (slices == 1) {
-        start(1);
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/* The same for a step that may be short. */
+template <sn_code_format Format, bool FiltersFirst, int Fragments>
+__device__ inline void start_slices(ByteSum<Format> (&sums)[Fragments][4], uint32_t layout,
+                                    int slices, uint32_t windows, uint4 offsets, uint32_t filters) {
+    if (slices == step_slices) {
+        start_byte_step<Format, FiltersFirst>(sums, layout, windows, offsets, filters);
     } else if (slices == 2) {
-        start(2);
+        start_byte_step<Format, FiltersFirst, 2>(sums, layout, windows, offsets, filters);
+    } else if (slices == 1) {
+        start_byte_step<Format, FiltersFirst, 1>(sums, layout, windows, offsets, filters);
     } else {
-        start(3);
+        start_byte_step<Format, FiltersFirst, 3>(sums, layout, windows, offsets, filters);
     }
 }
 
@@ -118,26 +134,12 @@ __device__ inline int missing_tap(const ByteJob &job, int axis, int at, int64_t 
     return first < 0 ? 0 : first + 2 >= int(size) ? 2 : 1;
 }
 
-/* The TMA unit pads with zeros, so the sums begin with what the zero point would have added. This
- * is for the upper or the lower of a thread's two rows, which is the pixel (y, x). */
-template <typename Sum, int Fragments>
-__device__ inline void add_border(Sum (&sums)[Fragments][4], const ByteJob &job, int half, int y,
-                                  int x, int first_column, int zero) {
-    constexpr int interior = 4;
-    int border =
-        3 * missing_tap(job, 0, y, job.input.height) + missing_tap(job, 1, x, job.input.width);
-    if (border != interior) {
-        const int32_t *missing =
-            job.border_sums + border * job.columns + first_column + threadIdx.x % 4 * 2;
-        UNROLLED_FOR(fragment, Fragments) {
-            int2 both = {};
-            if (first_column + fragment * 8 < job.columns) {
-                both = *reinterpret_cast<const int2 *>(missing + fragment * 8);
-            }
-            sums[fragment][2 * half] = both.x * zero;
-            sums[fragment][2 * half + 1] = both.y * zero;
-        }
-    }
+/* The TMA unit pads with zeros, so a pixel's sums begin with what the zero point would have added.
+ * This is its row of `border_sums`. */
+__device__ inline int border_of(const ByteJob &job, int y, int x) {
+    return 3 * missing_tap(job, 0, y, job.input.height) + missing_tap(job, 1, x, job.input.width);
 }
+
+constexpr int no_border = 4;
 
 #endif

@@ -289,9 +289,8 @@ size_t sn_cuda_byte_layer_workspace(const sn_cuda_byte_layer *layer) {
     return size_t(sn_cuda_pixel_count(&layer->output)) * layer->groups * row;
 }
 
-snug_status sn_cuda_run_byte_layer(snug_stream stream, const sn_cuda_byte_layer *layer,
-                                   void *workspace) {
-    ByteJob job = {*layer};
+ByteJob byte_job_of(const sn_cuda_byte_layer &layer) {
+    ByteJob job = {layer};
     bool has_residual = job.residual.data != nullptr;
     job.rows = uint32_t(sn_cuda_pixel_count(&job.output));
     job.depth_vectors = depth_vectors_of(job);
@@ -306,6 +305,12 @@ snug_status sn_cuda_run_byte_layer(snug_stream stream, const sn_cuda_byte_layer 
     job.has_vectors = job.columns % run_length == 0 && is_aligned(job.output, run_length) &&
                       (!has_residual || is_aligned(job.residual, run_length));
     merge_clamp(job);
+    return job;
+}
+
+snug_status sn_cuda_run_byte_layer(snug_stream stream, const sn_cuda_byte_layer *layer,
+                                   void *workspace) {
+    ByteJob job = byte_job_of(*layer);
     SN_TRY(workspace != nullptr ? pack_byte_windows(stream, job, workspace) : SNUG_OK);
     job.vectors_per_tap = sn_divisor_of(job.channels / SN_BYTE_VECTOR);
     job.kernel_width = sn_divisor_of(job.window.kernel[1]);

@@ -32,7 +32,8 @@ typedef struct sn_cuda_byte_window {
 } sn_cuda_byte_window;
 
 /* A layer as ops/quantize/layer.h defines it. The weights are int8 or FP8, as
- * [column][tap][channel] with each column padded by zeros to whole vectors. The channels of the
+ * [column][tap][channel] with each column padded by zeros to whole vectors, and with SN_BYTE_VECTOR
+ * columns or a multiple. The channels of the
  * output and of the residual are contiguous. */
 typedef struct sn_cuda_byte_layer {
     sn_cuda_pixels input, residual, output; /* the residual may have no data */

@@ -1,4 +1,6 @@
 /* The kernel class of QuantizedConv and QuantizedLinear. */
+#include "backend/cuda/device/device.h"
+#include "backend/cuda/quantized/byte_chain.h"
 #include "backend/cuda/quantized/operands.h"
 #include "ops/quantize/layer.h"
 
@@ -9,6 +11,7 @@
 typedef struct byte_layer_kernel {
     sn_quantized_epilogue stages;
     bool is_linear;
+    bool is_pointwise; /* one tap, with no stride or padding */
     bool has_weight_zeros;
     bool has_input_zero;
     bool has_border_sums;
@@ -48,21 +51,21 @@ static snug_status pack_numbers(const sn_node *node, int32_t (*number_of)(sn_wei
 }
 
 static snug_status pack_filters(const sn_node *node, byte_layer_kernel *state, sn_weights *image) {
-    int64_t depth = state->taps * state->channels;
+    int64_t taps = state->taps;
+    int64_t depth = taps * state->channels;
     int64_t pitch = sn_divide_up(depth, SN_BYTE_VECTOR) * SN_BYTE_VECTOR;
     int64_t own_channels = state->channels / state->joined;
     int64_t own_columns = state->columns / state->joined;
     void *memory = NULL;
-    SN_TRY(image->add(image, (size_t)(state->groups * state->columns * pitch), &state->weights,
-                      &memory));
+    int64_t rows = sn_divide_up(state->groups * state->columns, SN_BYTE_VECTOR) * SN_BYTE_VECTOR;
+    SN_TRY(image->add(image, (size_t)(rows * pitch), &state->weights, &memory));
     for (int64_t i = 0; i < state->groups * state->columns; i++) {
         const sn_weight_column column = sn_weight_column_of(node, i);
         uint8_t *to = memset((uint8_t *)memory + i * pitch, column.zero, (size_t)depth);
         to += i % state->columns / own_columns * own_channels;
-        for (int64_t tap = 0; tap < state->taps; tap++) {
+        for (int64_t tap = 0; tap < taps; tap++, to += state->channels) {
             for (int64_t channel = 0; channel < own_channels; channel++) {
-                to[tap * state->channels + channel] =
-                    column.bytes[channel * state->taps + tap] ^ column.flip;
+                to[channel] = column.bytes[channel * taps + tap] ^ column.flip;
             }
         }
         state->has_weight_zeros |= column.zero != 0;
@@ -99,6 +102,15 @@ static bool has_input_zero(const sn_node *node) {
     return zero != NULL && !(zero->is_constant && *(const uint8_t *)zero->data->data == 0);
 }
 
+static bool holds_only(const sn_node *node, const char *attribute, int64_t number) {
+    size_t count = 0;
+    const int64_t *numbers = sn_node_ints(node, attribute, &count);
+    while (count > 0 && numbers[count - 1] == number) {
+        count--;
+    }
+    return count == 0;
+}
+
 static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
     byte_layer_kernel *state = kernel->state = sn_alloc(1, sizeof *state);
     if (state == NULL) {
@@ -122,6 +134,8 @@ static snug_status prepare(sn_kernel *kernel, sn_weights *image) {
         .columns = weights->dims[0] / groups * joined,
         .taps = sn_type_count(weights) / weights->dims[0] / weights->dims[1],
     };
+    state->is_pointwise =
+        state->taps == 1 && holds_only(node, "strides", 1) && holds_only(node, "pads", 0);
     kernel->packing[1].is_private = true;
     kernel->overwritable = SN_INPUT(SN_RESIDUAL_INPUT);
     kernel->strided_output = !state->is_linear;
@@ -172,14 +186,15 @@ static const void *packed_at(const sn_frame *frame, const size_t *offset) {
     return frame != NULL ? frame->bases[SN_SPACE_WEIGHTS] + *offset : (const void *)offset;
 }
 
-static sn_cuda_byte_layer describe(const sn_step *step, const sn_frame *frame) {
+static sn_cuda_byte_layer describe(const sn_step *step, const sn_frame *frame,
+                                   const sn_cuda_byte_window *window) {
     const byte_layer_kernel *state = step->kernel->state;
     const sn_tensor input = sn_cuda_input(step, frame, 0);
     return (sn_cuda_byte_layer){
         .input = pixels_of(state, input),
         .residual = pixels_of(state, sn_cuda_input(step, frame, SN_RESIDUAL_INPUT)),
         .output = pixels_of(state, sn_cuda_output(step, frame)),
-        .window = *(const sn_cuda_byte_window *)step->state,
+        .window = *window,
         .groups = (int32_t)state->groups,
         .channels = (int32_t)state->channels,
         .columns = (int32_t)state->columns,
@@ -212,7 +227,7 @@ static snug_status plan(sn_step *step) {
                                                                &step->inputs[1].tensor);
     const sn_cuda_pixels input = pixels_of(state, step->inputs[0].tensor);
     bool fits = sn_cuda_byte_window_of(&window, &input, step->state);
-    const sn_cuda_byte_layer layer = describe(step, NULL);
+    const sn_cuda_byte_layer layer = describe(step, NULL, step->state);
     if (!fits || !sn_cuda_is_small(sn_cuda_pixel_count(&layer.output))) {
         return sn_fail(SNUG_UNSUPPORTED, "a quantised layer takes fewer than 2^30 pixels on a GPU");
     }
@@ -223,7 +238,7 @@ static snug_status plan(sn_step *step) {
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
-    const sn_cuda_byte_layer layer = describe(step, frame);
+    const sn_cuda_byte_layer layer = describe(step, frame, step->state);
     return sn_cuda_run_byte_layer(frame->stream, &layer,
                                   step->workspace_size > 0 ? sn_workspace(frame, step) : NULL);
 }
@@ -238,3 +253,17 @@ const sn_kernel_class sn_cuda_byte_layer_kernel = {
     .step_state_size = sizeof(sn_cuda_byte_window),
     .launch = launch,
 };
+
+bool sn_cuda_describe_pointwise_bytes(const sn_step *step, const sn_frame *frame,
+                                      sn_cuda_byte_layer *layer) {
+    const sn_kernel *kernel = step->kernel;
+    if (!sn_is_quantized_layer(step->node) || kernel->device == NULL ||
+        sn_cuda_class_of(kernel) != &sn_cuda_byte_layer_kernel ||
+        !((const byte_layer_kernel *)kernel->state)->is_pointwise) {
+        return false;
+    }
+    const sn_cuda_byte_window point = {{1, 1}, {1, 1}, {1, 1}, {0, 0}};
+    *layer = describe(step, frame, &point);
+    int64_t pixels = sn_cuda_pixel_count(&layer->output);
+    return pixels > 0 && pixels == sn_cuda_pixel_count(&layer->input) && sn_cuda_is_small(pixels);
+}

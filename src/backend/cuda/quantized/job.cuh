@@ -42,7 +42,7 @@ struct OutputPixel {
     }
 };
 
-__device__ inline int input_zero_of(const ByteJob &job) {
+__device__ inline int input_zero_of(const sn_cuda_byte_layer &job) {
     if (job.input_zero == nullptr) {
         return 0;
     }
@@ -65,6 +65,9 @@ inline bool is_aligned(const sn_cuda_pixels &pixels, int length) {
     auto bits = reinterpret_cast<uintptr_t>(pixels.data) | uintptr_t(strides * size);
     return bits % SN_MIN(length * size, 16) == 0;
 }
+
+/* All but what depends on the kernel, and on whether the windows are packed. */
+ByteJob byte_job_of(const sn_cuda_byte_layer &layer);
 
 /* Calls `body` with the format as a constant. */
 template <typename Body> snug_status with_format(sn_code_format format, Body body) {

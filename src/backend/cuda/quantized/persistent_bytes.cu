@@ -1,13 +1,10 @@
 /* Large layers on bytes on Hopper. As in gemm/gemm_persistent.cu, a block stays on each
  * multiprocessor, the TMA unit feeds it, and two teams take its tiles in turn. The epilogue bounds
- * most of these layers, so a team is two warpgroups, and each warp moves its own rows. */
-#include "backend/cuda/quantized/persistent_epilogue.cuh"
+ * most of these layers, so a team is two warpgroups, and has a warp that moves its tiles for it. */
+#include "backend/cuda/quantized/persistent_job.cuh"
+#include "backend/cuda/quantized/staged_epilogue.cuh"
 
 namespace {
-
-constexpr int group_threads = 4 * warp_threads;
-constexpr int team_threads = team_warps * warp_threads;
-constexpr int threads = 2 * team_threads + group_threads;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -17,31 +14,9 @@ __device__ Tail &tail_of(const PersistentByteJob &job) {
     return *reinterpret_cast<Tail *>(shared_memory<char>() + job.tail_offset);
 }
 
-/* As a Cursor, in a ring whose length depends on the job. */
-struct RingPlace {
-    int stage = 0;
-    int lap = 0;
-
-    __device__ void advance(const PersistentByteJob &job) {
-        stage++;
-        if (stage == job.ring) {
-            stage = 0;
-            lap ^= 1;
-        }
-    }
-
-    __device__ void skip_tile(const PersistentByteJob &job) {
-        stage += job.has_patches ? 1 : job.steps;
-#pragma unroll 1
-        for (; stage >= job.ring; stage -= job.ring) {
-            lap ^= 1;
-        }
-    }
-
-    __device__ char *windows(const PersistentByteJob &job) const {
-        return shared_memory<char>() + job.ring_offset + stage * job.stage_bytes;
-    }
-};
+__device__ int slot_at(const PersistentByteJob &job, int team, int slot) {
+    return job.slots_offset + (2 * slot + team) * job.slot_bytes;
+}
 
 template <int Columns> struct TileCorner {
     uint32_t down; /* in tiles */
@@ -52,22 +27,15 @@ template <int Columns> struct TileCorner {
         column = peel(down, job.column_tiles) * Columns;
     }
 
-    /* The first output pixel of a warpgroup's square. */
-    __device__ BoxCorner square(const PersistentByteJob &job, int group) const {
-        uint32_t image = 2 * down + group;
-        int x = peel(image, job.patches_across) * patch_side;
-        int y = peel(image, job.patches_down) * patch_side;
-        return {x, y, int(image)};
-    }
-
-    /* Where a warp's rows begin in the maps of the output and the residual. */
-    __device__ BoxCorner rows_of(const PersistentByteJob &job, int warp) const {
+    /* Where half of the rows begin in the maps of the output and the residual. */
+    __device__ BoxCorner rows_of(const PersistentByteJob &job, int group) const {
+        uint32_t rest = 2 * down + group;
         if (!job.has_patches) {
-            return {int(down) * persistent_rows + warp * warp_rows, 0, 0};
+            return {int(rest) * group_rows, 0, 0};
         }
-        BoxCorner corner = square(job, warp / 4);
-        corner.y += warp % 4 * (warp_rows / patch_side);
-        return corner;
+        int x = peel(rest, job.patches_across) * patch_side;
+        int y = peel(rest, job.patches_down) * patch_side;
+        return {x, y, int(rest)};
     }
 };
 
@@ -78,9 +46,13 @@ template <int Columns> struct ByteProducer {
     Tail &tail = tail_of(job);
     RingPlace at;
 
-    __device__ void start_filters(int slot, Barrier &filled, int step, int column) const {
-        start_box(shared_memory<char>() + slot * filter_bytes, job.weights_map, filled,
-                  depth_at_step(job, step), column);
+    __device__ char *stage() const {
+        return shared_memory<char>() + job.ring_offset + at.stage * job.stage_bytes;
+    }
+
+    __device__ void start_filters(int place, Barrier &filled, int step, int column) const {
+        start_paired_filters(shared_memory<char>() + place * filter_bytes, job.weights_map, filled,
+                             depth_at_step(job, step), column);
     }
 
     __device__ void start_kept_filters() const {
@@ -101,21 +73,21 @@ template <int Columns> struct ByteProducer {
     __device__ void start_patches(const TileCorner<Columns> &corner) {
         Barrier &filled = claim_stage(2 * job.patch_bytes);
         UNROLLED_FOR(group, 2) {
-            BoxCorner first = corner.square(job, group);
+            BoxCorner first = corner.rows_of(job, group);
             first.x -= job.window.pads[1];
             first.y -= job.window.pads[0];
-            start_box(at.windows(job) + group * job.box_size, job.input_map, filled, 0, first);
+            start_box(stage() + group * job.group_bytes, job.input_map, filled, 0, first);
         }
-        at.advance(job);
+        at.advance(job.ring);
     }
 
     __device__ void start_steps(const TileCorner<Columns> &corner) {
-        const ByteWindows windows(job, int(corner.down) * persistent_rows);
+        const ByteWindows windows(job, int(corner.down) * tile_rows);
 #pragma unroll 1
-        for (int step = 0; step < job.steps; step++, at.advance(job)) {
+        for (int step = 0; step < job.steps; step++, at.advance(job.ring)) {
             Barrier &filled = claim_stage(boxes_in_step(job, step) * job.box_size +
                                           (job.keeps_filters ? 0 : filter_bytes));
-            windows.start(at.windows(job), filled, step);
+            windows.start(stage(), filled, step);
             if (!job.keeps_filters) {
                 start_filters(at.stage, filled, step, corner.column);
             }
@@ -138,215 +110,235 @@ template <int Columns> struct ByteProducer {
     }
 };
 
+/* A warp that serves a team. It puts a tile's residual in a slot and its columns' terms beside it,
+ * and stores the result from there. */
+template <int Columns> struct ByteMover {
+    const PersistentByteJob &job;
+    int team;
+    Tail &tail = tail_of(job);
+
+    /* Calls `move` with the place, first column and rows of each box of elements of that size. */
+    template <typename Move>
+    __device__ void for_each_box(uint32_t tile, int offset, int size, Move move) const {
+        const TileCorner<Columns> corner(job, tile);
+        int width = staged_width(Columns, size);
+#pragma unroll 1
+        for (int group = 0; group < 2; group++) {
+            char *box = shared_memory<char>() + offset + group * group_rows * width;
+            const BoxCorner rows = corner.rows_of(job, group);
+            move(box, corner.column, rows);
+            if (Columns * size > box_bytes) {
+                move(box + tile_rows * box_bytes, corner.column + box_columns, rows);
+            }
+        }
+    }
+
+    __device__ void find_terms(uint32_t tile) const {
+        const TileCorner<Columns> corner(job, tile);
+        UNROLLED_FOR(part, Columns / warp_threads) {
+            int own = part * warp_threads + int(threadIdx.x) % warp_threads;
+            tail.terms[team][own] = column_terms(job, job.epilogue.first, corner.column + own);
+        }
+    }
+
+    /* A team has one set of terms, so a job whose columns change has one slot. */
+    __device__ void prepare(uint32_t tile, int slot, bool has_new_columns) const {
+        Barrier &prepared = tail.prepared[team][slot];
+        if (leads_warp()) {
+            prepared.arrive_and_announce(tile_rows * Columns * job.residual_size);
+            if (job.residual_size > 0) {
+                for_each_box(tile, slot_at(job, team, slot) + job.epilogue.residual_offset,
+                             job.residual_size, [&](char *box, int column, BoxCorner rows) {
+                                 start_box(box, job.residual_map, prepared, column, rows);
+                             });
+            }
+        }
+        if (has_new_columns) {
+            find_terms(tile);
+        }
+        __syncwarp();
+        if (leads_warp()) {
+            prepared.arrive();
+        }
+    }
+
+    __device__ void store(uint32_t tile, int slot) const {
+        if (leads_warp()) {
+            for_each_box(tile, slot_at(job, team, slot), job.output_size,
+                         [&](char *box, int column, BoxCorner rows) {
+                             start_storing_box(job.output_map, box, column, rows);
+                         });
+            await_stored_boxes();
+        }
+        __syncwarp();
+    }
+
+    __device__ void run() const {
+        await_inputs();
+        uint32_t tile = blockIdx.x + team * gridDim.x;
+        uint32_t ahead = tile;
+#pragma unroll 1
+        for (int slot = 0; slot < job.slots && ahead < job.tiles; slot++, ahead += 2 * gridDim.x) {
+            prepare(ahead, slot, slot == 0);
+        }
+#pragma unroll 1
+        for (RingPlace at; tile < job.tiles; tile += 2 * gridDim.x, at.advance(job.slots)) {
+            tail.written[team][at.stage].await(at.lap);
+            store(tile, at.stage);
+            if (ahead < job.tiles) {
+                prepare(ahead, at.stage, !job.keeps_filters);
+                ahead += 2 * gridDim.x;
+            }
+        }
+    }
+};
+
 /* One warp's work on its team's tiles. */
 template <sn_code_format Format, int Columns> struct ByteConsumer {
-    static constexpr bool is_fp8 = Format == SN_FORMAT_FP8;
-    static constexpr int fragments = Columns / 8;
-    using Sums = ByteSum<Format>[fragments][4];
-    using Corner = TileCorner<Columns>;
-
-    /* What a column's sums are multiplied by, and what is then added. */
-    struct ColumnNumbers {
-        float scale, bias;
-        int sum;
-    };
+    static constexpr uint32_t filter_vectors = Columns * byte_step_vectors;
+    using Sums = ByteSum<Format>[Columns / 8][4];
 
     const PersistentByteJob &job;
     int team;
     int warp; /* in the team */
     Tail &tail = tail_of(job);
     RingPlace at;
-    int zero = 0; /* of the input */
+    int group = Columns == widest_tile ? 0 : warp / 4; /* of the rows */
+    int column = warp * warp_columns % Columns;
+    uint32_t filters =
+        locate_rows(shared_memory<ByteRow>() + column / group_columns * group_columns);
+    uint32_t ring = locate_rows(shared_memory<char>() + job.ring_offset + group * job.group_bytes);
 
-    static __device__ bool leads_warp() {
-        return threadIdx.x % warp_threads == 0;
-    }
-
-    __device__ int boxes_in(int turn) const {
-        int box = (team * team_warps + warp) * job.warp_boxes + (job.alternates ? turn % 2 : 0);
-        return job.boxes_offset + box * int(sizeof(StagedBox));
-    }
-
-    __device__ Barrier &residual_arrived() const {
-        return tail.residual_arrived[team * team_warps + warp];
-    }
-
-    __device__ void fetch_residual(const Corner &corner, int turn) const {
-        const BoxCorner rows = corner.rows_of(job, warp);
-        char *to = shared_memory<char>() + boxes_in(turn) + job.residual_offset;
-        if (leads_warp()) {
-            await_stored_boxes();
-            residual_arrived().arrive_and_announce(job.residual_boxes * int(sizeof(StagedBox)));
-            start_box(to, job.residual_map, residual_arrived(), corner.column, rows);
-            if (Columns > box_columns && job.residual_boxes > 1) {
-                start_box(to + sizeof(StagedBox), job.residual_map, residual_arrived(),
-                          corner.column + box_columns, rows);
+    /* Each lane finds the border of one row, and most fragments turn out to have none. */
+    __device__ void add_borders(Sums &sums, uint32_t tile, int zero) const {
+        const TileCorner<Columns> corner(job, tile);
+        const BoxCorner rows = corner.rows_of(job, group);
+        int lane = int(threadIdx.x % warp_threads);
+        const int32_t *missing =
+            job.border_sums + min(corner.column + column + lane / 4 * 2, job.columns - 2);
+        UNROLLED_FOR(part, Columns / warp_threads) {
+            int row = part * warp_threads + lane;
+            const OutputPixel pixel(job, rows.x + row);
+            int border = border_of(job, job.has_patches ? rows.y + row / patch_side : pixel.y,
+                                   job.has_patches ? rows.x + row % patch_side : pixel.x);
+            uint32_t at_borders = __ballot_sync(~0U, border != no_border);
+            UNROLLED_FOR(fragment, 4) {
+                if ((at_borders >> 8 * fragment & 0xff) != 0) {
+                    UNROLLED_FOR(second, 2) {
+                        int own = __shfl_sync(~0U, border, 8 * fragment + lane % 4 * 2 + second);
+                        int2 both = *reinterpret_cast<const int2 *>(missing + own * job.columns);
+                        sums[4 * part + fragment][second] = both.x;
+                        sums[4 * part + fragment][2 + second] = both.y;
+                    }
+                }
             }
         }
-        __syncwarp();
-    }
-
-    __device__ void store_results(const Corner &corner, int turn) const {
-        const BoxCorner rows = corner.rows_of(job, warp);
-        const char *from = shared_memory<char>() + boxes_in(turn);
-        publish_stores();
-        __syncwarp();
-        if (leads_warp()) {
-            start_storing_box(job.output_map, from, corner.column, rows);
-            if (Columns > box_columns && job.output_boxes > 1) {
-                start_storing_box(job.output_map, from + sizeof(StagedBox),
-                                  corner.column + box_columns, rows);
-            }
-        }
-        __syncwarp();
-    }
-
-    __device__ void add_borders(Sums &sums, const Corner &corner) const {
-        const BoxCorner rows = corner.rows_of(job, warp);
-        int own = int(threadIdx.x) % warp_threads / 4;
-        UNROLLED_FOR(half, 2) {
-            const OutputPixel pixel(job, rows.x + half * 8 + own);
-            add_border(sums, job, half, job.has_patches ? rows.y + half : pixel.y,
-                       job.has_patches ? rows.x + own : pixel.x, corner.column, zero);
-        }
-        __syncwarp();
-    }
-
-    __device__ ColumnNumbers read_column(const Corner &corner) const {
-        int column = min(corner.column + int(threadIdx.x) % Columns, job.columns - 1);
-        return {job.scales[column], job.bias[column], is_fp8 ? 0 : job.column_sums[column]};
-    }
-
-    __device__ void share_column(const ColumnNumbers &numbers) const {
-        int thread = int(threadIdx.x) % team_threads;
-        if (thread < Columns) {
-            float *terms = &tail.terms[team][thread / 2].x + thread % 2;
-            float scale = numbers.scale * (job.input_scale != nullptr ? *job.input_scale : 1);
-            terms[0] = scale * job.first.gain;
-            terms[2] = job.first(fmaf(float(-numbers.sum * zero), scale, numbers.bias));
-        }
-        meet(3 + team, team_threads);
-    }
-
-    __device__ void release(int stage) const {
-        if (leads_warp()) {
-            tail.emptied[stage].arrive();
+        UNROLLED_FOR(at, Columns / 2) {
+            sums[at / 4][at % 4] *= zero;
         }
     }
 
-    static __device__ const char *filters_in(int slot) {
-        return shared_memory<char>() + slot * Columns * box_bytes;
+    __device__ uint32_t await_stage() const {
+        uint32_t windows = ring + at.stage * (uint32_t(job.stage_bytes) / SN_BYTE_VECTOR);
+        tail.filled[at.stage].await(at.lap);
+        return windows;
     }
 
-    /* These two return the stage that is still being read. A path without steps would make the
-     * assembler wait after every product, hence the form of their loops. */
-
-    __device__ int start_patch(Sums &sums) {
-        int stage = at.stage;
-        const char *patch = at.windows(job) + warp / 4 * job.box_size;
-        tail.filled[stage].await(at.lap);
+    __device__ void start_patch(Sums &sums) const {
+        uint32_t patch = await_stage();
         int step = 0;
 #pragma unroll 1
-        do {
-            start_byte_step<Format>(sums, job, step, patch, job.patch_offsets[step],
-                                    filters_in(step));
-        } while (++step < job.steps);
-        at.advance(job);
-        return stage;
+        for (; step < job.steps - 1; step++) {
+            start_byte_step<Format, true>(sums, job.input_layout, patch, job.patch_offsets[step],
+                                          filters + step * filter_vectors);
+        }
+        start_slices<Format, true>(sums, job.input_layout, job.last_slices, patch,
+                                   job.patch_offsets[step], filters + step * filter_vectors);
     }
 
-    __device__ int start_steps(Sums &sums) {
+    /* Stays at the last step's stage. */
+    __device__ void start_steps(Sums &sums) {
         int running = 0;
-        int step = 0;
 #pragma unroll 1
-        do {
-            tail.filled[at.stage].await(at.lap);
-            start_byte_step<Format>(sums, job, step, at.windows(job) + warp / 4 * job.box_size / 2,
-                                    job.slice_offsets,
-                                    filters_in(job.keeps_filters ? step : at.stage));
+        for (int step = 0;; step++) {
+            bool is_last = step == job.steps - 1;
+            uint32_t own = filters + (job.keeps_filters ? step : at.stage) * filter_vectors;
+            start_slices<Format, true>(sums, job.input_layout,
+                                       is_last ? job.last_slices : step_slices, await_stage(),
+                                       job.slice_offsets, own);
             await_warpgroup<1>();
             if (step > 0) {
-                release(running);
+                arrive_as_warp(tail.emptied[running]);
+            }
+            if (is_last) {
+                return;
             }
             running = at.stage;
-            at.advance(job);
-        } while (++step < job.steps);
-        return running;
+            at.advance(job.ring);
+        }
     }
 
     /* The other team may start once this one has seen its last step. */
     __device__ void multiply(Sums &sums, uint32_t tile) {
-        meet(1 + team, 2 * team_threads);
         pin(sums);
-        int running = job.has_patches ? start_patch(sums) : start_steps(sums);
+        meet(1 + team, 2 * team_threads);
+        if (Columns < widest_tile && job.has_patches) {
+            start_patch(sums);
+        } else {
+            start_steps(sums);
+        }
         if (tile + gridDim.x < job.tiles) {
             pass_by(2 - team, 2 * team_threads);
         }
+        int running = at.stage;
+        at.skip(1 + job.tile_stages, job.ring);
         finish_warpgroup(sums);
-        release(running);
-        at.skip_tile(job);
-    }
-
-    __device__ void finish(const Sums &sums, uint32_t tile, int turn) const {
-        await_stored_boxes();
-        if (job.residual_boxes > 0) {
-            residual_arrived().await(turn);
-        }
-        __syncwarp();
-        if (job.alternates && tile + 2 * gridDim.x < job.tiles) {
-            fetch_residual({job, tile + 2 * gridDim.x}, turn + 1);
-        }
-        finish_rows<Format>(job, sums, tail.terms[team], boxes_in(turn));
-        store_results({job, tile}, turn);
-    }
-
-    __device__ void take_turn(uint32_t tile, int turn) {
-        const Corner corner(job, tile);
-        bool has_new_columns = turn == 0 || !job.keeps_filters;
-        const ColumnNumbers numbers = has_new_columns ? read_column(corner) : ColumnNumbers{};
-        if (job.residual_boxes > 0 && (turn == 0 || !job.alternates)) {
-            fetch_residual(corner, turn);
-        }
-        Sums sums = {};
-        if (!is_fp8 && job.border_sums != nullptr) {
-            add_borders(sums, corner);
-        }
-        multiply(sums, tile);
-        if (has_new_columns) {
-            share_column(numbers);
-        }
-        finish(sums, tile, turn);
+        arrive_as_warp(tail.emptied[running]);
     }
 
     __device__ void run() {
         if (team == 1) {
-            at.skip_tile(job);
+            at.skip(job.tile_stages, job.ring);
             pass_by(1, 2 * team_threads);
         }
         await_inputs();
-        zero = is_fp8 ? 0 : input_zero_of(job);
+        bool has_borders = Format != SN_FORMAT_FP8 && job.border_sums != nullptr;
+        int zero = has_borders ? input_zero_of(job) : 0;
         if (job.keeps_filters) {
             tail.filters_arrived.await(0);
         }
-        uint32_t tile = blockIdx.x + team * gridDim.x;
+        RingPlace slot;
 #pragma unroll 1
-        for (int turn = 0; tile < job.tiles; turn++, tile += 2 * gridDim.x) {
-            take_turn(tile, turn);
+        for (uint32_t tile = blockIdx.x + team * gridDim.x; tile < job.tiles;
+             tile += 2 * gridDim.x, slot.advance(job.slots)) {
+            Sums sums = {};
+            if (has_borders) {
+                add_borders(sums, tile, zero);
+            }
+            multiply(sums, tile);
+            tail.prepared[team][slot.stage].await(slot.lap);
+            __syncwarp();
+            finish_sums<Format>(
+                job.epilogue, sums,
+                {slot_at(job, team, slot.stage), group * group_rows, column, tail.terms[team]});
+            hand_over(tail.written[team][slot.stage]);
         }
-        await_stored_boxes();
     }
 };
 
 __device__ void set_up_block(const PersistentByteJob &job) {
     Tail &tail = tail_of(job);
-    if (threadIdx.x < 2 * team_warps) {
-        tail.residual_arrived[threadIdx.x].set_up(1);
-    }
-    if (threadIdx.x < most_persistent_stages) {
-        tail.filled[threadIdx.x].set_up(1);
-        tail.emptied[threadIdx.x].set_up(team_warps);
-    }
-    if (threadIdx.x == 2 * team_threads) {
+    if (threadIdx.x == 0) {
+        UNROLLED_FOR(at, 2 * most_slots) {
+            tail.prepared[at % 2][at / 2].set_up(2);
+            tail.written[at % 2][at / 2].set_up(team_warps);
+        }
+    } else if (threadIdx.x == warp_threads) {
+        UNROLLED_FOR(stage, most_persistent_stages) {
+            tail.filled[stage].set_up(1);
+            tail.emptied[stage].set_up(team_warps);
+        }
+    } else if (threadIdx.x == 2 * team_threads) {
         prefetch_tensor_map(job.weights_map);
         prefetch_tensor_map(job.input_map);
         prefetch_tensor_map(job.output_map);
@@ -359,18 +351,20 @@ __device__ void set_up_block(const PersistentByteJob &job) {
 #endif
 
 template <sn_code_format Format, int Columns>
-__global__ void __launch_bounds__(threads, 1)
+__global__ void __launch_bounds__(persistent_threads, 1)
     persistent_bytes_kernel(const __grid_constant__ PersistentByteJob job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     set_up_block(job);
     int warp = __shfl_sync(~0U, int(threadIdx.x) / warp_threads, 0);
     if (warp < 2 * team_warps) {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
+        take_registers();
         ByteConsumer<Format, Columns>{job, warp / team_warps, warp % team_warps}.run();
     } else {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+        give_up_registers();
         if (threadIdx.x == 2 * team_threads) {
             ByteProducer<Columns>{job}.run();
+        } else if (warp >= 2 * team_warps + 2) {
+            ByteMover<Columns>{job, warp % 2}.run();
         }
     }
 #endif
@@ -381,7 +375,7 @@ snug_status launch_width(snug_stream stream, unsigned blocks, const PersistentBy
     size_t bytes = job.tail_offset + sizeof(PersistentTail<uint64_t>);
     return with_format(job.format, [&](auto format) {
         return launch(persistent_bytes_kernel<decltype(format)::value, Columns>,
-                      {dim3(blocks), dim3(threads), bytes}, stream, job);
+                      {dim3(blocks), dim3(persistent_threads), bytes}, stream, job);
     });
 }
 
@@ -389,7 +383,6 @@ snug_status launch_width(snug_stream stream, unsigned blocks, const PersistentBy
 
 snug_status launch_persistent_bytes(snug_stream stream, unsigned blocks,
                                     const PersistentByteJob &job) {
-    return job.tile_columns == 32   ? launch_width<32>(stream, blocks, job)
-           : job.tile_columns == 64 ? launch_width<64>(stream, blocks, job)
-                                    : launch_width<128>(stream, blocks, job);
+    return job.tile_columns == widest_tile ? launch_width<widest_tile>(stream, blocks, job)
+                                           : launch_width<group_columns>(stream, blocks, job);
 }

@@ -126,6 +126,20 @@ template <sn_code_format Format, int Columns> struct SmallBlock {
         }
     }
 
+    __device__ void add_borders(Sums &sums, int first_row, int first_column, int zero) const {
+        UNROLLED_FOR(half, 2) {
+            const OutputPixel pixel(job, first_row + half * 8);
+            const int32_t *missing =
+                job.border_sums + border_of(job, pixel.y, pixel.x) * job.columns;
+            UNROLLED_FOR(fragment, Columns / 16) {
+                int own = min(first_column + fragment * 8, job.columns - 8) + threadIdx.x % 4 * 2;
+                int2 both = *reinterpret_cast<const int2 *>(missing + own);
+                sums[fragment][2 * half] = both.x * zero;
+                sums[fragment][2 * half + 1] = both.y * zero;
+            }
+        }
+    }
+
     __device__ void multiply(Sums &sums, int first_column) const {
         Cursor<Tile::stages> at;
         int running = 0;
@@ -134,8 +148,11 @@ template <sn_code_format Format, int Columns> struct SmallBlock {
 #pragma unroll 1
         do {
             header.filled[at.stage].await(at.lap);
-            start_byte_step<Format>(sums, job, first_step + step, stages[at.stage].windows,
-                                    job.slice_offsets, stages[at.stage].filters + first_column);
+            start_slices<Format, false>(sums, job.input_layout,
+                                        first_step + step + 1 < job.steps ? step_slices
+                                                                          : job.last_slices,
+                                        locate_rows(stages[at.stage].windows), job.slice_offsets,
+                                        locate_rows(stages[at.stage].filters + first_column));
             if (step + Tile::stages <= steps) {
                 await_warpgroup<1>();
                 if (step > 0 && threadIdx.x % warp_threads == 0) {
@@ -206,10 +223,7 @@ template <sn_code_format Format, int Columns> struct SmallBlock {
         int zero = input_zero_of(job);
         Sums sums = {};
         if (Format != SN_FORMAT_FP8 && job.border_sums != nullptr && blockIdx.y == 0) {
-            UNROLLED_FOR(half, 2) {
-                const OutputPixel pixel(job, row + first_row + half * 8);
-                add_border(sums, job, half, pixel.y, pixel.x, column + first_column, zero);
-            }
+            add_borders(sums, row + first_row, column + first_column, zero);
         }
         epilogue.take_input_coding(zero);
         __syncwarp();
@@ -289,7 +303,13 @@ template <int Columns> snug_status launch_small(snug_stream stream, SmallByteJob
     int splits = 1 << job.split_bits;
     job.column_tiles = sn_divisor_of(sn_divide_up(job.columns, Columns));
     SN_TRY(map_byte_input(job, tile_rows));
-    SN_TRY(map_byte_weights(job, Columns));
+    const sn_cuda_pixels weights = {.data = const_cast<void *>(job.weights),
+                                    .images = 1,
+                                    .height = 1,
+                                    .width = job.columns,
+                                    .pixel = job.depth_vectors * SN_BYTE_VECTOR};
+    SN_TRY(encode_tiled_map(job.weights_map, mapped_rows(weights, int(weights.pixel), box_bytes),
+                            Columns));
     const Grid grid = {dim3(unsigned(tile_count(job, Columns)), splits), dim3(threads),
                        SmallTile<Columns>::shared_bytes(sn_divide_up(job.steps, splits)),
                        splits > 1};
