@@ -404,6 +404,11 @@ def test_attention(cuda_runtime, precision, depth, width, masked):
             # Some queries see nothing of the first tile of keys.
             inputs["mask"][:, :, ::3, : t // 2] = -np.inf
         requests.append(inputs)
+    # Scores that rise and fall steeply along the keys, so that the softmax must change its base.
+    steep = dict(requests[-2])
+    ramp = np.abs(np.linspace(-1, 1, steep["k"].shape[1], dtype=np.float32))
+    steep["k"] = steep["k"] * 2 ** np.round(5 * (1 - ramp) - 3)[:, None, None]
+    requests.append(steep)
     widest = 64 if os.environ.get("SNUG_IMITATE") == "sm_75" else 128
     fits = precision != "fp32" and depth % 8 == 0 and max(depth, width) <= widest
     kernel = "attention on tensor cores" if fits else "attention"

@@ -33,6 +33,7 @@ struct HopperAttention : Attention {
     int key_tiles;
     uint32_t items; /* each the queries of one block in one head */
     bool mask_has_pairs;
+    float margin; /* by which a score may exceed the one that its weight is measured against */
 };
 
 template <int Size> struct AttentionBuffers {
@@ -118,6 +119,7 @@ template <typename T, bool HasMask> struct TileSoftmax {
     float highest[2] = {-INFINITY, -INFINITY};
     float totals[2] = {};
     float decays[2];
+    bool has_decayed; /* if not, `decays` mean nothing */
 
     template <typename Element, bool IsShort, bool HasPairs>
     __device__ void add_mask_as(Scores &scores, int first_key, int keys) const {
@@ -190,6 +192,13 @@ template <typename T, bool HasMask> struct TileSoftmax {
                        : power_of_two(fmaf(score, job.scale * log2_e, -base));
     }
 
+    /* Weights may grow to 256 before their base must follow the highest score. That is rare after
+     * the first tile, so most tiles need no exchange among threads, and no shrinking of sums. */
+    __device__ bool outgrows(const float (&before)[2]) const {
+        return __any_sync(~0U, highest[0] > before[0] + job.margin ||
+                                   highest[1] > before[1] + job.margin);
+    }
+
     /* Turns the scores of the first `keys` into weights, and the rest into zeros. Earlier sums must
      * then shrink by `decays`. */
     template <bool IsShort> __device__ void weigh(Scores &scores, int first_key, int keys) {
@@ -206,14 +215,22 @@ template <typename T, bool HasMask> struct TileSoftmax {
                 find_highest<IsShort>(scores, chunk, keys);
             }
         }
-        float bases[2];
-        UNROLLED_FOR(half, 2) {
-            highest[half] = highest_among<2>(highest[half]);
-            bases[half] = base_of(highest[half]);
-            float gap = before[half] == -INFINITY ? -INFINITY : base_of(before[half]) - bases[half];
-            decays[half] = HasMask ? exponential(gap) : power_of_two(gap);
-            totals[half] *= decays[half];
+        has_decayed = IsShort || outgrows(before);
+        if (has_decayed) {
+            UNROLLED_FOR(half, 2) {
+                highest[half] = highest_among<2>(highest[half]);
+                float gap = before[half] == -INFINITY
+                                ? -INFINITY
+                                : base_of(before[half]) - base_of(highest[half]);
+                decays[half] = HasMask ? exponential(gap) : power_of_two(gap);
+                totals[half] *= decays[half];
+            }
+        } else {
+            UNROLLED_FOR(half, 2) {
+                highest[half] = before[half];
+            }
         }
+        const float bases[2] = {base_of(highest[0]), base_of(highest[1])};
         UNROLLED_FOR(chunk, tile_keys / chunk_keys) {
             float *part = &scores[0][0] + chunk * chunk_scores;
             if (!IsShort || chunk * chunk_keys < keys) {
@@ -328,8 +345,10 @@ template <typename T, int Size, bool HasMask> struct AttentionConsumer {
             finish_warpgroup(sums);
             pin(scores);
             release(shared.emptied[values]);
-            UNROLLED_FOR(element, Size / 2) {
-                sums[element / 4][element % 4] *= softmax.decays[element / 2 % 2];
+            if (softmax.has_decayed) {
+                UNROLLED_FOR(element, Size / 2) {
+                    sums[element / 4][element % 4] *= softmax.decays[element / 2 % 2];
+                }
             }
             narrow(weights, scores);
             pin(sums);
@@ -502,6 +521,8 @@ snug_status attend(snug_stream stream, const sn_attend_args &args) {
     int groups = choose_groups(args, most_groups<Size, HasMask>, multiprocessors);
     HopperAttention job(args, groups * group_queries);
     job.groups = groups;
+    constexpr float log_of_256 = 5.5F;
+    job.margin = HasMask ? log_of_256 : log_of_256 / job.scale;
     job.key_tiles = int(sn_divide_up(job.key_count, tile_keys));
     job.items = uint32_t(job.blocks());
     job.mask_has_pairs = has_vectors(args.mask, args.output.rank - 1, 2);
