@@ -7,7 +7,7 @@
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
 
-/* Layers of at most this many channels have faster kernels, which take no chain. */
+/* Layers of at most this many channels have faster kernels, which cannot run a chain themselves. */
 #define NARROW_CHANNELS 32
 
 #define NOWHERE (-1)

@@ -7,6 +7,7 @@
 #include "backend/cuda/common/kernels.h"
 #include "backend/cuda/device/graphs.h"
 #include "backend/cuda/gemm/gemm.h"
+#include "backend/cuda/gemm/separate_chain.h"
 #include "backend/cuda/gemm/separate_epilogue.h"
 #include "backend/cuda/gemm/solver.h"
 #include "backend/cuda/libraries/cublas.h"
@@ -215,14 +216,14 @@ static snug_status launch_epilogue(const sn_problem *problem, sn_form form,
         .activation = problem->activation,
         .affine = addresses->affine,
         .residual_use = problem->residual_use,
-        .chain = problem->chain,
     };
     return sn_cuda_epilogue(stream, &args);
 }
 
-snug_status sn_algorithm_launch(sn_cuda_device *device, const sn_problem *problem,
-                                const sn_algorithm *algorithm, const sn_addresses *addresses,
-                                snug_stream stream) {
+/* For a problem with no chain, or one that the algorithm's own epilogue runs. */
+static snug_status launch_solver(sn_cuda_device *device, const sn_problem *problem,
+                                 const sn_algorithm *algorithm, const sn_addresses *addresses,
+                                 snug_stream stream) {
     const sn_algorithm_config *config = &algorithm->config;
     if (config->solver == SN_SOLVER_REFERENCE) {
         return launch_reference(device, problem, addresses, stream);
@@ -242,4 +243,29 @@ snug_status sn_algorithm_launch(sn_cuda_device *device, const sn_problem *proble
         return SNUG_OK;
     }
     return launch_epilogue(problem, config->form, addresses, stream);
+}
+
+static bool runs_chains(const sn_algorithm_config *config) {
+    return config->solver == SN_SOLVER_REFERENCE ||
+           (config->solver == SN_SOLVER_OWN_GEMM && sn_cuda_gemm_runs_chains(config->engine));
+}
+
+snug_status sn_algorithm_launch(sn_cuda_device *device, const sn_problem *problem,
+                                const sn_algorithm *algorithm, const sn_addresses *addresses,
+                                snug_stream stream) {
+    if (sn_chain_is_empty(&problem->chain) || runs_chains(&algorithm->config)) {
+        return launch_solver(device, problem, algorithm, addresses, stream);
+    }
+    sn_problem before_chain = *problem;
+    sn_addresses own = *addresses;
+    before_chain.chain = (sn_chain){0};
+    before_chain.has_affine = false;
+    own.affine = NULL;
+    if (problem->residual_use == SN_RESIDUAL_CHAINED) {
+        before_chain.has_residual = false;
+        before_chain.residual_use = SN_RESIDUAL_EARLY;
+        own.of[SN_ROLE_RESIDUAL] = NULL;
+    }
+    SN_TRY(launch_solver(device, &before_chain, algorithm, &own, stream));
+    return sn_separate_chain_launch(&device->base, problem, addresses, stream);
 }

@@ -193,6 +193,7 @@ static sn_addresses locate(const sn_step *step, const sn_frame *frame) {
     const sn_layer *layer = step->state;
     sn_addresses addresses = {
         .affine = sn_input_address(frame, step, SN_AFFINE_INPUT),
+        .chain = sn_cuda_separate_chain(step->kernel),
         .moments = sn_input_address(frame, step, SN_MOMENTS_INPUT),
         .result_moments =
             gives_moments(step) ? sn_address(frame, &step->outputs[SN_MOMENTS_OUTPUT]) : NULL,

@@ -91,6 +91,7 @@ typedef struct sn_addresses {
     void *of[SN_ROLE_COUNT];
     void *affine;
     void *workspace;
+    const struct sn_separate_chain *chain; /* on the host */
     void *moments;
     void *result_moments;
     const void *upcoming; /* the next layer's weights, or some of them */

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "backend/cuda/gemm/separate_chain.h"
 #include "ops/conv/geometry.h"
 #include "ops/elementwise/pointwise.h"
 #include "ops/fused/fused.h"
@@ -12,6 +13,7 @@ typedef struct kept_attributes {
     sn_activation inner_activation;
     sn_residual_use residual_use;
     sn_chain chain;
+    sn_separate_chain *separate_chain;
     sn_layer_norm_use norm;
     sn_window window; /* of rank 0 if there is none, or if it depends on the input's size */
 } kept_attributes;
@@ -55,10 +57,21 @@ snug_status sn_cuda_keep_attributes(sn_kernel *kernel) {
     if (has_fixed_window(kernel->node)) {
         kept->window = fixed_window(kernel->node);
     }
-    return SNUG_OK;
+    return sn_separate_chain_create(kernel, &kept->separate_chain);
+}
+
+const sn_separate_chain *sn_cuda_separate_chain(const sn_kernel *kernel) {
+    const kept_attributes *kept = kernel->attributes;
+    return kept != NULL ? kept->separate_chain : NULL;
 }
 
 void sn_cuda_release_attributes(sn_kernel *kernel) {
+    const kept_attributes *kept = kernel->attributes;
+    if (kept != NULL && kept->separate_chain != NULL) {
+        sn_cuda_scope scope = sn_cuda_enter(kernel->device);
+        sn_separate_chain_release(kept->separate_chain);
+        sn_cuda_leave(scope);
+    }
     sn_free(kernel->attributes);
     kernel->attributes = NULL;
 }

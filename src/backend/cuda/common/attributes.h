@@ -18,5 +18,8 @@ sn_residual_use sn_cuda_residual_use(const sn_step *step);
 const sn_chain *sn_cuda_chain(const sn_step *step);
 sn_layer_norm_use sn_cuda_layer_norm_use(const sn_step *step);
 
+/* NULL unless the kernel's node has a chain. */
+const struct sn_separate_chain *sn_cuda_separate_chain(const sn_kernel *kernel);
+
 /* As sn_node_window on input 0, with input 1 as the weights unless the step is a pool. */
 sn_window sn_cuda_step_window(const sn_step *step);

@@ -1,5 +1,4 @@
-/* Runs a chain (ops/conv/epilogue_chain.h) on N channels of a few pixels, in registers. The steps
- * are interpreted, so the more elements a thread brings, the less their dispatch costs. */
+/* Runs a chain (ops/conv/epilogue_chain.h) on N channels of a pixel, in registers. */
 #pragma once
 
 #include "backend/cuda/common/activation.cuh"
@@ -8,7 +7,8 @@ __device__ inline float logarithm(float value) {
     return __log2f(value) * 0.6931471805599453F;
 }
 
-/* As for activations, the hardware's approximations serve where they are good to about 22 bits. */
+/* As for activations, the hardware's approximations serve where 16-bit results can ignore their
+ * error. */
 template <typename T, sn_code Code> __device__ inline float chained(float a, float b, float c) {
     if constexpr (Code == SN_CODE_SELECT) {
         return a != 0 ? b : c;
@@ -26,6 +26,10 @@ template <typename T, sn_code Code> __device__ inline float chained(float a, flo
         float root;
         asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(a));
         return root;
+    } else if constexpr (Code == SN_CODE_TANH) {
+        float tangent;
+        asm("tanh.approx.f32 %0, %1;" : "=f"(tangent) : "f"(a));
+        return tangent;
     } else if constexpr (Code == SN_CODE_EXP) {
         return exponential(a);
     } else if constexpr (Code == SN_CODE_LOG) {
@@ -39,53 +43,31 @@ template <typename T, sn_code Code> __device__ inline float chained(float a, flo
     }
 }
 
-template <typename T, int N, int Pixels> struct ChainState {
-    using Values = Floats<N * Pixels>;
-
-    const Words<T, N> (&residuals)[Pixels];
+template <typename T, int N> struct ChainState {
+    const Floats<N> residual;
     const float *terms; /* at the first channel */
     int channels;
-    Values &running;
-    Values slots[SN_CHAIN_SLOTS];
+    Floats<N> &running;
+    Floats<N> slots[SN_CHAIN_SLOTS];
 
-    __device__ Values fetch(int source) const {
+    __device__ Floats<N> fetch(int source) const {
         static_assert(SN_CHAIN_SLOTS == 2);
         if (source >= SN_CHAIN_FIRST_TERM) {
-            const Floats<N> row = load<N>(terms + (source - SN_CHAIN_FIRST_TERM) * channels);
-            return gathered([&](int) { return row; });
+            return load<N>(terms + (source - SN_CHAIN_FIRST_TERM) * channels);
         }
-        if (source == SN_CHAIN_VALUE) {
-            return running;
-        }
-        if (source == SN_CHAIN_RESIDUAL) {
-            return gathered([&](int pixel) { return widen<T, N>(residuals[pixel]); });
-        }
-        return gathered_slot(source == SN_CHAIN_FIRST_SLOT);
-    }
-
-    __device__ Values gathered_slot(bool is_first) const {
-        Values values;
-        UNROLLED_FOR(element, N * Pixels) {
-            values[element] = is_first ? slots[0][element] : slots[1][element];
-        }
-        return values;
-    }
-
-    template <typename Read> __device__ static Values gathered(Read read) {
-        Values values;
-        UNROLLED_FOR(pixel, Pixels) {
-            const Floats<N> vector = read(pixel);
-            UNROLLED_FOR(element, N) {
-                values[pixel * N + element] = vector[element];
-            }
+        Floats<N> values;
+        UNROLLED_FOR(element, N) {
+            float kept = source == SN_CHAIN_FIRST_SLOT ? slots[0][element] : slots[1][element];
+            float other = source == SN_CHAIN_RESIDUAL ? residual[element] : kept;
+            values[element] = source == SN_CHAIN_VALUE ? running[element] : other;
         }
         return values;
     }
 
     template <sn_code Code, sn_code... Others>
-    __device__ void apply(int code, const Values &a, const Values &b, const Values &c) {
+    __device__ void apply(int code, const Floats<N> &a, const Floats<N> &b, const Floats<N> &c) {
         if (code == Code) {
-            UNROLLED_FOR(element, N * Pixels) {
+            UNROLLED_FOR(element, N) {
                 running[element] = chained<T, Code>(a[element], b[element], c[element]);
             }
         } else if constexpr (sizeof...(Others) > 0) {
@@ -104,11 +86,10 @@ template <typename T, int N, int Pixels> struct ChainState {
     }
 };
 
-template <typename T, int N, int Pixels>
-__device__ inline void run_chain(const sn_chain &chain, Floats<N * Pixels> &values,
-                                 const Words<T, N> (&residuals)[Pixels], const float *terms,
-                                 int channels) {
-    ChainState<T, N, Pixels> state = {residuals, terms, channels, values};
+template <typename T, int N>
+__device__ inline void run_chain(const sn_chain &chain, Floats<N> &values,
+                                 const Floats<N> &residual, const float *terms, int channels) {
+    ChainState<T, N> state = {residual, terms, channels, values};
 #pragma unroll 1
     for (int i = 0; i < SN_CHAIN_STEPS && chain.steps[i].code != SN_CODE_NONE; i++) {
         state.take(chain.steps[i]);

@@ -140,7 +140,7 @@ template <typename T, int Rows, int Columns, bool IsRagged, bool HasChain = fals
                                const Floats<2> &norm) const {
         const float *terms = job.tensors.affine + channel;
         if constexpr (HasChain) {
-            run_chain<T, N>(job.chain, values, {residual}, terms, job.output_channels);
+            run_chain<T, N>(job.chain, values, widen<T, N>(residual), terms, job.output_channels);
             return;
         }
         Floats<N> other = widen<T, N>(residual);

@@ -6,7 +6,6 @@
 #include "backend/cuda/gemm/epilogue.cuh"
 #include "backend/cuda/gemm/loaders.cuh"
 #include "backend/cuda/gemm/patch_conv.cuh"
-#include "backend/cuda/gemm/separate_epilogue.h"
 
 namespace {
 
@@ -129,40 +128,19 @@ Gemm describe(const sn_cuda_gemm &gemm, Configuration configuration) {
     return job;
 }
 
-snug_status launch_with_separate_chain(snug_stream stream, sn_cuda_gemm gemm, int number,
-                                       sn_cuda_gemm_tensors tensors) {
-    bool reads_residual = gemm.residual_use == SN_RESIDUAL_CHAINED;
-    const sn_cuda_epilogue_args args = {
-        .data = tensors.output,
-        .residual = reads_residual ? tensors.residual : nullptr,
-        .dtype = gemm.dtype,
-        .rows = GemmSize(gemm).rows,
-        .channels = gemm.output_channels,
-        .gap = gemm.output_pitch - gemm.output_channels,
-        .residual_gap = reads_residual ? gemm.residual_pitch - gemm.output_channels : 0,
-        .affine = tensors.affine,
-        .residual_use = gemm.residual_use,
-        .chain = gemm.chain,
-    };
-    gemm.has_residual &= !reads_residual;
-    gemm.residual_use = SN_RESIDUAL_EARLY;
-    gemm.chain = {};
-    tensors.affine = nullptr;
-    SN_TRY(sn_cuda_gemm_launch(stream, &gemm, number, &tensors));
-    return sn_cuda_epilogue(stream, &args);
-}
-
 } // namespace
+
+bool sn_cuda_gemm_runs_chains(int number) {
+    return Configuration::from_number(number).shape < first_persistent_shape;
+}
 
 snug_status sn_cuda_gemm_launch(snug_stream stream, const sn_cuda_gemm *gemm, int number,
                                 const sn_cuda_gemm_tensors *tensors) {
     const Configuration configuration = Configuration::from_number(number);
-    if (!can_solve(*gemm, configuration)) {
+    if (!can_solve(*gemm, configuration) ||
+        (!sn_chain_is_empty(&gemm->chain) && !sn_cuda_gemm_runs_chains(number))) {
         return sn_fail(SNUG_UNSUPPORTED, "tiles of %s cannot compute this product",
                        sn_cuda_name_gemm(number).chars);
-    }
-    if (configuration.shape >= first_persistent_shape && !sn_chain_is_empty(&gemm->chain)) {
-        return launch_with_separate_chain(stream, *gemm, number, *tensors);
     }
     Gemm job = describe(*gemm, configuration);
     job.tensors = *tensors;

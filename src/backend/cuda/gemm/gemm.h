@@ -82,6 +82,9 @@ typedef struct sn_cuda_gemm_tensors {
  * first, and returns how many: 0 if it is declined. Numbers are stable within a release. */
 int sn_cuda_gemm_configurations(const sn_cuda_gemm *gemm, int *configurations, int capacity);
 
+/* If not, the caller launches the GEMM without its chain, and then that. */
+bool sn_cuda_gemm_runs_chains(int configuration);
+
 /* Refuses a configuration that cannot solve it. */
 snug_status sn_cuda_gemm_launch(snug_stream stream, const sn_cuda_gemm *gemm, int configuration,
                                 const sn_cuda_gemm_tensors *tensors);

@@ -23,7 +23,7 @@ template <typename T, int Columns, int Stages> struct Buffers {
         StepRow filters[Columns];
     } stages[Stages];
 
-    StagedRows<T, Columns> staged[2 * group_warps][2];
+    StagedRows<T, Columns> staged[2 * group_warps][staged_halves<T>];
 
     static constexpr size_t barrier_bytes = 2 * (Stages + group_warps) * sizeof(uint64_t);
 };
@@ -132,14 +132,15 @@ __device__ void consume(const TmaGemm &job, PersistentShared<T, Columns, Stages>
     int group = warp / group_warps;
     Cursor<Stages> at;
     at.skip(group * job.steps);
-    int turn = 0;
+    int residual_phase = 0;
 #pragma unroll 1
     for (uint32_t number = blockIdx.x + group * gridDim.x; number < job.tiles;
-         number += 2 * gridDim.x, turn++) {
+         number += 2 * gridDim.x) {
         const PersistentTile<Columns> tile(job, number);
         PersistentEpilogue<T, Columns> epilogue = {job,
                                                    shared.staged[warp],
                                                    shared.residual_arrived[warp],
+                                                   residual_phase,
                                                    tile.row + warp % group_warps * warp_rows,
                                                    tile.column,
                                                    tile.is_half ? 1 : 2};
@@ -157,7 +158,7 @@ __device__ void consume(const TmaGemm &job, PersistentShared<T, Columns, Stages>
         } else {
             multiply<2>(job, shared, epilogue.accumulators, at, pass_turn);
         }
-        epilogue.end(turn);
+        epilogue.end();
         at.skip(job.steps);
     }
     await_stored_boxes();
@@ -229,12 +230,10 @@ snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &jo
     static_assert(shape.rows == tile_rows && shape.mainloop == Mainloop::persistent);
     return with_real(dtype, [&](auto real) {
         using T = decltype(real);
-        /* Floats need twice the room for results, which leaves fewer stages. */
-        constexpr int stages = shape.stages - (sizeof(T) == 4 ? shape.columns / 64 : 0);
-        using Memory = Buffers<T, shape.columns, stages>;
+        using Memory = Buffers<T, shape.columns, shape.stages>;
         const Grid grid = {dim3(block_count(job.tiles, stream)), dim3(threads),
                            sizeof(Memory) + Memory::barrier_bytes};
-        return launch(persistent_gemm_kernel<T, shape.columns, stages>, grid, stream, job);
+        return launch(persistent_gemm_kernel<T, shape.columns, shape.stages>, grid, stream, job);
     });
 }
 

@@ -64,6 +64,10 @@ constexpr Costs vector_costs = {2.05, 145, 0.134, 875, 350, 0.04, 335};
 constexpr Costs tma_costs = {0.844, 101, 0.143, 1000, 236, 0.091, 0};
 constexpr Costs persistent_costs = {1.01, 0, 0.111, 0, 0, 0, 1270};
 
+/* What a chain adds, and what its own kernel does beyond that. */
+constexpr double chained_result = 0.2;
+constexpr double second_launch = 2500;
+
 constexpr Costs costs_of(Mainloop mainloop) {
     if (mainloop == Mainloop::persistent) {
         return persistent_costs;
@@ -102,8 +106,8 @@ struct Judge {
         if (size.rows <= 0 || size.columns <= 0 || !is_small_enough(gemm, size)) {
             return;
         }
-        bool is_plain = !has_chain && fewest_columns == 0 && pixel_columns == 0 &&
-                        gemm.norm.input == SN_NORMS_NOTHING;
+        bool is_plain =
+            fewest_columns == 0 && pixel_columns == 0 && gemm.norm.input == SN_NORMS_NOTHING;
         allows_direct = is_plain && size.has_wide_operands && suits_direct_conv(gemm) &&
                         DirectSize(gemm).shared_bytes() <= size_t(chip.shared_bytes);
         if (is_plain && size.has_wide_operands && has_direct_window(gemm)) {
@@ -171,8 +175,6 @@ template <int Index> struct Estimate {
                area * costs.result + (bits > 0 ? costs.split_turn + area * costs.split_result : 0);
         wave = double(steps) * costs.step_in_wave + costs.wave;
         if (judge.has_chain) {
-            constexpr double chained_result = 0.2;
-            constexpr double second_launch = 2500;
             turn += area * chained_result / (1 << bits);
             wave += shape.mainloop == Mainloop::persistent ? second_launch : 0;
         }
@@ -282,10 +284,12 @@ int sn_cuda_gemm_configurations(const sn_cuda_gemm *gemm, int *configurations, i
     Ranking ranking(configurations, capacity);
     if (capacity > 0 && has_known_dtypes(*gemm)) {
         const Judge judge(*gemm);
+        double results = double(judge.size.rows * judge.size.columns) / judge.chip.multiprocessors;
+        double chain_time = judge.has_chain ? results * chained_result + second_launch : 0;
         if (judge.allows_direct) {
-            ranking.offer(direct_time(*gemm, judge.chip), direct_configuration);
+            ranking.offer(direct_time(*gemm, judge.chip) + chain_time, direct_configuration);
         }
-        ranking.offer(judge.patch_time, patch_configuration);
+        ranking.offer(judge.patch_time + chain_time, patch_configuration);
         rank_shapes(judge, ranking);
     }
     return ranking.count;

@@ -14,6 +14,9 @@
 template <typename T, int Columns>
 using StagedRows = StepRow[Columns / box_columns_of<T>][warp_rows];
 
+/* Floats need twice the room, so their halves take turns in it. That leaves as many stages. */
+template <typename T> constexpr int staged_halves = sizeof(T) == 2 ? 2 : 1;
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 /* The reverse of load_matrices. */
@@ -39,6 +42,7 @@ template <typename T, int Columns> struct PersistentEpilogue {
     const TmaGemm &job;
     StagedRows<T, Columns> *staged;
     Barrier &residual_arrived;
+    int &residual_phase;
     int row; /* this warp's first */
     int column;
     int halves;
@@ -49,6 +53,10 @@ template <typename T, int Columns> struct PersistentEpilogue {
     /* Four threads share four rows, and each reads every fourth pair of their moments. */
     Words<float, 2> moments[4][moment_rounds] = {};
     sn_row_norm norms[4] = {{0, 1}, {0, 1}, {0, 1}, {0, 1}};
+
+    __device__ StagedRows<T, Columns> &staging(int half) const {
+        return staged[half % staged_halves<T>];
+    }
 
     __device__ int top_of(int half) const {
         return row + half * half_tile_rows;
@@ -99,13 +107,14 @@ template <typename T, int Columns> struct PersistentEpilogue {
         }
     }
 
-    __device__ void request_residual() const {
+    __device__ void request_residual(int first) const {
+        int end = min(first + staged_halves<T>, halves);
         await_stored_boxes();
-        residual_arrived.arrive_and_announce(halves * int(sizeof staged[0]));
+        residual_arrived.arrive_and_announce((end - first) * int(sizeof staged[0]));
 #pragma unroll 1
-        for (int half = 0; half < halves; half++) {
+        for (int half = first; half < end; half++) {
             UNROLLED_FOR(box, boxes) {
-                start_box(staged[half][box], job.residual, residual_arrived,
+                start_box(staging(half)[box], job.residual, residual_arrived,
                           column + box * box_columns_of<T>, top_of(half));
             }
         }
@@ -120,7 +129,7 @@ template <typename T, int Columns> struct PersistentEpilogue {
         }
         prefetch_affine(job, column, Columns, lane);
         if (job.tensors.residual != nullptr && lane == 0) {
-            request_residual();
+            request_residual(0);
         }
         __syncwarp();
         pin(accumulators[0]);
@@ -158,13 +167,13 @@ template <typename T, int Columns> struct PersistentEpilogue {
 
     /* For 16-bit elements: this thread's row in one of a half's squares of 16 x 16. */
     __device__ uint4 *square_row(int half, int square) const {
-        return &staged[half][square / 4][lane % 16][(square % 4 * 2 + lane / 16) ^ lane % 8];
+        return &staging(half)[square / 4][lane % 16][(square % 4 * 2 + lane / 16) ^ lane % 8];
     }
 
     /* For floats: where one of this thread's pairs lies. */
     __device__ T *pair_at(int half, int pair) const {
         int vector = pair / 2 % 4 * 2 + lane % 4 / 2;
-        uint4 &words = staged[half][pair / 8][pair % 2 * 8 + lane / 4][vector ^ lane / 4];
+        uint4 &words = staging(half)[pair / 8][pair % 2 * 8 + lane / 4][vector ^ lane / 4];
         return reinterpret_cast<T *>(&words) + lane % 2 * 2;
     }
 
@@ -278,7 +287,7 @@ template <typename T, int Columns> struct PersistentEpilogue {
         if (lane == 0 && top_of(half) < job.rows) {
             UNROLLED_FOR(box, boxes) {
                 if (int left = column + box * box_columns_of<T>; box == 0 || left < job.columns) {
-                    start_storing_box(job.output, staged[half][box], left, top_of(half));
+                    start_storing_box(job.output, staging(half)[box], left, top_of(half));
                 }
             }
         }
@@ -296,7 +305,7 @@ template <typename T, int Columns> struct PersistentEpilogue {
         for (int down = lane / 8; down < warp_rows; down += 4) {
             T *to = static_cast<T *>(job.tensors.output) + job.row_at(top_of(half) + down);
             UNROLLED_FOR(box, boxes) {
-                const uint4 vector = staged[half][box][down][(lane ^ down) % 8];
+                const uint4 vector = staging(half)[box][down][(lane ^ down) % 8];
                 if (top_of(half) + down < job.rows &&
                     column + box * box_columns_of<T> + lane % 8 * N < job.columns) {
                     *reinterpret_cast<uint4 *>(to + offsets[box]) = vector;
@@ -325,19 +334,22 @@ template <typename T, int Columns> struct PersistentEpilogue {
         }
     }
 
-    /* `turn` counts this warp's tiles. */
-    __device__ void end(int turn) {
+    __device__ void await_staging() {
+        if (job.tensors.residual != nullptr) {
+            residual_arrived.await(residual_phase++);
+        } else {
+            await_stored_boxes();
+            __syncwarp();
+        }
+    }
+
+    __device__ void end() {
         if (normalizes()) {
             find_norms();
         }
         Values values;
         take_sums<0>(values);
-        if (job.tensors.residual != nullptr) {
-            residual_arrived.await(turn);
-        } else {
-            await_stored_boxes();
-            __syncwarp();
-        }
+        await_staging();
 #pragma unroll 1
         for (int half = 0;;) {
             finish(values, half);
@@ -345,6 +357,13 @@ template <typename T, int Columns> struct PersistentEpilogue {
                 return;
             }
             take_sums<1>(values);
+            if constexpr (staged_halves<T> == 1) {
+                if (job.tensors.residual != nullptr && lane == 0) {
+                    request_residual(1);
+                }
+                __syncwarp();
+                await_staging();
+            }
         }
     }
 };

@@ -22,7 +22,6 @@ typedef struct sn_cuda_epilogue_args {
     sn_activation activation;
     const float *affine; /* may be NULL */
     sn_residual_use residual_use;
-    sn_chain chain;
 } sn_cuda_epilogue_args;
 
 snug_status sn_cuda_epilogue(snug_stream stream, const sn_cuda_epilogue_args *args);

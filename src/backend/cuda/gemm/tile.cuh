@@ -34,7 +34,7 @@ struct TileShape {
     Mainloop mainloop;
 
     /* A kernel with a chain is a long one, so only some shapes have such a twin. A persistent
-     * block has too few warps to interpret one, so a second kernel does. */
+     * block has too few warps to interpret one, so it leaves that to a second kernel. */
     constexpr bool takes_chains() const {
         return columns == 64 || mainloop == Mainloop::persistent;
     }
