@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/map.h"
+#include "ops/conv/stem.h"
 #include "ops/elementwise/pointwise.h"
 #include "passes/fuse/build.h"
 #include "passes/fuse/match.h"
@@ -13,7 +14,7 @@
 
 /* A layer with no more input channels reads a picture or points. Rounding those costs accuracy, and
  * the float kernels are made for them. */
-#define MOST_RAW_CHANNELS 4
+#define MOST_RAW_CHANNELS SN_STEM_CHANNELS
 
 typedef struct calibrator {
     sn_graph *graph;

@@ -4,7 +4,7 @@
 namespace {
 
 int padded_width(int columns) {
-    for (int width : {64, 96, 128, 192}) {
+    for (int width : {64, 96, 128, SN_CUDA_CHAIN_MOST_COLUMNS}) {
         if (columns <= width) {
             return width;
         }

@@ -61,12 +61,28 @@ static snug_status launch(const sn_step *step, const sn_frame *frame) {
 
 static const sn_kernel_class chain_class = {.name = "chained GEMMs", .launch = launch};
 
+/* 0 unless input 1 looks like the weights of a Linear or a 1 x 1 convolution. */
+static int64_t dense_columns(const sn_merge_part *part) {
+    if (!sn_step_has_input(&part->step, 1)) {
+        return 0;
+    }
+    const sn_tensor *weights = &part->step.inputs[1].tensor;
+    bool is_dense =
+        weights->rank == 2 || (weights->rank == 4 && weights->dims[2] * weights->dims[3] == 1);
+    return is_dense ? weights->dims[0] : 0;
+}
+
 bool sn_cuda_merge_chained_gemms(const sn_merge_part *parts, size_t count, sn_merge *merge) {
-    if (!sn_cuda_part_is(parts, "Conv") && !sn_cuda_part_is(parts, "Linear")) {
+    bool has_shortcut = count >= 3 && parts->step.output_count == 1 &&
+                        sn_part_reads(&parts[1], SN_RESIDUAL_INPUT, &parts[0]);
+    int taken = has_shortcut ? 3 : 2;
+    /* Every step of every new size comes here, and this dismisses most before they are described.
+     */
+    int64_t columns = dense_columns(&parts[taken - 1]);
+    if (columns == 0 || columns > SN_CUDA_CHAIN_MOST_COLUMNS ||
+        dense_columns(&parts[taken - 2]) < columns) {
         return false;
     }
-    bool has_shortcut = count >= 3 && sn_part_reads(&parts[1], SN_RESIDUAL_INPUT, &parts[0]);
-    int taken = has_shortcut ? 3 : 2;
     sn_cuda_chain_job job;
     if (!describe(parts, taken, NULL, &job) || !sn_cuda_chain_pays(&job)) {
         return false;

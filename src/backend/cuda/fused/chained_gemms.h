@@ -7,6 +7,9 @@
 extern "C" {
 #endif
 
+/* Of the second layer. */
+#define SN_CUDA_CHAIN_MOST_COLUMNS 192
+
 typedef struct sn_cuda_chain_job {
     /* A plain product whose result is the first layer's residual. Its depth is 0 if it is absent.
      */
