@@ -112,7 +112,7 @@ class Subject:
         self.runtime = snugrt.Runtime("cuda", cache_dir=arguments.cache_dir)
         if name == CHECKED_IN_FP32:
             check_queries(self.runtime, path, one)
-        self.engine = self.runtime.load(path, precision="fp16")
+        self.engine = self.runtime.load(path, precision=arguments.precision)
 
 
 def compare(
@@ -136,9 +136,10 @@ def compare(
         result.remark = f"{stats.size_waits / stats.runs:.0f} waits; fp32's boxes found: {shares}"
         fresh = on_new_pictures(runtime, engine, request["image"])
         result.remark += f"; {fresh:.2f} ms on new pictures"
+    precisions = dict.fromkeys(found, "fp16") | {"Snug": arguments.precision}
     for who, answer in found.items():
         if name != CHECKED_IN_FP32:
-            answers.require_close(f"{who} ({result})", answer, expected, "fp16")
+            answers.require_close(f"{who} ({result})", answer, expected, precisions[who])
     return result
 
 
@@ -217,6 +218,7 @@ def parse_arguments() -> argparse.Namespace:
         help="torch.compile with frozen weights, or the plain model; both replay as a CUDA graph. "
         "Detectors cannot, and run eagerly.",
     )
+    parser.add_argument("--precision", choices=answers.TOLERANCES, default="fp16", help="Snug's")
     parser.add_argument("--no-tensorrt", action="store_true", help="even if it is installed")
     parser.add_argument("--jobs", type=int, default=14, help="cases prepared at once")
     parser.add_argument("--kernels", type=Path, help="a file for Snug's time per kernel")

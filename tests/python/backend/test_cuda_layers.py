@@ -315,7 +315,10 @@ def test_tuning_is_kept_on_disk_and_survives_damage(cuda_runtime, tmp_path, tuni
     def tune_afresh():
         tuning_log.write_text("")
         runtime = snugrt.Runtime(device=cuda_runtime.device.name, cache_dir=tmp_path)
-        return check(runtime, model, inputs, tunes=True), tuning_log.read_text() != ""
+        check(runtime, model, inputs, tunes=True)
+        # A plan for host tensors takes up the result in the background, and a new one at once.
+        kernels = layer_kernels(load(runtime, model, "fp16"), inputs)
+        return kernels, tuning_log.read_text() != ""
 
     kernels, timed = tune_afresh()
     assert timed
