@@ -87,7 +87,7 @@ snug_status sn_node_set_chain(sn_node *node, const sn_chain *chain) {
 
 sn_layer_norm_use sn_node_layer_norm_use(const sn_node *node) {
     if (!sn_node_is(node, "Linear") || sn_node_input(node, SN_MOMENTS_INPUT) == NULL) {
-        return (sn_layer_norm_use){SN_NORMS_NOTHING};
+        return (sn_layer_norm_use){.input = SN_NORMS_NOTHING};
     }
     bool of_residual = sn_node_int(node, "norms_residual", 0) != 0;
     return (sn_layer_norm_use){of_residual ? SN_NORMS_RESIDUAL : SN_NORMS_ROWS,
