@@ -33,16 +33,16 @@ def between_layers(nodes, constants=None, gain=1.0):
 def test_layers_and_what_lies_between_are_narrow(half_runtime, precision, dtype):
     nodes = [
         node("Conv", "x w1", "a"),
-        node("MaxPool", "a", "b", kernel_shape=[2, 2]),
+        node("AveragePool", "a", "b", kernel_shape=[2, 2]),
         node("Conv", "b w2", "c"),
         node("Softmax", "c", "y", axis=1),
     ]
-    constants = {"w1": random(8, 8, 3, 3) / 8, "w2": random(4, 8, 1, 1) / 3}
-    model = make_model(nodes, {"x": floats("n", 8, 6, 6)}, "y", constants)
-    engine = check_model(half_runtime, model, *requests((2, 8, 6, 6)), precision=precision)
+    constants = {"w1": random(8, 3, 3, 3) / 5, "w2": random(4, 8, 1, 1) / 3}
+    model = make_model(nodes, {"x": floats("n", 3, 6, 6)}, "y", constants)
+    engine = check_model(half_runtime, model, *requests((2, 3, 6, 6)), precision=precision)
     assert nodes_of(engine) == [
         ("Conv", dtype),
-        ("MaxPool", dtype),
+        ("AveragePool", dtype),
         ("Conv", dtype),
         ("Pointwise", "float32"),
         ("Softmax", "float32"),
