@@ -451,6 +451,18 @@ def test_long_sums_stay_accurate(cpu, axis):
     assert_close(load(cpu, model).run(inputs)["out0"], floats(0.1, 0.1), tolerance=2e-6)
 
 
+@pytest.mark.parametrize(
+    "op, function", [("ReduceMax", np.max), ("ReduceMin", np.min), ("ReduceMean", np.mean)]
+)
+@pytest.mark.parametrize("place", [0, 50_000, 50_001, 100_002])
+@pytest.mark.parametrize("value", [-1e4, 1e4, np.nan])
+def test_a_whole_tensor_is_reduced_in_bands(cpu, op, function, place, value):
+    x = random(100_003) + np.float32(1)
+    x[place] = value
+    model, inputs = node_model(op, [x], keepdims=0)
+    assert_close(load(cpu, model).run(inputs)["out0"], np.float32(function(x.astype(np.float64))))
+
+
 @pytest.mark.parametrize("op, function", [("ReduceMax", np.max), ("ReduceMin", np.min)])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_nan_wins(cpu, op, function, axis):

@@ -19,7 +19,8 @@ typedef struct reduce_step {
     int64_t tasks[SN_MAX_RANK];
     sn_tensor reduced; /* the input's other axes */
     int64_t count;     /* of elements behind each result */
-    /* One tall matrix is cut into a band of rows for each thread, which has just written them. */
+    /* One tall matrix is cut into a band of rows for each thread, which has just written them. A
+     * tensor that is reduced whole is such a matrix, of one column. */
     int bands;
     sn_share partials;
 } reduce_step;
@@ -51,11 +52,11 @@ static bool accepts(const sn_device *device, const sn_node *node) {
 }
 
 static snug_status plan_bands(sn_step *step, reduce_step *state) {
-    if (state->input.rank > 1 || state->reduced.rank > 1 || state->columns == 1 ||
+    int64_t width = state->input.dims[0];
+    if (state->input.rank > 1 || state->reduced.rank > 1 || (state->columns == 1 && width > 1) ||
         state->kind == SN_REDUCE_PROD || state->kind == SN_REDUCE_LOG_SUM_EXP) {
         return SNUG_OK;
     }
-    int64_t width = state->input.dims[0];
     state->bands = sn_cpu_workers(step->kernel->device, state->count / LEAST_BAND_ROWS,
                                   (double)(LEAST_BAND_ROWS * width) / 2);
     return sn_cpu_add_workspace(step, state->bands, state->bands > 1 ? width : 0, sizeof(float),

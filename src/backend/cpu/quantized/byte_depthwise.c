@@ -80,6 +80,9 @@ static snug_status plan(sn_step *step) {
     int64_t fitting = BAND_BYTES / (int64_t)sizeof(float) / pitch / images.source.width;
     state->bands =
         sn_divide_up(images.output.height, SN_MAX(LEAST_BAND_ROWS, fitting / images.y.stride));
+    /* Threads share out rows, as in the layers around this one, so each reads what it wrote. */
+    int64_t even = sn_round_up(state->bands, step->kernel->device->threads);
+    state->bands = images.output.height / even >= LEAST_BAND_ROWS ? even : state->bands;
     int64_t rows = sn_divide_up(images.output.height, state->bands);
     state->cycles = (double)(rows * images.output.width * pitch) * (double)(kernel->length + 8) / 8;
     int workers = sn_cpu_workers(step->kernel->device,

@@ -145,6 +145,8 @@ static snug_status plan(sn_step *step) {
     int64_t fitting = BLOCK_BYTES / (int64_t)sizeof(uint32_t) / kernel->words;
     state->blocks =
         sn_divide_up(state->rows, SN_MAX(LEAST_BLOCK_ROWS, SN_MIN(fitting, MOST_BLOCK_ROWS)));
+    int64_t even = sn_round_up(state->blocks, step->kernel->device->threads);
+    state->blocks = state->rows / even >= 4 * LEAST_BLOCK_ROWS ? even : state->blocks;
     state->spans = sn_divide_up(kernel->columns.count, SN_SPAN_COLUMNS);
     int64_t height = sn_divide_up(state->rows, state->blocks);
     double cycles = (double)(height + 4) * (double)(kernel->words + 8) * SN_SPAN_COLUMNS / 16;
