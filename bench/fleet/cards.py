@@ -30,7 +30,7 @@ PRECISION = "fp16"
 ORDINARY, BARE = "ordinary", "no libraries"
 LIBRARIES = ["libcudnn.so.9", "libcublasLt.so.13"]
 LAYERS = {"Conv", "ConvTranspose", "Linear", "MatMul", "Attention", "ScaledAttention"}
-OWN_KERNELS = r"tile|stem|depthwise|chained GEMMs|bottleneck|strips|on tensor cores"
+OWN_KERNELS = r"tile|stem|depthwise|back-to-back GEMMs|bottleneck|strips|on tensor cores"
 HOPPER_KERNELS = r"bulk|resident"
 REFERENCE_KERNEL = "elements"
 

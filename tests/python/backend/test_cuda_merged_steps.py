@@ -57,10 +57,10 @@ def ending(net, x, channels):
     return net.add("Conv", x, net.noise(8, channels, 1, 3, scale=channels**-0.5), pads=[0, 1, 0, 1])
 
 
-# ---- Chained GEMMs ----
+# ---- Back-to-back GEMMs ----
 
 # One block for each tile; blocks that take several; clusters; a single row.
-CHAIN_SIZES = [(7, 61, 53), (9, 97, 67), (1, 56, 56), (2, 13, 11), (1, 1, 1)]
+B2B_SIZES = [(7, 61, 53), (9, 97, 67), (1, 56, 56), (2, 13, 11), (1, 1, 1)]
 
 
 @table(
@@ -78,7 +78,7 @@ def test_narrow_mlp(cuda_runtime, net, width, hidden, activation, precision):
     y = linear(net, ACTIVATIONS[activation](net, linear(net, x, width, hidden)), hidden, width)
     y = net.add("Add", net.add("Mul", y, net.noise(width)), x)
     y = ending(net, net.add("Transpose", y, perm=[0, 3, 1, 2]), width)
-    check(cuda_runtime, net, [y], "chained GEMMs", CHAIN_SIZES, precision)
+    check(cuda_runtime, net, [y], "back-to-back GEMMs", B2B_SIZES, precision)
 
 
 @pytest.mark.parametrize("keeps_hidden", [False, True])
@@ -100,14 +100,14 @@ def test_residual_block_and_the_next(
     wide = net.add("Relu", net.add("Add", conv(net, inner, depth, hidden), outer))
     outputs = [ending(net, conv(net, wide, hidden, width, "relu", bias=keeps_hidden), width)]
     outputs += [ending(net, wide, hidden)] if keeps_hidden else []
-    check(cuda_runtime, net, outputs, "chained GEMMs", CHAIN_SIZES[:4])
+    check(cuda_runtime, net, outputs, "back-to-back GEMMs", B2B_SIZES[:4])
 
 
-def test_chain_with_a_scale_and_a_late_residual(cuda_runtime, net):
+def test_b2b_gemms_with_a_scale_and_a_late_residual(cuda_runtime, net):
     x = picture(net, 48)
     y = conv(net, conv(net, x, 48, 96, "relu6"), 96, 48, "silu")
     y = net.add("Add", net.add("Mul", y, net.noise(48, 1, 1)), x)
-    check(cuda_runtime, net, [ending(net, y, 48)], "chained GEMMs", CHAIN_SIZES)
+    check(cuda_runtime, net, [ending(net, y, 48)], "back-to-back GEMMs", B2B_SIZES)
 
 
 def test_hidden_rows_that_are_also_the_residual_are_written_first(cuda_runtime, net):
@@ -115,7 +115,7 @@ def test_hidden_rows_that_are_also_the_residual_are_written_first(cuda_runtime, 
     y = ending(net, net.add("Add", conv(net, hidden, 64, 64), hidden), 64)
     size = {"n": 2, "h": 30, "w": 30}
     net.check(cuda_runtime, y, [size], "fp16")
-    assert "chained GEMMs" not in kernels(cuda_runtime, net, [y], size)
+    assert "back-to-back GEMMs" not in kernels(cuda_runtime, net, [y], size)
 
 
 # ---- Inverted bottlenecks ----

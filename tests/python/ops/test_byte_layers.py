@@ -342,7 +342,7 @@ def test_large_residual_blocks_on_a_gpu(cuda_runtime, order, size, columns):
         "no_residual": (SIGNED, 64, 384, 16, None),
     },
 )
-def test_chained_layers_on_a_gpu(cuda_runtime, coding, channels, wide, narrow, skip):
+def test_b2b_layers_on_a_gpu(cuda_runtime, coding, channels, wide, narrow, skip):
     net = Net()
     x = coded_input(net, coding, "N", channels, "H", "W")
     if skip == "layer":
@@ -359,7 +359,7 @@ def test_chained_layers_on_a_gpu(cuda_runtime, coding, channels, wide, narrow, s
     engine = check(cuda_runtime, net, [y, z], sizes=[LARGE])
     context = engine.context(net.feed(LARGE))
     kernels = [step.kernel for step in context.time_kernels()]
-    assert ("chained int8" in kernels) == is_hopper(cuda_runtime), kernels
+    assert ("back-to-back int8" in kernels) == is_hopper(cuda_runtime), kernels
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

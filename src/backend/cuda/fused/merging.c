@@ -3,13 +3,13 @@
 
 #include "backend/cuda/common/attributes.h"
 #include "backend/cuda/common/operands.h"
-#include "backend/cuda/quantized/byte_chain.h"
+#include "backend/cuda/quantized/byte_b2b.h"
 #include "ops/fused/fused.h"
 
 bool sn_cuda_merge_steps(const sn_merge_part *parts, size_t count, sn_merge *merge) {
     return sn_cuda_merge_bottleneck(parts, count, merge) ||
-           sn_cuda_merge_byte_chain(parts, count, merge) ||
-           (count >= 2 && sn_cuda_merge_chained_gemms(parts, count, merge));
+           sn_cuda_merge_byte_b2b(parts, count, merge) ||
+           (count >= 2 && sn_cuda_merge_b2b_gemms(parts, count, merge));
 }
 
 bool sn_cuda_part_is(const sn_merge_part *part, const char *op_name) {

@@ -8,7 +8,7 @@
 bool sn_cuda_merge_steps(const sn_merge_part *parts, size_t count, sn_merge *merge);
 
 /* Each is the same for one pattern. */
-bool sn_cuda_merge_chained_gemms(const sn_merge_part *parts, size_t count, sn_merge *merge);
+bool sn_cuda_merge_b2b_gemms(const sn_merge_part *parts, size_t count, sn_merge *merge);
 bool sn_cuda_merge_bottleneck(const sn_merge_part *parts, size_t count, sn_merge *merge);
 
 /* True if the part is that operator, with one output and a kernel of this back end. */

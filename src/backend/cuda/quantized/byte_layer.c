@@ -1,6 +1,6 @@
 /* The kernel class of QuantizedConv and QuantizedLinear. */
 #include "backend/cuda/device/device.h"
-#include "backend/cuda/quantized/byte_chain.h"
+#include "backend/cuda/quantized/byte_b2b.h"
 #include "backend/cuda/quantized/operands.h"
 #include "ops/quantize/layer.h"
 

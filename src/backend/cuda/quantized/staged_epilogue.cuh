@@ -207,7 +207,7 @@ __device__ __forceinline__ void finish_among(const FoldedEpilogue &epilogue,
 }
 
 /* A warp has as many rows as its tile has columns. */
-template <sn_code_format Format, bool IsChained = false, int Fragments>
+template <sn_code_format Format, bool IsB2b = false, int Fragments>
 __device__ __forceinline__ void finish_sums(const FoldedEpilogue &epilogue,
                                             const ByteSum<Format> (&sums)[Fragments][4],
                                             const StagedPlace &place) {
@@ -221,7 +221,7 @@ __device__ __forceinline__ void finish_sums(const FoldedEpilogue &epilogue,
     const float4 both = reinterpret_cast<const float4 *>(
         place.terms + place.column)[threadIdx.x % warp_threads / 4];
     const Affine terms[] = {{both.x, both.y}, {both.z, both.w}};
-    if constexpr (IsChained) {
+    if constexpr (IsB2b) {
         finish_among<adds | relu, plain | relu, adds | rounds_inside, writes_signed>(epilogue, sums,
                                                                                      place, terms);
     } else if constexpr (Format == SN_FORMAT_FP8) {

@@ -1,27 +1,27 @@
-/* How the kernel of chained GEMMs divides its work and its shared memory. */
+/* How the kernel of back-to-back GEMMs divides its work and its shared memory. */
 #pragma once
 
 #include "backend/cuda/common/tensor_map.cuh"
-#include "backend/cuda/fused/chained_gemms.h"
+#include "backend/cuda/fused/b2b_gemms.h"
 #include "backend/cuda/fused/loop_activations.cuh"
 
-constexpr int chain_group_rows = 64; /* of a warpgroup */
-constexpr int chain_warp_rows = 16;
-constexpr int chain_chunk = box_columns; /* hidden columns at a time */
-constexpr int chain_most_groups = 3;
-constexpr int chain_most_stages = 8;
-constexpr int chain_most_slots = 4;
-constexpr int chain_header_bytes = 1024;
-constexpr int chain_box_bytes = chain_group_rows * box_bytes;
+constexpr int b2b_group_rows = 64; /* of a warpgroup */
+constexpr int b2b_warp_rows = 16;
+constexpr int b2b_chunk = box_columns; /* hidden columns at a time */
+constexpr int b2b_most_groups = 3;
+constexpr int b2b_most_stages = 8;
+constexpr int b2b_most_slots = 4;
+constexpr int b2b_header_bytes = 1024;
+constexpr int b2b_box_bytes = b2b_group_rows * box_bytes;
 
 /* The sums of 8 columns, as a warpgroup holds them. */
-constexpr int chain_fragment_bytes = chain_group_rows * 8 * sizeof(float);
+constexpr int b2b_fragment_bytes = b2b_group_rows * 8 * sizeof(float);
 
 /* The hidden activation may also be any ramp. */
 using HiddenActivations = Activations<SN_CODE_RELU, SN_CODE_GELU, SN_CODE_SILU, SN_CODE_GELU_TANH>;
 using FinalActivations = Activations<SN_CODE_NONE, SN_CODE_RELU, SN_CODE_SILU>;
 
-struct ChainLayout {
+struct B2bLayout {
     int width;  /* the second layer's columns, padded to those of a kernel */
     int groups; /* warpgroups in a block, which have a tile of rows together */
     int tiles;
@@ -42,4 +42,4 @@ struct ChainLayout {
 };
 
 /* False if the job does not fit the current device. */
-bool lay_out_chain(const sn_cuda_chain_job &job, ChainLayout &layout);
+bool lay_out_b2b(const sn_cuda_b2b_job &job, B2bLayout &layout);

@@ -1,8 +1,8 @@
-/* A block keeps all the chain's filters, and takes 128 rows at a time. One team computes the wide
+/* A block keeps all the layers' filters, and takes 128 rows at a time. One team computes the wide
  * result, tile by tile. While a tile waits in its slot to be stored, the other team adds its
  * product with the narrowing filters to its own sums. So the wide tensor is not read back.
  * That team's second warpgroup may instead fill the slots with the shortcut's result. */
-#include "backend/cuda/quantized/chained_bytes.h"
+#include "backend/cuda/quantized/b2b_bytes.h"
 
 #include <algorithm>
 
@@ -23,7 +23,7 @@ constexpr int most_input_stages = 2;
 constexpr int least_slots = 3;
 constexpr int most_wide_slots = 6;
 
-struct ChainedLayer : sn_cuda_byte_layer {
+struct B2bLayer : sn_cuda_byte_layer {
     CUtensorMap input_map, weights_map, output_map;
     FoldedEpilogue epilogue;
     uint32_t input_layout;
@@ -32,8 +32,8 @@ struct ChainedLayer : sn_cuda_byte_layer {
     int first_term;
 };
 
-struct ChainedByteJob {
-    ChainedLayer layers[SN_CHAINED_LAYERS];
+struct B2bByteJob {
+    B2bLayer layers[SN_B2B_LAYERS];
     CUtensorMap residual_map;
     int first;
     int row_tiles, column_tiles;
@@ -46,7 +46,7 @@ struct ChainedByteJob {
 
 /* Shared memory holds these, the slot of the narrow result, the filters, the ring of inputs, the
  * slots of the wide result, and the columns' terms. */
-template <typename Signal> struct ChainBarriers {
+template <typename Signal> struct B2bBarriers {
     Signal filters_arrived;
     Signal filled[most_input_stages], emptied[most_input_stages];
     Signal prepared[most_wide_slots], written[most_wide_slots], vacated[most_wide_slots];
@@ -57,18 +57,18 @@ constexpr int narrow_offset = 1024;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-template <sn_code_format Format> struct ChainBlock {
+template <sn_code_format Format> struct B2bBlock {
     using Sums = ByteSum<Format>[tile_rows / 8][4];
 
-    const ChainedByteJob &job;
-    ChainBarriers<Barrier> &barriers = *shared_memory<ChainBarriers<Barrier>>();
+    const B2bByteJob &job;
+    B2bBarriers<Barrier> &barriers = *shared_memory<B2bBarriers<Barrier>>();
     char *memory = shared_memory<char>();
 
     __device__ bool has_shortcut() const {
         return job.first == SN_SHORTCUT_LAYER;
     }
 
-    __device__ Affine *terms_of(const ChainedLayer &layer) const {
+    __device__ Affine *terms_of(const B2bLayer &layer) const {
         return reinterpret_cast<Affine *>(memory + job.terms_offset) + layer.first_term;
     }
 
@@ -110,11 +110,11 @@ template <sn_code_format Format> struct ChainBlock {
     }
 
     __device__ void start_filters() const {
-        barriers.filters_arrived.arrive_and_announce((SN_CHAINED_LAYERS - job.first) *
+        barriers.filters_arrived.arrive_and_announce((SN_B2B_LAYERS - job.first) *
                                                      job.column_tiles * tile_bytes);
 #pragma unroll 1
-        for (int index = job.first; index < SN_CHAINED_LAYERS; index++) {
-            const ChainedLayer &layer = job.layers[index];
+        for (int index = job.first; index < SN_B2B_LAYERS; index++) {
+            const B2bLayer &layer = job.layers[index];
             bool narrows = index == SN_NARROWING_LAYER;
 #pragma unroll 1
             for (int across = 0; across < job.column_tiles; across++) {
@@ -128,8 +128,8 @@ template <sn_code_format Format> struct ChainBlock {
 
     __device__ void find_terms() const {
         static_assert(most_wide_columns <= persistent_threads);
-        UNROLLED_FOR(index, SN_CHAINED_LAYERS) {
-            const ChainedLayer &layer = job.layers[index];
+        UNROLLED_FOR(index, SN_B2B_LAYERS) {
+            const B2bLayer &layer = job.layers[index];
             if (index >= job.first && int(threadIdx.x) < max(layer.columns, widest_tile)) {
                 terms_of(layer)[threadIdx.x] =
                     column_terms(layer, layer.epilogue.first, int(threadIdx.x));
@@ -149,7 +149,7 @@ template <sn_code_format Format> struct ChainBlock {
             barriers.filled[at.stage].arrive_and_announce(job.stage_bytes);
 #pragma unroll 1
             for (int index = job.first; index < SN_NARROWING_LAYER; index++) {
-                const ChainedLayer &layer = job.layers[index];
+                const B2bLayer &layer = job.layers[index];
                 start_box(memory + layer.input_offset + at.stage * job.stage_bytes, layer.input_map,
                           barriers.filled[at.stage], 0, row);
             }
@@ -197,7 +197,7 @@ template <sn_code_format Format> struct ChainBlock {
         });
     }
 
-    __device__ void multiply(Sums &sums, const ChainedLayer &layer, int warp, int across,
+    __device__ void multiply(Sums &sums, const B2bLayer &layer, int warp, int across,
                              int input_offset) const {
         int filters =
             layer.filters_offset + across * tile_bytes + warp / 4 * group_columns * box_bytes;
@@ -208,7 +208,7 @@ template <sn_code_format Format> struct ChainBlock {
         finish_warpgroup(sums);
     }
 
-    __device__ __forceinline__ void finish(const Sums &sums, const ChainedLayer &layer, int warp,
+    __device__ __forceinline__ void finish(const Sums &sums, const B2bLayer &layer, int warp,
                                            int across, int slot) const {
         __syncwarp();
         finish_sums<Format, true>(
@@ -218,7 +218,7 @@ template <sn_code_format Format> struct ChainBlock {
 
     /* One warpgroup takes both halves of the columns. */
     __device__ void add_shortcut(int first_warp) const {
-        const ChainedLayer &layer = job.layers[SN_SHORTCUT_LAYER];
+        const B2bLayer &layer = job.layers[SN_SHORTCUT_LAYER];
         RingPlace at;
         RingPlace slot;
         for_each_row([&](int) {
@@ -241,7 +241,7 @@ template <sn_code_format Format> struct ChainBlock {
     }
 
     __device__ void widen(int warp) const {
-        const ChainedLayer &layer = job.layers[SN_WIDENING_LAYER];
+        const B2bLayer &layer = job.layers[SN_WIDENING_LAYER];
         RingPlace at;
         RingPlace slot;
         for_each_row([&](int) {
@@ -262,7 +262,7 @@ template <sn_code_format Format> struct ChainBlock {
     }
 
     __device__ void narrow(int warp) const {
-        const ChainedLayer &layer = job.layers[SN_NARROWING_LAYER];
+        const B2bLayer &layer = job.layers[SN_NARROWING_LAYER];
         RingPlace slot;
         int turn = 0;
         for_each_row([&](int) {
@@ -323,27 +323,27 @@ template <sn_code_format Format> struct ChainBlock {
 
 template <sn_code_format Format>
 __global__ void __launch_bounds__(persistent_threads, 1)
-    chained_bytes_kernel(const __grid_constant__ ChainedByteJob job) {
+    b2b_bytes_kernel(const __grid_constant__ B2bByteJob job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    ChainBlock<Format>{job}.run();
+    B2bBlock<Format>{job}.run();
 #endif
 }
 
 /* Returns the bytes of shared memory. */
-int arrange_chain(const sn_cuda_byte_chain &chain, ChainedByteJob &job) {
-    job.first = chain.first;
-    job.column_tiles = chain.layers[SN_WIDENING_LAYER].columns / widest_tile;
+int arrange_b2b(const sn_cuda_byte_b2b &b2b, B2bByteJob &job) {
+    job.first = b2b.first;
+    job.column_tiles = b2b.layers[SN_WIDENING_LAYER].columns / widest_tile;
     int end = narrow_offset + tile_bytes;
     int terms = 0;
-    for (int index = job.first; index < SN_CHAINED_LAYERS; index++) {
+    for (int index = job.first; index < SN_B2B_LAYERS; index++) {
         job.layers[index].filters_offset = end;
         job.layers[index].first_term = terms;
         end += job.column_tiles * tile_bytes;
-        terms += std::max(chain.layers[index].columns, widest_tile);
+        terms += std::max(b2b.layers[index].columns, widest_tile);
     }
     for (int index = job.first; index < SN_NARROWING_LAYER; index++) {
         job.layers[index].input_offset = end + job.stage_bytes;
-        job.stage_bytes += tile_rows * chain.layers[index].channels;
+        job.stage_bytes += tile_rows * b2b.layers[index].channels;
     }
     int term_bytes = terms * int(sizeof(Affine));
     int room = current_chip().shared_bytes - end - term_bytes;
@@ -355,7 +355,7 @@ int arrange_chain(const sn_cuda_byte_chain &chain, ChainedByteJob &job) {
     return job.terms_offset + term_bytes;
 }
 
-bool can_be_chained(const sn_cuda_byte_layer &layer, int index) {
+bool can_run_b2b(const sn_cuda_byte_layer &layer, int index) {
     const ByteJob job = byte_job_of(layer);
     bool has_sizes = index == SN_NARROWING_LAYER
                          ? job.columns <= widest_tile
@@ -373,7 +373,7 @@ snug_status map_rows(CUtensorMap &map, const sn_cuda_pixels &pixels, int columns
     return encode_tiled_map(map, rows, tile_rows);
 }
 
-snug_status describe_layer(const sn_cuda_byte_layer &given, int index, ChainedLayer &layer) {
+snug_status describe_layer(const sn_cuda_byte_layer &given, int index, B2bLayer &layer) {
     const ByteJob job = byte_job_of(given);
     int width = std::min(job.channels, box_bytes);
     static_cast<sn_cuda_byte_layer &>(layer) = given;
@@ -390,41 +390,40 @@ snug_status describe_layer(const sn_cuda_byte_layer &given, int index, ChainedLa
 
 } // namespace
 
-bool sn_cuda_byte_chain_pays(const sn_cuda_byte_chain *chain) {
-    const sn_cuda_byte_layer &wide = chain->layers[SN_WIDENING_LAYER];
-    bool lacks_warps = chain->first == SN_SHORTCUT_LAYER &&
-                       chain->layers[SN_NARROWING_LAYER].columns > group_columns;
+bool sn_cuda_byte_b2b_pays(const sn_cuda_byte_b2b *b2b) {
+    const sn_cuda_byte_layer &wide = b2b->layers[SN_WIDENING_LAYER];
+    bool lacks_warps =
+        b2b->first == SN_SHORTCUT_LAYER && b2b->layers[SN_NARROWING_LAYER].columns > group_columns;
     if (lacks_warps || wide.format == SN_FORMAT_FP8 ||
         sn_cuda_pixel_count(&wide.output) < tile_rows * current_chip().multiprocessors) {
         return false;
     }
-    for (int index = chain->first; index < SN_CHAINED_LAYERS; index++) {
-        if (chain->layers[index].format != wide.format ||
-            !can_be_chained(chain->layers[index], index)) {
+    for (int index = b2b->first; index < SN_B2B_LAYERS; index++) {
+        if (b2b->layers[index].format != wide.format || !can_run_b2b(b2b->layers[index], index)) {
             return false;
         }
     }
-    ChainedByteJob job = {};
-    arrange_chain(*chain, job);
+    B2bByteJob job = {};
+    arrange_b2b(*b2b, job);
     return job.slots >= least_slots;
 }
 
-snug_status sn_cuda_run_byte_chain(snug_stream stream, const sn_cuda_byte_chain *chain) {
-    const sn_cuda_byte_layer &wide = chain->layers[SN_WIDENING_LAYER];
-    ChainedByteJob job = {};
-    int bytes = arrange_chain(*chain, job);
+snug_status sn_cuda_run_byte_b2b(snug_stream stream, const sn_cuda_byte_b2b *b2b) {
+    const sn_cuda_byte_layer &wide = b2b->layers[SN_WIDENING_LAYER];
+    B2bByteJob job = {};
+    int bytes = arrange_b2b(*b2b, job);
     job.row_tiles = int(sn_divide_up(sn_cuda_pixel_count(&wide.output), tile_rows));
     job.narrowing_warps =
-        chain->layers[SN_NARROWING_LAYER].columns > group_columns ? team_warps : group_warps;
-    for (int index = job.first; index < SN_CHAINED_LAYERS; index++) {
-        SN_TRY(describe_layer(chain->layers[index], index, job.layers[index]));
+        b2b->layers[SN_NARROWING_LAYER].columns > group_columns ? team_warps : group_warps;
+    for (int index = job.first; index < SN_B2B_LAYERS; index++) {
+        SN_TRY(describe_layer(b2b->layers[index], index, job.layers[index]));
     }
     if (wide.residual.data != nullptr && job.first != SN_SHORTCUT_LAYER) {
         SN_TRY(map_rows(job.residual_map, wide.residual, wide.columns, box_bytes));
     }
     const Grid grid = {dim3(std::min(job.row_tiles, sn_cuda_multiprocessors_of(stream))),
                        dim3(persistent_threads), size_t(bytes)};
-    return launch(wide.format == SN_FORMAT_INT8 ? chained_bytes_kernel<SN_FORMAT_INT8>
-                                                : chained_bytes_kernel<SN_FORMAT_UINT8>,
+    return launch(wide.format == SN_FORMAT_INT8 ? b2b_bytes_kernel<SN_FORMAT_INT8>
+                                                : b2b_bytes_kernel<SN_FORMAT_UINT8>,
                   grid, stream, job);
 }

@@ -8,7 +8,7 @@
  * weights, and each other one serves a warpgroup.
  *
  * Where rows are few, the blocks of a cluster share out the chunks, and then add up their sums. */
-#include "backend/cuda/fused/chain_feed.cuh"
+#include "backend/cuda/fused/b2b_feed.cuh"
 #include "backend/cuda/fused/cluster_sums.cuh"
 
 extern "C" {
@@ -73,7 +73,7 @@ struct Slots {
 
     __device__ char *slice_at(int slice) const {
         int lane = int(threadIdx.x) % warp_threads;
-        return row + at.index * chain_box_bytes + ((2 * slice + lane / 16) ^ lane % 8) * 16;
+        return row + at.index * b2b_box_bytes + ((2 * slice + lane / 16) ^ lane % 8) * 16;
     }
 
     template <typename T, int N> __device__ void add_to(Floats<N> &values) const {
@@ -108,20 +108,20 @@ __device__ void narrow_slices(uint32_t (&words)[N / 8][4], const Floats<N> &valu
 }
 
 /* A warpgroup that multiplies. */
-template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
+template <typename T, int Width> struct B2bGroup : B2bPlace<Width> {
     static constexpr int fragments = Width / 8;
-    using Hidden = float[chain_chunk / 8][4];
-    using ChainPlace<Width>::job;
-    using ChainPlace<Width>::layout;
-    using ChainPlace<Width>::header;
-    using ChainPlace<Width>::chunks;
-    using ChainPlace<Width>::final_terms;
+    using Hidden = float[b2b_chunk / 8][4];
+    using B2bPlace<Width>::job;
+    using B2bPlace<Width>::layout;
+    using B2bPlace<Width>::header;
+    using B2bPlace<Width>::chunks;
+    using B2bPlace<Width>::final_terms;
 
     int group;
     int warp = int(threadIdx.x) / warp_threads % 4;
     int lane = int(threadIdx.x) % warp_threads;
     Slots slots = {header.slots[group],
-                   this->slots_of(group) + (warp * chain_warp_rows + lane % 16) * box_bytes,
+                   this->slots_of(group) + (warp * b2b_warp_rows + lane % 16) * box_bytes,
                    layout.slots};
     uint64_t input = describe_rows(this->input_of(group));
     uint64_t weights[2] = {describe_rows(this->memory + layout.first_weights_at),
@@ -147,8 +147,8 @@ template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
     }
 
     __device__ void start_first_gemm(Hidden &hidden, int chunk, RingCursor at) const {
-        constexpr int box_vectors = chain_box_bytes / 16;
-        start_with_biases(hidden, this->hidden_biases() + chunk * chain_chunk);
+        constexpr int box_vectors = b2b_box_bytes / 16;
+        start_with_biases(hidden, this->hidden_biases() + chunk * b2b_chunk);
         uint64_t left = input;
         uint64_t right = weights[0] + uint32_t(at.index * layout.boxes * box_vectors);
         await_weights(0, at);
@@ -166,20 +166,20 @@ template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
     }
 
     __device__ void start_second_gemm(float (&sums)[fragments][4],
-                                      uint32_t (&hidden)[chain_chunk / 16][4]) const {
+                                      uint32_t (&hidden)[b2b_chunk / 16][4]) const {
         uint64_t right = weights[1] + uint32_t(stage.index * (Width * box_bytes / 16));
         await_weights(1, stage);
         pin(hidden);
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-        UNROLLED_FOR(slice, chain_chunk / 16) {
+        UNROLLED_FOR(slice, b2b_chunk / 16) {
             add_product<T, 0>(sums, hidden[slice], right + 2 * slice);
         }
         asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     }
 
-    __device__ void finish_chunk(uint32_t (&words)[chain_chunk / 16][4], const Hidden &hidden) {
-        Floats<chain_chunk / 2> values;
-        UNROLLED_FOR(at, chain_chunk / 2) {
+    __device__ void finish_chunk(uint32_t (&words)[b2b_chunk / 16][4], const Hidden &hidden) {
+        Floats<b2b_chunk / 2> values;
+        UNROLLED_FOR(at, b2b_chunk / 2) {
             values[at] = hidden[at / 4][at % 4];
         }
         if (job.keeps_hidden) {
@@ -189,8 +189,8 @@ template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
             slots.template add_to<T>(values);
         }
         if (!HiddenActivations::apply<T>(values, job.first.activation)) {
-            UNROLLED_FOR(at, chain_chunk / 2) {
-                values[at] = this->chain.hidden_ramp.ramped(values[at]);
+            UNROLLED_FOR(at, b2b_chunk / 2) {
+                values[at] = this->b2b.hidden_ramp.ramped(values[at]);
             }
         }
         narrow_slices<T>(words, values);
@@ -207,7 +207,7 @@ template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
             finish_warpgroup(hidden);
             header.weights[0][stage.index].release(!this->weights_stay);
             header.inputs[group].release(chunk == chunks - 1);
-            uint32_t words[chain_chunk / 16][4];
+            uint32_t words[b2b_chunk / 16][4];
             finish_chunk(words, hidden);
             start_second_gemm(sums, words);
             if (job.keeps_hidden) {
@@ -266,10 +266,10 @@ template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
     /* The blocks of the cluster take the fragments in turn. */
     __device__ void send_sums(const float (&sums)[fragments][4]) const {
         float4 *own = shared_memory<float4>(layout.partial_sums_at) +
-                      blockIdx.y * chain_group_threads + threadIdx.x;
+                      blockIdx.y * b2b_group_threads + threadIdx.x;
         RingCursor owner;
         UNROLLED_FOR(fragment, fragments) {
-            send_fragment(owner.index, own + owner.lap * layout.splits * chain_group_threads,
+            send_fragment(owner.index, own + owner.lap * layout.splits * b2b_group_threads,
                           header.partial_sums, sums[fragment]);
             owner.advance(layout.splits);
         }
@@ -288,7 +288,7 @@ template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
     };
 
     __device__ OwnPairs pairs_in(const sn_cuda_matrix &matrix) const {
-        int row = this->row_of(int(blockIdx.x), 0) + warp * chain_warp_rows + lane / 4;
+        int row = this->row_of(int(blockIdx.x), 0) + warp * b2b_warp_rows + lane / 4;
         int rows = matrix.data != nullptr ? job.second.rows : 0;
         int count = (job.second.columns / 8 + layout.splits - 1 - int(blockIdx.y)) / layout.splits;
         return {static_cast<T *>(matrix.data) + row * matrix.pitch + blockIdx.y * 8 + lane % 4 * 2,
@@ -315,7 +315,7 @@ template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
         for (int block = 0; block < layout.splits; block++) {
             UNROLLED_FOR(turn, at_once) {
                 int place = min(first + turn, last) * layout.splits + block;
-                const Floats<4> part = load<4>(&received[place * chain_group_threads].x);
+                const Floats<4> part = load<4>(&received[place * b2b_group_threads].x);
                 UNROLLED_FOR(at, 4) {
                     values[4 * turn + at] += part[at];
                 }
@@ -374,17 +374,17 @@ template <typename T, int Width> struct ChainGroup : ChainPlace<Width> {
     }
 };
 
-template <typename T, int Width> __device__ void run_block(const Chain &chain) {
-    const ChainPlace<Width> place = {chain};
+template <typename T, int Width> __device__ void run_block(const B2b &b2b) {
+    const B2bPlace<Width> place = {b2b};
     int warp = __shfl_sync(~0U, int(threadIdx.x) / warp_threads, 0);
-    int helper = warp - 4 * chain.layout.groups;
+    int helper = warp - 4 * b2b.layout.groups;
     if (helper == 0) {
         place.set_up_barriers();
     } else if (helper < 0) {
         place.template read_terms<T>();
     }
     __syncthreads();
-    if (chain.layout.splits > 1) {
+    if (b2b.layout.splits > 1) {
         meet_cluster(); /* a block may be written to only once it runs */
     }
     if (helper >= 0) {
@@ -394,13 +394,13 @@ template <typename T, int Width> __device__ void run_block(const Chain &chain) {
         }
         if (helper == 0) {
             place.bring_weights();
-        } else if (helper <= chain.layout.groups) {
-            ChainMover<Width> mover = {place, helper - 1};
+        } else if (helper <= b2b.layout.groups) {
+            B2bMover<Width> mover = {place, helper - 1};
             mover.run();
         }
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
-        ChainGroup<T, Width> group = {place, warp / 4};
+        B2bGroup<T, Width> group = {place, warp / 4};
         group.run();
     }
 }
@@ -408,23 +408,23 @@ template <typename T, int Width> __device__ void run_block(const Chain &chain) {
 #endif
 
 template <typename T, int Width>
-__global__ void __launch_bounds__((chain_most_groups + 1) * chain_group_threads, 1)
-    chained_gemms_kernel(const __grid_constant__ Chain chain) {
+__global__ void __launch_bounds__((b2b_most_groups + 1) * b2b_group_threads, 1)
+    b2b_gemms_kernel(const __grid_constant__ B2b b2b) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    run_block<T, Width>(chain);
+    run_block<T, Width>(b2b);
 #endif
 }
 
 template <typename T> auto kernel_for(int width) {
     switch (width) {
     case 64:
-        return chained_gemms_kernel<T, 64>;
+        return b2b_gemms_kernel<T, 64>;
     case 96:
-        return chained_gemms_kernel<T, 96>;
+        return b2b_gemms_kernel<T, 96>;
     case 128:
-        return chained_gemms_kernel<T, 128>;
+        return b2b_gemms_kernel<T, 128>;
     default:
-        return chained_gemms_kernel<T, 192>;
+        return b2b_gemms_kernel<T, 192>;
     }
 }
 
@@ -439,42 +439,42 @@ snug_status map_matrix(CUtensorMap &map, const void *data, int64_t pitch, int ro
 snug_status map_operands(const sn_cuda_dense_layer &layer, CUtensorMap &input,
                          CUtensorMap &weights) {
     SN_TRY(map_matrix(input, layer.input.data, layer.input.pitch, layer.rows, layer.depth,
-                      chain_group_rows));
-    return map_matrix(weights, layer.weights, layer.depth, layer.columns, layer.depth, chain_chunk);
+                      b2b_group_rows));
+    return map_matrix(weights, layer.weights, layer.depth, layer.columns, layer.depth, b2b_chunk);
 }
 
 snug_status map_results(const sn_cuda_dense_layer &layer, CUtensorMap &residual,
                         CUtensorMap &output) {
     SN_TRY(map_matrix(residual, layer.residual.data, layer.residual.pitch, layer.rows,
-                      layer.columns, chain_group_rows));
+                      layer.columns, b2b_group_rows));
     return map_matrix(output, layer.output.data, layer.output.pitch, layer.rows, layer.columns,
-                      chain_group_rows);
+                      b2b_group_rows);
 }
 
 } // namespace
 
-snug_status sn_cuda_chain_gemms(snug_stream stream, const sn_cuda_chain_job *job) {
-    Chain chain = {};
-    chain.job = *job;
-    chain.hidden_ramp = SteppedActivation::of(job->first.activation);
-    const ChainLayout &layout = chain.layout;
-    if (!lay_out_chain(*job, chain.layout)) {
-        return sn_fail(SNUG_INTERNAL_ERROR, "the chained GEMMs do not fit this GPU");
+snug_status sn_cuda_b2b_gemms(snug_stream stream, const sn_cuda_b2b_job *job) {
+    B2b b2b = {};
+    b2b.job = *job;
+    b2b.hidden_ramp = SteppedActivation::of(job->first.activation);
+    const B2bLayout &layout = b2b.layout;
+    if (!lay_out_b2b(*job, b2b.layout)) {
+        return sn_fail(SNUG_INTERNAL_ERROR, "the back-to-back GEMMs do not fit this GPU");
     }
     const sn_cuda_dense_layer &second = job->second;
-    SN_TRY(map_operands(job->shortcut, chain.inputs[0], chain.first_weights[0]));
-    SN_TRY(map_operands(job->first, chain.inputs[1], chain.first_weights[1]));
-    SN_TRY(map_matrix(chain.second_weights, second.weights, second.depth, second.columns,
+    SN_TRY(map_operands(job->shortcut, b2b.inputs[0], b2b.first_weights[0]));
+    SN_TRY(map_operands(job->first, b2b.inputs[1], b2b.first_weights[1]));
+    SN_TRY(map_matrix(b2b.second_weights, second.weights, second.depth, second.columns,
                       second.depth, layout.width));
     if (job->keeps_hidden) {
-        SN_TRY(map_results(job->first, chain.residuals[0], chain.outputs[0]));
+        SN_TRY(map_results(job->first, b2b.residuals[0], b2b.outputs[0]));
     }
-    SN_TRY(map_results(second, chain.residuals[1], chain.outputs[1]));
+    SN_TRY(map_results(second, b2b.residuals[1], b2b.outputs[1]));
     int blocks =
         layout.splits > 1 ? layout.tiles : SN_MIN(layout.tiles, sn_cuda_multiprocessors_of(stream));
-    const Grid grid = {dim3(blocks, layout.splits), dim3((layout.groups + 1) * chain_group_threads),
+    const Grid grid = {dim3(blocks, layout.splits), dim3((layout.groups + 1) * b2b_group_threads),
                        size_t(layout.bytes), layout.splits > 1};
     return launch(second.dtype == SNUG_FLOAT16 ? kernel_for<__half>(layout.width)
                                                : kernel_for<__nv_bfloat16>(layout.width),
-                  grid, stream, chain);
+                  grid, stream, b2b);
 }

@@ -1,19 +1,19 @@
-/* How operands reach the warpgroups of chained GEMMs, and results leave them. */
+/* How operands reach the warpgroups of back-to-back GEMMs, and results leave them. */
 #pragma once
 
 #include "backend/cuda/common/tma.cuh"
-#include "backend/cuda/fused/chained_gemms.cuh"
+#include "backend/cuda/fused/b2b_gemms.cuh"
 
-constexpr int chain_group_threads = 4 * warp_threads;
+constexpr int b2b_group_threads = 4 * warp_threads;
 
-struct Chain {
+struct B2b {
     CUtensorMap inputs[2]; /* these two are the shortcut's, then the first layer's */
     CUtensorMap first_weights[2];
     CUtensorMap second_weights;
     CUtensorMap residuals[2]; /* these two are the first layer's, then the second's */
     CUtensorMap outputs[2];
-    sn_cuda_chain_job job;
-    ChainLayout layout;
+    sn_cuda_b2b_job job;
+    B2bLayout layout;
     SteppedActivation hidden_ramp;
 };
 
@@ -41,14 +41,14 @@ struct Handshake {
     }
 };
 
-struct ChainHeader {
-    Handshake weights[2][chain_most_stages]; /* by layer */
-    Handshake inputs[chain_most_groups];
-    Handshake slots[chain_most_groups][chain_most_slots];
+struct B2bHeader {
+    Handshake weights[2][b2b_most_stages]; /* by layer */
+    Handshake inputs[b2b_most_groups];
+    Handshake slots[b2b_most_groups][b2b_most_slots];
     Barrier partial_sums;
 };
 
-static_assert(sizeof(ChainHeader) <= chain_header_bytes);
+static_assert(sizeof(B2bHeader) <= b2b_header_bytes);
 
 /* A place in a ring whose size is not a constant. */
 struct RingCursor {
@@ -62,28 +62,28 @@ struct RingCursor {
 };
 
 /* What all threads of a block know. */
-template <int Width> struct ChainPlace {
-    const Chain &chain;
-    const sn_cuda_chain_job &job = chain.job;
-    const ChainLayout &layout = chain.layout;
-    ChainHeader &header = *shared_memory<ChainHeader>();
+template <int Width> struct B2bPlace {
+    const B2b &b2b;
+    const sn_cuda_b2b_job &job = b2b.job;
+    const B2bLayout &layout = b2b.layout;
+    B2bHeader &header = *shared_memory<B2bHeader>();
     char *memory = shared_memory<char>();
 
-    int first_column = int(blockIdx.y) * layout.chunks * chain_chunk;
-    int chunks = min(layout.chunks, (job.first.columns - first_column - 1) / chain_chunk + 1);
+    int first_column = int(blockIdx.y) * layout.chunks * b2b_chunk;
+    int chunks = min(layout.chunks, (job.first.columns - first_column - 1) / b2b_chunk + 1);
     int stages = min(layout.stages, chunks);
     bool weights_stay = stages == chunks;
 
     __device__ int row_of(int tile, int group) const {
-        return (tile * layout.groups + group) * chain_group_rows;
+        return (tile * layout.groups + group) * b2b_group_rows;
     }
 
     __device__ char *input_of(int group) const {
-        return memory + chain_header_bytes + group * layout.boxes * chain_box_bytes;
+        return memory + b2b_header_bytes + group * layout.boxes * b2b_box_bytes;
     }
 
     __device__ char *slots_of(int group) const {
-        return memory + layout.slots_at + group * layout.slots * chain_box_bytes;
+        return memory + layout.slots_at + group * layout.slots * b2b_box_bytes;
     }
 
     __device__ float *hidden_biases() const {
@@ -92,16 +92,16 @@ template <int Width> struct ChainPlace {
 
     /* The biases, the scales and the shifts. */
     __device__ float *final_terms() const {
-        return hidden_biases() + layout.chunks * chain_chunk;
+        return hidden_biases() + layout.chunks * b2b_chunk;
     }
 
     __device__ void set_up_barriers() const {
         int at = int(threadIdx.x) % warp_threads;
-        if (at < 2 * chain_most_stages) {
+        if (at < 2 * b2b_most_stages) {
             header.weights[at % 2][at / 2].set_up(4 * layout.groups);
         }
-        if (at < layout.groups * chain_most_slots) {
-            header.slots[at / chain_most_slots][at % chain_most_slots].set_up(4);
+        if (at < layout.groups * b2b_most_slots) {
+            header.slots[at / b2b_most_slots][at % b2b_most_slots].set_up(4);
         }
         if (at < layout.groups) {
             header.inputs[at].set_up(4);
@@ -109,7 +109,7 @@ template <int Width> struct ChainPlace {
         if (at == 0) {
             int own = (Width / 8 - 1 - int(blockIdx.y)) / layout.splits + 1;
             header.partial_sums.set_up(1);
-            header.partial_sums.arrive_and_announce(own * layout.splits * chain_fragment_bytes);
+            header.partial_sums.arrive_and_announce(own * layout.splits * b2b_fragment_bytes);
         }
         publish_barriers();
     }
@@ -121,17 +121,17 @@ template <int Width> struct ChainPlace {
     }
 
     template <typename T> __device__ void read_terms() const {
-        int threads = layout.groups * chain_group_threads;
+        int threads = layout.groups * b2b_group_threads;
         const sn_cuda_dense_layer &second = job.second;
 #pragma unroll 2
-        for (int at = int(threadIdx.x); at < max(chunks * chain_chunk, Width); at += threads) {
+        for (int at = int(threadIdx.x); at < max(chunks * b2b_chunk, Width); at += threads) {
             int column = first_column + at;
             float hidden_bias = bias_of<T>(job.shortcut, column) + bias_of<T>(job.first, column);
             bool is_scaled = second.affine != nullptr && at < second.columns;
             const float terms[] = {blockIdx.y == 0 ? bias_of<T>(second, at) : 0,
                                    is_scaled ? second.affine[at] : 1,
                                    is_scaled ? second.affine[second.columns + at] : 0};
-            if (at < chunks * chain_chunk) {
+            if (at < chunks * b2b_chunk) {
                 hidden_biases()[at] = hidden_bias;
             }
             UNROLLED_FOR(term, 3) {
@@ -145,14 +145,14 @@ template <int Width> struct ChainPlace {
     /* Brings 64 rows of the shortcut's matrix and of the first layer's, side by side. */
     __device__ void start_boxes(char *to, const CUtensorMap (&maps)[2], Barrier &filled,
                                 int row) const {
-        filled.arrive_and_announce(layout.boxes * chain_box_bytes);
+        filled.arrive_and_announce(layout.boxes * b2b_box_bytes);
 #pragma unroll 1
-        for (int box = 0; box < layout.shortcut_boxes; box++, to += chain_box_bytes) {
+        for (int box = 0; box < layout.shortcut_boxes; box++, to += b2b_box_bytes) {
             start_box(to, maps[0], filled, box * box_columns, row);
         }
 #pragma unroll 1
         for (int column = 0; column < job.first.depth; column += box_columns) {
-            start_box(to + column * (chain_box_bytes / box_columns), maps[1], filled, column, row);
+            start_box(to + column * (b2b_box_bytes / box_columns), maps[1], filled, column, row);
         }
     }
 
@@ -166,13 +166,13 @@ template <int Width> struct ChainPlace {
         int earlier_column = 0;
 #pragma unroll 1
         for (int turn = 0; turn <= turns; turn++, stage.advance(stages), chunk.advance(chunks)) {
-            int column = first_column + chunk.index * chain_chunk;
+            int column = first_column + chunk.index * b2b_chunk;
             if (turn < turns) {
                 Handshake &first = header.weights[0][stage.index];
                 first.emptied.await(stage.lap - 1);
                 start_boxes(memory + layout.first_weights_at +
-                                stage.index * layout.boxes * chain_box_bytes,
-                            chain.first_weights, first.filled, column);
+                                stage.index * layout.boxes * b2b_box_bytes,
+                            b2b.first_weights, first.filled, column);
             }
             if (turn > 0) {
                 Handshake &second = header.weights[1][earlier_stage.index];
@@ -180,7 +180,7 @@ template <int Width> struct ChainPlace {
                 second.filled.arrive_and_announce(Width * box_bytes);
                 start_box(memory + layout.second_weights_at +
                               earlier_stage.index * Width * box_bytes,
-                          chain.second_weights, second.filled, earlier_column, 0);
+                          b2b.second_weights, second.filled, earlier_column, 0);
             }
             earlier_stage = stage;
             earlier_column = column;
@@ -191,11 +191,11 @@ template <int Width> struct ChainPlace {
 /* The one thread that moves a warpgroup's inputs, residuals and results. An item is a box that gets
  * its residual, if any, and is then stored. A tile's items are its hidden chunks, if those are
  * kept, and then its final results, unless a cluster adds those up. */
-template <int Width> struct ChainMover : ChainPlace<Width> {
-    using ChainPlace<Width>::chain;
-    using ChainPlace<Width>::job;
-    using ChainPlace<Width>::layout;
-    using ChainPlace<Width>::header;
+template <int Width> struct B2bMover : B2bPlace<Width> {
+    using B2bPlace<Width>::b2b;
+    using B2bPlace<Width>::job;
+    using B2bPlace<Width>::layout;
+    using B2bPlace<Width>::header;
 
     int group;
     int hidden_items = job.keeps_hidden ? this->chunks : 0;
@@ -217,15 +217,15 @@ template <int Width> struct ChainMover : ChainPlace<Width> {
         if ((layer == 0 ? job.first : job.second).residual.data == nullptr) {
             filled.arrive();
         } else {
-            filled.arrive_and_announce(chain_box_bytes);
-            start_box(this->slots_of(group) + slot * chain_box_bytes, chain.residuals[layer],
-                      filled, column_of(coming.index), this->row_of(tile, group));
+            filled.arrive_and_announce(b2b_box_bytes);
+            start_box(this->slots_of(group) + slot * b2b_box_bytes, b2b.residuals[layer], filled,
+                      column_of(coming.index), this->row_of(tile, group));
         }
         coming.advance(items);
     }
 
     __device__ void start_input(int tile) const {
-        this->start_boxes(this->input_of(group), chain.inputs, header.inputs[group].filled,
+        this->start_boxes(this->input_of(group), b2b.inputs, header.inputs[group].filled,
                           this->row_of(tile, group));
     }
 
@@ -233,16 +233,16 @@ template <int Width> struct ChainMover : ChainPlace<Width> {
 #pragma unroll 1
         for (int box = 0; box < layout.boxes; box++) {
             int own = box < layout.shortcut_boxes ? box : box - layout.shortcut_boxes;
-            prefetch_box(chain.inputs[box >= layout.shortcut_boxes], own * box_columns,
+            prefetch_box(b2b.inputs[box >= layout.shortcut_boxes], own * box_columns,
                          this->row_of(tile, group));
         }
     }
 
     __device__ void run() {
-        prefetch_tensor_map(chain.inputs[1]);
-        prefetch_tensor_map(chain.outputs[job.keeps_hidden ? 0 : 1]);
+        prefetch_tensor_map(b2b.inputs[1]);
+        prefetch_tensor_map(b2b.outputs[job.keeps_hidden ? 0 : 1]);
         if (job.first.residual.data != nullptr) {
-            prefetch_tensor_map(chain.residuals[0]);
+            prefetch_tensor_map(b2b.residuals[0]);
         }
         await_inputs();
         start_input(int(blockIdx.x));
@@ -264,8 +264,8 @@ template <int Width> struct ChainMover : ChainPlace<Width> {
                     start_input(next);
                 }
                 header.slots[group][slot.index].emptied.await(slot.lap);
-                start_storing_box(chain.outputs[item >= hidden_items],
-                                  this->slots_of(group) + slot.index * chain_box_bytes,
+                start_storing_box(b2b.outputs[item >= hidden_items],
+                                  this->slots_of(group) + slot.index * b2b_box_bytes,
                                   column_of(item), this->row_of(tile, group));
                 await_stored_boxes();
                 start_item(slot.index);

@@ -1,6 +1,6 @@
-/* Finds the steps that run as chained GEMMs: the two layers of a narrow MLP, or the layer that ends
- * a residual block, perhaps with its shortcut, and the one that begins the next. */
-#include "backend/cuda/fused/chained_gemms.h"
+/* Finds the steps that run as back-to-back GEMMs: the two layers of a narrow MLP, or the layer that
+ * ends a residual block, perhaps with its shortcut, and the one that begins the next. */
+#include "backend/cuda/fused/b2b_gemms.h"
 
 #include "backend/cuda/fused/merging.h"
 #include "ops/conv/epilogue.h"
@@ -13,7 +13,7 @@ static bool lie_alike(const sn_cuda_dense_layer *writer, const sn_cuda_dense_lay
 
 /* Describes the last two of `count` parts. */
 static bool describe_pair(const sn_merge_part *parts, int count, const sn_frame *frame,
-                          sn_cuda_chain_job *job) {
+                          sn_cuda_b2b_job *job) {
     const sn_merge_part *first = &parts[count - 2];
     const sn_merge_part *second = first + 1;
     if (first->step.output_count != 1 || !sn_part_reads(second, 0, first) ||
@@ -29,7 +29,7 @@ static bool describe_pair(const sn_merge_part *parts, int count, const sn_frame 
 }
 
 static bool describe_shortcut(const sn_merge_part *parts, const sn_frame *frame,
-                              sn_cuda_chain_job *job) {
+                              sn_cuda_b2b_job *job) {
     const sn_cuda_dense_layer *shortcut = &job->shortcut;
     if (parts[0].lifetime != 1 || !sn_part_reads(&parts[1], SN_RESIDUAL_INPUT, &parts[0]) ||
         !sn_cuda_describe_dense_layer(&parts[0], frame, &job->shortcut) ||
@@ -42,24 +42,24 @@ static bool describe_shortcut(const sn_merge_part *parts, const sn_frame *frame,
 }
 
 static bool describe(const sn_merge_part *parts, int count, const sn_frame *frame,
-                     sn_cuda_chain_job *job) {
+                     sn_cuda_b2b_job *job) {
     job->shortcut = (sn_cuda_dense_layer){0};
     return describe_pair(parts, count, frame, job) &&
            (count == 2 || describe_shortcut(parts, frame, job));
 }
 
-static snug_status launch_chain(const sn_step *step, const sn_frame *frame) {
+static snug_status launch_b2b(const sn_step *step, const sn_frame *frame) {
     const sn_merged *merged = step->state;
-    sn_cuda_chain_job job;
+    sn_cuda_b2b_job job;
     describe(merged->parts, merged->merge.count, frame, &job);
-    return sn_cuda_chain_gemms(frame->stream, &job);
+    return sn_cuda_b2b_gemms(frame->stream, &job);
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
-    return sn_cuda_launch_merged(step, frame, launch_chain);
+    return sn_cuda_launch_merged(step, frame, launch_b2b);
 }
 
-static const sn_kernel_class chain_class = {.name = "chained GEMMs", .launch = launch};
+static const sn_kernel_class b2b_class = {.name = "back-to-back GEMMs", .launch = launch};
 
 /* 0 unless input 1 looks like the weights of a Linear or a 1 x 1 convolution. */
 static int64_t dense_columns(const sn_merge_part *part) {
@@ -72,25 +72,25 @@ static int64_t dense_columns(const sn_merge_part *part) {
     return is_dense ? weights->dims[0] : 0;
 }
 
-bool sn_cuda_merge_chained_gemms(const sn_merge_part *parts, size_t count, sn_merge *merge) {
+bool sn_cuda_merge_b2b_gemms(const sn_merge_part *parts, size_t count, sn_merge *merge) {
     bool has_shortcut = count >= 3 && parts->step.output_count == 1 &&
                         sn_part_reads(&parts[1], SN_RESIDUAL_INPUT, &parts[0]);
     int taken = has_shortcut ? 3 : 2;
     /* Every step of every new size comes here, and this dismisses most before they are described.
      */
     int64_t columns = dense_columns(&parts[taken - 1]);
-    if (columns == 0 || columns > SN_CUDA_CHAIN_MOST_COLUMNS ||
+    if (columns == 0 || columns > SN_CUDA_B2B_MOST_COLUMNS ||
         dense_columns(&parts[taken - 2]) < columns) {
         return false;
     }
-    sn_cuda_chain_job job;
-    if (!describe(parts, taken, NULL, &job) || !sn_cuda_chain_pays(&job)) {
+    sn_cuda_b2b_job job;
+    if (!describe(parts, taken, NULL, &job) || !sn_cuda_b2b_pays(&job)) {
         return false;
     }
     unsigned first = 1u << (taken - 2);
     unsigned second = first << 1;
     *merge = (sn_merge){
-        .kind = &chain_class,
+        .kind = &b2b_class,
         .count = taken,
         .links = taken - 1,
         .skipped = (has_shortcut ? 1 : 0) | (job.keeps_hidden ? 0 : first),
