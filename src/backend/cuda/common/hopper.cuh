@@ -98,6 +98,14 @@ __device__ inline void publish_stores() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/* The reverse of load_matrices. */
+__device__ inline void store_matrices(void *row, const uint32_t (&matrices)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(row)),
+                 "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3])
+                 : "memory");
+}
+
 /* Describes rows of 128 bytes whose vectors are swizzled within groups of 1024 bytes. */
 __device__ inline uint64_t describe_rows(const void *first) {
     return (shared_address(first) & 0x3ffffU) >> 4 | uint64_t(1) << 16 | uint64_t(1024 >> 4) << 32 |

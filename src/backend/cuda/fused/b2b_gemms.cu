@@ -52,14 +52,6 @@ __device__ void add_product(float (&sums)[Fragments][4], const uint32_t (&left)[
 #undef ADD_PRODUCT
 #undef ADD_PRODUCT_AS
 
-/* The reverse of load_matrices. */
-__device__ void store_matrices(void *row, const uint32_t (&matrices)[4]) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     shared_address(row)),
-                 "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3])
-                 : "memory");
-}
-
 /* A multiplying thread's view of its warpgroup's slots. */
 struct Slots {
     Handshake *barriers;

@@ -19,14 +19,6 @@ template <typename T> constexpr int staged_halves = sizeof(T) == 2 ? 2 : 1;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* The reverse of load_matrices. */
-__device__ inline void store_matrices(void *row, const uint32_t (&matrices)[4]) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     shared_address(row)),
-                 "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3])
-                 : "memory");
-}
-
 template <typename T, int Columns> struct PersistentEpilogue {
     static constexpr bool is_narrow = sizeof(T) == 2;
     static constexpr int N = vector_width<T>;
