@@ -26,6 +26,7 @@ from bench.operators.cases import UNTIMED, Case, Weight, every_case
 from bench.timing import median_milliseconds
 
 MOST_RATIO = 3
+LEAST_ROUNDS = 5  # the first few may touch fresh pages
 MOST_ROUNDS = 20
 
 Runners = dict[str, Callable[[], object]]
@@ -39,7 +40,7 @@ def least_processor_milliseconds(runners: Runners, seconds: float) -> dict[str, 
             start = time.process_time()
             run()
             least[who] = min(least[who], 1e3 * (time.process_time() - start))
-        if turn > 0 and time.process_time() > end:
+        if turn + 1 >= LEAST_ROUNDS and time.process_time() > end:
             break
     return least
 

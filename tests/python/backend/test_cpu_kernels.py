@@ -533,7 +533,7 @@ def test_group_norm_between_convolutions_needs_no_copy(cpu, op, attributes):
         {"mode": "cubic"},
     ],
 )
-@pytest.mark.parametrize("size", [(1, 1), (4, 30), (9, 5), (41, 64)])
+@pytest.mark.parametrize("size", [(1, 1), (4, 30), (9, 5), (18, 26), (41, 64)])
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_resize(cpu, attributes, size, channels_last):
     nodes = [node("Resize", ["x", "", "", "size"], "y", **attributes)]
@@ -543,6 +543,17 @@ def test_resize(cpu, attributes, size, channels_last):
     for channels in (1, 3, 17):
         shapes = [(2, channels, 9, 13), (2, channels, 20, 5)]
         check_shapes(cpu, "resize", nodes, {"size": ints(2, channels, *size)}, shapes)
+
+
+def test_antialiasing_spreads_a_nan_only_where_it_has_weight(cpu):
+    """Shrinking by three, output i lies on input 3i + 1, and gives weight to two on each side."""
+    x = np.ones((1, 1, 30, 30), np.float32)
+    x[0, 0, np.arange(30), np.arange(30)] = np.nan
+    inputs = [x, None, None, Const(ints(1, 1, 30, 10))]
+    model, request = node_model("Resize", inputs, mode="linear", antialias=1)
+    is_reached = abs(np.arange(30)[:, None] - (3 * np.arange(10) + 1)) <= 2
+    expected = np.where(is_reached, np.nan, 1).astype(np.float32)
+    assert_close(load(cpu, model).run(request)["out0"][0, 0], expected)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.int64])

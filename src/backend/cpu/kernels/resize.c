@@ -10,6 +10,10 @@
 /* A filter is made when a step is planned, in host memory that no budget covers. */
 #define LONGEST_FILTER ((int64_t)1 << 22)
 
+#define QUAD 4
+typedef float quad __attribute__((vector_size(QUAD * sizeof(float))));
+typedef int32_t quad_bits __attribute__((vector_size(sizeof(quad))));
+
 /* The input positions that one output position reads. */
 typedef struct tap_range {
     int64_t first;
@@ -20,6 +24,7 @@ typedef struct filter {
     int64_t size;   /* output positions */
     int64_t widest; /* of the ranges */
     int64_t input_step, output_step;
+    bool doubles; /* each input position is copied to two of the output */
     tap_range *spans;
     float *weights; /* `widest` for each position */
 } filter;
@@ -84,6 +89,7 @@ static snug_status make_filter(const sn_tensor ends[2], const sn_resizing *resiz
     if (made->spans == NULL || made->weights == NULL) {
         return sn_fail_host_memory();
     }
+    made->doubles = !blends && made->size % 2 == 0;
     for (int64_t index = 0; index < made->size; index++) {
         float *weights = made->weights + index * made->widest;
         if (blends) {
@@ -92,6 +98,7 @@ static snug_status make_filter(const sn_tensor ends[2], const sn_resizing *resiz
             made->spans[index] =
                 (tap_range){axis >= 0 ? sn_resize_nearest(&resizing->axes[axis], index) : 0, 1};
             weights[0] = 1;
+            made->doubles &= made->spans[index].first == index / 2;
         }
     }
     return SNUG_OK;
@@ -212,11 +219,44 @@ static void release_step(sn_step *step) {
     sn_cpu_release_step(step);
 }
 
+/* For the many neighbouring taps of an antialiased plane, QUAD at a time. A tap of weight zero must
+ * not pass a NaN on. */
+static float sum_taps(const float *values, const float *weights, int64_t count) {
+    quad sums = {0};
+    int64_t tap = 0;
+    for (; tap + QUAD <= count; tap += QUAD) {
+        quad some_values, some_weights;
+        memcpy(&some_values, values + tap, sizeof some_values);
+        memcpy(&some_weights, weights + tap, sizeof some_weights);
+        sums += (quad)((quad_bits)(some_values * some_weights) & (some_weights != 0));
+    }
+    float sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+    for (; tap < count; tap++) {
+        sum += weights[tap] != 0 ? weights[tap] * values[tap] : 0;
+    }
+    return sum;
+}
+
 static void filter_line(const resize_pass *state, float *line, const float *input) {
     const filter *x = &state->x;
+    if (x->doubles && state->channels == 1 && x->input_step == 1) {
+        int64_t count = x->size / 2;
+#pragma omp simd
+        for (int64_t index = 0; index < count; index++) {
+            line[2 * index] = line[2 * index + 1] = input[index];
+        }
+        return;
+    }
     if (x->widest == 1 && state->channels == 1) {
         for (int64_t index = 0; index < x->size; index++) {
             line[index] = x->weights[index] * input[x->spans[index].first * x->input_step];
+        }
+        return;
+    }
+    if (x->widest > QUAD && state->channels == 1 && x->input_step == 1) {
+        for (int64_t index = 0; index < x->size; index++) {
+            tap_range taps = x->spans[index];
+            line[index] = sum_taps(input + taps.first, x->weights + index * x->widest, taps.count);
         }
         return;
     }

@@ -89,11 +89,28 @@ const sn_vector_loop SN_FOR_ISA(sn_boolean_loops)[SN_CODE_COUNT] = {
     DEFINE_LOOP(narrow_##dtype, Stored, Held, Held, 1, narrowing)
 CONVERSIONS(CONVERSION_LOOPS)
 
+#ifdef __F16C__
+static void widen_halves(void *result, const void *first, const void *second, const void *third,
+                         int64_t count) {
+    int64_t at = 0;
+    for (; at + 8 <= count; at += 8) {
+        __m128i halves = _mm_loadu_si128((const __m128i *)((const uint16_t *)first + at));
+        _mm256_storeu_ps((float *)result + at, _mm256_cvtph_ps(halves));
+    }
+    widen_FLOAT16((float *)result + at, (const uint16_t *)first + at, second, third, count - at);
+}
+#endif
+
 #define WIDENER_CASE(dtype, ...)                                                                   \
     case SNUG_##dtype:                                                                             \
         return widen_##dtype;
 
 sn_vector_loop SN_FOR_ISA(sn_widener)(snug_dtype dtype) {
+#ifdef __F16C__
+    if (dtype == SNUG_FLOAT16) {
+        return widen_halves;
+    }
+#endif
     switch (dtype) {
         CONVERSIONS(WIDENER_CASE)
     default:
