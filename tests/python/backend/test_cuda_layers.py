@@ -205,6 +205,15 @@ def test_a_direct_convolution_has_the_whole_epilogue(fresh_runtime, channels, ta
     assert channels == 3 or not is_hopper(fresh_runtime) or "tile:patches" in kernels
 
 
+def test_a_grid_of_very_many_blocks_finishes(cuda_runtime):
+    """4,096 tiles in each of 32 groups, before a layer whose weights are worth prefetching. A cache
+    line for each of their threads makes 2^32 bytes."""
+    inputs = {"x": random(1, 128, 512, 512)}
+    nodes = [node("Conv", "x w1", "a", group=32, pads=[1] * 4), node("Conv", "a w2", "y")]
+    constants = {"w1": weights(128, 4, 3, 3), "w2": weights(128, 128, 1, 1)}
+    check(cuda_runtime, make_model(nodes, inputs, "y", constants), inputs)
+
+
 def test_a_convolution_that_cudnn_declines_is_still_right(cuda_runtime):
     model, inputs = convolution(
         (1, 8, 4, 5), (8, 8, 3, 3), "ConvTranspose", strides=[2, 2], pads=[0, 2, 1, 0]

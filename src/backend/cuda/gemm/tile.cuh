@@ -184,15 +184,21 @@ __device__ inline void prefetch_affine(const Gemm &job, int channel, int channel
     }
 }
 
+/* A larger grid must not prefetch. Its stride could wrap to zero in the loop below, which would
+ * then never end; and it pushes the weights out of the cache long before they are wanted. */
+constexpr int64_t most_prefetching_blocks = 1 << 15;
+constexpr uint32_t prefetched_line = 128;
+
+static_assert(most_prefetching_blocks * block_threads * prefetched_line <= INT32_MAX);
+
 /* Each block asks for its share of the next layer's weights. */
 __device__ inline void prefetch_upcoming(const Gemm &job, int thread, int threads) {
     const char *start = static_cast<const char *>(job.tensors.upcoming);
     uint32_t blocks = gridDim.x * gridDim.y * gridDim.z;
     uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    constexpr uint32_t line = 128;
 #pragma unroll 1
-    for (uint32_t at = (block * threads + thread) * line; at < job.tensors.upcoming_bytes;
-         at += blocks * threads * line) {
+    for (uint32_t at = (block * threads + thread) * prefetched_line;
+         at < job.tensors.upcoming_bytes; at += blocks * threads * prefetched_line) {
         prefetch_to_l2(start + at);
     }
 }
@@ -235,9 +241,13 @@ template <int Index> struct Tile {
 snug_status launch_tma_gemm(snug_stream stream, const sn_cuda_gemm &gemm, int shape,
                             const Gemm &job);
 
-inline Grid grid_of_tiles(const TileShape &shape, const Gemm &job, int64_t groups, int threads) {
+/* A block for each tile. If those are too many to prefetch, the job is told not to. */
+inline Grid grid_of_tiles(const TileShape &shape, Gemm &job, int64_t groups, int threads) {
     int split = 1 << job.split_bits;
     int64_t tiles = sn_divide_up(job.rows, shape.rows) * job.column_tiles.value;
+    if (tiles * split * groups > most_prefetching_blocks) {
+        job.tensors.upcoming_bytes = 0;
+    }
     return {dim3(unsigned(tiles), split, unsigned(groups)), dim3(threads),
             shape.shared_bytes(sn_divide_up(job.steps, split), current_chip()), split > 1};
 }
