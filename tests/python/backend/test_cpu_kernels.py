@@ -16,6 +16,7 @@ import pytest
 from onnx import helper
 
 import snugrt
+from resident import resident_growth
 from support import (
     Const,
     assert_close,
@@ -28,7 +29,6 @@ from support import (
     node_model,
     random,
     reference,
-    resident_bytes,
 )
 
 WIDTHS = [1, 3, 4, 7, 8, 9, 16, 17, 33, 63, 64, 65, 130]
@@ -655,11 +655,11 @@ needs_plain_allocator = pytest.mark.skipif(
 def test_device_memory_stays_flat_over_shapes(cpu_runtime):
     engine = load(snugrt.Runtime(device="cpu", threads=1), small_network())
     sizes = []
-    for height, width in np.random.default_rng(0).permutation(
-        list(product(range(1, 26), repeat=2))
-    ):
-        engine.run({"x": np.zeros((1, 3, height, width), np.float32)})
-        sizes.append(resident_bytes())
+    shapes = np.random.default_rng(0).permutation(list(product(range(1, 26), repeat=2)))
+    with resident_growth() as growth:
+        for height, width in shapes:
+            engine.run({"x": np.zeros((1, 3, height, width), np.float32)})
+            sizes.append(growth())
     assert sizes[-1] - sizes[len(sizes) // 2] < 6 << 20
 
 
@@ -667,10 +667,11 @@ def test_device_memory_stays_flat_over_shapes(cpu_runtime):
 def test_device_trim_returns_resident_pages(cpu_runtime):
     runtime = snugrt.Runtime(device="cpu", threads=1)
     load(runtime, small_network()).run({"x": random(1, 3, 400, 400)})
-    scratch, before = runtime.memory().scratch, resident_bytes()
-    runtime.trim()
+    scratch = runtime.memory().scratch
     assert scratch > 25 << 20
-    assert before - resident_bytes() > 0.8 * scratch
+    with resident_growth() as growth:
+        runtime.trim()
+        assert -growth() > 0.8 * scratch
 
 
 @pytest.mark.parametrize("name", INSTRUCTION_SETS)

@@ -51,10 +51,6 @@ def torch_on_gpu():
     return torch
 
 
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
 def ints(*items):
     return np.array(items, np.int64)
 

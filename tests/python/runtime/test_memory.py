@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import snugrt
+from resident import resident_growth
 from sized import Sized, page_size
-from support import assert_close, load, make_model, node, resident_bytes
+from support import assert_close, load, make_model, node
 
 WARM = 6
 
@@ -183,7 +184,7 @@ def test_trim_and_eviction_give_memory_back_to_the_system():
     model.engine.run({"image": np.ones((1, 4, 1024, 1024), np.float32), "picks": np.zeros(1, int)})
     held = runtime.memory()
     for give_back, size in ((model.engine.evict, held.weights), (runtime.trim, held.scratch)):
-        before = resident_bytes()
-        give_back()
-        assert before - resident_bytes() > 0.8 * size > 10 << 20
+        with resident_growth() as growth:
+            give_back()
+            assert -growth() > 0.8 * size > 10 << 20
     model.check()
