@@ -1,8 +1,6 @@
 /* Block: a Python object that owns host or device memory. */
 #include "native.h"
 
-#define HOST_ALIGNMENT 64
-
 typedef struct block {
     PyObject base;
     allocation memory;
@@ -11,16 +9,11 @@ typedef struct block {
 
 static PyTypeObject *block_type;
 
-void *allocate_host(size_t bytes) {
-    void *data = NULL;
-    return posix_memalign(&data, HOST_ALIGNMENT, bytes > 0 ? bytes : 1) == 0 ? data : NULL;
-}
-
 void free_allocation(allocation *memory) {
     if (memory->runtime != NULL) {
         snug_runtime_free(memory->runtime, memory->data, memory->stream);
     } else {
-        free(memory->data);
+        free_host((host_block){memory->data, memory->host_capacity});
     }
     *memory = (allocation){0};
 }

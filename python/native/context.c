@@ -53,7 +53,9 @@ static bool allocate_output(void *user, size_t index, size_t bytes, snug_tensor 
     allocation *memory = &self->outputs[index];
     *memory = (allocation){.bytes = bytes};
     if (!self->outputs_on_device) {
-        memory->data = allocate_host(bytes);
+        host_block block = allocate_host(bytes);
+        memory->data = block.data;
+        memory->host_capacity = block.capacity;
     } else if ((self->allocation_status = allocate_on_device(self, memory)) != SNUG_OK) {
         self->allocation_message = strdup(snug_last_error());
         return false;

@@ -74,20 +74,32 @@ void *allocate_items(PyObject *tuple, size_t item_size, size_t *count);
 
 PyObject *need_object(snug_status status, const snug_need *need);
 
+/* ---- host_memory.c ---- */
+
+typedef struct host_block {
+    void *data; /* NULL if memory ran out */
+    size_t capacity;
+} host_block;
+
+/* None needs the GIL. A large block that is freed is kept for reuse until `trim_host`. */
+host_block allocate_host(size_t bytes);
+void free_host(host_block block);
+void trim_host(void);
+
 /* ---- block.c ---- */
 
 /* Memory of the host if `runtime` is NULL, else of its device and in the order of `stream`. */
 typedef struct allocation {
     void *data;
     size_t bytes;
+    size_t host_capacity;
     snug_runtime *runtime;
     snug_stream stream;
 } allocation;
 
-/* Neither needs the GIL. Freeing waits for nothing that may want it, so a block keeps the GIL:
+/* Does not need the GIL. Freeing waits for nothing that may want it, so a block keeps the GIL:
  * among busy threads, getting it back costs more than a small request does. */
 void free_allocation(allocation *memory);
-void *allocate_host(size_t bytes);
 
 int add_block_type(PyObject *module);
 

@@ -110,7 +110,7 @@ METHOD(runtime_trim) {
     if (!PyArg_ParseTuple(arguments, "O&", to_runtime, &runtime)) {
         return NULL;
     }
-    WITHOUT_GIL(snug_runtime_trim(runtime));
+    WITHOUT_GIL(trim_host(); snug_runtime_trim(runtime));
     return Py_NewRef(Py_None);
 }
 

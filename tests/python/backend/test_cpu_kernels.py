@@ -16,7 +16,7 @@ import pytest
 from onnx import helper
 
 import snugrt
-from resident import resident_growth
+from resident import needs_plain_allocator, resident_growth
 from support import (
     Const,
     assert_close,
@@ -646,11 +646,6 @@ def test_results_repeat_whichever_thread_takes_a_piece(cpu_runtime, threads):
         assert len({engine.run(inputs)["y"].tobytes() for _ in range(10)}) == 1
 
 
-needs_plain_allocator = pytest.mark.skipif(
-    "asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer holds on to freed memory"
-)
-
-
 @needs_plain_allocator
 def test_device_memory_stays_flat_over_shapes(cpu_runtime):
     engine = load(snugrt.Runtime(device="cpu", threads=1), small_network())
@@ -666,6 +661,7 @@ def test_device_memory_stays_flat_over_shapes(cpu_runtime):
 @needs_plain_allocator
 def test_device_trim_returns_resident_pages(cpu_runtime):
     runtime = snugrt.Runtime(device="cpu", threads=1)
+    runtime.trim()  # the outputs that earlier tests dropped
     load(runtime, small_network()).run({"x": random(1, 3, 400, 400)})
     scratch = runtime.memory().scratch
     assert scratch > 25 << 20

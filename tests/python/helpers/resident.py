@@ -6,8 +6,14 @@ import gc
 import os
 from pathlib import Path
 
+import pytest
+
 LIBC = ctypes.CDLL(None)
 PR_SET_THP_DISABLE = 41
+
+needs_plain_allocator = pytest.mark.skipif(
+    "asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer holds on to freed memory"
+)
 
 
 def _resident_bytes():
@@ -16,6 +22,11 @@ def _resident_bytes():
 
 def _allow_huge_pages(allowed):
     assert LIBC.prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (not allowed, 0, 0, 0))) == 0
+
+
+def free_the_heap():
+    gc.collect()
+    LIBC.malloc_trim(ctypes.c_size_t(0))
 
 
 @contextlib.contextmanager
@@ -28,8 +39,7 @@ def resident_growth():
     """
     _allow_huge_pages(False)
     try:
-        gc.collect()
-        LIBC.malloc_trim(ctypes.c_size_t(0))
+        free_the_heap()
         before = _resident_bytes()
         yield lambda: _resident_bytes() - before
     finally:
