@@ -69,6 +69,8 @@ static void prepare_process(server *running) {
     }
     /* Left to itself, glibc raises this, and freed bodies and weights then stay in its arenas. */
     mallopt(M_MMAP_THRESHOLD, MAPPED_BLOCK_BYTES);
+    /* Under another allocator, the first call sets up glibc's heap and must run alone. */
+    malloc_trim(0);
     /* The program's allocator ends the process when memory runs out. */
     json_set_alloc_funcs(malloc, free);
     json_object_seed(0);

@@ -104,16 +104,24 @@ snug_status snug_runtime_memory(snug_runtime *runtime, snug_memory *memory) {
     return sn_write_sized(memory, &ours, sizeof ours);
 }
 
+/* What loading and planning freed stays with the C library until it is asked. */
+static void trim_heap(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 void snug_runtime_trim(snug_runtime *runtime) {
     if (runtime == NULL) {
         return;
     }
     sn_background_withdraw(runtime, NULL);
     sn_release_idle_memory(&runtime->pool);
-#ifdef __GLIBC__
-    /* What loading and planning freed stays with the C library until it is asked. */
-    malloc_trim(0);
-#endif
+    /* If another allocator, such as jemalloc, replaces glibc's, the first call sets up glibc's heap
+     * without a lock, and a second one meanwhile would crash. */
+    static pthread_once_t first_trim = PTHREAD_ONCE_INIT;
+    pthread_once(&first_trim, trim_heap);
+    trim_heap();
 }
 
 snug_status snug_runtime_allocate(snug_runtime *runtime, size_t bytes, snug_stream stream,
