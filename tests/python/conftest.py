@@ -4,6 +4,8 @@ A device that $SNUG_DEVICES names must work; any other is skipped if it is unava
 """
 
 import os
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -73,3 +75,20 @@ def pytest_runtest_setup(item):
     precision = getattr(item, "callspec", None) and item.callspec.params.get("precision")
     if os.environ.get("SNUG_IMITATE") == "sm_75" and precision in ("tf32", "bf16"):
         pytest.skip(f"Turing has no {precision}")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "own_process: runs in a new process, for a fresh heap")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not pyfuncitem.get_closest_marker("own_process") or "SNUG_OWN_PROCESS" in os.environ:
+        return None
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid]
+    environment = {**os.environ, "SNUG_OWN_PROCESS": "1"}
+    done = subprocess.run(
+        command, cwd=pyfuncitem.config.rootpath, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout + done.stderr
+    return True

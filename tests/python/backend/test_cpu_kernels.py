@@ -647,6 +647,7 @@ def test_results_repeat_whichever_thread_takes_a_piece(cpu_runtime, threads):
 
 
 @needs_plain_allocator
+@pytest.mark.own_process
 def test_device_memory_stays_flat_over_shapes(cpu_runtime):
     engine = load(snugrt.Runtime(device="cpu", threads=1), small_network())
     sizes = []
@@ -659,9 +660,9 @@ def test_device_memory_stays_flat_over_shapes(cpu_runtime):
 
 
 @needs_plain_allocator
+@pytest.mark.own_process
 def test_device_trim_returns_resident_pages(cpu_runtime):
     runtime = snugrt.Runtime(device="cpu", threads=1)
-    runtime.trim()  # the outputs that earlier tests dropped
     load(runtime, small_network()).run({"x": random(1, 3, 400, 400)})
     scratch = runtime.memory().scratch
     assert scratch > 25 << 20

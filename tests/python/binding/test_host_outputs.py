@@ -38,6 +38,7 @@ def test_a_view_keeps_its_output_from_being_reused(fill):
 
 
 @needs_plain_allocator
+@pytest.mark.own_process
 @pytest.mark.parametrize(("count", "size", "kept"), [(5, 30, 60), (1, 80, 0), (700, 1 / 8, 64)])
 def test_at_most_64_mib_are_kept_until_a_trim(fill, cpu_runtime, count, size, kept):
     with resident_growth() as growth:

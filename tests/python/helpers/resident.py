@@ -33,10 +33,11 @@ def free_the_heap():
 def resident_growth():
     """Gives a function that says how many bytes the process has gained since the block began.
 
-    What earlier tests left is freed first, so that it cannot count as given back. New huge pages
-    are forbidden meanwhile: every few seconds Linux fills the gaps in partly used ones, anywhere
-    in the process, which adds up to 16 MiB at a stroke.
+    Garbage is freed first, so that it cannot count as given back. New huge pages are forbidden
+    meanwhile: every few seconds Linux fills the gaps in partly used ones, anywhere in the process,
+    which adds up to 16 MiB at a stroke.
     """
+    assert "SNUG_OWN_PROCESS" in os.environ, "other tests would disturb: mark this one own_process"
     _allow_huge_pages(False)
     try:
         free_the_heap()

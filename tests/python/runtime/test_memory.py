@@ -178,10 +178,10 @@ def test_a_caller_may_supply_the_scratch(fresh):
 
 
 @pytest.mark.usefixtures("cpu_runtime")
+@pytest.mark.own_process
 def test_trim_and_eviction_give_memory_back_to_the_system():
     runtime = snugrt.Runtime("cpu", threads=1)
     model = Sized(runtime, pages=512)
-    runtime.trim()  # the outputs that earlier tests dropped
     image = np.ones((1, 4, 1024, 1024), np.float32)
     model.engine.run({"image": image, "picks": np.zeros(1, int)}, outputs={"y": image.copy()})
     held = runtime.memory()
