@@ -22,21 +22,17 @@ static sn_node *stem_before(const sn_node *node) {
     return sn_node_is(producer, sn_stem_op.name) || sn_is_simple_stem(producer) ? producer : NULL;
 }
 
-static int64_t item_or(const sn_node *node, const char *name, size_t index, int64_t fallback) {
-    size_t count = 0;
-    const int64_t *items = sn_node_ints(node, name, &count);
-    return index < count ? items[index] : fallback;
-}
-
 /* Its windows touch or share one row, and none holds only padding. */
 static bool is_small_pool(const sn_node *pool) {
     bool is_small = sn_node_is(pool, "MaxPool");
     for (size_t axis = 0; is_small && axis < 2; axis++) {
-        int64_t size = item_or(pool, "kernel_shape", axis, 0);
-        int64_t shared = size - item_or(pool, "strides", axis, 1);
-        is_small = size <= LARGEST_POOL && (shared == 0 || shared == 1) &&
-                   item_or(pool, "dilations", axis, 1) == 1 &&
-                   item_or(pool, "pads", axis, 0) + item_or(pool, "pads", 2 + axis, 0) < size;
+        int64_t size = sn_node_int_at(pool, "kernel_shape", axis, 0);
+        int64_t shared = size - sn_node_int_at(pool, "strides", axis, 1);
+        is_small =
+            size <= LARGEST_POOL && (shared == 0 || shared == 1) &&
+            sn_node_int_at(pool, "dilations", axis, 1) == 1 &&
+            sn_node_int_at(pool, "pads", axis, 0) + sn_node_int_at(pool, "pads", 2 + axis, 0) <
+                size;
     }
     return is_small;
 }

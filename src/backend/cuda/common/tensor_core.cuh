@@ -6,6 +6,24 @@
 
 #include "backend/cuda/common/vector_types.cuh"
 
+/* Half of multiply_fragments: a depth of 8. */
+template <typename T>
+__device__ void multiply_half(float (&sums)[4], uint32_t upper, uint32_t lower, uint32_t right) {
+#define MULTIPLY(type)                                                                             \
+    asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 "                              \
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                      \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(upper), "r"(lower), "r"(right))
+    if constexpr (std::is_same_v<T, __half>) {
+        MULTIPLY("f16");
+    } else if constexpr (is_turing) {
+        __trap();
+    } else {
+        MULTIPLY("bf16");
+    }
+#undef MULTIPLY
+}
+
 /* sums (16 x 8; upper half, lower half) += left (16 x 16; upper left, lower left, upper right,
  * lower right) times the transpose of right (8 x 16; left, right). For float, a word is one
  * element, of which the low 13 bits are ignored, and the depth is 8. */
@@ -19,11 +37,8 @@ __device__ inline void multiply_fragments(float (&sums)[4], const uint32_t (&lef
         __trap();
     }
     UNROLLED_FOR(part, 2) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-            : "r"(left[2 * part]), "r"(left[2 * part + 1]),
-              "r"(part == 0 ? right_first : right_second));
+        multiply_half<__half>(sums, left[2 * part], left[2 * part + 1],
+                              part == 0 ? right_first : right_second);
     }
 #else
 #define MULTIPLY(depth, type)                                                                      \

@@ -78,6 +78,22 @@ __device__ inline Floats<N> load_weight(const void *weights, bool is_float, int6
                     : load<N>(static_cast<const T *>(weights) + at);
 }
 
+/* Two of a 16-bit T, which make a word. */
+template <typename T>
+using PairOf = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+
+template <typename T> __device__ PairOf<T> as_pair(uint32_t word) {
+    PairOf<T> pair;
+    memcpy(&pair, &word, sizeof word);
+    return pair;
+}
+
+template <typename Pair> __device__ uint32_t as_word(Pair pair) {
+    uint32_t word;
+    memcpy(&word, &pair, sizeof word);
+    return word;
+}
+
 /* Two floats rounded to a 16-bit T, the first in the low half. */
 template <typename T> __device__ inline uint32_t narrow_pair(float low, float high) {
     uint32_t word;

@@ -224,12 +224,7 @@ __device__ inline void publish_operands() {
 
 /* Of two pairs. A NaN wins. */
 template <typename T> __device__ inline uint32_t larger_pair(uint32_t first, uint32_t second) {
-    std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162> pairs[2];
-    memcpy(&pairs[0], &first, sizeof first);
-    memcpy(&pairs[1], &second, sizeof second);
-    pairs[0] = __hmax2_nan(pairs[0], pairs[1]);
-    memcpy(&first, &pairs[0], sizeof first);
-    return first;
+    return as_word(__hmax2_nan(as_pair<T>(first), as_pair<T>(second)));
 }
 
 template <typename T> __device__ inline uint4 larger_vector(uint4 first, uint4 second) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backend/cuda/fused/bottleneck.cuh"
-#include "backend/cuda/fused/half_product.cuh"
 
 struct Bottleneck {
     sn_cuda_bottleneck_job job;

@@ -11,7 +11,6 @@
 
 #include "backend/cuda/common/hopper.cuh"
 #include "backend/cuda/fused/diagonals.cuh"
-#include "backend/cuda/fused/half_product.cuh"
 #include "backend/cuda/norm/layer_norm_softmax.h"
 
 namespace {

@@ -158,21 +158,6 @@ __device__ inline void store_quad_if(bool wanted, void *to, uint32_t first, uint
                  : "memory");
 }
 
-template <typename T>
-using PairOf = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
-
-template <typename T> __device__ PairOf<T> as_pair(uint32_t word) {
-    PairOf<T> pair;
-    memcpy(&pair, &word, sizeof word);
-    return pair;
-}
-
-template <typename Pair> __device__ uint32_t as_word(Pair pair) {
-    uint32_t word;
-    memcpy(&word, &pair, sizeof word);
-    return word;
-}
-
 /* A thread's part of a unit of the projection. Making it starts the reads that `finish` needs. */
 template <typename T> struct ProjectedUnit {
     uint2 bias;

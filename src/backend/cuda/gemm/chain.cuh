@@ -27,9 +27,7 @@ template <typename T, sn_code Code> __device__ inline float chained(float a, flo
         asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(a));
         return root;
     } else if constexpr (Code == SN_CODE_TANH) {
-        float tangent;
-        asm("tanh.approx.f32 %0, %1;" : "=f"(tangent) : "f"(a));
-        return tangent;
+        return quick_tanh(a);
     } else if constexpr (Code == SN_CODE_EXP) {
         return exponential(a);
     } else if constexpr (Code == SN_CODE_LOG) {
