@@ -71,6 +71,19 @@ def cuda_runtime(open_runtime):
     return open_runtime(next((name for name in DEVICES if name.startswith("cuda")), "cuda"))
 
 
+@pytest.fixture(params=["cuda", "test"])
+def gpu(request, open_runtime):
+    """A GPU, and the test device, which runs the definitions of the same fused operators."""
+    return open_runtime(request.param)
+
+
+@pytest.fixture
+def net():
+    from net import Net  # imports ONNX Runtime, so only once its telemetry is off
+
+    return Net()
+
+
 def pytest_runtest_setup(item):
     precision = getattr(item, "callspec", None) and item.callspec.params.get("precision")
     if os.environ.get("SNUG_IMITATE") == "sm_75" and precision in ("tf32", "bf16"):

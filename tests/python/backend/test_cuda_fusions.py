@@ -6,20 +6,10 @@ The test device runs the fused operators' definitions, and the GPU their kernels
 import numpy as np
 import pytest
 
-from net import ACTIVATIONS, Net, batch_norm, both_precisions, linear, table
+from net import ACTIVATIONS, batch_norm, both_precisions, linear, table
 from support import ints
 
 SIZES = ({"n": 1, "h": 7, "w": 7}, {"n": 3, "h": 1, "w": 1}, {"n": 2, "h": 5, "w": 13})
-
-
-@pytest.fixture
-def net():
-    return Net()
-
-
-@pytest.fixture(params=["cuda", "test"])
-def gpu(request, open_runtime):
-    return open_runtime(request.param)
 
 
 def conv(net, x, inputs, outputs, size=1, **attributes):

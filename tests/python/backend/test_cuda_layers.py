@@ -1,14 +1,12 @@
 """Convolutions and matrix products by our tiles, cuDNN and cuBLASLt, before and after tuning."""
 
-import os
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import snugrt
-from support import assert_outputs_close, load, make_model, node, random, reference
+from support import assert_outputs_close, is_hopper, load, make_model, node, random, reference
 
 PRECISIONS = ["fp32", "tf32", "fp16", "bf16"]
 LAYERS = {"Conv", "ConvTranspose", "Linear", "MatMul"}
@@ -136,11 +134,6 @@ def test_stem(cuda_runtime, case, precision):
 def test_transposed_convolution(cuda_runtime, case, precision):
     shape, filters, attributes = TRANSPOSED[case]
     check(cuda_runtime, *convolution(shape, filters, "ConvTranspose", **attributes), precision)
-
-
-def is_hopper(runtime):
-    """The cost model is fitted to it, and smaller cards lack the shared memory for some cases."""
-    return "SNUG_IMITATE" not in os.environ and re.search(r"H[12]00", runtime.device.description)
 
 
 FEW_CHANNELS = {

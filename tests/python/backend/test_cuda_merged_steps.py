@@ -1,21 +1,10 @@
 """Neighbouring steps that a GPU runs as one, at the sizes where that pays."""
 
-import os
-import re
-
 import numpy as np
 import pytest
 
-from net import ACTIVATIONS, Net, linear, table
-
-
-@pytest.fixture
-def net():
-    return Net()
-
-
-def is_hopper(runtime):
-    return "SNUG_IMITATE" not in os.environ and re.search(r"H[12]00", runtime.device.description)
+from net import ACTIVATIONS, linear, table
+from support import is_hopper
 
 
 def kernels(runtime, net, outputs, size, precision="fp16", **options):

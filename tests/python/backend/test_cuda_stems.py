@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from net import ACTIVATIONS, Net, table
+from net import ACTIVATIONS, table
 
 SIZES = (
     {"n": 1, "h": 7, "w": 8},
@@ -19,16 +19,6 @@ MANY_BANDS = {"n": 23, "h": 61, "w": 483}  # blocks take several, and pass from 
 RESNET = {"size": (7, 7), "strides": [2, 2], "pads": [3] * 4}
 OVERLAPPING = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
 TOUCHING = {"kernel_shape": [2, 2], "strides": [2, 2]}
-
-
-@pytest.fixture
-def net():
-    return Net()
-
-
-@pytest.fixture(params=["cuda", "test"])
-def gpu(request, open_runtime):
-    return open_runtime(request.param)
 
 
 def sizes_for(runtime):

@@ -9,6 +9,7 @@ engine = check_model(runtime, model, inputs, {"x": random(5, 1)})
 """
 
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -49,6 +50,11 @@ def torch_on_gpu():
     if not torch.cuda.is_available():
         pytest.skip("PyTorch has no GPU")
     return torch
+
+
+def is_hopper(runtime):
+    """The cost model is fitted to it, and smaller cards lack the shared memory for some cases."""
+    return "SNUG_IMITATE" not in os.environ and re.search(r"H[12]00", runtime.device.description)
 
 
 def ints(*items):

@@ -6,23 +6,13 @@ The test device runs the layers' definitions, and the GPU their kernels.
 import numpy as np
 import pytest
 
-from net import Net, linear, table
+from net import linear, table
 
 f32 = np.float32
 SIZES = ({"n": 1, "h": 2, "w": 3},)
 
 # On Hopper these reach the tiles that TMA feeds, and the persistent ones.
 LARGE_SIZES = ({"n": 3, "h": 20, "w": 21}, {"n": 9, "h": 75, "w": 61})
-
-
-@pytest.fixture
-def net():
-    return Net()
-
-
-@pytest.fixture(params=["cuda", "test"])
-def gpu(request, open_runtime):
-    return open_runtime(request.param)
 
 
 def star_relu(net, y, x, shape):

@@ -6,7 +6,7 @@ The test device runs the layers' definitions, and the GPU their kernels.
 import numpy as np
 import pytest
 
-from net import ACTIVATIONS, Net, batch_norm, linear, table
+from net import ACTIVATIONS, batch_norm, linear, table
 from support import ints
 
 f32 = np.float32
@@ -14,16 +14,6 @@ SIZES = ({"n": 1, "h": 3, "w": 5}, {"n": 2, "h": 9, "w": 8})
 
 # On Hopper these reach the tiles that TMA feeds, and the persistent ones.
 LARGE_SIZES = ({"n": 3, "h": 20, "w": 21}, {"n": 9, "h": 75, "w": 61})
-
-
-@pytest.fixture
-def net():
-    return Net()
-
-
-@pytest.fixture(params=["cuda", "test"])
-def gpu(request, open_runtime):
-    return open_runtime(request.param)
 
 
 def conv(net, x, inputs, outputs, size=1):

@@ -7,17 +7,12 @@ its unfused form on inputs that are empty or hold zeros, NaN or infinity.
 import numpy as np
 import pytest
 
-from net import ACTIVATIONS, Net, batch_norm, table
+from net import ACTIVATIONS, batch_norm, table
 from support import assert_close, ints
 
 SIZES = ({"n": 1, "m": 1, "h": 9, "w": 6}, {"n": 3, "m": 3, "h": 8, "w": 11})
 
 f32 = np.float32
-
-
-@pytest.fixture
-def net():
-    return Net()
 
 
 @pytest.fixture

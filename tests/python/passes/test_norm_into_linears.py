@@ -7,22 +7,12 @@ import numpy as np
 import pytest
 
 import snugrt
-from net import Net, assert_agrees, linear, table
+from net import assert_agrees, linear, table
 
 SIZES = ({"n": 1, "t": 1}, {"n": 2, "t": 19})
 
 # On Hopper these reach tiles that split their depth, whole ones, and the persistent ones.
 LARGE_SIZES = ({"n": 1, "t": 197}, {"n": 3, "t": 411}, {"n": 29, "t": 777})
-
-
-@pytest.fixture
-def net():
-    return Net()
-
-
-@pytest.fixture(params=["cuda", "test"])
-def gpu(request, open_runtime):
-    return open_runtime(request.param)
 
 
 def norm(net, x, width, shifts=True, epsilon=1e-5):

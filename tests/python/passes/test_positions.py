@@ -4,15 +4,10 @@ import numpy as np
 import pytest
 
 import snugrt
-from net import Net, both_precisions
+from net import both_precisions
 from support import ints
 
 SIZES = ({"n": 1, "t": 1}, {"n": 3, "t": 7}, {"n": 2, "t": 12})
-
-
-@pytest.fixture
-def net():
-    return Net()
 
 
 def size(net, x, axis):

@@ -3,21 +3,11 @@
 import numpy as np
 import pytest
 
-from net import Net, table
+from net import table
 
 SIZES = ({"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 3, "w": 4})
 LARGE_SIZES = ({"n": 1, "h": 17, "w": 23}, {"n": 3, "h": 75, "w": 61})
 FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-
-
-@pytest.fixture
-def net():
-    return Net()
-
-
-@pytest.fixture(params=["cuda", "test"])
-def gpu(request, open_runtime):
-    return open_runtime(request.param)
 
 
 def upsampled(net, channels=32, scale=2, pad=1, **resizing):
