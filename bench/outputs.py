@@ -17,7 +17,7 @@ import snugrt
 from bench.fleet.cases import Array
 
 MEBIBYTES = (1, 4, 16, 64, 256)
-COLUMNS = 1 << 16  # of fp32, which four copies of a row make 1 MiB
+INPUTS_PER_MEBIBYTE = 1 << 16  # in fp32, copied four times
 TURNS = 4
 RUNS_PER_TURN = 16
 
@@ -47,7 +47,7 @@ def time_ratio(mebibytes: int, use: str) -> float:
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     generator = np.random.default_rng(0)
-    whole = generator.standard_normal(mebibytes * COLUMNS, np.float32)
+    whole = generator.standard_normal(mebibytes * INPUTS_PER_MEBIBYTE, np.float32)
 
     def seconds(run: Callable[[Array], list[Array]], inputs: list[Array]) -> float:
         start = time.perf_counter()
