@@ -29,7 +29,7 @@ from bench.timing import median_milliseconds
 PRECISION = "fp16"
 ORDINARY, BARE = "ordinary", "no libraries"
 LIBRARIES = ["libcudnn.so.9", "libcublasLt.so.13"]
-LAYERS = {"Conv", "ConvTranspose", "Linear", "MatMul", "Attention", "ScaledAttention"}
+LAYERS = {"Conv", "ConvTranspose", "Stem", "Linear", "MatMul", "Attention", "ScaledAttention"}
 OWN_KERNELS = r"tile|stem|depthwise|back-to-back GEMMs|bottleneck|strips|on tensor cores"
 HOPPER_KERNELS = r"bulk|resident"
 REFERENCE_KERNEL = "elements"
