@@ -45,7 +45,7 @@ static const pass pipeline[] = {
     {.name = "fuse narrow layers", .run_with = sn_fuse_narrow_layers, .fuses = true},
     {.name = "fuse encoders", .run = sn_fuse_encoders, .fuses = true},
     {.name = "fuse stems", .run_with = sn_fuse_stems, .fuses = true},
-    {.name = "widen byte heads", .run = sn_widen_byte_heads, .fuses = true},
+    {.name = "widen heads", .run = sn_widen_heads, .fuses = true},
     {.name = "compact", .run = sn_compact},
     {.name = "schedule", .run = sn_schedule},
     {.name = "hint layouts", .run = sn_hint_layouts},

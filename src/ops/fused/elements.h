@@ -135,7 +135,34 @@ SN_ELEMENT void sn_add_terms_element(const sn_add_terms_args *args, int64_t inde
     sn_store_real(&args->output, sn_locate_index(&args->output, index), sum);
 }
 
+typedef struct {
+    sn_tensor output; /* with size 1 on the axis */
+    sn_tensor input;
+    sn_tensor bins;
+    int axis;
+} sn_soft_arg_max_args;
+
+SN_ELEMENT void sn_soft_arg_max_element(const sn_soft_arg_max_args *args, int64_t index) {
+    int64_t at[SN_MAX_RANK] = {0};
+    sn_unravel(&args->output, index, at);
+    int64_t first = sn_locate(&args->input, at);
+    int64_t stride = args->input.strides[args->axis];
+    double highest = -INFINITY;
+    for (int64_t i = 0; i < args->bins.dims[0]; i++) {
+        highest = fmax(highest, sn_load_real(&args->input, first + i * stride));
+    }
+    double total = 0;
+    double sum = 0;
+    for (int64_t i = 0; i < args->bins.dims[0]; i++) {
+        double weight = exp(sn_load_real(&args->input, first + i * stride) - highest);
+        total += weight;
+        sum += weight * sn_load_real(&args->bins, i * args->bins.strides[0]);
+    }
+    sn_store_real(&args->output, sn_locate(&args->output, at), sum / total);
+}
+
 #define SN_FUSED_ELEMENTS(X)                                                                       \
+    X(soft_arg_max)                                                                                \
     X(scale_part)                                                                                  \
     X(add_terms)                                                                                   \
     X(normalize_pixels)                                                                            \

@@ -18,10 +18,7 @@ snug_status sn_node_set_inner_activation(sn_node *node, sn_activation activation
     return sn_node_set_float(node, "inner_c", activation.c);
 }
 
-const sn_op *const sn_fused_ops[] = {&sn_expanded_depthwise_op,
-                                     &sn_normalized_depthwise_op,
-                                     &sn_scaled_concat_op,
-                                     &sn_squeeze_excite_op,
-                                     &sn_stem_op,
-                                     &sn_summed_layer_norm_op,
-                                     NULL};
+const sn_op *const sn_fused_ops[] = {&sn_expanded_depthwise_op, &sn_normalized_depthwise_op,
+                                     &sn_scaled_concat_op,      &sn_soft_arg_max_op,
+                                     &sn_squeeze_excite_op,     &sn_stem_op,
+                                     &sn_summed_layer_norm_op,  NULL};

@@ -66,6 +66,14 @@ static inline int sn_scaled_parts(const sn_node *node) {
     return node->input_count - 2;
 }
 
+/* SoftArgMax is the mean of some bins, weighted by the softmax of input 0 along `axis`. It reads
+ * any real type, and gives `result_dtype`. `keepdims` is as for a reduction. */
+extern const sn_op sn_soft_arg_max_op;
+
+enum {
+    SN_SOFT_BINS = 1, /* a vector as long as the axis */
+};
+
 /* SummedLayerNorm normalises the sum of inputs 0 and 1 along its last axis. Output 1, if there is
  * one, is the sum. */
 extern const sn_op sn_summed_layer_norm_op;

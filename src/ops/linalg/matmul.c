@@ -4,6 +4,7 @@
 #include "ops/elementwise/pointwise.h"
 #include "ops/expect.h"
 #include "ops/linalg/batch.h"
+#include "ops/operands.h"
 
 static snug_status matmul_dtypes(const sn_infer *infer) {
     snug_dtype left = infer->inputs[0].type.dtype;
@@ -20,7 +21,9 @@ static snug_status linear_dtypes(const sn_infer *infer) {
     if (infer->node->output_count > SN_MOMENTS_OUTPUT) {
         infer->outputs[SN_MOMENTS_OUTPUT].dtype = SNUG_FLOAT32;
     }
-    return sn_dtypes_real(infer);
+    SN_TRY(sn_dtypes_real(infer));
+    return sn_read_dtype(infer->node, "result_dtype", infer->inputs[0].type.dtype,
+                         &infer->outputs[0].dtype);
 }
 
 static snug_status matmul_shapes(const sn_infer *infer) {
@@ -175,7 +178,8 @@ static int linear_rows(const sn_node *node, int axis, int input) {
 
 const sn_op sn_linear_op = {
     .name = "Linear",
-    .attributes = SN_ACTIVATION_ATTRIBUTES " " SN_TAIL_ATTRIBUTES " norms_residual:i epsilon:f",
+    .attributes = SN_ACTIVATION_ATTRIBUTES " " SN_TAIL_ATTRIBUTES
+                                           " norms_residual:i epsilon:f result_dtype:i",
     .min_inputs = 2,
     .max_inputs = 6,
     .max_outputs = 2,

@@ -52,8 +52,9 @@ snug_status sn_fuse_layers(sn_model *model) {
 
 snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options) {
     if (options->saves_launches) {
-        SN_TRY(SWEEP(model, sn_fuse_squeeze_excite, sn_fuse_deformable_attention, sn_join_siblings,
-                     sn_fuse_scaled_concat, sn_fuse_activation));
+        SN_TRY(SWEEP(model, sn_fuse_squeeze_excite, sn_fuse_deformable_attention,
+                     sn_fuse_soft_arg_max, sn_join_siblings, sn_fuse_scaled_concat,
+                     sn_fuse_activation));
     } else {
         SN_TRY(SWEEP(model, sn_fuse_scaled_concat, sn_fuse_activation));
     }

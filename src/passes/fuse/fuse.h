@@ -16,8 +16,8 @@ SNUG_MUST_CHECK snug_status sn_fuse_patterns(sn_model *model);
 SNUG_MUST_CHECK snug_status sn_fuse_layers(sn_model *model);
 
 /* Makes ScaledConcat, and splits the convolution of a U-Net's largest concatenation. Where launches
- * are worth saving, also makes SqueezeExcite and WeightedSampling, and joins the Linears of one
- * input. */
+ * are worth saving, also makes SqueezeExcite, WeightedSampling and SoftArgMax, and joins the
+ * Linears of one input. */
 SNUG_MUST_CHECK snug_status sn_fuse_across_layers(sn_model *model, const sn_pass_options *options);
 
 /* Likewise, once the precision is set: makes SummedLayerNorm and the fused depthwise convolutions,
@@ -26,6 +26,9 @@ SNUG_MUST_CHECK snug_status sn_fuse_narrow_layers(sn_model *model, const sn_pass
 
 /* Likewise: joins a first convolution with its MaxPool and its quantiser. */
 SNUG_MUST_CHECK snug_status sn_fuse_stems(sn_model *model, const sn_pass_options *options);
+
+/* Once the precision is set: spares the conversion of a last layer's result to float32. */
+SNUG_MUST_CHECK snug_status sn_widen_heads(sn_model *model);
 
 /* Sets each value's `layout`. Changes nothing else, and runs last. */
 SNUG_MUST_CHECK snug_status sn_hint_layouts(sn_model *model);

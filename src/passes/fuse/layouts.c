@@ -28,6 +28,15 @@ static sn_layout wish_through_transpose(const sn_node *transpose) {
     return sn_order_moves(wanted, rank, 1, rank - 1) ? SN_LAYOUT_CHANNELS_LAST : SN_LAYOUT_ANY;
 }
 
+/* An elementwise kernel can transpose on its way into a concatenation that leaves the model. */
+static bool is_written_into_output(sn_use use) {
+    const sn_value *part = use.node->inputs[use.input];
+    const sn_value *whole = use.node->outputs[0];
+    return sn_node_is(use.node, "Concat") && whole->output_uses > 0 &&
+           whole->layout == SN_LAYOUT_ROW_MAJOR && sn_value_sole_user(part) != NULL &&
+           (sn_node_is(part->producer, "Pointwise") || sn_node_is(part->producer, "SoftArgMax"));
+}
+
 static sn_layout wish_of(sn_use use) {
     const sn_node *node = use.node;
     if (node->op->layout == SN_PREFERS_CHANNELS_LAST) {
@@ -44,6 +53,9 @@ static sn_layout wish_of(sn_use use) {
     const sn_value *output = node->outputs[0];
     if (sn_made_by_reshape(output) != NULL) {
         return output->layout == SN_LAYOUT_ROW_MAJOR ? SN_LAYOUT_ROW_MAJOR : SN_LAYOUT_ANY;
+    }
+    if (is_written_into_output(use)) {
+        return SN_LAYOUT_ROW_MAJOR;
     }
     bool passes = node->op->layout == SN_PREFERS_OUTPUT_LAYOUT &&
                   output->layout == SN_LAYOUT_CHANNELS_LAST &&

@@ -55,6 +55,9 @@ SNUG_MUST_CHECK snug_status sn_merge_parallel_convs(sn_node *node);
 /* affine.c */
 SNUG_MUST_CHECK snug_status sn_fold_affine(sn_node *node);
 
+/* soft_arg_max.c */
+SNUG_MUST_CHECK snug_status sn_fuse_soft_arg_max(sn_node *node);
+
 /* squeeze_excite.c */
 SNUG_MUST_CHECK snug_status sn_fuse_squeeze_excite(sn_node *node);
 

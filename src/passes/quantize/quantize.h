@@ -26,6 +26,3 @@ SNUG_MUST_CHECK snug_status sn_fuse_quantized_epilogues(sn_model *model);
 
 /* Once the precision is set: lets a layer norm or an attention write FP8 itself. */
 SNUG_MUST_CHECK snug_status sn_fuse_encoders(sn_model *model);
-
-/* Once the precision is set: spares the conversion of a last layer's result to float32. */
-SNUG_MUST_CHECK snug_status sn_widen_byte_heads(sn_model *model);

@@ -14,8 +14,13 @@ def floats(*shape):
 
 
 def nodes_of(engine):
-    """The operator and the result's dtype of each node, in the order in which they run."""
-    return [(op, dtype) for dtype, op in re.findall(r": (\w+)\[.*?\] = (\w+)\(", engine.dump())]
+    """The operator and the result's dtype of each node, in the order in which they run. For a
+    Linear that reads 16 bits and writes float32, the dtype is "widened"."""
+    found = re.findall(r": (\w+)\[.*?\] = (\w+)\((.*)", engine.dump())
+    return [
+        (op, "widened" if op == "Linear" and "result_dtype" in rest else dtype)
+        for dtype, op, rest in found
+    ]
 
 
 def operators(engine):

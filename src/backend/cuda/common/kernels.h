@@ -59,6 +59,7 @@ snug_status sn_cuda_finish_kernels(struct sn_device *device, struct sn_kernel *c
     X(reduce)                                                                                      \
     X(einsum)                                                                                      \
     X(layer_norm)                                                                                  \
+    X(soft_arg_max)                                                                                \
     X(softmax)                                                                                     \
     X(group_norm)                                                                                  \
     X(cum_sum)                                                                                     \

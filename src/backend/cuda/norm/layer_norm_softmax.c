@@ -1,7 +1,8 @@
-/* The kernel classes of Layer-, RMS- and LpNormalization, Softmax and LogSoftmax. */
+/* The kernel classes of Layer-, RMS- and LpNormalization, Softmax, LogSoftmax and SoftArgMax. */
 #include "backend/cuda/norm/layer_norm_softmax.h"
 
 #include "backend/cuda/common/operands.h"
+#include "ops/elements.h"
 #include "ops/norm/norm.h"
 
 static bool layer_norm_accepts(const sn_device *device, const sn_node *node) {
@@ -89,4 +90,48 @@ const sn_kernel_class sn_cuda_softmax_kernel = {
     .arrange = norm_arrange,
     .plan = norm_plan,
     .launch = norm_launch,
+};
+
+static bool soft_accepts(const sn_device *device, const sn_node *node) {
+    (void)device;
+    return sn_node_is(node, "SoftArgMax");
+}
+
+static snug_status soft_prepare(sn_kernel *kernel, sn_weights *weights) {
+    (void)weights;
+    kernel->packing[1].dtype = SNUG_FLOAT32;
+    kernel->strided_output = true;
+    return SNUG_OK;
+}
+
+static bool soft_describe(const sn_step *step, const sn_frame *frame, sn_cuda_norm_job *job) {
+    sn_soft_arg_max_args args;
+    if (!sn_cuda_reference_arguments(step, frame, &args, sizeof args)) {
+        return false;
+    }
+    *job = (sn_cuda_norm_job){.kind = SN_CUDA_SOFT_ARG_MAX, .scale = {args.bins.data, true}};
+    const sn_tensor output = sn_tensor_broadcast(&args.output, &args.input);
+    return (output.dtype == SNUG_FLOAT32 || output.dtype == args.input.dtype) &&
+           args.bins.dtype == SNUG_FLOAT32 &&
+           sn_tensor_has_layout(&args.bins, SN_LAYOUT_ROW_MAJOR) &&
+           sn_cuda_find_rows(&output, &args.input, 1U << args.axis, &job->rows);
+}
+
+static snug_status soft_plan(sn_step *step) {
+    sn_cuda_norm_job job;
+    return sn_cuda_verdict(soft_describe(step, NULL, &job));
+}
+
+static snug_status soft_launch(const sn_step *step, const sn_frame *frame) {
+    sn_cuda_norm_job job;
+    SN_TRY(sn_cuda_verdict(soft_describe(step, frame, &job)));
+    return sn_cuda_normalize(frame->stream, &job);
+}
+
+const sn_kernel_class sn_cuda_soft_arg_max_kernel = {
+    .name = "softmax",
+    .accepts = soft_accepts,
+    .prepare = soft_prepare,
+    .plan = soft_plan,
+    .launch = soft_launch,
 };

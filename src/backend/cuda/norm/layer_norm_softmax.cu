@@ -21,12 +21,13 @@ struct Normalization {
     sn_cuda_parameter bias;
     float share; /* of an element in a mean */
     float epsilon;
+    bool writes_floats; /* else the type of the input */
 };
 
 /* The packs of a row that fall to one thread. */
 template <typename T, int N> struct Share {
     const Normalization &job;
-    T *output;
+    int64_t output_start;
     const T *input;
     int vectors;
     Words<T, N> held[held_vectors] = {};
@@ -34,7 +35,7 @@ template <typename T, int N> struct Share {
     __device__ explicit Share(const Normalization &work) : job(work) {
         int64_t at[2] = {};
         job.walk.locate(job.reducer.item(), at);
-        output = static_cast<T *>(job.output) + at[0];
+        output_start = at[0];
         input = static_cast<const T *>(job.input) + at[1];
         vectors = job.reducer.item() < job.walk.items ? job.vectors : 0;
         await_inputs();
@@ -43,6 +44,10 @@ template <typename T, int N> struct Share {
                 held[turn] = load_words<N>(input + vector_at(turn) * job.input_stride);
             }
         }
+    }
+
+    template <typename Result = T> __device__ Result *output() const {
+        return static_cast<Result *>(job.output) + output_start;
     }
 
     __device__ int vector_at(int turn) const {
@@ -109,7 +114,7 @@ __global__ void __launch_bounds__(block_threads)
         UNROLLED_FOR(element, N) {
             values[element] = (values[element] - mean) * factor * scale[element] + bias[element];
         }
-        store(row.output + vector * job.output_stride, values);
+        store(row.output() + vector * job.output_stride, values);
     });
 }
 
@@ -133,8 +138,41 @@ __global__ void __launch_bounds__(block_threads)
             float below = values[element] - highest;
             values[element] = is_log ? below - last : exponential(below) * last;
         }
-        store(row.output + vector * job.output_stride, values);
+        store(row.output() + vector * job.output_stride, values);
     });
+}
+
+template <typename T, int N>
+__global__ void __launch_bounds__(block_threads)
+    soft_arg_max_kernel(const __grid_constant__ Normalization job) {
+    const Share<T, N> row(job);
+    float highest = row.template reduce<Largest>([](float value) { return value; });
+    Floats<2> sums = {}; /* of the weights, and of the weighted bins */
+    row.visit([&](const Floats<N> &values, int vector) {
+        const Floats<N> bins = load<N>(static_cast<const float *>(job.scale.data) + vector * N);
+        UNROLLED_FOR(element, N) {
+            float weight = exponential(values[element] - highest);
+            sums[0] += weight;
+            sums[1] += weight * bins[element];
+        }
+    });
+    job.reducer.reduce<Sum>(sums);
+    if (row.vectors == 0 || job.reducer.member() > 0) {
+        return;
+    }
+    if (job.writes_floats) {
+        *row.template output<float>() = sums[1] / sums[0];
+    } else {
+        *row.output() = T(sums[1] / sums[0]);
+    }
+}
+
+template <typename T, int N> auto kernel_for(sn_cuda_norm_kind kind) {
+    if (kind == SN_CUDA_SOFT_ARG_MAX) {
+        return soft_arg_max_kernel<T, N>;
+    }
+    bool is_softmax = kind == SN_CUDA_SOFTMAX || kind == SN_CUDA_LOG_SOFTMAX;
+    return is_softmax ? softmax_kernel<T, N> : layer_norm_kernel<T, N>;
 }
 
 Normalization arrange(const sn_cuda_norm_job &job, int vector_size) {
@@ -153,6 +191,7 @@ Normalization arrange(const sn_cuda_norm_job &job, int vector_size) {
     plan.bias = job.bias;
     plan.share = job.kind == SN_CUDA_L2_NORM ? 1 : 1 / float(job.rows.length);
     plan.epsilon = job.epsilon;
+    plan.writes_floats = output.dtype == SNUG_FLOAT32;
     int least = bits_to_hold(sn_divide_up(plan.vectors, held_vectors));
     plan.reducer =
         input.strides[last] == 1
@@ -167,14 +206,13 @@ Normalization arrange(const sn_cuda_norm_job &job, int vector_size) {
 snug_status sn_cuda_normalize(snug_stream stream, const sn_cuda_norm_job *job) {
     const sn_cuda_rows &rows = job->rows;
     int last = rows.input.rank - 1;
-    bool wide = is_wide(rows.input, last) && is_wide(rows.output, last) &&
+    bool wide = is_wide(rows.input, last) &&
+                (job->kind == SN_CUDA_SOFT_ARG_MAX || is_wide(rows.output, last)) &&
                 is_aligned(job->scale.data) && is_aligned(job->bias.data);
-    bool is_softmax = job->kind == SN_CUDA_SOFTMAX || job->kind == SN_CUDA_LOG_SOFTMAX;
     return with_vector_width(rows.input.dtype, wide, [&](auto real, auto vector_size) {
         using T = decltype(real);
         const Normalization plan = arrange(*job, vector_size);
-        return launch(is_softmax ? softmax_kernel<T, vector_size>
-                                 : layer_norm_kernel<T, vector_size>,
-                      plan.reducer.grid(rows.count), stream, plan);
+        return launch(kernel_for<T, vector_size>(job->kind), plan.reducer.grid(rows.count), stream,
+                      plan);
     });
 }

@@ -1,4 +1,4 @@
-/* Layer-, RMS- and LpNormalization, Softmax and LogSoftmax, which share one kernel. */
+/* Layer-, RMS- and LpNormalization, Softmax, LogSoftmax and SoftArgMax, which share one kernel. */
 #pragma once
 
 #include "backend/cuda/norm/norm.h"
@@ -14,6 +14,7 @@ typedef enum sn_cuda_norm_kind {
     SN_CUDA_L2_NORM,
     SN_CUDA_SOFTMAX,
     SN_CUDA_LOG_SOFTMAX,
+    SN_CUDA_SOFT_ARG_MAX, /* the scale holds the bins, and the output may be float32 in any case */
 } sn_cuda_norm_kind;
 
 typedef struct sn_cuda_norm_job {

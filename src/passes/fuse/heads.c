@@ -1,8 +1,8 @@
-/* Lets a classifier's last layer on bytes write float32, where its result would only be widened. */
+/* Lets a classifier's last layer write float32, where its result would only be widened. */
+#include "ops/conv/epilogue.h"
 #include "ops/elementwise/pointwise.h"
-#include "ops/quantize/layer.h"
+#include "passes/fuse/fuse.h"
 #include "passes/fuse/match.h"
-#include "passes/quantize/quantize.h"
 
 static bool only_widens(const sn_formula *formula) {
     bool only = formula->instructions[0].code == SN_CODE_INPUT;
@@ -13,6 +13,13 @@ static bool only_widens(const sn_formula *formula) {
     return only;
 }
 
+static bool can_write_float32(const sn_node *layer) {
+    bool is_plain = sn_node_is(layer, "Linear") && layer->output_count == 1 &&
+                    !sn_layer_has_tail(layer) && sn_node_input(layer, SN_MOMENTS_INPUT) == NULL;
+    return (is_plain || sn_node_is(layer, "QuantizedLinear")) &&
+           sn_node_input(layer, SN_RESIDUAL_INPUT) == NULL;
+}
+
 /* A layer of more axes may be large, and the fastest kernel for those writes no float32. */
 static snug_status widen_head(sn_node *node, void *user) {
     (void)user;
@@ -21,10 +28,10 @@ static snug_status widen_head(sn_node *node, void *user) {
     }
     sn_value *result = node->inputs[0];
     sn_value *wide = node->outputs[0];
-    sn_node *layer = sn_made_only_by(result, "QuantizedLinear");
-    if (layer == NULL || result->type.rank != 2 || !sn_dtype_is_half(result->type.dtype) ||
-        wide->type.dtype != SNUG_FLOAT32 || wide->output_uses == 0 ||
-        sn_node_input(layer, SN_RESIDUAL_INPUT) != NULL) {
+    sn_node *layer = result->producer;
+    if (sn_value_sole_user(result) == NULL || !can_write_float32(layer) || result->type.rank != 2 ||
+        !sn_dtype_is_half(result->type.dtype) || wide->type.dtype != SNUG_FLOAT32 ||
+        wide->output_uses == 0) {
         return SNUG_OK;
     }
     sn_formula formula;
@@ -37,6 +44,6 @@ static snug_status widen_head(sn_node *node, void *user) {
     return sn_node_supersede(layer, wide);
 }
 
-snug_status sn_widen_byte_heads(sn_model *model) {
+snug_status sn_widen_heads(sn_model *model) {
     return sn_visit_nodes(model, widen_head, NULL);
 }
