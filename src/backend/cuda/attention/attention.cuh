@@ -38,6 +38,7 @@ struct Attention {
     float scale;
     sn_divisor mask_columns; /* of the grid of keys, if there is a column mask */
     bool mask_is_float;
+    bool mask_has_pairs; /* aligned, of neighbouring keys */
     bool column_mask_is_float;
     bool zero_if_hidden;
     bool zero_if_nan;
@@ -65,6 +66,7 @@ struct Attention {
         query_tiles = sn_divisor_of(sn_divide_up(query_count, block_queries));
         scale = float(args.scale);
         mask_is_float = args.mask.dtype == SNUG_FLOAT32;
+        mask_has_pairs = has_vectors(args.mask, last, 2);
         column_mask_is_float = args.column_mask.dtype == SNUG_FLOAT32;
         mask_columns = sn_divisor_of(SN_MAX(args.column_mask.dims[last], 1));
         zero_if_hidden = args.zero_if_hidden;
@@ -76,6 +78,29 @@ struct Attention {
     /* Replacing the score also drops a NaN or an infinity that a hidden key put in it. */
     __device__ float masked(float score, float mask_value) const {
         return mask_value <= replacing_mask ? mask_value : score + mask_value;
+    }
+
+    /* Scales and masks scores that lie as tensor cores leave them: a thread has two queries, and
+     * two of every eight keys. `rows` point at its first key, from which on `keys` exist. */
+    template <bool IsShort, bool HasPairs, typename Element, int Fragments>
+    __device__ void add_mask(float (&scores)[Fragments][4], const Element *const (&rows)[2],
+                             int64_t stride, int keys) const {
+        UNROLLED_FOR(pair, 2 * Fragments) {
+            int key = pair / 2 * 8;
+            Floats<2> terms = {};
+            if (HasPairs && (!IsShort || key < keys)) {
+                terms = load<2>(rows[pair % 2] + key);
+            }
+            UNROLLED_FOR(part, HasPairs ? 0 : 2) {
+                if (!IsShort || key + part < keys) {
+                    terms[part] = float(rows[pair % 2][(key + part) * stride]);
+                }
+            }
+            UNROLLED_FOR(part, 2) {
+                float &score = scores[pair / 2][pair % 2 * 2 + part];
+                score = masked(score * scale, terms[part]);
+            }
+        }
     }
 
     /* True if a query whose weights have this sum gives zeros, whatever its sums hold. */

@@ -32,8 +32,7 @@ struct HopperAttention : Attention {
     int groups;
     int key_tiles;
     uint32_t items; /* each the queries of one block in one head */
-    bool mask_has_pairs;
-    float margin; /* by which a score may exceed the one that its weight is measured against */
+    float margin;   /* by which a score may exceed the one that its weight is measured against */
 };
 
 template <int Size> struct AttentionBuffers {
@@ -121,35 +120,15 @@ template <typename T, bool HasMask> struct TileSoftmax {
     float decays[2];
     bool has_decayed; /* if not, `decays` mean nothing */
 
-    template <typename Element, bool IsShort, bool HasPairs>
-    __device__ void add_mask_as(Scores &scores, int first_key, int keys) const {
-        UNROLLED_FOR(pair, tile_keys / 4) {
-            int fragment = pair / 2;
-            int key = fragment * 8 + first_column;
-            const Element *row =
-                reinterpret_cast<const Element *>(mask_rows[pair % 2]) + first_key + first_column;
-            Floats<2> mask = {};
-            if (HasPairs && (!IsShort || key < keys)) {
-                mask = load<2>(row + fragment * 8);
-            }
-            UNROLLED_FOR(part, HasPairs ? 0 : 2) {
-                if (!IsShort || key + part < keys) {
-                    mask[part] = float(row[fragment * 8 + part]);
-                }
-            }
-            UNROLLED_FOR(part, 2) {
-                float &score = scores[fragment][pair % 2 * 2 + part];
-                score = job.masked(score * job.scale, mask[part]);
-            }
-        }
-    }
-
     template <typename Element, bool IsShort>
     __device__ void add_mask(Scores &scores, int first_key, int keys) const {
+        const Element *const rows[] = {
+            reinterpret_cast<const Element *>(mask_rows[0]) + first_key + first_column,
+            reinterpret_cast<const Element *>(mask_rows[1]) + first_key + first_column};
         if (job.mask_has_pairs) {
-            add_mask_as<Element, IsShort, true>(scores, first_key, keys);
+            job.add_mask<IsShort, true>(scores, rows, 1, keys - first_column);
         } else {
-            add_mask_as<Element, IsShort, false>(scores, first_key, keys);
+            job.add_mask<IsShort, false>(scores, rows, 1, keys - first_column);
         }
     }
 
@@ -525,7 +504,6 @@ snug_status attend(snug_stream stream, const sn_attend_args &args) {
     job.margin = HasMask ? log_of_256 : log_of_256 / job.scale;
     job.key_tiles = int(sn_divide_up(job.key_count, tile_keys));
     job.items = uint32_t(job.blocks());
-    job.mask_has_pairs = has_vectors(args.mask, args.output.rank - 1, 2);
     SN_TRY(map_operand(job, Attention::queries, job.query_count, job.depth, group_queries));
     SN_TRY(map_operand(job, Attention::keys, job.key_count, job.depth, tile_keys));
     SN_TRY(map_operand(job, Attention::values, job.key_count, job.width, tile_keys));
@@ -559,9 +537,21 @@ bool is_mappable(const sn_tensor &tensor) {
     return true;
 }
 
-/* Short sequences would leave most of a tile empty. */
-bool is_large_enough(const Attention &job) {
-    return job.key_count > tile_keys / 2 && job.query_count > group_queries / 2;
+/* Otherwise the kernel on mma.sync is faster. Here a short sequence leaves much of a tile empty, a
+ * narrow head is padded to 64, and a mask is read with few warps to hide the wait. */
+bool is_large_enough(const Attention &job, const Chip &chip) {
+    if (job.key_count <= tile_keys / 2 || job.query_count <= group_queries / 2) {
+        return false;
+    }
+    if (job.key_count > 2 * tile_keys || job.matrices[Attention::column_mask].data != nullptr) {
+        return true;
+    }
+    int size = SN_MAX(job.depth, job.width);
+    int last_keys = job.key_count - tile_keys;
+    bool wastes_tile = last_keys > 0 && last_keys <= tile_keys / 4;
+    bool is_small = 2 * job.blocks() <= chip.multiprocessors && last_keys <= tile_keys * 3 / 4;
+    bool has_mask = job.matrices[Attention::mask].data != nullptr;
+    return size > 64 || (size > 32 && !(has_mask && (wastes_tile || is_small)));
 }
 
 } // namespace
@@ -574,7 +564,7 @@ bool sn_cuda_wgmma_attends(const sn_attend_args *args) {
                         has_vectors(args->column_mask, args->output.rank - 1, 2));
     return sn_dtype_is_half(args->queries.dtype) && takes_terms &&
            sn_cuda_tensor_cores_attend(args) && current_chip().has_warpgroups &&
-           is_large_enough(job) && job.heads.rank <= head_axes && job.scale > 0 &&
+           is_large_enough(job, current_chip()) && job.heads.rank <= head_axes && job.scale > 0 &&
            (args->mask.dtype == SNUG_DTYPE_NONE || mask.column_stride == 1) &&
            is_mappable(args->queries) && is_mappable(args->keys) && is_mappable(args->values) &&
            can_encode_tensor_maps();

@@ -26,11 +26,19 @@ template <typename T, int Size, bool IsSpread> struct AttentionShared {
     static constexpr int block_queries = IsSpread ? 16 : attention_tile;
     static constexpr int stage_count = IsSpread ? 5 : 2;
 
-    Row<T, Size> queries[block_queries]; /* and at last the results */
+    /* With floats, this makes room for one more block on a multiprocessor. */
+    static constexpr bool borrows_stage = sizeof(T) == 4;
+
+    Row<T, Size> own_queries[borrows_stage ? 1 : block_queries];
     union {
         AttentionStage<T, Size> stages[stage_count];
         float4 partial_sums[warps][Size / 8 + 1][warp_threads];
     };
+
+    /* And at last the results. */
+    __device__ Row<T, Size> *queries() {
+        return borrows_stage ? stages[stage_count - 1].keys : own_queries;
+    }
 };
 
 template <typename T, int Size, int Rows>
@@ -108,10 +116,18 @@ template <typename T, int Size, bool HasTerms> struct Warp {
 
     template <typename Mask, int Fragments>
     __device__ void add_mask(float (&scores)[Fragments][4], int first_key) const {
-        update(scores, [&](float score, int half, int key) {
-            int query = first_query + lane / 4 + 8 * half;
-            return head.job.masked(score, head.template mask_at<Mask>(query, first_key + key));
-        });
+        const Attention &job = head.job;
+        int key = first_key + lane % 4 * 2;
+        auto row = [&](int query) {
+            return &head.template at<Mask>(Attention::mask, min(query, job.query_count - 1), key);
+        };
+        const Mask *const rows[] = {row(first_query + lane / 4), row(first_query + lane / 4 + 8)};
+        int64_t stride = job.matrices[Attention::mask].column_stride;
+        if (job.mask_has_pairs) {
+            job.add_mask<true, true>(scores, rows, 1, job.key_count - key);
+        } else {
+            job.add_mask<true, false>(scores, rows, stride, job.key_count - key);
+        }
     }
 
     __device__ void raise(int half, float highest) {
@@ -123,16 +139,18 @@ template <typename T, int Size, bool HasTerms> struct Warp {
     }
 
     template <int Fragments> __device__ void weigh(float (&scores)[Fragments][4], int first_key) {
-        update(scores, [&](float score, int, int) { return score * head.job.scale; });
         if constexpr (HasTerms) {
             update(scores, [&](float score, int half, int key) {
                 int query = first_query + lane / 4 + 8 * half;
-                return head.job.masked(score, head.summed_mask_at(query, first_key + key));
+                return head.job.masked(score * head.job.scale,
+                                       head.summed_mask_at(query, first_key + key));
             });
         } else if (head.has_mask() && head.job.mask_is_float) {
             add_mask<float>(scores, first_key);
         } else if (head.has_mask()) {
             add_mask<T>(scores, first_key);
+        } else {
+            update(scores, [&](float score, int, int) { return score * head.job.scale; });
         }
         int keys = head.job.key_count - first_key;
         if (keys < 8 * Fragments) {
@@ -169,7 +187,8 @@ template <typename T, int Size, bool HasTerms> struct Warp {
     }
 
     /* A tf32 product wants keys t and t + 4 of a thread that has the weights of keys 2t and 2t + 1.
-     * The order of a sum is free, so the values are taken in that order instead. */
+     * The order of a sum is free, so the values are taken in that order instead. So is the order of
+     * the columns: a vector of four gives one to each of four fragments. */
     template <int Fragments>
     __device__ void add_float_values(const float (&weights)[Fragments][4],
                                      const Row<T, Size> *values) {
@@ -179,10 +198,13 @@ template <typename T, int Size, bool HasTerms> struct Warp {
             const uint32_t left[] = {rounded(own[0]), rounded(own[2]), rounded(own[1]),
                                      rounded(own[3])};
             const Row<T, Size> *pair = &values[group * 8 + lane % 4 * 2];
-            UNROLLED_FOR(fragment, Size / 8) {
-                int column = fragment * 8 + lane / 4;
-                multiply_fragments<T>(sums[fragment], left, rounded(pair[0][column]),
-                                      rounded(pair[1][column]));
+            UNROLLED_FOR(quad, Size / 32) {
+                const Floats<4> first = load<4>(&pair[0][quad * 32 + lane / 4 * 4]);
+                const Floats<4> second = load<4>(&pair[1][quad * 32 + lane / 4 * 4]);
+                UNROLLED_FOR(part, 4) {
+                    multiply_fragments<T>(sums[4 * quad + part], left, rounded(first[part]),
+                                          rounded(second[part]));
+                }
             }
         }
     }
@@ -232,9 +254,17 @@ template <typename T, int Size, bool HasTerms> struct Warp {
             float share = head.job.share(total);
             bool clears = head.job.clears(total);
             UNROLLED_FOR(fragment, Size / 8) {
+                T *row = own_rows[lane / 4 + 8 * half];
                 const float *pair = &sums[fragment][2 * half];
-                store(&own_rows[lane / 4 + 8 * half][fragment * 8 + lane % 4 * 2],
-                      clears ? filled<2>(0) : Floats<2>{{pair[0] * share, pair[1] * share}});
+                const Floats<2> results =
+                    clears ? filled<2>(0) : Floats<2>{{pair[0] * share, pair[1] * share}};
+                if constexpr (sizeof(T) == 4) {
+                    int first = fragment / 4 * 32 + lane % 4 * 8 + fragment % 4;
+                    row[first] = results[0];
+                    row[first + 4] = results[1];
+                } else {
+                    store(&row[fragment * 8 + lane % 4 * 2], results);
+                }
             }
         }
         __syncwarp();
@@ -265,7 +295,9 @@ __device__ void attend_to_stage(Warp<T, Size, HasTerms> &warp, const AttentionSt
 }
 
 template <typename T, int Size, bool IsSpread, bool HasTerms>
-__global__ void __launch_bounds__(threads, Size > 64 || sizeof(T) == 4 || HasTerms ? 2 : 4)
+__global__ void __launch_bounds__(threads, Size > 64 || HasTerms ? 2
+                                           : sizeof(T) == 4      ? 3
+                                                                 : 4)
     attention_kernel(const __grid_constant__ Attention job) {
     using Memory = AttentionShared<T, Size, IsSpread>;
     constexpr int ahead = Memory::stage_count - 1;
@@ -273,9 +305,9 @@ __global__ void __launch_bounds__(threads, Size > 64 || sizeof(T) == 4 || HasTer
     const Head<T> head(job, blockIdx.x);
     int index = int(threadIdx.x) / warp_threads;
     int row = IsSpread ? 0 : index * 16;
-    Warp<T, Size, HasTerms> warp = {head, head.first_query + row, shared.queries + row};
+    Warp<T, Size, HasTerms> warp = {head, head.first_query + row, shared.queries() + row};
     await_inputs();
-    start_rows<T, Size, Memory::block_queries>(shared.queries, head, Attention::queries,
+    start_rows<T, Size, Memory::block_queries>(shared.queries(), head, Attention::queries,
                                                head.first_query, job.query_count, job.depth);
 #pragma unroll 1
     for (int tile = 0; tile < ahead; tile++) {
@@ -286,11 +318,14 @@ __global__ void __launch_bounds__(threads, Size > 64 || sizeof(T) == 4 || HasTer
         /* Past this barrier, this stage has arrived and nobody reads the one before any more. */
         finish_batches<ahead - 1>();
         __syncthreads();
-        start_stage(shared.stages[(tile + ahead) % Memory::stage_count], head,
-                    (tile + ahead) * attention_tile);
         if (tile == 0) {
             warp.load_queries();
+            if (Memory::borrows_stage) {
+                __syncthreads();
+            }
         }
+        start_stage(shared.stages[(tile + ahead) % Memory::stage_count], head,
+                    (tile + ahead) * attention_tile);
         if (warp.first_query < job.query_count) {
             attend_to_stage<IsSpread>(warp, shared.stages[tile % Memory::stage_count],
                                       tile * attention_tile);
@@ -307,6 +342,9 @@ __global__ void __launch_bounds__(threads, Size > 64 || sizeof(T) == 4 || HasTer
         for (int other = 1; other < warps; other++) {
             warp.take_over(shared.partial_sums[other]);
         }
+    }
+    if (Memory::borrows_stage) {
+        __syncthreads();
     }
     __syncwarp();
     warp.store_results();
