@@ -27,7 +27,7 @@ typedef struct sn_merge {
     unsigned skipped;  /* outputs that are never written, which no later step may use */
     unsigned in_place; /* outputs that may take over their part's `overwritten_input` */
     size_t workspace_size;
-    int32_t choices[8]; /* the back end's own, for its launches */
+    int32_t choice; /* the back end's own, for its launches */
 } sn_merge;
 
 /* The state of a merged step. Its own operands are those of the parts that are really read and

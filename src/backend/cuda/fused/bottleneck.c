@@ -103,43 +103,29 @@ typedef struct bottleneck_jobs {
     sn_cuda_gated_projection_job gated;
 } bottleneck_jobs;
 
-/* The choices of a merge. */
-typedef struct bottleneck_tilings {
-    sn_cuda_bottleneck_tiling first;
-    sn_cuda_gated_tiling gated;
-} bottleneck_tilings;
-
-_Static_assert(sizeof(bottleneck_tilings) <= sizeof((sn_merge){0}.choices), "the tilings must fit");
-
 /* One part is the depthwise convolution alone. Two have a projection, and three a gated one. */
-static bool describe(const sn_merge_part *parts, int count, const sn_frame *frame,
-                     bottleneck_jobs *jobs) {
+static bool describe_rest(const sn_merge_part *parts, int count, const sn_frame *frame,
+                          bottleneck_jobs *jobs) {
     sn_cuda_bottleneck_job *job = &jobs->first;
-    return describe_depthwise(parts, frame, job) &&
-           (count != 2 || describe_projection(&parts[1], frame, &job->shape, &job->projection)) &&
+    return (count != 2 || describe_projection(&parts[1], frame, &job->shape, &job->projection)) &&
            (count != 3 || describe_gating(parts, frame, job, &jobs->gated));
-}
-
-static bool choose_tilings(bottleneck_jobs *jobs, bottleneck_tilings *tilings) {
-    if (!sn_cuda_tile_bottleneck(&jobs->first, &tilings->first)) {
-        return false;
-    }
-    jobs->gated.tiles = tilings->first.tiles;
-    return !jobs->first.sums_tiles || sn_cuda_tile_gated_projection(&jobs->gated, &tilings->gated);
 }
 
 static snug_status launch_bottleneck(const sn_step *step, const sn_frame *frame) {
     const sn_merged *merged = step->state;
     bottleneck_jobs jobs;
-    bottleneck_tilings tilings;
-    SN_TRY(sn_cuda_verdict(describe(merged->parts, merged->merge.count, frame, &jobs)));
-    memcpy(&tilings, merged->merge.choices, sizeof tilings);
+    SN_TRY(sn_cuda_verdict(describe_depthwise(merged->parts, frame, &jobs.first) &&
+                           describe_rest(merged->parts, merged->merge.count, frame, &jobs)));
+    const sn_cuda_bottleneck_tiling tiling =
+        sn_cuda_tile_bottleneck(&jobs.first, merged->merge.choice);
     jobs.gated.sums = jobs.first.sums = sn_workspace(frame, step);
-    jobs.gated.tiles = tilings.first.tiles;
-    SN_TRY(sn_cuda_bottleneck(frame->stream, &jobs.first, &tilings.first));
-    return jobs.first.sums_tiles
-               ? sn_cuda_gated_projection(frame->stream, &jobs.gated, &tilings.gated)
-               : SNUG_OK;
+    jobs.gated.tiles = tiling.tiles;
+    SN_TRY(sn_cuda_bottleneck(frame->stream, &jobs.first, &tiling));
+    if (!jobs.first.sums_tiles) {
+        return SNUG_OK;
+    }
+    const sn_cuda_gated_tiling gated_tiling = sn_cuda_tile_gated_projection(&jobs.gated);
+    return sn_cuda_gated_projection(frame->stream, &jobs.gated, &gated_tiling);
 }
 
 static snug_status launch(const sn_step *step, const sn_frame *frame) {
@@ -158,29 +144,42 @@ static const sn_kernel_class classes[] = {
     {.name = "gated bottleneck", .launch = launch},
 };
 
-bool sn_cuda_merge_bottleneck(const sn_merge_part *parts, size_t count, sn_merge *merge) {
+/* The most tiles of the first `count` parts as one step, or 0 if they make none. */
+static int try_parts(const sn_merge_part *parts, int count,
+                     const sn_cuda_bottleneck_job *depthwise) {
     bottleneck_jobs jobs;
-    bottleneck_tilings tilings = {0};
-    if (!describe_depthwise(parts, NULL, &jobs.first)) {
+    jobs.first = *depthwise;
+    if (!describe_rest(parts, count, NULL, &jobs) ||
+        (count == 1 && !pays_alone(parts, depthwise))) {
+        return 0;
+    }
+    int most_tiles = jobs.gated.tiles = sn_cuda_most_bottleneck_tiles(&jobs.first);
+    return count != 3 || sn_cuda_gated_projection_pays(&jobs.gated) ? most_tiles : 0;
+}
+
+bool sn_cuda_merge_bottleneck(const sn_merge_part *parts, size_t count, sn_merge *merge) {
+    sn_cuda_bottleneck_job depthwise;
+    if (!describe_depthwise(parts, NULL, &depthwise)) {
         return false;
     }
     int taken = (int)SN_MIN(count, SN_COUNT_OF(classes));
-    while (taken > 0 && !(describe(parts, taken, NULL, &jobs) && choose_tilings(&jobs, &tilings))) {
-        taken--;
+    int most_tiles = try_parts(parts, taken, &depthwise);
+    while (most_tiles == 0 && taken > 1) {
+        most_tiles = try_parts(parts, --taken, &depthwise);
     }
-    if (taken == 0 || (taken == 1 && !pays_alone(parts, &jobs.first))) {
+    if (most_tiles == 0) {
         return false;
     }
-    *merge = (sn_merge){.kind = &classes[taken - 1], .count = taken, .links = taken - 1};
-    memcpy(merge->choices, &tilings, sizeof tilings);
+    *merge = (sn_merge){
+        .kind = &classes[taken - 1], .count = taken, .links = taken - 1, .choice = most_tiles};
     if (taken == 2) {
         merge->skipped = 1 << 0;
     } else if (taken == 3) {
-        const sn_cuda_fused_shape *shape = &jobs.first.shape;
+        const sn_cuda_fused_shape *shape = &depthwise.shape;
         merge->skipped = 1 << 1;
         merge->in_place = 1 << 2;
-        merge->workspace_size = (size_t)shape->images * (size_t)tilings.first.tiles *
-                                (size_t)shape->channels * sizeof(float);
+        merge->workspace_size =
+            (size_t)shape->images * (size_t)most_tiles * (size_t)shape->channels * sizeof(float);
     }
     return true;
 }

@@ -34,8 +34,13 @@ typedef struct sn_cuda_bottleneck_tiling {
     int tiles;  /* in an image */
 } sn_cuda_bottleneck_tiling;
 
-/* False if the kernel cannot run the job on the current device. */
-bool sn_cuda_tile_bottleneck(const sn_cuda_bottleneck_job *job, sn_cuda_bottleneck_tiling *tiling);
+/* The most tiles in an image that the job may have, or 0 if the kernel cannot run it on the current
+ * device. This is quick: the search for the best tiling waits until the launch, when the GPU is
+ * busy with the steps before. */
+int sn_cuda_most_bottleneck_tiles(const sn_cuda_bottleneck_job *job);
+
+sn_cuda_bottleneck_tiling sn_cuda_tile_bottleneck(const sn_cuda_bottleneck_job *job,
+                                                  int most_tiles);
 
 snug_status sn_cuda_bottleneck(snug_stream stream, const sn_cuda_bottleneck_job *job,
                                const sn_cuda_bottleneck_tiling *tiling);
@@ -58,9 +63,11 @@ typedef struct sn_cuda_gated_tiling {
     int warps;
 } sn_cuda_gated_tiling;
 
-/* False if the kernel cannot run the job on the current device, or only slowly. */
-bool sn_cuda_tile_gated_projection(const sn_cuda_gated_projection_job *job,
-                                   sn_cuda_gated_tiling *tiling);
+/* False if the kernel cannot run the job on the current device, or only slowly. If true, it is so
+ * with fewer tiles too. */
+bool sn_cuda_gated_projection_pays(const sn_cuda_gated_projection_job *job);
+
+sn_cuda_gated_tiling sn_cuda_tile_gated_projection(const sn_cuda_gated_projection_job *job);
 
 snug_status sn_cuda_gated_projection(snug_stream stream, const sn_cuda_gated_projection_job *job,
                                      const sn_cuda_gated_tiling *tiling);

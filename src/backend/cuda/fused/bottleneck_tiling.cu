@@ -1,6 +1,8 @@
-/* Chooses the tiles of an inverted bottleneck's kernels. Every new size pays for this, so it tries
- * only a few dozen. The estimates are in nanoseconds, fitted to common networks on an H200. */
+/* Chooses the tiles of an inverted bottleneck's kernels. Each launch outside a graph pays for this,
+ * so it tries only a few dozen. The estimates are in nanoseconds, fitted to common networks on an
+ * H200. */
 #include <algorithm>
+#include <climits>
 
 #include "backend/cuda/fused/bottleneck.cuh"
 #include "backend/cuda/fused/gated_projection.cuh"
@@ -83,17 +85,31 @@ float estimate(const sn_cuda_gated_projection_job &job, const sn_cuda_gated_tili
     return float(divide_up(turns, at_once)) * latency + float(turns) * work;
 }
 
+int tiles_of(const sn_cuda_bottleneck_tiling &tiling) {
+    return tiling.tiles;
+}
+
+int tiles_of(const sn_cuda_gated_tiling &) {
+    return 0;
+}
+
 /* Keeps the best of the tilings that it is offered. */
 template <typename Job, typename Tiling> struct TilingSearch {
     const Job &job;
-    Tiling &best;
+    bool takes_first; /* that fits */
+    int most_tiles = INT_MAX;
+    Tiling best = {};
     const Chip chip = current_chip();
     float least = INFINITY;
+
+    bool is_done() const {
+        return takes_first && least < INFINITY;
+    }
 
     /* False if the tiling does not fit. */
     bool offer(const Tiling &tiling) {
         float time = estimate(job, tiling, chip);
-        if (time < least) {
+        if (time < least && !is_done() && tiles_of(tiling) <= most_tiles) {
             least = time;
             best = tiling;
         }
@@ -135,6 +151,9 @@ void offer_bands(BottleneckSearch &search, int groups) {
         int lower = equal_part(height, std::min(divide_up(height, bands), most_rows));
         fits |= lower != rows && offer(lower);
         rows = lower;
+        if (search.is_done()) {
+            return;
+        }
     }
     for (int more = 2; rows > 1 && (more > 0 || !fits); more--) {
         rows = equal_part(height, divide_up(rows, 2));
@@ -150,63 +169,104 @@ void offer_rows(GatedSearch &search, int splits, int across) {
     int clusters = job.images * divide_up(job.projection.columns, across * unit_side);
     int tiles = std::max(clusters_in_turn(splits, search.chip) / clusters,
                          divide_up(all_down, most_units_down));
-    for (int fitted = 0, down = 0; fitted < 2 && down != 1; tiles *= 2) {
+    for (int fitted = 0, down = 0; fitted < 2 && down != 1 && !search.is_done(); tiles *= 2) {
         down = divide_up(all_down, tiles);
         search.offer({splits, down * unit_side, across * unit_side, gated_warps / 2});
         fitted += search.offer({splits, down * unit_side, across * unit_side, gated_warps});
     }
 }
 
-} // namespace
-
-bool sn_cuda_tile_bottleneck(const sn_cuda_bottleneck_job *job, sn_cuda_bottleneck_tiling *tiling) {
-    /* Beyond this, the projection is better left to a GEMM kernel. */
-    constexpr int most_projection_weights = 256 * 96;
-    const sn_cuda_dense_layer &projection = job->projection;
-    int most_warps = most_bottleneck_warps(job->shape.window);
-    int all_groups = divide_up(job->shape.channels, unit_side);
-    if ((!has_only_silu(*job) && !has_only_ramps(*job)) || !ProjectionBounds::suit(projection) ||
-        projection.columns * projection.depth > most_projection_weights ||
-        (projection.columns > 0 && all_groups > most_warps)) {
-        return false;
-    }
-    BottleneckSearch search = {*job, *tiling};
+void offer_all(BottleneckSearch &search) {
+    const sn_cuda_bottleneck_job &job = search.job;
+    int most_warps = most_bottleneck_warps(job.shape.window);
+    int all_groups = divide_up(job.shape.channels, unit_side);
     int groups = 0;
     for (int most : {most_warps, most_warps / 2, 4, 3}) {
-        int fewer = projection.columns > 0 ? all_groups : equal_part(all_groups, most);
-        if (fewer != groups) {
+        int fewer = job.projection.columns > 0 ? all_groups : equal_part(all_groups, most);
+        if (fewer != groups && !search.is_done()) {
             offer_bands(search, fewer);
         }
         groups = fewer;
     }
-    return search.least < INFINITY;
 }
 
-bool sn_cuda_tile_gated_projection(const sn_cuda_gated_projection_job *job,
-                                   sn_cuda_gated_tiling *tiling) {
-    /* Each image reads the weights anew. Beyond so many for each multiprocessor, a GEMM over all
-     * images is sooner done. */
-    constexpr int64_t most_weights_read = 45000;
+void offer_all(GatedSearch &search) {
     constexpr int most_units_across = 20;
-    const sn_cuda_dense_layer &layer = job->projection;
-    GatedSearch search = {*job, *tiling};
-    int64_t weights = int64_t(layer.depth) * (layer.columns + 2 * job->hidden);
-    if (!ProjectionBounds::suit(layer) || !SteppedActivation::of(job->first.activation).exists ||
-        !SteppedActivation::of(job->second.activation).exists ||
-        job->images * weights > most_weights_read * search.chip.multiprocessors) {
-        return false;
-    }
+    const sn_cuda_dense_layer &layer = search.job.projection;
     int all_across = divide_up(layer.columns, unit_side);
     int steps = divide_up(layer.depth, unit_side);
-    for (int most = 1; most <= std::min({search.chip.cluster_blocks, steps, 8}); most *= 2) {
+    int most_splits = std::min({search.chip.cluster_blocks, steps, 8});
+    for (int most = 1; most <= most_splits && !search.is_done(); most *= 2) {
         int splits = divide_up(steps, divide_up(steps, most));
         int across = equal_part(all_across, most_units_across);
-        for (int turn = 0; turn < 3; turn++, across = divide_up(across, 2)) {
+        for (int turn = 0; turn < 3 && !search.is_done(); turn++, across = divide_up(across, 2)) {
             offer_rows(search, splits, across);
             if (across <= 2) {
                 break;
             }
         }
     }
-    return search.least < INFINITY;
+}
+
+/* Each tile's sums take scratch. The best tiling seldom has lower bands than these, unless it needs
+ * them to fill the chip. */
+int likely_most_tiles(const sn_cuda_bottleneck_job &job, const Chip &chip) {
+    constexpr int fewest_rows = 7;
+    constexpr int warps = 16;
+    const sn_cuda_fused_shape &shape = job.shape;
+    int strips = divide_up(shape.output_size[1], StripShape(job).width);
+    int to_fill =
+        warps * chip.multiprocessors / shape.images / divide_up(shape.channels, unit_side);
+    return std::clamp(to_fill, strips * divide_up(shape.output_size[0], fewest_rows),
+                      strips * shape.output_size[0]);
+}
+
+} // namespace
+
+int sn_cuda_most_bottleneck_tiles(const sn_cuda_bottleneck_job *job) {
+    /* Beyond this, the projection is better left to a GEMM kernel. */
+    constexpr int most_projection_weights = 256 * 96;
+    const sn_cuda_dense_layer &projection = job->projection;
+    int all_groups = divide_up(job->shape.channels, unit_side);
+    if ((!has_only_silu(*job) && !has_only_ramps(*job)) || !ProjectionBounds::suit(projection) ||
+        projection.columns * projection.depth > most_projection_weights ||
+        (projection.columns > 0 && all_groups > most_bottleneck_warps(job->shape.window))) {
+        return 0;
+    }
+    BottleneckSearch search = {*job, true};
+    offer_all(search);
+    if (!search.is_done()) {
+        return 0;
+    }
+    return job->sums_tiles ? std::max(search.best.tiles, likely_most_tiles(*job, search.chip))
+                           : INT_MAX;
+}
+
+sn_cuda_bottleneck_tiling sn_cuda_tile_bottleneck(const sn_cuda_bottleneck_job *job,
+                                                  int most_tiles) {
+    BottleneckSearch search = {*job, false, most_tiles};
+    offer_all(search);
+    return search.best;
+}
+
+bool sn_cuda_gated_projection_pays(const sn_cuda_gated_projection_job *job) {
+    /* Each image reads the weights anew. Beyond so many for each multiprocessor, a GEMM over all
+     * images is sooner done. */
+    constexpr int64_t most_weights_read = 45000;
+    const sn_cuda_dense_layer &layer = job->projection;
+    GatedSearch search = {*job, true};
+    int64_t weights = int64_t(layer.depth) * (layer.columns + 2 * job->hidden);
+    if (!ProjectionBounds::suit(layer) || !SteppedActivation::of(job->first.activation).exists ||
+        !SteppedActivation::of(job->second.activation).exists ||
+        job->images * weights > most_weights_read * search.chip.multiprocessors) {
+        return false;
+    }
+    offer_all(search);
+    return search.is_done();
+}
+
+sn_cuda_gated_tiling sn_cuda_tile_gated_projection(const sn_cuda_gated_projection_job *job) {
+    GatedSearch search = {*job, false};
+    offer_all(search);
+    return search.best;
 }
