@@ -224,15 +224,18 @@ def test_fp8_layers(runtime):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("length, swaps", [(48, True), (264, False), (1040, True), (20, False)])
-def test_a_layer_norm_writes_fp8(runtime, length, swaps, precision):
+@pytest.mark.parametrize(
+    "length, swaps, rows",
+    [(48, True, 1500), (264, False, 7), (1000, True, 7), (1040, True, 600), (20, False, 7)],
+)
+def test_a_layer_norm_writes_fp8(runtime, length, swaps, rows, precision):
     net = Net()
     y = net.input("N", "H", length)
     shift = [net.noise(length)] if swaps else []
     y = net.add("LayerNormalization", y, net.noise(length, scale=0.5), *shift, epsilon=0.1)
     y = net.add("Transpose", y, perm=[1, 0, 2]) if swaps else y
     y = net.add("MatMul", pair(net, y, FP8), pair(net, net.noise(length, 16), FP8))
-    model, feed = net.model([y]), net.feed({"N": 3, "H": 7}, precision)
+    model, feed = net.model([y]), net.feed({"N": 3, "H": rows}, precision)
     expected = reference.ReferenceEvaluator(model).run(None, feed)[0]
     engine = runtime.load(model, precision=precision)
     assert np.linalg.norm(engine.run(feed)[y] - expected) < 1e-2 * np.linalg.norm(expected)

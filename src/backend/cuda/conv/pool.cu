@@ -42,7 +42,16 @@ __device__ void pool_patch(const Pool &job, const T *image, int top, int left, i
                 load_words<N>(image + y * job.input.row_stride + x * job.input.column_stride);
         }
     }
-    UNROLLED_FOR(tap, patch * patch) {
+    /* Pairs of 16 bits are compared as they are, so that only the largest needs widening. */
+    constexpr bool compares_pairs = IsMax && sizeof(T) == 2 && N > 1 && !is_turing;
+    if constexpr (compares_pairs) {
+        UNROLLED_FOR(at, (patch * patch - 1) * N / 2) {
+            uint32_t &largest = held[0].elements[at % (N / 2)];
+            uint32_t other = held[1 + at / (N / 2)].elements[at % (N / 2)];
+            largest = as_word(__hmax2_nan(as_pair<T>(largest), as_pair<T>(other)));
+        }
+    }
+    UNROLLED_FOR(tap, compares_pairs ? 1 : patch * patch) {
         Floats<N> values = widen<T, N>(held[tap]);
         UNROLLED_FOR(element, N) {
             result[element] = IsMax ? larger(result[element], values[element])

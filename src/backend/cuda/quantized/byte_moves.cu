@@ -95,90 +95,127 @@ __global__ void fp8_cast_kernel(const __grid_constant__ Fp8Cast job) {
     store_real_run(job.reals.data, job.reals.dtype, at, values);
 }
 
-/* A warp for each row, whose runs its threads take in turn. */
-template <int Turns> struct HeldRow {
-    int lane = int(threadIdx.x) % warp_threads;
-    int runs;
-    Run held[Turns];
+/* A row of a layer norm. It belongs to a warp, whose threads take its runs in turn. */
+template <typename T, int Turns> struct HeldRow {
+    static constexpr int N = vector_width<T>;
 
-    __device__ explicit HeldRow(int count) : runs(count) {
-    }
+    Words<T, N> words[Turns][run_length / N] = {};
+    int64_t codes_start;
 
-    template <typename Body> __device__ void visit(Body body) {
+    /* Calls body(turn, run) for each of this thread's. */
+    template <typename Body> __device__ static void visit(const Fp8Cast &job, Body body) {
         UNROLLED_FOR(turn, Turns) {
-            if (turn * warp_threads + lane < runs) {
-                body(held[turn], turn * warp_threads + lane);
+            int run = turn * warp_threads + int(threadIdx.x) % warp_threads;
+            if (run < int(job.runs.value)) {
+                body(turn, run);
             }
         }
     }
 
-    template <typename Term> __device__ float mean_of(Term term) {
+    /* Starts the loads. Past the last row, it takes that one again. */
+    __device__ HeldRow(const Fp8Cast &job, uint32_t index) {
+        int64_t starts[2] = {};
+        job.rows.locate(min(index, uint32_t(job.rows.items) - 1), starts);
+        codes_start = starts[0];
+        const T *reals = static_cast<const T *>(job.reals.data) + starts[1];
+        visit(job, [&](int turn, int run) {
+            UNROLLED_FOR(part, run_length / N) {
+                words[turn][part] = load_words<N>(reals + run * run_length + part * N);
+            }
+        });
+    }
+
+    __device__ Run values(int turn) const {
+        Run run;
+        UNROLLED_FOR(part, run_length / N) {
+            const Floats<N> wide = widen<T, N>(words[turn][part]);
+            memcpy(&run[part * N], &wide, sizeof wide);
+        }
+        return run;
+    }
+
+    template <typename Term> __device__ float mean_of(const Fp8Cast &job, Term term) const {
         float total = 0;
-        visit([&](const Run &values, int) {
+        visit(job, [&](int turn, int) {
+            const Run run = values(turn);
             UNROLLED_FOR(element, run_length) {
-                total += term(values[element]);
+                total += term(run[element]);
             }
         });
         UNROLLED_FOR(bit, 5) {
             total += __shfl_xor_sync(~0U, total, 1 << bit);
         }
-        return total / float(runs * run_length);
+        return total / float(job.runs.value * run_length);
     }
 };
 
-constexpr int norm_threads = 4 * warp_threads;
+constexpr int norm_warps = 4;
+constexpr int norm_threads = norm_warps * warp_threads;
+constexpr int most_held_turns = 4;
 
+/* On a multiprocessor at once. */
+constexpr int norm_blocks(int turns) {
+    return turns < most_held_turns ? 4 : 3;
+}
+
+/* The gains and shifts are four times the size of a 16-bit row. So a warp takes several rows, and
+ * keeps those in registers if they fit. */
 template <typename T, int Turns>
-__global__ void __launch_bounds__(norm_threads)
+__global__ void __launch_bounds__(norm_threads, norm_blocks(Turns))
     fp8_norm_kernel(const __grid_constant__ Fp8Cast job) {
-    uint32_t index = thread_item() / warp_threads;
-    int64_t starts[2] = {};
-    job.rows.locate(index, starts);
+    using Row = HeldRow<T, Turns>;
+    Run gains[Turns] = {};
+    Run shifts[Turns] = {};
+    auto load_terms = [&](int turn, int run) {
+        gains[turn] = load_real_run(job.gains, SNUG_FLOAT32, run * run_length);
+        if (job.shifts != nullptr) {
+            shifts[turn] = load_real_run(job.shifts, SNUG_FLOAT32, run * run_length);
+        }
+    };
+    if (Turns <= most_held_turns) {
+        Row::visit(job, load_terms);
+    }
     await_inputs();
-    HeldRow<Turns> row(index < job.rows.items ? int(job.runs.value) : 0);
-    const T *reals = static_cast<const T *>(job.reals.data) + starts[1];
-    /* All loads are under way before the first is widened. */
-    Words<T, vector_width<T>> words[Turns][run_length / vector_width<T>];
-    UNROLLED_FOR(turn, Turns) {
-        UNROLLED_FOR(part, run_length / vector_width<T>) {
-            int run = turn * warp_threads + row.lane;
-            words[turn][part] = {};
-            if (run < row.runs) {
-                words[turn][part] =
-                    load_words<vector_width<T>>(reals + run * run_length + part * vector_width<T>);
+    uint32_t index = thread_item() / warp_threads;
+    Row next(job, index);
+#pragma unroll 1
+    while (index < job.rows.items) {
+        const Row row = next;
+        index += gridDim.x * norm_warps;
+        if (index < job.rows.items) {
+            next = Row(job, index);
+        }
+        float mean = row.mean_of(job, [](float value) { return value; });
+        float variance =
+            row.mean_of(job, [&](float value) { return (value - mean) * (value - mean); });
+        float factor = rsqrtf(variance + job.epsilon);
+        Row::visit(job, [&](int turn, int run) {
+            if (Turns > most_held_turns) {
+                shifts[turn] = {};
+                load_terms(turn, run);
             }
-        }
+            Run values = row.values(turn);
+            UNROLLED_FOR(at, run_length) {
+                values[at] = (values[at] - mean) * factor * gains[turn][at] + shifts[turn][at];
+            }
+            job.codes_at(row.codes_start, run) = encode_run<true>(values, job.grid);
+        });
     }
-    UNROLLED_FOR(turn, Turns) {
-        UNROLLED_FOR(part, run_length / vector_width<T>) {
-            const auto wide = widen<T, vector_width<T>>(words[turn][part]);
-            memcpy(&row.held[turn][part * vector_width<T>], &wide, sizeof wide);
-        }
-    }
-    float mean = row.mean_of([](float value) { return value; });
-    float factor = rsqrtf(
-        row.mean_of([&](float value) { return (value - mean) * (value - mean); }) + job.epsilon);
-    row.visit([&](Run &values, int run) {
-        const Run gains = load_real_run(job.gains, SNUG_FLOAT32, run * run_length);
-        const Run shifts = job.shifts != nullptr
-                               ? load_real_run(job.shifts, SNUG_FLOAT32, run * run_length)
-                               : Run{};
-        UNROLLED_FOR(element, run_length) {
-            values[element] = (values[element] - mean) * factor * gains[element] + shifts[element];
-        }
-        job.codes_at(starts[0], run) = encode_run<true>(values, job.grid);
-    });
 }
 
 snug_status launch_fp8_norm(snug_stream stream, const Fp8Cast &job) {
     constexpr int most_turns = SN_LONGEST_FP8_NORM / run_length / warp_threads;
-    const Grid grid = {dim3(unsigned(sn_divide_up(job.rows.items * warp_threads, norm_threads))),
-                       dim3(norm_threads)};
+    auto turns = int(sn_divide_up(job.runs.value, warp_threads));
+    int64_t blocks = SN_MIN(sn_divide_up(job.rows.items, norm_warps),
+                            int64_t(norm_blocks(turns)) * current_chip().multiprocessors);
+    const Grid grid = {dim3(unsigned(blocks)), dim3(norm_threads)};
     return with_real(job.reals.dtype, [&](auto real) {
         using T = decltype(real);
-        return launch(job.runs.value <= most_turns / 2 * warp_threads
-                          ? fp8_norm_kernel<T, most_turns / 2>
-                          : fp8_norm_kernel<T, most_turns>,
+        if (turns > most_held_turns) {
+            return launch(fp8_norm_kernel<T, most_turns>, grid, stream, job);
+        }
+        return launch(turns == most_held_turns ? fp8_norm_kernel<T, most_held_turns>
+                                               : fp8_norm_kernel<T, most_held_turns - 1>,
                       grid, stream, job);
     });
 }
