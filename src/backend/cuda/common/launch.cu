@@ -96,6 +96,22 @@ Chip current_chip() {
     return known;
 }
 
+Chip usable_chip() {
+    Chip chip = current_chip();
+    if (sn_cuda_is_crowded()) {
+        chip.multiprocessors = SN_MAX(chip.multiprocessors / 5, 1);
+    }
+    return chip;
+}
+
+unsigned persistent_blocks(int64_t tiles, int64_t at_once) {
+    if (sn_cuda_is_crowded()) {
+        constexpr int64_t enough_tiles = 16;
+        at_once = SN_MIN(at_once, SN_MAX(at_once / 4 + 1, tiles / enough_tiles));
+    }
+    return unsigned(SN_MIN(tiles, at_once));
+}
+
 Grid grid_over(int64_t items) {
     int threads = sn_threads_per_block(items, current_chip().multiprocessors);
     return {dim3(unsigned(sn_divide_up(items, threads))), dim3(threads)};

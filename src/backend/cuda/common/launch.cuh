@@ -51,6 +51,14 @@ struct Chip {
 
 Chip current_chip();
 
+/* Small tiles and split sums fill an idle GPU at the cost of more work. Beside other requests that
+ * work is taken from them, so a kernel is then laid out for a fifth of the multiprocessors. */
+Chip usable_chip();
+
+/* The blocks of a persistent kernel, of which `at_once` fill the chip. A block overlaps one tile
+ * with the next only if it has several, so beside other requests a small job takes fewer. */
+unsigned persistent_blocks(int64_t tiles, int64_t at_once);
+
 /* A thread for each item, in blocks small enough to reach every multiprocessor. */
 Grid grid_over(int64_t items);
 

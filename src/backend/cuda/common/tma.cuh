@@ -23,6 +23,24 @@ template <int Stages> struct Cursor {
     }
 };
 
+/* The same in a ring whose length is not a constant. */
+struct RingCursor {
+    int stage = 0;
+    int lap = 0;
+
+    __device__ void advance(int length) {
+        lap += stage == length - 1;
+        stage = stage == length - 1 ? 0 : stage + 1;
+    }
+
+    __device__ void skip(int steps, int length) {
+#pragma unroll 1
+        for (stage += steps; stage >= length; stage -= length) {
+            lap++;
+        }
+    }
+};
+
 /* The box of a matrix that begins at a column and a row. What lies outside is zero. */
 __device__ inline void start_box(void *to, const CUtensorMap &map, Barrier &barrier, int column,
                                  int row) {

@@ -50,17 +50,6 @@ struct B2bHeader {
 
 static_assert(sizeof(B2bHeader) <= b2b_header_bytes);
 
-/* A place in a ring whose size is not a constant. */
-struct RingCursor {
-    int index = 0;
-    int lap = 0;
-
-    __device__ void advance(int size) {
-        lap += index == size - 1;
-        index = index == size - 1 ? 0 : index + 1;
-    }
-};
-
 /* What all threads of a block know. */
 template <int Width> struct B2bPlace {
     const B2b &b2b;
@@ -166,20 +155,20 @@ template <int Width> struct B2bPlace {
         int earlier_column = 0;
 #pragma unroll 1
         for (int turn = 0; turn <= turns; turn++, stage.advance(stages), chunk.advance(chunks)) {
-            int column = first_column + chunk.index * b2b_chunk;
+            int column = first_column + chunk.stage * b2b_chunk;
             if (turn < turns) {
-                Handshake &first = header.weights[0][stage.index];
+                Handshake &first = header.weights[0][stage.stage];
                 first.emptied.await(stage.lap - 1);
                 start_boxes(memory + layout.first_weights_at +
-                                stage.index * layout.boxes * b2b_box_bytes,
+                                stage.stage * layout.boxes * b2b_box_bytes,
                             b2b.first_weights, first.filled, column);
             }
             if (turn > 0) {
-                Handshake &second = header.weights[1][earlier_stage.index];
+                Handshake &second = header.weights[1][earlier_stage.stage];
                 second.emptied.await(earlier_stage.lap - 1);
                 second.filled.arrive_and_announce(Width * box_bytes);
                 start_box(memory + layout.second_weights_at +
-                              earlier_stage.index * Width * box_bytes,
+                              earlier_stage.stage * Width * box_bytes,
                           b2b.second_weights, second.filled, earlier_column, 0);
             }
             earlier_stage = stage;
@@ -212,14 +201,14 @@ template <int Width> struct B2bMover : B2bPlace<Width> {
         if (tile >= layout.tiles) {
             return;
         }
-        int layer = coming.index < hidden_items ? 0 : 1;
+        int layer = coming.stage < hidden_items ? 0 : 1;
         Barrier &filled = header.slots[group][slot].filled;
         if ((layer == 0 ? job.first : job.second).residual.data == nullptr) {
             filled.arrive();
         } else {
             filled.arrive_and_announce(b2b_box_bytes);
             start_box(this->slots_of(group) + slot * b2b_box_bytes, b2b.residuals[layer], filled,
-                      column_of(coming.index), this->row_of(tile, group));
+                      column_of(coming.stage), this->row_of(tile, group));
         }
         coming.advance(items);
     }
@@ -263,12 +252,12 @@ template <int Width> struct B2bMover : B2bPlace<Width> {
                     header.inputs[group].emptied.await(turn);
                     start_input(next);
                 }
-                header.slots[group][slot.index].emptied.await(slot.lap);
+                header.slots[group][slot.stage].emptied.await(slot.lap);
                 start_storing_box(b2b.outputs[item >= hidden_items],
-                                  this->slots_of(group) + slot.index * b2b_box_bytes,
+                                  this->slots_of(group) + slot.stage * b2b_box_bytes,
                                   column_of(item), this->row_of(tile, group));
                 await_stored_boxes();
-                start_item(slot.index);
+                start_item(slot.stage);
             }
             tile = next;
         }

@@ -60,12 +60,12 @@ struct Slots {
     RingCursor at = {};
 
     __device__ void await() const {
-        barriers[at.index].filled.await(at.lap);
+        barriers[at.stage].filled.await(at.lap);
     }
 
     __device__ char *slice_at(int slice) const {
         int lane = int(threadIdx.x) % warp_threads;
-        return row + at.index * b2b_box_bytes + ((2 * slice + lane / 16) ^ lane % 8) * 16;
+        return row + at.stage * b2b_box_bytes + ((2 * slice + lane / 16) ^ lane % 8) * 16;
     }
 
     template <typename T, int N> __device__ void add_to(Floats<N> &values) const {
@@ -87,7 +87,7 @@ struct Slots {
     __device__ void hand_over() {
         publish_stores();
         __syncwarp();
-        barriers[at.index].release(true);
+        barriers[at.stage].release(true);
         at.advance(count);
     }
 };
@@ -135,14 +135,14 @@ template <typename T, int Width> struct B2bGroup : B2bPlace<Width> {
     }
 
     __device__ void await_weights(int layer, RingCursor at) const {
-        header.weights[layer][at.index].filled.await(this->weights_stay ? 0 : at.lap);
+        header.weights[layer][at.stage].filled.await(this->weights_stay ? 0 : at.lap);
     }
 
     __device__ void start_first_gemm(Hidden &hidden, int chunk, RingCursor at) const {
         constexpr int box_vectors = b2b_box_bytes / 16;
         start_with_biases(hidden, this->hidden_biases() + chunk * b2b_chunk);
         uint64_t left = input;
-        uint64_t right = weights[0] + uint32_t(at.index * layout.boxes * box_vectors);
+        uint64_t right = weights[0] + uint32_t(at.stage * layout.boxes * box_vectors);
         await_weights(0, at);
         int half = 0;
 #pragma unroll 1
@@ -159,7 +159,7 @@ template <typename T, int Width> struct B2bGroup : B2bPlace<Width> {
 
     __device__ void start_second_gemm(float (&sums)[fragments][4],
                                       uint32_t (&hidden)[b2b_chunk / 16][4]) const {
-        uint64_t right = weights[1] + uint32_t(stage.index * (Width * box_bytes / 16));
+        uint64_t right = weights[1] + uint32_t(stage.stage * (Width * box_bytes / 16));
         await_weights(1, stage);
         pin(hidden);
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -197,7 +197,7 @@ template <typename T, int Width> struct B2bGroup : B2bPlace<Width> {
             Hidden hidden;
             start_first_gemm(hidden, chunk, stage);
             finish_warpgroup(hidden);
-            header.weights[0][stage.index].release(!this->weights_stay);
+            header.weights[0][stage.stage].release(!this->weights_stay);
             header.inputs[group].release(chunk == chunks - 1);
             uint32_t words[b2b_chunk / 16][4];
             finish_chunk(words, hidden);
@@ -207,7 +207,7 @@ template <typename T, int Width> struct B2bGroup : B2bPlace<Width> {
             }
             finish_warpgroup(sums);
             pin(words);
-            header.weights[1][stage.index].release(!this->weights_stay);
+            header.weights[1][stage.stage].release(!this->weights_stay);
         }
     }
 
@@ -261,7 +261,7 @@ template <typename T, int Width> struct B2bGroup : B2bPlace<Width> {
                       blockIdx.y * b2b_group_threads + threadIdx.x;
         RingCursor owner;
         UNROLLED_FOR(fragment, fragments) {
-            send_fragment(owner.index, own + owner.lap * layout.splits * b2b_group_threads,
+            send_fragment(owner.stage, own + owner.lap * layout.splits * b2b_group_threads,
                           header.partial_sums, sums[fragment]);
             owner.advance(layout.splits);
         }
@@ -450,7 +450,8 @@ snug_status sn_cuda_b2b_gemms(snug_stream stream, const sn_cuda_b2b_job *job) {
     b2b.job = *job;
     b2b.hidden_ramp = SteppedActivation::of(job->first.activation);
     const B2bLayout &layout = b2b.layout;
-    if (!lay_out_b2b(*job, b2b.layout)) {
+    if (!lay_out_b2b(*job, usable_chip(), b2b.layout) &&
+        !lay_out_b2b(*job, current_chip(), b2b.layout)) {
         return sn_fail(SNUG_INTERNAL_ERROR, "the back-to-back GEMMs do not fit this GPU");
     }
     const sn_cuda_dense_layer &second = job->second;
@@ -462,8 +463,9 @@ snug_status sn_cuda_b2b_gemms(snug_stream stream, const sn_cuda_b2b_job *job) {
         SN_TRY(map_results(job->first, b2b.residuals[0], b2b.outputs[0]));
     }
     SN_TRY(map_results(second, b2b.residuals[1], b2b.outputs[1]));
-    int blocks =
-        layout.splits > 1 ? layout.tiles : SN_MIN(layout.tiles, sn_cuda_multiprocessors_of(stream));
+    unsigned blocks = layout.splits > 1
+                          ? unsigned(layout.tiles)
+                          : persistent_blocks(layout.tiles, sn_cuda_multiprocessors_of(stream));
     const Grid grid = {dim3(blocks, layout.splits), dim3((layout.groups + 1) * b2b_group_threads),
                        size_t(layout.bytes), layout.splits > 1};
     return launch(second.dtype == SNUG_FLOAT16 ? kernel_for<__half>(layout.width)

@@ -42,4 +42,4 @@ struct B2bLayout {
 };
 
 /* False if the job does not fit the current device. */
-bool lay_out_b2b(const sn_cuda_b2b_job &job, B2bLayout &layout);
+bool lay_out_b2b(const sn_cuda_b2b_job &job, const Chip &chip, B2bLayout &layout);

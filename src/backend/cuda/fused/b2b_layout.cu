@@ -46,11 +46,10 @@ bool fit_buffers(const sn_cuda_b2b_job &job, const Chip &chip, B2bLayout &layout
 
 } // namespace
 
-bool lay_out_b2b(const sn_cuda_b2b_job &job, B2bLayout &layout) {
+bool lay_out_b2b(const sn_cuda_b2b_job &job, const Chip &chip, B2bLayout &layout) {
     constexpr int most_depth = 512;
     constexpr int most_hidden = 4096;
     constexpr int most_splits = 8;
-    const Chip chip = current_chip();
     layout = {};
     layout.width = padded_width(job.second.columns);
     if (!chip.has_warpgroups || layout.width == 0 || job.first.columns > most_hidden ||
@@ -84,7 +83,7 @@ bool sn_cuda_b2b_pays(const sn_cuda_b2b_job *job) {
                      SteppedActivation::of(job->first.activation).is_ramp();
     if (!activates || !FinalActivations::include(job->second.activation) ||
         job->first.columns < SN_MAX(job->first.depth, job->second.columns) ||
-        !lay_out_b2b(*job, layout) || !can_encode_tensor_maps()) {
+        !lay_out_b2b(*job, current_chip(), layout) || !can_encode_tensor_maps()) {
         return false;
     }
     int work = layout.chunks * (job->shortcut.depth + job->first.depth + layout.width);

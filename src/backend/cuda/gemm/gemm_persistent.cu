@@ -213,17 +213,6 @@ __global__ void __launch_bounds__(threads, 1)
 #endif
 }
 
-/* A block overlaps one tile's epilogue with the next one's loads only if it has several. So beside
- * other requests, which use the rest of the GPU, a small GEMM takes fewer blocks. */
-unsigned block_count(unsigned tiles, snug_stream stream) {
-    auto blocks = unsigned(sn_cuda_multiprocessors_of(stream));
-    if (sn_cuda_is_crowded()) {
-        constexpr unsigned enough_tiles = 16;
-        blocks = SN_MIN(blocks, SN_MAX(blocks / 3 + 1, tiles / enough_tiles));
-    }
-    return SN_MIN(tiles, blocks);
-}
-
 template <int Index>
 snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &job) {
     constexpr TileShape shape = tile_shapes[Index];
@@ -231,8 +220,8 @@ snug_status launch_shape(snug_stream stream, snug_dtype dtype, const TmaGemm &jo
     return with_real(dtype, [&](auto real) {
         using T = decltype(real);
         using Memory = Buffers<T, shape.columns, shape.stages>;
-        const Grid grid = {dim3(block_count(job.tiles, stream)), dim3(threads),
-                           sizeof(Memory) + Memory::barrier_bytes};
+        const Grid grid = {dim3(persistent_blocks(job.tiles, sn_cuda_multiprocessors_of(stream))),
+                           dim3(threads), sizeof(Memory) + Memory::barrier_bytes};
         return launch(persistent_gemm_kernel<T, shape.columns, shape.stages>, grid, stream, job);
     });
 }

@@ -7,10 +7,6 @@
 #include "backend/cuda/gemm/patch_conv.cuh"
 #include "backend/cuda/gemm/rounds.cuh"
 
-extern "C" {
-#include "backend/cuda/device/launch.h"
-}
-
 namespace {
 
 constexpr int configuration_count = patch_configuration + 1;
@@ -73,16 +69,6 @@ constexpr Costs costs_of(Mainloop mainloop) {
         return persistent_costs;
     }
     return mainloop == Mainloop::tma ? tma_costs : vector_costs;
-}
-
-/* Small tiles and split sums fill an idle GPU at the cost of more work. Beside other requests that
- * work is taken from them, so a GEMM is then laid out for a quarter of the multiprocessors. */
-Chip usable_chip() {
-    Chip chip = current_chip();
-    if (sn_cuda_is_crowded()) {
-        chip.multiprocessors = SN_MAX(chip.multiprocessors / 4, 1);
-    }
-    return chip;
 }
 
 /* Every layer of a request at a new size is judged in all configurations. So what they have in

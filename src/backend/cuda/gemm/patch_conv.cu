@@ -57,17 +57,6 @@ struct PatchBarriers {
     }
 };
 
-/* A place in a ring whose length is not a constant. */
-struct PatchCursor {
-    int stage = 0;
-    int lap = 0;
-
-    __device__ void advance(int stages) {
-        lap += stage + 1 == stages;
-        stage = stage + 1 == stages ? 0 : stage + 1;
-    }
-};
-
 struct Corner {
     uint32_t image;
     int top; /* this and the next in the output */
@@ -150,7 +139,7 @@ template <typename T, int Window, int Stride, int Columns> struct PatchWorker {
 
     __device__ void produce() const {
         constexpr PatchShape shape(Window, Stride);
-        PatchCursor at;
+        RingCursor at;
         for (uint32_t tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
             const Corner corner = corner_of(tile);
             for (int chunk = 0; chunk < job.chunks; chunk++, at.advance(int(job.stages.value))) {
@@ -302,7 +291,7 @@ template <typename T, int Window, int Stride, int Columns> struct PatchWorker {
                            bool is_last) const {
         uint32_t lap = turn * job.chunks;
         int stage = peel(lap, job.stages);
-        PatchCursor at = {stage, int(lap)};
+        RingCursor at = {stage, int(lap)};
         uint32_t right = shared_address(filters()) / 16 & 0x3fff;
         uint32_t first_patch = shared_address(patch(0)) / 16 & 0x3fff;
         int channels = int(job.channels.value);
@@ -518,7 +507,7 @@ snug_status launch_patch_conv(snug_stream stream, const sn_cuda_gemm &gemm, cons
     SN_TRY(encode_pixels_map(job.input, picture, shape.width, shape.height, shape.stride));
     int64_t at_once = SN_MAX(sn_cuda_multiprocessors_of(stream) / size.column_tiles, 1);
     const Grid grid = {
-        dim3(unsigned(SN_MIN(size.tiles, at_once)), unsigned(size.column_tiles)), dim3(threads),
+        dim3(persistent_blocks(size.tiles, at_once), unsigned(size.column_tiles)), dim3(threads),
         size_t(header_bytes + size.filter_bytes() + size.stages * shape.stage_bytes())};
     return launch(gemm.dtype == SNUG_FLOAT16 ? kernel_for<__half>(size)
                                              : kernel_for<__nv_bfloat16>(size),

@@ -72,7 +72,7 @@ template <sn_code_format Format> struct B2bBlock {
         return reinterpret_cast<Affine *>(memory + job.terms_offset) + layer.first_term;
     }
 
-    __device__ int slot_at(RingPlace at) const {
+    __device__ int slot_at(RingCursor at) const {
         return job.slots_offset + at.stage * tile_bytes;
     }
 
@@ -86,7 +86,7 @@ template <sn_code_format Format> struct B2bBlock {
     }
 
     /* Calls `visit` with each tile's place along the wide columns, and advances `slot`. */
-    template <typename Visit> __device__ void for_each_column(RingPlace &slot, Visit visit) const {
+    template <typename Visit> __device__ void for_each_column(RingCursor &slot, Visit visit) const {
 #pragma unroll 1
         for (int across = 0; across < job.column_tiles; across++, slot.advance(job.slots)) {
             visit(across);
@@ -140,7 +140,7 @@ template <sn_code_format Format> struct B2bBlock {
     /* One thread does each of the next four jobs. */
 
     __device__ void fetch_inputs() const {
-        RingPlace at;
+        RingCursor at;
         for_each_row([&](int row) {
             if (job.ring == 1) {
                 prefetch_box(job.layers[SN_WIDENING_LAYER].input_map, 0, row);
@@ -159,7 +159,7 @@ template <sn_code_format Format> struct B2bBlock {
 
     __device__ void prepare_slots() const {
         bool has_residual = job.layers[SN_WIDENING_LAYER].residual.data != nullptr;
-        RingPlace slot;
+        RingCursor slot;
         for_each_row([&](int row) {
             for_each_column(slot, [&](int across) {
                 Barrier &prepared = barriers.prepared[slot.stage];
@@ -174,7 +174,7 @@ template <sn_code_format Format> struct B2bBlock {
     }
 
     __device__ void store_wide() const {
-        RingPlace slot;
+        RingCursor slot;
         for_each_row([&](int row) {
             for_each_column(slot, [&](int across) {
                 barriers.written[slot.stage].await(slot.lap);
@@ -219,8 +219,8 @@ template <sn_code_format Format> struct B2bBlock {
     /* One warpgroup takes both halves of the columns. */
     __device__ void add_shortcut(int first_warp) const {
         const B2bLayer &layer = job.layers[SN_SHORTCUT_LAYER];
-        RingPlace at;
-        RingPlace slot;
+        RingCursor at;
+        RingCursor slot;
         for_each_row([&](int) {
             barriers.filled[at.stage].await(at.lap);
             for_each_column(slot, [&](int across) {
@@ -242,8 +242,8 @@ template <sn_code_format Format> struct B2bBlock {
 
     __device__ void widen(int warp) const {
         const B2bLayer &layer = job.layers[SN_WIDENING_LAYER];
-        RingPlace at;
-        RingPlace slot;
+        RingCursor at;
+        RingCursor slot;
         for_each_row([&](int) {
             barriers.filled[at.stage].await(at.lap);
             for_each_column(slot, [&](int across) {
@@ -263,7 +263,7 @@ template <sn_code_format Format> struct B2bBlock {
 
     __device__ void narrow(int warp) const {
         const B2bLayer &layer = job.layers[SN_NARROWING_LAYER];
-        RingPlace slot;
+        RingCursor slot;
         int turn = 0;
         for_each_row([&](int) {
             Sums sums = {};

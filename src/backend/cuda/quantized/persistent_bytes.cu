@@ -44,7 +44,7 @@ template <int Columns> struct ByteProducer {
 
     const PersistentByteJob &job;
     Tail &tail = tail_of(job);
-    RingPlace at;
+    RingCursor at;
 
     __device__ char *stage() const {
         return shared_memory<char>() + job.ring_offset + at.stage * job.stage_bytes;
@@ -182,7 +182,7 @@ template <int Columns> struct ByteMover {
             prepare(ahead, slot, slot == 0);
         }
 #pragma unroll 1
-        for (RingPlace at; tile < job.tiles; tile += 2 * gridDim.x, at.advance(job.slots)) {
+        for (RingCursor at; tile < job.tiles; tile += 2 * gridDim.x, at.advance(job.slots)) {
             tail.written[team][at.stage].await(at.lap);
             store(tile, at.stage);
             if (ahead < job.tiles) {
@@ -202,7 +202,7 @@ template <sn_code_format Format, int Columns> struct ByteConsumer {
     int team;
     int warp; /* in the team */
     Tail &tail = tail_of(job);
-    RingPlace at;
+    RingCursor at;
     int group = Columns == widest_tile ? 0 : warp / 4; /* of the rows */
     int column = warp * warp_columns % Columns;
     uint32_t filters =
@@ -307,7 +307,7 @@ template <sn_code_format Format, int Columns> struct ByteConsumer {
         if (job.keeps_filters) {
             tail.filters_arrived.await(0);
         }
-        RingPlace slot;
+        RingCursor slot;
 #pragma unroll 1
         for (uint32_t tile = blockIdx.x + team * gridDim.x; tile < job.tiles;
              tile += 2 * gridDim.x, slot.advance(job.slots)) {

@@ -8,10 +8,6 @@
 #include "backend/cuda/quantized/byte_epilogue.cuh"
 #include "backend/cuda/quantized/byte_feed.cuh"
 
-extern "C" {
-#include "backend/cuda/device/launch.h"
-}
-
 namespace {
 
 constexpr int threads = block_threads + warp_threads;
@@ -280,15 +276,13 @@ double likely_time(const SmallByteJob &job, int multiprocessors, int columns, in
 
 /* Sets the split, and returns the columns of a tile. */
 int choose_tiles(SmallByteJob &job) {
-    const Chip chip = current_chip();
-    /* Beside other requests, the work that a split adds is taken from them. */
-    int multiprocessors = std::max(chip.multiprocessors / (sn_cuda_is_crowded() ? 4 : 1), 1);
+    const Chip chip = usable_chip();
     int most_blocks = std::min({1 << most_split_bits, chip.cluster_blocks, job.steps});
     int best = 0;
     double least = INFINITY;
     for (int columns : {32, 64}) {
         for (int bits = 0; 1 << bits <= most_blocks; bits++) {
-            double time = likely_time(job, multiprocessors, columns, bits);
+            double time = likely_time(job, chip.multiprocessors, columns, bits);
             if (time < least) {
                 least = time;
                 best = columns;

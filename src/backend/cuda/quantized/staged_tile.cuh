@@ -84,27 +84,6 @@ __device__ inline void start_paired_filters(void *to, const CUtensorMap &map, Ba
     start_box(to, map, barrier, depth, BoxCorner{0, 0, column / warp_columns});
 }
 
-/* As a Cursor, in a ring whose length depends on the job. */
-struct RingPlace {
-    int stage = 0;
-    int lap = 0;
-
-    __device__ void advance(int length) {
-        stage++;
-        if (stage == length) {
-            stage = 0;
-            lap ^= 1;
-        }
-    }
-
-    __device__ void skip(int steps, int length) {
-#pragma unroll 1
-        for (stage += steps; stage >= length; stage -= length) {
-            lap ^= 1;
-        }
-    }
-};
-
 __device__ inline bool leads_warp() {
     return threadIdx.x % warp_threads == 0;
 }
