@@ -23,7 +23,7 @@ import numpy as np
 
 import snugrt
 from bench.fleet import answers, cases, rounds
-from bench.timing import median_milliseconds
+from bench.timing import median_milliseconds, sustained_milliseconds
 
 HEADLINE = "resnet50 mobilenet_v3_large efficientnet_b0 convnext_tiny vit_b_16 bert_base".split()
 
@@ -126,7 +126,8 @@ def compare(
     context = rounds.device_context(runtime, engine, request)
     rounds.warm_up(engine, context.run)
 
-    times = median_milliseconds({"Snug": context.run} | {who: peers[who].ready() for who in peers})
+    calls = {"Snug": context.run} | {who: peers[who].ready() for who in peers}
+    times = median_milliseconds(calls)
     found = {"Snug": answers.on_host(context.run())} | {who: peers[who].answer() for who in peers}
     floor = peers["PyTorch"].floor_milliseconds() if peers else None
     result = Result(times, floor, "", kernel_table(context) if arguments.kernels else "")
@@ -136,6 +137,8 @@ def compare(
         result.remark = f"{stats.size_waits / stats.runs:.0f} waits; fp32's boxes found: {shares}"
         fresh = on_new_pictures(runtime, engine, request["image"])
         result.remark += f"; {fresh:.2f} ms on new pictures"
+    elif arguments.sustained:
+        result.remark = f"sustained: {Result(sustained_milliseconds(calls), None, '', '')}"
     precisions = dict.fromkeys(found, "fp16") | {"Snug": arguments.precision}
     for who, answer in found.items():
         if name != CHECKED_IN_FP32:
@@ -219,6 +222,7 @@ def parse_arguments() -> argparse.Namespace:
         "Detectors cannot, and run eagerly.",
     )
     parser.add_argument("--precision", choices=answers.TOLERANCES, default="fp16", help="Snug's")
+    parser.add_argument("--sustained", action="store_true", help="also time each alone, at length")
     parser.add_argument("--no-tensorrt", action="store_true", help="even if it is installed")
     parser.add_argument("--jobs", type=int, default=14, help="cases prepared at once")
     parser.add_argument("--kernels", type=Path, help="a file for Snug's time per kernel")

@@ -20,3 +20,15 @@ def median_milliseconds(
                 call()
                 times[name].append(time.perf_counter() - start)
     return {name: median(found) * 1000 for name, found in times.items()}
+
+
+def sustained_milliseconds(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """Times each alone, once it has run for a second. A GPU at its power limit slows its clock,
+    and in short turns one contender's power would set the other's clock too."""
+    times: dict[str, float] = {}
+    for name, call in contenders.items():
+        end = time.perf_counter() + 1
+        while time.perf_counter() < end:
+            call()
+        times |= median_milliseconds({name: call})
+    return times
