@@ -38,12 +38,15 @@ static bool find_mean(const sn_value *weights, int axis, weighted_mean *mean) {
                sn_node_is(mean->last, "ReduceSum") && sn_reduced_axes(mean->last) == 1U << axis;
     }
     *mean = (weighted_mean){use.node, sn_node_input(use.node, 1)};
+    if (use.input != 0 || mean->bins == NULL) {
+        return false;
+    }
     if (sn_node_is(use.node, "Conv")) {
-        return use.input == 0 && axis == 1 && is_bare_layer(use.node) && keeps_pixels(use.node);
+        return axis == 1 && is_bare_layer(use.node) && keeps_pixels(use.node);
     }
     bool is_product = (sn_node_is(use.node, "Linear") && is_bare_layer(use.node)) ||
                       (sn_node_is(use.node, "MatMul") && mean->bins->type.rank == 1);
-    return is_product && use.input == 0 && axis == weights->type.rank - 1;
+    return is_product && axis == weights->type.rank - 1;
 }
 
 /* Before opset 13, a Softmax takes all the axes from its own on. */

@@ -151,7 +151,9 @@ def test_a_nan_that_fp32_has_too_is_no_parting(snug, half):
 
 @pytest.mark.parametrize("op", ["If", "Loop"])
 def test_pinning_a_branch_or_a_loop_mends_an_overflow_deep_inside(snug, half, op):
-    steps = [node("MatMul", "x w", "a"), node("Relu", "a", "b"), node("MatMul", "b w", "c")]
+    # The last layer writes float32, so the overflow must come before it.
+    steps = [node("MatMul", "x w", "a"), node("Relu", "a", "b"), node("MatMul", "b w", "large")]
+    steps += [node("Relu", "large", "kept"), node("MatMul", "kept w", "c")]
 
     def branch(condition, output, nodes, result):
         other = make_graph([node("Neg", "x", f"no_{output}")], {}, f"no_{output}")
