@@ -9,7 +9,7 @@ import pytest
 
 from grpc_client import connect, refusal, tensors, triton
 from program import DEVICE
-from serving import Server, add_model, require_program
+from serving import Server, add_model, require_program, wait_until
 from support import make_model, node, random
 from triton_server import Triton, install_backend
 
@@ -130,6 +130,17 @@ def test_an_ensemble(both):
     assert ours["ensemble_scheduling"] == theirs["ensemble_scheduling"]
 
 
+def unregisters(module, client, region):
+    """Triton answers a request just before it lets go of its regions, and refuses until then."""
+    try:
+        client.unregister_system_shared_memory(region)
+    except module.InferenceServerException as error:
+        if "currently in use" not in str(error):
+            raise
+        return False
+    return True
+
+
 def test_system_shared_memory(both):
     size = FEED["a"].nbytes
     path = Path("/dev/shm", f"snug-test-{uuid.uuid4()}")
@@ -142,7 +153,7 @@ def test_system_shared_memory(both):
         output = module.InferRequestedOutput("sum")
         output.set_shared_memory("r", size, size)
         result = client.infer("m", [a, *tensors(module, b=FEED["b"])], outputs=[output])
-        client.unregister_system_shared_memory("r")
+        wait_until(lambda: unregisters(module, client, "r"))
         return status, fields_of(result, module), path.read_bytes()
 
     try:
