@@ -18,7 +18,8 @@ target_link_libraries(snug_cpu PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_C)
 target_link_options(snug_cpu PRIVATE -Wl,-z,nodelete)
 
 # The inner loops, once for each instruction set. The flags let loops with conditions and square
-# roots become vector code; none of them gives up NaN or the infinities.
+# roots become vector code; none of them gives up NaN or the infinities. Functions start at a
+# cache line, or their speed would change by up to 8% with the size of unrelated code.
 file(GLOB vector_sources CONFIGURE_DEPENDS vector/*.c)
 function(snug_add_instruction_set name)
   add_library(snug_cpu_${name} OBJECT ${vector_sources})
@@ -26,7 +27,7 @@ function(snug_add_instruction_set name)
                              ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(snug_cpu_${name} PRIVATE SN_ISA=${name})
   target_compile_options(snug_cpu_${name} PRIVATE -fopenmp-simd -ffp-contract=fast
-                         -fno-math-errno -fno-trapping-math ${ARGN})
+                         -fno-math-errno -fno-trapping-math -falign-functions=64 ${ARGN})
   target_sources(snug_cpu PRIVATE $<TARGET_OBJECTS:snug_cpu_${name}>)
 endfunction()
 
