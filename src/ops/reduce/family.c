@@ -96,7 +96,7 @@ static bool keeps_axes(const sn_node *node) {
     return sn_node_int(node, "keepdims", 1) != 0;
 }
 
-static void set_reduced_shape(const sn_infer *infer, unsigned axes) {
+void sn_set_reduced_shape(const sn_infer *infer, unsigned axes) {
     const sn_type *input = &infer->inputs[0].type;
     sn_type *output = &infer->outputs[0];
     output->rank = 0;
@@ -142,11 +142,11 @@ static snug_status reduction_shapes(const sn_infer *infer) {
         return sn_reject("%d axes are listed, but the input has only %d", axes.count, rank);
     }
     if (axes.count == 0) {
-        set_reduced_shape(infer, default_axes(infer->node, rank));
+        sn_set_reduced_shape(infer, default_axes(infer->node, rank));
     } else if (axes.known) {
         unsigned mask;
         SN_TRY(sn_resolve_axes(&axes, rank, &mask));
-        set_reduced_shape(infer, mask);
+        sn_set_reduced_shape(infer, mask);
     } else if (keeps_axes(infer->node)) {
         sn_infer_rank_only(infer, 0, rank);
     } else if (axes.count > 0) {
@@ -164,7 +164,7 @@ static snug_status global_pool_shapes(const sn_infer *infer) {
     if (power < 1) {
         return sn_reject("p is %" PRId64 ", but must be at least 1", power);
     }
-    set_reduced_shape(infer, default_axes(infer->node, input->rank));
+    sn_set_reduced_shape(infer, default_axes(infer->node, input->rank));
     return SNUG_OK;
 }
 
@@ -215,7 +215,7 @@ static snug_status extreme_shapes(const sn_infer *infer) {
     const sn_type *input = &infer->inputs[0].type;
     int axis;
     SN_TRY(sn_resolve_axis(sn_node_int(infer->node, "axis", 0), input->rank, &axis));
-    set_reduced_shape(infer, 1u << axis);
+    sn_set_reduced_shape(infer, 1u << axis);
     const sn_type *output = &infer->outputs[0];
     sn_dim count = sn_dim_product(infer->dims, output->dims, output->rank);
     if (input->dims[axis] == 0 && sn_dim_conflict(count, 0)) {
@@ -225,8 +225,9 @@ static snug_status extreme_shapes(const sn_infer *infer) {
     return SNUG_OK;
 }
 
-static int extreme_rows(const sn_node *node, int axis, int input) {
-    return unreduced_axis(node, 1u << sn_node_axis(node, 0, node->inputs[input]->type.rank), axis);
+int sn_rows_reducing_axis(const sn_node *node, int axis, int input) {
+    unsigned reduced = 1u << sn_node_axis(node, 0, node->inputs[0]->type.rank);
+    return input == 0 ? unreduced_axis(node, reduced, axis) : SN_ROWS_SHARED;
 }
 
 static sn_row_reduction extreme_reduction(const sn_call *call) {
@@ -358,7 +359,7 @@ static const sn_op cumulative_sum = {
         .min_inputs = 1,                                                                           \
         .max_inputs = 1,                                                                           \
         .max_outputs = 1,                                                                          \
-        .rows = extreme_rows,                                                                      \
+        .rows = sn_rows_reducing_axis,                                                             \
         .infer_dtypes = sn_dtypes_int64,                                                           \
         .infer_shapes = extreme_shapes,                                                            \
         .run = run_extreme,                                                                        \
