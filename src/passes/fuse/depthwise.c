@@ -6,18 +6,6 @@
 #include "passes/fuse/match.h"
 #include "passes/fuse/rules.h"
 
-/* True if each item of the list, which may be absent, is from `least` to `most`. */
-static bool all_within(const sn_node *node, const char *name, int64_t least, int64_t most) {
-    size_t count = 0;
-    const int64_t *items = sn_node_ints(node, name, &count);
-    for (size_t i = 0; i < count; i++) {
-        if (items[i] < least || items[i] > most) {
-            return false;
-        }
-    }
-    return true;
-}
-
 /* In 16 bits, over pictures, with constant weights and no residual. */
 static bool is_plain_convolution(const sn_node *node) {
     if (!sn_node_is(node, "Conv")) {
@@ -37,15 +25,15 @@ static bool is_small_depthwise(const sn_node *node, int64_t largest) {
     const sn_dim *dims = node->inputs[1]->type.dims;
     return sn_node_int(node, "group", 1) == dims[0] && dims[1] == 1 && dims[2] == dims[3] &&
            dims[2] % 2 == 1 && dims[2] >= 3 && dims[2] <= largest &&
-           all_within(node, "dilations", 1, 1) && all_within(node, "pads", 0, dims[2]) &&
-           (all_within(node, "strides", 1, 1) || all_within(node, "strides", 2, 2));
+           sn_all_within(node, "dilations", 1, 1) && sn_all_within(node, "pads", 0, dims[2]) &&
+           (sn_all_within(node, "strides", 1, 1) || sn_all_within(node, "strides", 2, 2));
 }
 
 static bool is_shallow_expansion(const sn_node *node) {
     const sn_dim *dims = node->inputs[1]->type.dims;
     return dims[1] == node->inputs[0]->type.dims[1] && dims[1] % SN_FUSED_MULTIPLE == 0 &&
            dims[1] <= SN_EXPANSION_MOST_DEPTH && dims[2] == 1 && dims[3] == 1 &&
-           all_within(node, "strides", 1, 1) && all_within(node, "pads", 0, 0);
+           sn_all_within(node, "strides", 1, 1) && sn_all_within(node, "pads", 0, 0);
 }
 
 snug_status sn_fuse_expand_depthwise(sn_node *node) {
@@ -69,7 +57,7 @@ snug_status sn_fuse_depthwise_norm(sn_node *node) {
                                    : NULL;
     sn_node *layer = transpose != NULL ? sn_made_only_by(transpose->inputs[0], "Conv") : NULL;
     if (!is_plain_convolution(layer) || !is_small_depthwise(layer, 7) ||
-        !all_within(layer, "strides", 1, 1) || sn_node_attribute(layer, "activation") != NULL ||
+        !sn_all_within(layer, "strides", 1, 1) || sn_node_attribute(layer, "activation") != NULL ||
         !sn_normalizes_last_axis(node)) {
         return SNUG_OK;
     }

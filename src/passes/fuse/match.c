@@ -227,3 +227,14 @@ bool sn_has_constant_vectors(const sn_node *norm, sn_dim length) {
     }
     return fits;
 }
+
+bool sn_all_within(const sn_node *node, const char *name, int64_t least, int64_t most) {
+    size_t count = 0;
+    const int64_t *items = sn_node_ints(node, name, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (items[i] < least || items[i] > most) {
+            return false;
+        }
+    }
+    return true;
+}

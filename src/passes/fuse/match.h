@@ -66,3 +66,6 @@ bool sn_same_tail(const sn_type *a, const sn_type *b, int count);
 /* True if a normalisation's parameters are constant vectors of this length, and only its first
  * output is used. */
 bool sn_has_constant_vectors(const sn_node *norm, sn_dim length);
+
+/* True if each item of a list attribute, which may be absent, is from `least` to `most`. */
+bool sn_all_within(const sn_node *node, const char *name, int64_t least, int64_t most);

@@ -45,13 +45,7 @@ static bool is_skip(const sn_value *part, const sn_node *concat) {
 
 /* With strides, parts of unequal sizes could give equal results, and so escape their refusal. */
 static bool has_strides(const sn_node *conv) {
-    size_t count = 0;
-    const int64_t *strides = sn_node_ints(conv, "strides", &count);
-    bool found = false;
-    for (size_t i = 0; i < count; i++) {
-        found |= strides[i] != 1;
-    }
-    return found;
+    return !sn_all_within(conv, "strides", 1, 1);
 }
 
 /* The input of the convolution's Concat that is a skip connection, or -1. */

@@ -20,12 +20,8 @@ static bool is_bare_layer(const sn_node *layer) {
 
 /* For a convolution whose window is one pixel. */
 static bool keeps_pixels(const sn_node *conv) {
-    bool keeps = sn_node_int(conv, "group", 1) == 1;
-    for (size_t i = 0; i < 2 * (size_t)SN_MAX_RANK; i++) {
-        keeps &=
-            sn_node_int_at(conv, "strides", i, 1) == 1 && sn_node_int_at(conv, "pads", i, 0) == 0;
-    }
-    return keeps;
+    return sn_node_int(conv, "group", 1) == 1 && sn_all_within(conv, "strides", 1, 1) &&
+           sn_all_within(conv, "pads", 0, 0);
 }
 
 /* Finds a sum of products along `axis`, whatever the bins are. */

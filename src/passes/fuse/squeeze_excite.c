@@ -45,14 +45,9 @@ static bool is_dense_layer(const sn_node *node, const sn_type *picture) {
         sn_node_input(node, SN_RESIDUAL_INPUT) != NULL || !is_per_image(node->inputs[0], picture)) {
         return false;
     }
-    size_t count = 0;
-    const int64_t *pads = sn_node_ints(node, "pads", &count);
-    bool fits = input->rank == weights->type.rank && input->dims[1] == weights->type.dims[1] &&
-                sn_type_count(&weights->type) == weights->type.dims[0] * weights->type.dims[1];
-    for (size_t i = 0; i < count; i++) {
-        fits &= pads[i] == 0;
-    }
-    return fits && sn_type_count(&weights->type) > 0;
+    return input->rank == weights->type.rank && input->dims[1] == weights->type.dims[1] &&
+           sn_type_count(&weights->type) == weights->type.dims[0] * weights->type.dims[1] &&
+           sn_all_within(node, "pads", 0, 0) && sn_type_count(&weights->type) > 0;
 }
 
 static bool averages_planes(const sn_node *node, const sn_value *picture) {

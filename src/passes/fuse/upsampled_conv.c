@@ -56,17 +56,6 @@ static bool has_doubled_shape(const sn_node *resize) {
            sn_type_same_shape(&doubled, &resize->outputs[0]->type);
 }
 
-/* An absent list counts as one of `fallback`. */
-static bool lists_only_ones(const sn_node *node, const char *name, int64_t fallback) {
-    size_t count = 0;
-    const int64_t *items = sn_node_ints(node, name, &count);
-    bool found = count > 0 || fallback == 1;
-    for (size_t i = 0; i < count; i++) {
-        found &= items[i] == 1;
-    }
-    return found;
-}
-
 static bool is_plain_conv(const sn_node *conv) {
     const sn_value *weights = conv->inputs[WEIGHTS];
     const sn_value *bias = sn_node_input(conv, SN_BIAS_INPUT);
@@ -77,8 +66,8 @@ static bool is_plain_conv(const sn_node *conv) {
            dims[2] == TAPS && dims[3] == TAPS && (dims[0] | dims[1]) % CHANNEL_MULTIPLE == 0 &&
            (bias == NULL || bias->is_constant) && sn_node_input(conv, SN_RESIDUAL_INPUT) == NULL &&
            !sn_layer_has_tail(conv) && !conv->quantised && sn_node_int(conv, "group", 1) == 1 &&
-           lists_only_ones(conv, "strides", 1) && lists_only_ones(conv, "dilations", 1) &&
-           lists_only_ones(conv, "pads", 0) &&
+           sn_all_within(conv, "strides", 1, 1) && sn_all_within(conv, "dilations", 1, 1) &&
+           sn_node_int_at(conv, "pads", 0, 0) == 1 && sn_all_within(conv, "pads", 1, 1) &&
            strcmp(sn_node_string(conv, "auto_pad", "NOTSET"), "NOTSET") == 0;
 }
 
