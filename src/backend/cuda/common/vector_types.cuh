@@ -179,6 +179,11 @@ __device__ inline float larger(float a, float b) {
 #endif
 }
 
+/* The same for each half of two pairs of a 16-bit T. */
+template <typename T> __device__ inline uint32_t larger_pair(uint32_t first, uint32_t second) {
+    return as_word(__hmax2_nan(as_pair<T>(first), as_pair<T>(second)));
+}
+
 /* These three take an instruction or two, and are good to about 22 bits. */
 
 __device__ inline float power_of_two(float value) {

@@ -48,7 +48,7 @@ __device__ void pool_patch(const Pool &job, const T *image, int top, int left, i
         UNROLLED_FOR(at, (patch * patch - 1) * N / 2) {
             uint32_t &largest = held[0].elements[at % (N / 2)];
             uint32_t other = held[1 + at / (N / 2)].elements[at % (N / 2)];
-            largest = as_word(__hmax2_nan(as_pair<T>(largest), as_pair<T>(other)));
+            largest = larger_pair<T>(largest, other);
         }
     }
     UNROLLED_FOR(tap, compares_pairs ? 1 : patch * patch) {

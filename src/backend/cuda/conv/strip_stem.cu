@@ -222,11 +222,6 @@ __device__ inline void publish_operands() {
 #endif
 }
 
-/* Of two pairs. A NaN wins. */
-template <typename T> __device__ inline uint32_t larger_pair(uint32_t first, uint32_t second) {
-    return as_word(__hmax2_nan(as_pair<T>(first), as_pair<T>(second)));
-}
-
 template <typename T> __device__ inline uint4 larger_vector(uint4 first, uint4 second) {
     return {larger_pair<T>(first.x, second.x), larger_pair<T>(first.y, second.y),
             larger_pair<T>(first.z, second.z), larger_pair<T>(first.w, second.w)};

@@ -1,4 +1,5 @@
-/* Layer-, RMS- and LpNormalization, Softmax, LogSoftmax and SoftArgMax, which share one kernel. */
+/* Layer-, RMS- and LpNormalization, Softmax, LogSoftmax and SoftArgMax, which share one launch
+ * function. */
 #pragma once
 
 #include "backend/cuda/norm/norm.h"
